@@ -1,0 +1,1 @@
+"""The demo and the benchmarks. Run them from the repository's root, as `python -m benchmarks.NAME`."""

@@ -1,0 +1,31 @@
+"""Audio metadata to sized Parquet with Spark, and from there to PyTorch batches under a memory budget.
+
+The names listed here, and those in `petaudio.steps`, are the public interface.
+"""
+
+from petaudio import steps
+from petaudio.api import convert, make_torch_dataloader, open_dataset, plan_row_groups
+from petaudio.audio.synthesis import synthesize_note
+from petaudio.dataset.dataset import Dataset
+from petaudio.errors import MemoryBudgetError, PetaudioError, PetaudioWarning
+from petaudio.sizing.plan import RowGroupPlan
+from petaudio.transforms.factory import make_transform_spec
+from petaudio.transforms.spec import TransformSpec
+from petaudio.version import __version__
+
+__all__ = [
+    "Dataset",
+    "MemoryBudgetError",
+    "PetaudioError",
+    "PetaudioWarning",
+    "RowGroupPlan",
+    "TransformSpec",
+    "__version__",
+    "convert",
+    "make_torch_dataloader",
+    "make_transform_spec",
+    "open_dataset",
+    "plan_row_groups",
+    "steps",
+    "synthesize_note",
+]

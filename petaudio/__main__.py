@@ -1,0 +1,7 @@
+"""`python -m petaudio`."""
+
+import sys
+
+from petaudio.cli.main import main
+
+sys.exit(main())

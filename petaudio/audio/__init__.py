@@ -1,0 +1,1 @@
+"""Probing, decoding, resampling, synthesis and spectra: arrays in, arrays out."""

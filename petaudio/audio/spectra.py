@@ -1,0 +1,103 @@
+"""Magnitude and phase of the short-time Fourier transform, with librosa's conventions."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from petaudio.checks import require_choice, require_flag, require_int
+from petaudio.errors import AudioError, OptionError
+
+_FRAMES_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Stft:
+    """The arguments of `librosa.stft`."""
+
+    n_fft: int
+    hop_length: int
+    win_length: int | None = None
+    window: str = "hann"
+    center: bool = True
+    pad_mode: str = "constant"
+
+    def __post_init__(self) -> None:
+        require_int("n_fft", self.n_fft, 2)
+        require_int("hop_length", self.hop_length)
+        require_flag("center", self.center)
+        require_choice("pad_mode", self.pad_mode, ("constant", "reflect", "edge", "symmetric"))
+        if self.win_length is not None:
+            require_int("win_length", self.win_length, 2)
+            if self.win_length > self.n_fft:
+                raise OptionError(f"win_length={self.win_length} must not exceed n_fft={self.n_fft}")
+        _window(self)
+
+    @property
+    def bins(self) -> int:
+        return self.n_fft // 2 + 1
+
+    def frames(self, samples: int) -> int:
+        padded = samples + (self.n_fft // 2 * 2 if self.center else 0)
+        if padded < self.n_fft:
+            raise AudioError(f"{samples} samples are fewer than n_fft={self.n_fft}; pad the clip first")
+        return 1 + (padded - self.n_fft) // self.hop_length
+
+    def fill(self, samples: np.ndarray, magnitude: np.ndarray | None, phase: np.ndarray | None) -> None:
+        """Transform mono `samples` into contiguous float32 [bins, frames] arrays; None skips one."""
+        from petaudio.audio.stft_kernel import LANES, polar_stft  # Executors never need numba, which is slow to import.
+
+        frames = self.frames(len(samples))
+        padded = self._padded(samples)
+        # The kernel checks no bounds.
+        for array in (magnitude, phase):
+            if array is not None and not (
+                array.shape == (self.bins, frames) and array.dtype == np.float32 and array.flags.c_contiguous
+            ):
+                raise ValueError(f"an output must be contiguous float32 [{self.bins}, {frames}]")
+        if frames >= LANES and self.n_fft & (self.n_fft - 1) == 0:
+            polar_stft(padded, int(self.hop_length), frames, _kernel_tables(self), magnitude, phase)
+            return
+        windows = np.lib.stride_tricks.sliding_window_view(padded, self.n_fft)[:: self.hop_length]
+        for start in range(0, frames, _FRAMES_AT_ONCE):
+            span = slice(start, start + _FRAMES_AT_ONCE)
+            spectrum = np.fft.rfft(windows[span] * _window(self)).T
+            if magnitude is not None:
+                magnitude[:, span] = np.abs(spectrum)
+            if phase is not None:
+                phase[:, span] = np.angle(spectrum)
+
+    def _padded(self, samples: np.ndarray) -> np.ndarray:
+        margin = self.n_fft // 2 if self.center else 0
+        if self.pad_mode != "constant" and len(samples):
+            mode: Any = self.pad_mode
+            return np.pad(samples.astype(np.float32, copy=False), margin, mode=mode)
+        padded = np.zeros(len(samples) + 2 * margin, np.float32)
+        padded[margin : margin + len(samples)] = samples
+        return padded
+
+
+@functools.lru_cache(maxsize=32)
+def _window(stft: Stft) -> np.ndarray:
+    length = stft.win_length or stft.n_fft
+    if stft.window == "hann":  # Importing librosa's filters takes longer than all else before the first batch.
+        taper = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(length) / length)
+    else:
+        import librosa
+
+        try:
+            taper = librosa.filters.get_window(stft.window, length)
+        except (ValueError, librosa.ParameterError) as error:
+            raise OptionError(
+                f"window={stft.window!r} is not known; use a name from scipy.signal.get_window"
+            ) from error
+    before = (stft.n_fft - length) // 2
+    return np.pad(taper, (before, stft.n_fft - length - before))
+
+
+@functools.lru_cache(maxsize=32)
+def _kernel_tables(stft: Stft) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    from petaudio.audio.stft_kernel import make_tables
+
+    return make_tables(_window(stft))

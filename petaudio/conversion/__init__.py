@@ -1,0 +1,1 @@
+"""The steps of a conversion, and the engines that run them."""

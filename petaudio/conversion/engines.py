@@ -1,0 +1,49 @@
+"""The local engine, and the choice between it and Spark."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
+
+from petaudio.checks import require_choice
+from petaudio.errors import OptionError
+from petaudio.sources.base import Result, Runner
+from petaudio.sources.opening import is_spark_frame
+
+
+class Engine(Runner, Protocol):
+    name: str
+
+
+class LocalEngine:
+    name = "local"
+
+    def run(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
+        if len(tasks) <= 1:
+            return [task() for task in tasks]
+        pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1), "petaudio-convert")
+        try:
+            results = list(pool.map(lambda task: task(), tasks))
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)  # The run tells those that have begun to stop.
+            raise
+        pool.shutdown()
+        return results
+
+
+def choose_engine(name: str, source: Any) -> Engine:
+    """ "auto" is Spark for a Spark DataFrame or an active session, and local otherwise."""
+    require_choice("engine", name, ("auto", "spark", "local"))
+    if name == "local" or (name == "auto" and "pyspark.sql" not in sys.modules):
+        return LocalEngine()
+    try:
+        from petaudio.conversion import spark
+    except ImportError as error:
+        raise OptionError(
+            f"engine='spark' needs pyspark ({error}); install the extra [spark], or use engine='local'"
+        ) from error
+    session = source.sparkSession if is_spark_frame(source) else spark.active_session()
+    if session is None and name == "auto":
+        return LocalEngine()
+    return spark.SparkEngine(session or spark.new_session())

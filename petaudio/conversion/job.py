@@ -1,0 +1,101 @@
+"""A conversion from a surveyed source to a committed dataset."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from petaudio.conversion.engines import Engine
+from petaudio.conversion.run import Run
+from petaudio.conversion.task import EXAMPLES, TaskResult, WriteTask
+from petaudio.conversion.watch import watching
+from petaudio.dataset.columns import URI
+from petaudio.dataset.dataset import Stored
+from petaudio.dataset.index import AudioSummary, Index
+from petaudio.dataset.writer import GroupRule
+from petaudio.errors import ConversionError
+from petaudio.sizing.survey import Survey
+from petaudio.sources.base import Source
+from petaudio.storage.files import Storage
+from petaudio.tolerance import Tolerance
+
+_SPLITS_WANTED = 64
+_SPLIT_ROWS = (1024, 1 << 18)
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where and how the dataset is written. `plan` goes into the index, as a record."""
+
+    url: str
+    storage: Storage
+    rule: GroupRule
+    plan: dict[str, Any]
+    overwrite: bool = False
+    compression: str = "snappy"
+
+
+def write_dataset(
+    source: Source, survey: Survey, engine: Engine, output: Output, tolerance: Tolerance, *, progress: bool
+) -> Stored:
+    allowed = tolerance.allowed(source.rows)
+    witness = survey.sample[URI][0].as_py() if survey.preparation.locator and survey.sample.num_rows else None
+    run = Run.begin(output.url, output.storage)
+    task = WriteTask(run, survey.preparation, survey.sample.schema, output.rule, output.compression, allowed, witness)
+    try:
+        with watching(run, source.rows, allowed, progress=progress):
+            results = source.process(task, _rows_per_split(source.rows, output.rule.rows), engine)
+    except BaseException:
+        run.abandon(tasks_ended=False)
+        raise
+    try:
+        _require_success(results, source.rows, tolerance)
+        index = _index(results, task, output)
+        run.commit(index, overwrite=output.overwrite)
+    except ConversionError:  # After any other failure the index may have been written, so its files stay.
+        run.abandon(tasks_ended=True)
+        raise
+    run.tidy()
+    return Stored(output.url, index, output.storage)
+
+
+def _rows_per_split(rows: int, rows_per_group: int) -> int:
+    """Whole groups, and the same on any engine and any number of cores."""
+    wanted = min(max(rows // _SPLITS_WANTED, _SPLIT_ROWS[0]), _SPLIT_ROWS[1])
+    return -(-wanted // rows_per_group) * rows_per_group
+
+
+def _require_success(results: list[TaskResult], rows: int, tolerance: Tolerance) -> None:
+    rejected, allowed = sum(result.rejected for result in results), tolerance.allowed(rows)
+    examples = [reject for result in results for reject in result.examples][:EXAMPLES]
+    if rejected and tolerance.on_error == "raise":
+        raise ConversionError(f"{examples[0]}. Nothing was committed; on_error='skip' would set such rows aside")
+    if rejected > allowed:
+        seen = sum(result.rows + result.rejected for result in results)
+        raise ConversionError(
+            f"{rejected:,} of the {seen:,} rows read were rejected, and max_error_rate={tolerance.max_error_rate} "
+            f"allows {allowed:,} of {rows:,}, so nothing was committed. Mend them, or raise max_error_rate. The first:"
+            + "".join(f"\n  {reject}" for reject in examples)
+        )
+    if not all(result.complete for result in results):
+        raise ConversionError("a task was stopped before its end, so nothing was committed; convert again")
+
+
+def _index(results: list[TaskResult], task: WriteTask, output: Output) -> Index:
+    parts = [part for result in results for part in result.parts]
+    if not parts:  # Other readers need a file to take the schema from.
+        writer = task.writer(0)
+        writer.finish(even_if_empty=True)
+        parts = writer.parts
+    column_bytes: Counter[str] = Counter()
+    largest_samples = longest_row = first_row = 0
+    for result in results:
+        column_bytes.update(result.column_bytes)
+        if result.largest_clip[0] > largest_samples:
+            largest_samples, longest_row = result.largest_clip[0], first_row + result.largest_clip[1]
+        first_row += result.rows
+    audio = None
+    if locator := task.preparation.locator:
+        longest_seconds = max((result.longest_seconds for result in results), default=0.0)
+        audio = AudioSummary(locator.column, sum(result.seconds for result in results), longest_seconds, longest_row)
+    reject_parts = [part for result in results for part in result.reject_parts]
+    return Index(task.schema, parts, dict(column_bytes), audio, reject_parts, output.plan, output.url)

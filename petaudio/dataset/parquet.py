@@ -1,0 +1,38 @@
+"""Opening Parquet files for reading in little memory."""
+
+import contextlib
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from petaudio.errors import DatasetError, StorageError
+from petaudio.units import KIB
+
+BUFFER_BYTES = 256 * KIB
+
+
+@contextlib.contextmanager
+def reading(url: str) -> Iterator[None]:
+    """Name the file in whatever Arrow finds wrong with it."""
+    try:
+        yield
+    except (OSError, pa.ArrowException, StorageError) as error:
+        raise DatasetError(
+            f"{url} cannot be read as Parquet ({str(error).strip()}); restore the file, or write the dataset again"
+        ) from error
+
+
+def open_parquet(file: pa.NativeFile) -> pq.ParquetFile:
+    # With Arrow's defaults, reading one row brings its whole group into memory.
+    return pq.ParquetFile(file, buffer_size=BUFFER_BYTES, pre_buffer=False)
+
+
+def leaf_columns(schema: pa.Schema) -> list[str]:
+    """For each column chunk of a row group, the name of the top-level column that it belongs to."""
+
+    def leaves(kind: pa.DataType) -> int:
+        kind = getattr(kind, "storage_type", kind)
+        return sum(leaves(kind.field(number).type) for number in range(kind.num_fields)) or 1
+
+    return [field.name for field in schema for _ in range(leaves(field.type))]

@@ -1,0 +1,1 @@
+"""The loader: order, budget, workers, collation and device transfer."""

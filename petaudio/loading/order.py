@@ -1,0 +1,94 @@
+"""The order of an epoch's rows, as a function of group sizes, seed and epoch. Nothing here reads a file.
+
+Runs of row groups ("blocks") are shuffled, the result is cut into windows of equal stored size, and the rows of
+each window are shuffled. A row's *position* is its place in that sequence.
+"""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from petaudio.units import KIB, MIB
+
+# A tiny group takes as long to read as a larger one, and a row has an id and a sort key.
+_MIN_GROUP_COST = 4 * KIB
+ROW_COST = 32
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """`block_bytes` is None to keep the stored order, and 1 to shuffle single groups."""
+
+    block_bytes: int | None
+    window_bytes: int
+    shuffle_rows: bool
+
+
+STORED_ORDER = Mixing(None, 2 * MIB, False)
+WHOLE_GROUPS = Mixing(1, 2 * MIB, False)
+# With 512 blocks to a window, a batch of 64 rarely draws twice on one block.
+SHUFFLED = Mixing(64 * KIB, 32 * MIB, True)
+
+
+def permutation(count: int, *key: int) -> np.ndarray:
+    """Sorts SplitMix64 hashes, so unlike numpy's generators it cannot change between versions."""
+    salt = int.from_bytes(hashlib.sha256(repr(tuple(map(int, key))).encode()).digest()[:8], "little")
+    state = np.arange(count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(salt)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        state ^= state >> np.uint64(shift)
+        state *= np.uint64(factor)
+    return np.argsort(state)  # The hash is one-to-one, so there are no ties.
+
+
+class Blocks:
+    """A dataset's groups, gathered into the units that are shuffled."""
+
+    def __init__(self, group_rows: np.ndarray, group_bytes: np.ndarray, mixing: Mixing) -> None:
+        self.mixing = mixing
+        rows, sizes = group_rows[group_rows > 0], group_bytes[group_rows > 0]
+        costs = np.maximum(sizes, _MIN_GROUP_COST) + ROW_COST * rows
+        bucket = (np.cumsum(costs) - costs) // (mixing.block_bytes or 1)
+        firsts = np.flatnonzero(np.diff(bucket, prepend=-1))
+        self.rows, self.costs = np.add.reduceat(rows, firsts), np.add.reduceat(costs, firsts)
+        self.starts = np.cumsum(self.rows) - self.rows
+
+
+class EpochOrder:
+    """`window_edges` and `block_edges` are positions, from 0 to the number of rows."""
+
+    def __init__(self, blocks: Blocks, seed: int, epoch: int) -> None:
+        self._mixing, self._key = blocks.mixing, (seed, epoch)
+        count = len(blocks.rows)
+        order = np.arange(count) if blocks.mixing.block_bytes is None else permutation(count, seed, epoch)
+        self._starts = blocks.starts[order]
+        self.block_edges = np.concatenate([[0], np.cumsum(blocks.rows[order])])
+        cost_edges = np.concatenate([[0], np.cumsum(blocks.costs[order])])
+        windows = -(-int(cost_edges[-1]) // blocks.mixing.window_bytes)
+        cuts = np.arange(windows) * (int(cost_edges[-1]) // max(1, windows))
+        block = np.searchsorted(cost_edges, cuts, "right") - 1
+        inside = (cuts - cost_edges[block]) / blocks.costs[order][block] * blocks.rows[order][block]
+        self.window_edges = np.unique(
+            np.append(self.block_edges[block] + inside.astype(np.int64), self.block_edges[-1])
+        )
+
+    def window_at(self, position: int) -> int:
+        return int(np.searchsorted(self.window_edges, position, "right")) - 1
+
+    def ranges(self, window: int) -> list[tuple[int, int]]:
+        """The runs of dataset rows in a window, before its rows are shuffled."""
+        start, stop = self.window_edges[window : window + 2].tolist()
+        first, last = np.searchsorted(self.block_edges, [start, stop - 1], "right") - 1
+        edges = self.block_edges[first : last + 2]
+        shifts = self._starts[first : last + 1] - edges[:-1]
+        edges = np.clip(edges, start, stop)
+        return list(zip((edges[:-1] + shifts).tolist(), (edges[1:] + shifts).tolist(), strict=True))
+
+    def row_ids(self, window: int) -> np.ndarray:
+        """The dataset rows at the window's positions."""
+        ids = ids_of(self.ranges(window))
+        return ids[permutation(len(ids), *self._key, window)] if self._mixing.shuffle_rows else ids
+
+
+def ids_of(ranges: list[tuple[int, int]]) -> np.ndarray:
+    return np.concatenate([np.arange(start, stop) for start, stop in ranges])

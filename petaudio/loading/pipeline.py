@@ -1,0 +1,143 @@
+"""The threads: one reads rows and takes leases in delivery order, so none can deadlock; the others transform."""
+
+import atexit
+import collections
+import functools
+import queue
+import threading
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import threadpoolctl
+import torch
+
+from petaudio.errors import PetaudioWarning
+from petaudio.loading.buffers import BufferPool
+from petaudio.loading.order import EpochOrder
+from petaudio.loading.rows import RowStream, StoppedError
+from petaudio.loading.unit import Job, Unit, Work
+
+_JOIN_SECONDS = 5.0
+_RECHECK_SECONDS = 0.1
+_RUNNING: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()
+
+
+class Pipeline:
+    def __init__(
+        self,
+        jobs: Iterator[tuple[EpochOrder, Job]],
+        open_rows: Callable[[Callable[[], bool]], RowStream],
+        work: Work,
+        pool: BufferPool,
+        workers: int,
+    ) -> None:
+        self._pool, self._stop = pool, threading.Event()
+        self._tasks: queue.SimpleQueue[tuple[Unit, int] | None] = queue.SimpleQueue()
+        self._ready: queue.SimpleQueue[Unit | BaseException | None] = queue.SimpleQueue()
+        self._undelivered: collections.deque[Unit] = collections.deque()
+        libraries = _openmp_libraries() if work.transform.calls_user_code else None
+        targets = [
+            functools.partial(self._feed, jobs, open_rows, work),
+            *[functools.partial(self._work, libraries)] * workers,
+        ]
+        names = ["petaudio-reader", *(f"petaudio-worker-{number}" for number in range(workers))]
+        self._threads = [
+            threading.Thread(target=target, name=name, daemon=True) for target, name in zip(targets, names, strict=True)
+        ]
+
+    def start(self) -> None:
+        _RUNNING.add(self)
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def stopped(self) -> bool:
+        return self._stop.is_set()
+
+    def next(self) -> Unit | None:
+        """The next unit, or None after the last. Raises StoppedError if another thread stops the pipeline."""
+        self._pool.asking()
+        unit = self._ready.get()
+        while isinstance(unit, Unit) and not unit.done.wait(_RECHECK_SECONDS) and not self.stopped:
+            pass
+        if self.stopped:
+            raise StoppedError
+        if isinstance(unit, BaseException):
+            raise unit
+        if unit:
+            self._undelivered.popleft()
+            self._pool.delivered(unit.lease)
+        return unit
+
+    def stop(self) -> None:
+        if self.stopped:
+            return
+        self._stop.set()
+        self._ready.put(None)
+        for _ in self._threads:
+            self._tasks.put(None)
+        self._pool.stop()
+        # The garbage collector may close an iterator from one of these threads, while it holds a lock.
+        if threading.current_thread() not in self._threads:
+            self._join()
+        for unit in list(self._undelivered):
+            unit.discard()
+
+    def _join(self) -> None:
+        deadline = time.monotonic() + _JOIN_SECONDS
+        for thread in filter(threading.Thread.is_alive, self._threads):
+            thread.join(max(0.0, deadline - time.monotonic()))
+        if any(thread.is_alive() for thread in self._threads):
+            message = (
+                f"a transform or a read is still running after {_JOIN_SECONDS:.0f} s; its thread ends when it returns"
+            )
+            warnings.warn(message, PetaudioWarning, stacklevel=2)
+
+    def _feed(
+        self, jobs: Iterator[tuple[EpochOrder, Job]], open_rows: Callable[[Callable[[], bool]], RowStream], work: Work
+    ) -> None:
+        rows = None
+        try:
+            rows = open_rows(self._stop.is_set)
+            for order, job in jobs:
+                self._submit(
+                    Unit(job, *rows.take(order, job.start, job.stop), self._pool.acquire(self._stop.is_set), work)
+                )
+            self._ready.put(None)
+        except StoppedError:
+            pass
+        except BaseException as error:
+            self._ready.put(error)
+        finally:
+            if rows:
+                rows.close()
+
+    def _submit(self, unit: Unit) -> None:
+        self._undelivered.append(unit)
+        self._ready.put(unit)
+        for start in unit.piece_starts:
+            self._tasks.put((unit, start))
+
+    def _work(self, libraries: Any) -> None:
+        if libraries:
+            # Users' functions run side by side, so each gets one thread. torch.set_num_threads would leak to the
+            # caller's later threads; OpenMP's limit is this thread's alone, once torch has set its own.
+            torch.get_num_threads()
+            libraries.limit(limits=1)
+        while (task := self._tasks.get()) and not self.stopped:
+            task[0].run_piece(task[1], self._stop.is_set)
+
+
+@functools.cache
+def _openmp_libraries() -> Any:
+    return threadpoolctl.ThreadpoolController().select(user_api="openmp")
+
+
+@atexit.register
+def _stop_all() -> None:
+    """A thread that is inside native code when the interpreter ends can abort the process."""
+    for pipeline in list(_RUNNING):
+        pipeline.stop()

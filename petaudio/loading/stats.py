@@ -1,0 +1,74 @@
+"""What a loader has done, and its account of rows that failed."""
+
+import warnings
+from dataclasses import dataclass
+
+from petaudio.dataset.dataset import Stored
+from petaudio.errors import PetaudioWarning, TransformError
+from petaudio.loading.unit import BadRow, Unit
+from petaudio.tolerance import Tolerance
+
+_WARNINGS_PER_EPOCH = 10
+
+
+@dataclass
+class LoaderStats:
+    """Counts since the loader was made, on this rank. `workers` may be fewer than asked for, to fit the budget."""
+
+    memory_budget: int
+    workers: int
+    batches: int = 0
+    rows: int = 0
+    skipped_rows: int = 0
+    filtered_rows: int = 0
+    repeated_rows: int = 0
+
+
+class RowAccount:
+    """For one iteration over epochs of `epoch_rows` rows."""
+
+    def __init__(self, stats: LoaderStats, stored: Stored, tolerance: Tolerance, epoch_rows: int) -> None:
+        self._stats, self._stored, self._tolerance, self._epoch_rows = stats, stored, tolerance, epoch_rows
+        self._epoch, self._skipped, self._warned_of_repeats = -1, 0, False
+
+    def add(self, unit: Unit) -> None:
+        """Count a unit's lost rows, and raise if they are too many."""
+        if unit.job.epoch != self._epoch:
+            self._epoch, self._skipped = unit.job.epoch, 0
+        bad_rows = unit.bad_rows
+        for row in bad_rows:
+            self._add_bad_row(row)
+        self._stats.filtered_rows += max(0, unit.job.stop - unit.job.start - len(bad_rows) - unit.rows)
+
+    def add_batch(self, rows: int, repeated: int = 0) -> None:
+        """`rows` includes the `repeated`."""
+        self._stats.batches += 1
+        self._stats.rows += rows
+        self._stats.repeated_rows += repeated
+        if repeated and not self._warned_of_repeats:
+            self._warned_of_repeats = True
+            _warn(
+                "rows are being repeated, so that no batch is empty, or short under drop_last, and every rank gets "
+                "len(loader) batches; stats.repeated_rows counts them, and even_batches=False turns this off"
+            )
+
+    def _add_bad_row(self, row: BadRow) -> None:
+        part, position = self._stored.find(row.row_id)
+        what = f"{self._stored.part_url(part)} row {position}{f' ({row.label})' if row.label else ''}: {row.reason}"
+        if self._tolerance.on_error == "raise":
+            raise TransformError(f"{what}. To pass over such rows, set on_error='skip'") from row.error
+        self._skipped += 1
+        self._stats.skipped_rows += 1
+        if self._skipped > (allowed := self._tolerance.allowed(self._epoch_rows)):
+            raise TransformError(
+                f"{self._skipped:,} rows have failed in epoch {self._epoch}, and max_error_rate="
+                f"{self._tolerance.max_error_rate} allows {allowed:,} of {self._epoch_rows:,}; mend them, or raise it. "
+                f"The last: {what}"
+            )
+        if self._skipped <= _WARNINGS_PER_EPOCH:
+            more = " (later ones in this epoch are only counted)" if self._skipped == _WARNINGS_PER_EPOCH else ""
+            _warn(f"skipped {what}{more}")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, PetaudioWarning, stacklevel=2)

@@ -1,0 +1,146 @@
+"""One job of the pipeline: stored rows in, a finished batch or frame out."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from petaudio.dataset.columns import row_label
+from petaudio.errors import MemoryBudgetError, PetaudioError
+from petaudio.loading.assembly import Assembly
+from petaudio.loading.buffers import Lease
+from petaudio.loading.row_cost import RowCost
+from petaudio.transforms.piece import Column
+from petaudio.transforms.transform import Draws, Transform
+
+
+class Job(NamedTuple):
+    """Job `number` of an epoch: the positions from `start` to `stop`."""
+
+    epoch: int
+    number: int
+    start: int
+    stop: int
+
+
+class BadRow(NamedTuple):
+    """`error` is kept only if it will be raised, since its traceback holds on to a batch's memory."""
+
+    row_id: int
+    label: str
+    reason: str
+    error: Exception | None
+
+
+@dataclass(frozen=True)
+class Work:
+    """How every unit of a loader is made.
+
+    `pad_to` is the number of rows that a short unit is filled up to. With `keep_spare`, a unit keeps a copy of
+    one row, to stand in for a later unit that comes out empty. `send` turns columns into the result.
+    """
+
+    transform: Transform
+    cost: RowCost
+    seed: int
+    capacity: int
+    piece_rows: int
+    skip_errors: bool
+    grown: Callable[[int], None]
+    send: Callable[[Mapping[str, Column]], dict[str, Any]]
+    pad_to: int = 0
+    keep_spare: bool = False
+
+    def assembly(self, lease: Lease) -> Assembly:
+        return Assembly(lease, self.capacity, self.cost.varying, self.grown, slots=not self.cost.adds_rows)
+
+
+class Unit:
+    """Once `done` is set: `result` has `rows` rows and `repeated` copies of them, unless there is a `fault`."""
+
+    def __init__(self, job: Job, table: pa.Table, row_ids: np.ndarray, lease: Lease, work: Work) -> None:
+        self.job, self.lease = job, lease
+        self.piece_starts = range(0, table.num_rows, work.piece_rows)
+        self.done = threading.Event()
+        self.result: dict[str, Any] = {}
+        self.spare: dict[str, Any] | None = None
+        self.rows = self.repeated = 0
+        self.fault: BaseException | None = None
+        self._table, self._row_ids, self._work = table, row_ids, work
+        self._assembly = work.assembly(lease)
+        self._bad_rows: dict[int, BadRow] = {}
+        self._first_bad = table.num_rows
+        self._pieces_left = len(self.piece_starts)
+        self._lock = threading.Lock()
+
+    @property
+    def bad_rows(self) -> list[BadRow]:
+        return [self._bad_rows[position] for position in sorted(self._bad_rows)]
+
+    def run_piece(self, start: int, stopped: Callable[[], bool]) -> None:
+        """Whichever thread runs the last piece also finishes the unit."""
+        try:
+            if not self.fault and (self._work.skip_errors or start < self._first_bad):
+                self._transform(start, stopped)
+        except BaseException as error:
+            self.fault = self.fault or error
+        with self._lock:
+            self._pieces_left -= 1
+            if self._pieces_left:
+                return
+        try:
+            if not (self.fault or stopped()) and (self._work.skip_errors or not self._bad_rows):
+                self._finish()
+        except BaseException as error:
+            self.fault = error
+        self._assembly.discard()
+        self._table = None
+        self.done.set()
+
+    def take_result(self) -> dict[str, Any]:
+        result, self.result = self.result, {}
+        return result
+
+    def stand_in(self, spare: Mapping[str, Any]) -> None:
+        """Make an empty unit of another unit's row."""
+        assembly = self._work.assembly(self.lease)
+        assembly.new_piece(0, 1).add_row(spare)
+        self.result = self._work.send(assembly.finish(self._work.pad_to))
+        self.repeated = max(1, self._work.pad_to)
+
+    def discard(self) -> None:
+        self._assembly.discard()
+        self.result, self._table = {}, None
+
+    def _transform(self, start: int, stopped: Callable[[], bool]) -> None:
+        work = self._work
+        table = self._table.slice(start, work.piece_rows)
+        stop = start + table.num_rows
+        piece = self._assembly.new_piece(start, stop, stopped)
+        work.transform.run(table, Draws(work.seed, self.job.epoch, self._row_ids[start:stop].tolist()), piece)
+        while piece.failures:
+            position, error = piece.failures.pop()
+            if isinstance(error, MemoryBudgetError | MemoryError):  # No fault of the row's.
+                raise error
+            label = row_label(table.slice(position, 1).to_pylist()[0])
+            reason = str(error) if isinstance(error, PetaudioError) else f"{type(error).__name__}: {error}"
+            with self._lock:
+                row_id = int(self._row_ids[start + position])
+                self._bad_rows[start + position] = BadRow(row_id, label, reason, None if work.skip_errors else error)
+                self._first_bad = min(self._first_bad, start + position)
+        self._assembly.count(piece)
+
+    def _finish(self) -> None:
+        self.rows = self._assembly.rows
+        columns = self._assembly.finish(self._work.pad_to)
+        if self.rows:
+            self.repeated = max(0, self._work.pad_to - self.rows)
+            if self._work.keep_spare:
+                last = {name: column[self.rows - 1] for name, column in columns.items()}
+                self.spare = {
+                    name: value.copy() if isinstance(value, np.ndarray) else value for name, value in last.items()
+                }
+            self.result = self._work.send(columns)

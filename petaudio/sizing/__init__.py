@@ -1,0 +1,1 @@
+"""Measuring post-transform rows, and planning row groups from them."""

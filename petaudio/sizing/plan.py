@@ -1,0 +1,153 @@
+"""From the size of a row and a reader's budget to the rows of a group."""
+
+import dataclasses
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from petaudio.checks import require_choice, require_int
+from petaudio.dataset.writer import GroupRule
+from petaudio.display import as_text
+from petaudio.errors import PetaudioWarning
+from petaudio.sizing.row_size import RowSize
+from petaudio.units import MIB, format_bytes
+
+# What Petastorm 0.13 holds at its peak with a slow consumer; docs/sizing.md has the measurements.
+_PETASTORM_BATCHES = 3
+_PETASTORM_GROUPS_PER_WORKER = 5.5
+_HEADROOM = 0.1
+
+# Larger groups read no faster, and shuffle less well.
+_MAX_STORED_GROUP_BYTES = 4 * MIB
+
+
+@dataclass(frozen=True)
+class ReaderOptions:
+    """The reader that the groups are planned for."""
+
+    memory_budget: int
+    workers_count: int
+    batch_size: int
+    reader: str
+
+    def __post_init__(self) -> None:
+        require_int("workers_count", self.workers_count)
+        require_int("batch_size", self.batch_size)
+        require_choice("reader", self.reader, ("petastorm", "petaudio"))
+
+
+class RowGroupPlan:
+    """How many rows a group may hold. Get one from `petaudio.plan_row_groups`; printing it shows the arithmetic."""
+
+    def __init__(self, size: RowSize, options: ReaderOptions) -> None:
+        self._size, self._options = size, options
+
+    @property
+    def reader(self) -> str:
+        """The reader that the plan is for: "petastorm" or "petaudio"."""
+        return self._options.reader
+
+    @property
+    def memory_budget(self) -> int:
+        return self._options.memory_budget
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of a row after the transform, at the mean clip length."""
+        return self._size.row_bytes
+
+    @property
+    def rows_per_group(self) -> int:
+        return max(1, min(self._target_bytes // self.row_bytes, self._most_stored_rows))
+
+    @property
+    def spark_options(self) -> dict[str, str]:
+        """Options that make Spark's own writer cut groups of this many rows: `df.write.options(**these)`."""
+        rows = str(self.rows_per_group)
+        return {
+            "parquet.block.size": "1",
+            "parquet.page.size.row.check.min": rows,
+            "parquet.page.size.row.check.max": rows,
+        }
+
+    @property
+    def _most_stored_rows(self) -> int:
+        return _MAX_STORED_GROUP_BYTES // self._size.stored_bytes
+
+    @property
+    def _reserved(self) -> dict[str, int]:
+        """What Petastorm needs besides its groups."""
+        options, size = self._options, self._size
+        return {
+            f"{_HEADROOM:.0%} headroom": int(_HEADROOM * options.memory_budget),
+            f"{_PETASTORM_BATCHES} batches of {options.batch_size}": _PETASTORM_BATCHES
+            * options.batch_size
+            * size.row_bytes,
+            f"scratch for {options.workers_count} workers": options.workers_count * size.scratch_bytes,
+        }
+
+    @property
+    def _target_bytes(self) -> int:
+        """The most that one group may become."""
+        if self.reader == "petaudio":
+            return self.memory_budget
+        groups = _PETASTORM_GROUPS_PER_WORKER * self._options.workers_count
+        return int((self.memory_budget - sum(self._reserved.values())) / groups)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The plan as JSON values."""
+        return {
+            "rows_per_group": self.rows_per_group,
+            "target_group_bytes": self._target_bytes,
+            **dataclasses.asdict(self._options),
+            **dataclasses.asdict(self._size),
+            "spark_options": self.spark_options,
+        }
+
+    def _lines(self) -> list[tuple[str, str]]:
+        size = self._size
+        lines = [("row as stored", format_bytes(size.stored_bytes))]
+        lines.append(
+            ("row after the transform", f"{format_bytes(size.row_bytes)} (measured on {size.measured_rows} rows)")
+        )
+        lines += [(f"  {name}", format_bytes(field_bytes)) for name, field_bytes in size.field_bytes.items()]
+        if size.bytes_per_second:
+            growth = f"{format_bytes(size.bytes_per_second)} per second, to {format_bytes(size.largest_bytes)}"
+            lines.append(("  grows with the clip", f"{growth}; longer clips get smaller groups"))
+        lines.append(("memory budget", format_bytes(self.memory_budget)))
+        if self.reader == "petastorm":
+            lines += [(f"  - {name}", format_bytes(held)) for name, held in self._reserved.items()]
+            share = f"  / {_PETASTORM_GROUPS_PER_WORKER} groups x {self._options.workers_count} workers"
+            lines.append((share, f"{format_bytes(self._target_bytes)} for one group"))
+        quotient = f"{format_bytes(self._target_bytes)} / {format_bytes(size.row_bytes)}"
+        if self.rows_per_group == self._most_stored_rows:
+            quotient = f"the most that fit {format_bytes(_MAX_STORED_GROUP_BYTES)} as stored"
+        return [*lines, ("rows per group", f"{self.rows_per_group:,} ({quotient})")]
+
+    def __str__(self) -> str:
+        return as_text(f"Row groups for {self.reader}", self._lines())
+
+    def __repr__(self) -> str:
+        return (
+            f"<petaudio.RowGroupPlan: {self.rows_per_group:,} rows of {format_bytes(self.row_bytes)} for {self.reader}>"
+        )
+
+
+def make_plan(size: RowSize, options: ReaderOptions) -> RowGroupPlan:
+    plan = RowGroupPlan(size, options)
+    if options.reader == "petastorm" and plan._target_bytes < size.largest_bytes:
+        warnings.warn(
+            f"Petastorm cannot read rows of up to {format_bytes(size.largest_bytes)} within "
+            f"{format_bytes(options.memory_budget)} with batch_size={options.batch_size} and "
+            f"workers_count={options.workers_count}, even one row to a group, so the plan is for petaudio's loader. "
+            "Pass reader='petaudio' to say so, or raise memory_budget to use Petastorm.",
+            PetaudioWarning,
+            stacklevel=3,
+        )
+        return RowGroupPlan(size, dataclasses.replace(options, reader="petaudio"))
+    return plan
+
+
+def group_rule(plan: RowGroupPlan) -> GroupRule:
+    size = plan._size
+    return GroupRule(plan.rows_per_group, plan._target_bytes, size.base_bytes, size.bytes_per_second)

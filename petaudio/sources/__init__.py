@@ -1,0 +1,1 @@
+"""Input formats, read as Arrow tables."""

@@ -1,0 +1,69 @@
+"""What every source offers."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import pyarrow as pa
+
+from petaudio.dataset.rejects import Place, Reject
+
+Result = TypeVar("Result")
+CHUNK_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some rows, where each came from, and the rows among them that are rejected so far."""
+
+    table: pa.Table
+    places: Sequence[Place]
+    rejects: Sequence[Reject] = field(default_factory=list)
+
+    def without(self, faults: dict[int, tuple[str, str]]) -> "Chunk":
+        """Move rows to the rejects. `faults` gives the kind and the reason by position."""
+        if not faults:
+            return self
+        records = self.table.take(list(faults)).to_pylist()
+        rejects = [
+            Reject(self.places[row], kind, reason, json.dumps(record, ensure_ascii=False, default=str))
+            for (row, (kind, reason)), record in zip(faults.items(), records, strict=True)
+        ]
+        kept = [row for row in range(self.table.num_rows) if row not in faults]
+        return Chunk(
+            self.table.take(pa.array(kept, pa.int64())),
+            [self.places[row] for row in kept],
+            sorted([*self.rejects, *rejects], key=lambda reject: reject.place.row),
+        )
+
+
+class Split(Protocol):
+    """A run of a source's rows. It is pickled, and read where the work is done."""
+
+    def read(self) -> Iterator[Chunk]: ...
+
+
+class Runner(Protocol):
+    """Runs functions where the work is done: in threads, or on Spark's executors."""
+
+    def run(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]: ...
+
+
+class Source(Protocol):
+    """A source whose schema and row count are known. `rows` includes those that will be rejected."""
+
+    schema: pa.Schema
+    rows: int
+
+    def sample(self, rows: int) -> Iterator[Chunk]:
+        """About `rows` rows from all over the source, and those that declare the longest `duration`."""
+
+    def process(self, work: Callable[[int, Split], Result], rows_per_split: int, runner: Any) -> list[Result]:
+        """Call `work(number, split)` for splits that cover the source, and return the results in row order."""
+
+
+def spread(total: int, count: int) -> list[int]:
+    """Up to `count` evenly spaced positions below `total`, the first and the last among them."""
+    count = min(count, total)
+    return [(total - 1) * step // max(1, count - 1) for step in range(count)]

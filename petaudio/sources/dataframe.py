@@ -1,0 +1,76 @@
+"""A Spark DataFrame as a source. Its partitions are the splits, and only its sample comes to the driver."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import functions, types
+from pyspark.sql.pandas.types import to_arrow_type
+
+from petaudio.errors import SourceError
+from petaudio.sources.base import Chunk, Result, Split
+from petaudio.sources.tables import BatchSplit, from_ipc, portable_type, require_distinct
+
+_SAMPLE_BYTES = 1 << 26
+
+
+class DataFrameSource:
+    def __init__(self, frame: Any) -> None:
+        if frame.isStreaming:
+            raise SourceError("a streaming DataFrame has no end to convert to; read the table with spark.read")
+        require_distinct(frame.columns)
+        self._frame = frame
+        self.schema = pa.schema((field.name, _arrow_type(field)) for field in frame.schema.fields)
+        self.rows = frame.count()
+
+    def sample(self, rows: int) -> Iterator[Chunk]:
+        frame = self._frame
+        chosen = [frame.sample(fraction=min(1.0, rows / max(1, self.rows)), seed=0)]
+        if isinstance({field.name: field.dataType for field in frame.schema}.get("duration"), types.NumericType):
+            chosen.append(frame.orderBy(functions.desc("duration")).limit(1))
+        for part in chosen:
+            yield from self._collect(part, "a sample of the DataFrame", _SAMPLE_BYTES)
+
+    def process(self, work: Callable[[int, Split], Result], rows_per_split: int, runner: Any) -> list[Result]:
+        return list(runner.run_on_partitions(self._frame, _PartitionWork(work, self.schema)))
+
+    def to_table(self) -> pa.Table:
+        """Every row, on the driver: for the local engine."""
+        return pa.concat_tables([self.schema.empty_table(), *(chunk.table for chunk in self._collect(self._frame, ""))])
+
+    def _collect(self, frame: Any, name: str, max_bytes: float = float("inf")) -> Iterator[Chunk]:
+        def serialize(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            # Nested, so that it is pickled by value and works before executors are known to have petaudio.
+            sent = 0
+            for batch in batches:
+                if sent + batch.nbytes > max_bytes:
+                    batch = batch.slice(0, max(not sent, int((max_bytes - sent) * batch.num_rows // batch.nbytes)))
+                sent += batch.nbytes
+                sink = pa.BufferOutputStream()
+                with pa.ipc.new_stream(sink, batch.schema) as stream:
+                    stream.write_batch(batch)
+                yield pa.RecordBatch.from_pydict({"rows": [sink.getvalue().to_pybytes()]})
+
+        pieces = frame.mapInArrow(serialize, "rows binary").collect()
+        batches = (batch for piece in pieces for batch in from_ipc(bytes(piece.rows)).to_batches())
+        return BatchSplit(name, batches, self.schema).read()
+
+
+@dataclasses.dataclass(frozen=True)
+class _PartitionWork:
+    work: Callable[[int, Split], Any]
+    schema: pa.Schema
+
+    def __call__(self, partition: int, batches: Iterator[pa.RecordBatch]) -> Any:
+        return self.work(partition, BatchSplit(f"DataFrame partition {partition}", batches, self.schema))
+
+
+def _arrow_type(field: Any) -> pa.DataType:
+    try:
+        return portable_type(to_arrow_type(field.dataType))
+    except TypeError as error:
+        raise SourceError(
+            f"column {field.name!r} has the type {field.dataType.simpleString()}, which Arrow cannot hold; "
+            "cast or drop it"
+        ) from error

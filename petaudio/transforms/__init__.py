@@ -1,0 +1,1 @@
+"""TransformSpec, steps and recipes."""

@@ -1,0 +1,89 @@
+"""Making a spec from a recipe or steps, and binding any spec to a dataset's columns."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from petaudio.checks import require_choice, require_flag, require_names, suggest
+from petaudio.errors import OptionError
+from petaudio.transforms.chain import Chain, ChainSpec, ChainTransform
+from petaudio.transforms.frames import FrameTransform
+from petaudio.transforms.recipes import RECIPES, Recipe
+from petaudio.transforms.spec import SPEC_ATTRIBUTES, TransformSpec
+from petaudio.transforms.step import Step
+from petaudio.transforms.transform import Field, Inputs, Transform
+from petaudio.transforms.waveforms import LoadAudio
+
+
+def make_transform_spec(
+    recipe: str | Sequence[Step | str],
+    *,
+    training: bool = False,
+    keep: Sequence[str] | None = None,
+    removed_fields: Sequence[str] = (),
+    **overrides: Any,
+) -> TransformSpec:
+    """Make a spec from a recipe's name, or from a list of steps in which one recipe's name may stand.
+
+    `overrides` set the recipe's options, and `training` turns on its random choices. A batch has the recipe's
+    fields, those that the other steps write, and the columns in `keep` (with no recipe, by default all), less
+    `removed_fields`.
+    """
+    require_flag("training", training)
+    items = list(recipe) if isinstance(recipe, list | tuple) else [recipe]
+    names = [item for item in items if isinstance(item, str)]
+    if len(names) > 1:
+        raise OptionError(f"the steps hold the recipes {names}; give at most one")
+    if overrides and not names:
+        raise OptionError(
+            f"{next(iter(overrides))} is a recipe's option, and the steps hold no recipe; set it on a step"
+        )
+    steps: list[Step] = []
+    first: tuple[str, ...] = ()
+    written: dict[str, Field] = {}
+    for item in items:
+        if isinstance(item, str):
+            recipe_steps, first = _expand(item, training, overrides)
+            steps += recipe_steps
+        elif isinstance(item, Step):
+            steps.append(item)
+            written.update(item.gives(written) or {})
+        else:
+            raise OptionError(f"{item!r:.60} is not a step; use those in petaudio.steps, and Map(...) for a function")
+    outputs = tuple(dict.fromkeys([*first, *written, *require_names("keep", () if keep is None else keep)]))
+    removed = frozenset(require_names("removed_fields", removed_fields))
+    return ChainSpec(Chain(tuple(steps), outputs, keep is None and not names, removed), training=training)
+
+
+def _expand(name: str, training: bool, overrides: dict[str, Any]) -> Recipe:
+    require_choice("recipe", name, RECIPES)
+    options = [option for option in inspect.signature(RECIPES[name]).parameters if option != "training"]
+    for option in overrides:
+        if option not in options:
+            raise OptionError(f"the recipe {name!r} has no option {option!r}; {suggest(option, options)}")
+    return RECIPES[name](training=training, **overrides)
+
+
+def require_spec(spec: Any) -> None:
+    if spec is not None and not all(hasattr(spec, name) for name in SPEC_ATTRIBUTES):
+        raise OptionError(
+            f"transform_spec={spec!r:.60} is not a spec; make one with petaudio.make_transform_spec(recipe) "
+            "or petaudio.TransformSpec(func)"
+        )
+
+
+def audio_loader(spec: Any) -> LoadAudio | None:
+    """The first step of a spec that loads audio."""
+    steps = spec.func.steps if spec is not None and isinstance(spec.func, Chain) else ()
+    return next((step for step in steps if isinstance(step, LoadAudio)), None)
+
+
+def bind(spec: Any, inputs: Inputs) -> Transform:
+    """`spec` is petaudio's, Petastorm's or None."""
+    require_spec(spec)
+    if isinstance(spec, ChainSpec) and spec.func is spec.chain:
+        return ChainTransform(spec.chain, inputs)
+    transform = FrameTransform(spec or TransformSpec(), inputs)
+    if not transform.columns:
+        raise OptionError("the transform delivers no field; remove fewer")
+    return transform

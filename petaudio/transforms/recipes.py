@@ -1,0 +1,84 @@
+"""Named chains of steps. A recipe is a function of its options; add one to RECIPES."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from petaudio.checks import require_int, require_positive
+from petaudio.sources.nsynth import AUDIO_COLUMN
+from petaudio.storage.urls import PathLike
+from petaudio.transforms.functions import WholeNumbers
+from petaudio.transforms.spectral import Spectrogram
+from petaudio.transforms.step import Step
+from petaudio.transforms.waveforms import CropOrPad, LoadAudio, Resample, SynthesizeNote
+
+# The resampler looks ahead, so a clip is read a little past the end of its crop.
+_RESAMPLER_MARGIN_SECONDS = 0.25
+
+
+class Recipe(NamedTuple):
+    """`outputs` are the batch's fields, in tuple order."""
+
+    steps: tuple[Step, ...]
+    outputs: tuple[str, ...]
+
+
+def nsynth(
+    *,
+    training: bool,
+    audio_root: PathLike | None = None,
+    sample_rate: int = 16000,
+    seconds: float = 4.0,
+    n_fft: int = 1024,
+    hop_length: int = 256,
+    win_length: int | None = None,
+    window: str = "hann",
+    center: bool = True,
+    pad_mode: str = "constant",
+    held_seconds: float = 3.0,
+    harmonics: int = 16,
+    attack_seconds: float = 0.01,
+    decay_seconds: float = 0.3,
+    sustain: float = 0.6,
+    release_seconds: float = 0.5,
+) -> Recipe:
+    require_int("sample_rate", sample_rate)
+    require_positive("seconds", seconds)
+
+    def spectrogram(prefix: str) -> Spectrogram:
+        return Spectrogram(
+            field=f"{prefix}audio",
+            magnitude=f"{prefix}spectrogram",
+            phase=f"{prefix}phase",
+            n_fft=n_fft,
+            hop_length=hop_length,
+            win_length=win_length,
+            window=window,
+            center=center,
+            pad_mode=pad_mode,
+        )
+
+    max_seconds = None if training else seconds + _RESAMPLER_MARGIN_SECONDS
+    steps = (
+        WholeNumbers(("pitch", "velocity")),
+        LoadAudio(audio_root=audio_root, max_seconds=max_seconds),
+        Resample(sample_rate),
+        CropOrPad(round(seconds * sample_rate), random=training),
+        spectrogram(""),
+        SynthesizeNote(
+            sample_rate=sample_rate,
+            seconds=seconds,
+            held_seconds=held_seconds,
+            harmonics=harmonics,
+            attack_seconds=attack_seconds,
+            decay_seconds=decay_seconds,
+            sustain=sustain,
+            release_seconds=release_seconds,
+        ),
+        spectrogram("synth_"),
+    )
+    return Recipe(
+        steps, ("spectrogram", "phase", "synth_spectrogram", "synth_phase", AUDIO_COLUMN, "pitch", "velocity")
+    )
+
+
+RECIPES: dict[str, Callable[..., Recipe]] = {"nsynth": nsynth}

@@ -1,0 +1,197 @@
+"""Steps that make and change waveforms: float32 [samples], or [channels, samples] where channels are kept."""
+
+import dataclasses
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from petaudio.audio.decode import decode
+from petaudio.audio.resample import resample
+from petaudio.audio.synthesis import synthesize_note
+from petaudio.checks import require_choice, require_flag, require_int, require_positive
+from petaudio.dataset.columns import URI
+from petaudio.errors import AudioError, OptionError
+from petaudio.sources.locator import Locator, known_audio_key
+from petaudio.storage import urls
+from petaudio.storage.files import Storage
+from petaudio.transforms.step import Row, RowContext, Step
+from petaudio.transforms.transform import Field, Inputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadAudio(Step):
+    """Decode the row's audio into `field`, at its own sample rate.
+
+    A converted dataset knows where its audio is. Elsewhere `column` names the file, relative to `audio_root`.
+    `channels` is "mean", "keep", or the number of the one to take. Nothing after `max_seconds` is read.
+    """
+
+    field: str = "audio"
+    column: str | None = None
+    audio_root: urls.PathLike | None = None
+    channels: str | int = "mean"
+    max_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.channels, str):
+            require_choice("channels", self.channels, ("mean", "keep"))
+        else:
+            require_int("channels", self.channels, 0)
+        if self.max_seconds is not None:
+            require_positive("max_seconds", self.max_seconds)
+        if self.audio_root is not None:
+            object.__setattr__(self, "audio_root", urls.normalize(self.audio_root))
+
+    def bind(self, inputs: Inputs) -> Step:
+        column = self.column or inputs.audio_column or known_audio_key(inputs.names)
+        root = inputs.audio_root or (self.audio_root and os.fspath(self.audio_root))
+        if URI in inputs.names and inputs.audio_column in (None, column) and not (root and column in inputs.names):
+            return _Load(self, None, inputs.storage)
+        if column is None:
+            raise OptionError("the transform loads audio, and no column is known to name it; set audio_column")
+        inputs.require([column], "loading audio")
+        return _Load(self, Locator(column, root or inputs.default_root or os.getcwd(), inputs.storage), inputs.storage)
+
+    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
+        return {self.field: Field(np.float32, (None, None) if self.channels == "keep" else (None,))}
+
+
+@dataclass(frozen=True)
+class _Load(Step):
+    options: LoadAudio
+    locator: Locator | None
+    storage: Storage
+
+    def needs(self) -> Collection[str]:
+        return (self.locator.column if self.locator else URI,)
+
+    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
+        return self.options.gives(known)
+
+    def apply(self, row: Row, context: RowContext) -> None:
+        url = self.locator.find(row[self.locator.column]) if self.locator else row[URI]
+        field, channels = self.options.field, self.options.channels
+        samples, context.sample_rates[field] = decode(url, self.storage, self.options.max_seconds)
+        if channels == "keep":
+            row[field] = samples.T
+        elif channels == "mean":
+            row[field] = samples[:, 0] if samples.shape[1] == 1 else samples.mean(axis=1)
+        elif int(channels) < samples.shape[1]:
+            row[field] = samples[:, int(channels)]
+        else:
+            raise AudioError(
+                f"{url} has {samples.shape[1]} channel(s), so none numbered {channels}; use channels='mean'"
+            )
+
+
+@dataclass(frozen=True)
+class Resample(Step):
+    """Bring `field` to `sample_rate`. `source_rate` is needed only for audio that no step loaded or made."""
+
+    sample_rate: int
+    _: KW_ONLY
+    field: str = "audio"
+    source_rate: int | None = None
+
+    def __post_init__(self) -> None:
+        require_int("sample_rate", self.sample_rate)
+        if self.source_rate is not None:
+            require_int("source_rate", self.source_rate)
+
+    def needs(self) -> Collection[str]:
+        return (self.field,)
+
+    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
+        return {self.field: Field(np.float32, (*leading_axes(known, self.field), None))}
+
+    def apply(self, row: Row, context: RowContext) -> None:
+        source_rate = self.source_rate or context.sample_rates.get(self.field)
+        if source_rate is None:
+            raise OptionError(f"the sample rate of {self.field!r} is not known; give Resample a source_rate")
+        row[self.field] = resample(waveform(row, self.field), source_rate, self.sample_rate)
+        context.sample_rates[self.field] = self.sample_rate
+
+
+@dataclass(frozen=True)
+class CropOrPad(Step):
+    """Make `field` exactly `samples` long: cut from the start (or at `random`), or add zeros at the end."""
+
+    samples: int
+    _: KW_ONLY
+    field: str = "audio"
+    random: bool = False
+
+    def __post_init__(self) -> None:
+        require_int("samples", self.samples)
+        require_flag("random", self.random)
+
+    def needs(self) -> Collection[str]:
+        return (self.field,)
+
+    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
+        return {self.field: Field(np.float32, (*leading_axes(known, self.field), self.samples))}
+
+    def apply(self, row: Row, context: RowContext) -> None:
+        audio = waveform(row, self.field)
+        spare = audio.shape[-1] - self.samples
+        if spare >= 0:
+            start = int(context.random.integers(spare + 1)) if self.random and spare else 0
+            row[self.field] = audio[..., start : start + self.samples]
+        else:
+            row[self.field] = padded = context.empty(self.field, (*audio.shape[:-1], self.samples))
+            padded[..., :spare], padded[..., spare:] = audio, 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class SynthesizeNote(Step):
+    """Render the row's MIDI pitch and velocity into `field`. See `petaudio.synthesize_note` for the sound."""
+
+    field: str = "synth_audio"
+    pitch_column: str = "pitch"
+    velocity_column: str = "velocity"
+    sample_rate: int = 16000
+    seconds: float = 4.0
+    held_seconds: float = 3.0
+    harmonics: int = 16
+    attack_seconds: float = 0.01
+    decay_seconds: float = 0.3
+    sustain: float = 0.6
+    release_seconds: float = 0.5
+
+    def __post_init__(self) -> None:
+        require_int("sample_rate", self.sample_rate)
+        require_int("harmonics", self.harmonics)
+        require_positive("seconds", self.seconds)
+        for name in ("held_seconds", "attack_seconds", "decay_seconds", "release_seconds", "sustain"):
+            if getattr(self, name) != 0:
+                require_positive(name, getattr(self, name))
+        if self.sustain > 1:
+            raise OptionError(f"sustain={self.sustain} must lie between 0 and 1")
+
+    def needs(self) -> Collection[str]:
+        return (self.pitch_column, self.velocity_column)
+
+    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
+        return {self.field: Field(np.float32, (round(self.seconds * self.sample_rate),))}
+
+    def apply(self, row: Row, context: RowContext) -> None:
+        sound = {name: getattr(self, name) for name in SOUND_OPTIONS}
+        row[self.field] = synthesize_note(row[self.pitch_column], row[self.velocity_column], **sound)
+        context.sample_rates[self.field] = self.sample_rate
+
+
+SOUND_OPTIONS = tuple(option.name for option in dataclasses.fields(SynthesizeNote)[3:])
+
+
+def waveform(row: Row, field: str) -> np.ndarray:
+    audio = row[field]
+    if not isinstance(audio, np.ndarray) or audio.ndim not in (1, 2):
+        raise AudioError(f"{field!r} is {audio!r:.60} and not a waveform; put LoadAudio before this step")
+    return audio.astype(np.float32, copy=False)
+
+
+def leading_axes(known: Mapping[str, Field], field: str) -> tuple[int | None, ...]:
+    """The channel axis of a waveform, if it has one."""
+    return (known[field].shape or ())[:-1] if field in known else ()
