@@ -71,9 +71,7 @@ def train(dataset: petaudio.Dataset, budget: str) -> None:
     stats = loader.stats
     print(f"  {stats.rows:,} rows in {stats.batches} batches on {device}; loss {losses[0]:.2f} -> {losses[-1]:.2f}")
     print(f"  {stats.rows / seconds:,.0f} rows/s, the model's time included")
-    print(
-        f"  peak memory grew by {format_bytes(peak.size_bytes)}, against a budget of {format_bytes(stats.memory_budget)}"
-    )
+    print(f"  peak memory: +{format_bytes(peak.size_bytes)}, against a budget of {format_bytes(stats.memory_budget)}")
 
 
 def main() -> None:

@@ -1,7 +1,8 @@
 """Rows per second of petaudio and its peers on the `nsynth` workload, batch 64, shuffled.
 
-Every run is a fresh process that has imported its libraries and transformed one row, and is then timed from making
-its loader to the end of one epoch. Runs are interleaved, and each contender is reported at its best worker count.
+Every run is a fresh process. It first loads one row, which imports libraries and loads compiled kernels, and is
+then timed from making its loader to the end of one epoch. The time to the first batch includes that first row.
+Runs are interleaved, and each contender is reported at its best worker count.
 """
 
 import argparse
@@ -28,26 +29,31 @@ PEERS = {"DataLoader + soundfile + torch.stft": torch_features, "DataLoader + li
 def run_once(name: str, workers: int, rows: int) -> dict:
     audio = ROOT / f"notes-{rows}" / "audio"
     records = list(json.loads((audio.parent / "examples.json").read_text()).values())
-    if name in PEERS:
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)  # A thread pool started before a fork does not survive it.
-        Notes(records, audio, PEERS[name])[0]
-        torch.set_num_threads(threads)
-        warnings.filterwarnings("ignore", "This DataLoader will create")
-    started = time.perf_counter()
-    if name in PEERS:
-        loader = torch.utils.data.DataLoader(Notes(records, audio, PEERS[name]), BATCH_SIZE, True, num_workers=workers)
-    else:  # Not warmed: loading its compiled kernels counts against it.
-        spec = petaudio.make_transform_spec("nsynth")
-        options = {"batch_size": BATCH_SIZE, "shuffle": True, "workers_count": workers, "memory_budget": "1GiB"}
-        loader = petaudio.make_torch_dataloader(ROOT / f"dataset-{rows}", spec, **options)
+
+    def make_loader(batch_size: int, workers: int):
+        if name in PEERS:
+            return torch.utils.data.DataLoader(
+                Notes(records, audio, PEERS[name]), batch_size, True, num_workers=workers
+            )
+        options = {"batch_size": batch_size, "shuffle": True, "workers_count": workers or 1, "memory_budget": "1GiB"}
+        return petaudio.make_torch_dataloader(
+            ROOT / f"dataset-{rows}", petaudio.make_transform_spec("nsynth"), **options
+        )
+
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+    threads, started = torch.get_num_threads(), time.perf_counter()
+    torch.set_num_threads(1)  # A thread pool started before a fork does not survive it.
+    next(iter(make_loader(1, 0)))
+    torch.set_num_threads(threads)
+    warm_up, started = time.perf_counter() - started, time.perf_counter()
+    loader = make_loader(BATCH_SIZE, workers)
     first_batch, names = None, []
     for batch in loader:
         first_batch = first_batch or time.perf_counter() - started
         names += batch["note_str"]
     seconds = time.perf_counter() - started
     _check(batch, names, records, audio)
-    return {"rows_per_second": len(names) / seconds, "first_batch_seconds": first_batch}
+    return {"rows_per_second": len(names) / seconds, "first_batch_seconds": warm_up + first_batch}
 
 
 def _check(batch: dict, names: list[str], records: list[dict], audio: Path) -> None:

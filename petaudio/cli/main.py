@@ -31,7 +31,8 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, Any] | N
         flags["source"] = paths
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(f"petaudio: warning: {message}", file=sys.stderr)
+            warnings.showwarning = _show_warning
+            warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # No pandas goes through it.
             settings = load_settings(config, [word for word in given if is_override(word)], flags, commands.KEYS)
             _COMMANDS[name][0]({**(defaults or {}), **settings}, as_json=as_json)
     except PetaudioError as error:
@@ -41,6 +42,10 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, Any] | N
         print("petaudio: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"petaudio: warning: {message}", file=sys.stderr)
 
 
 def _top_parser() -> argparse.ArgumentParser:

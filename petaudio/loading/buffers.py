@@ -68,20 +68,24 @@ class BufferPool:
         self._previous: Lease | None = None
         self._free: dict[str, list[_Buffer]] = {}
         self._returns: collections.deque[tuple[Lease, str, _Buffer]] = collections.deque()
-        self._running = False
+        self._open = False
 
     def start(self, pin: Pin | None) -> None:
         with self._changed:
-            self._running, self._pin = True, pin
+            self._open, self._pin = True, pin
 
     def stop(self) -> None:
-        """Drop spare buffers and undelivered leases, and wake whoever waits."""
+        """Drop undelivered leases, and wake whoever waits. Spare buffers stay, as new pages are slow to get."""
         with self._changed:
-            self._running = False
+            self._settle()
             self._counted &= {self._last, self._previous}
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._open = False
             self._settle()
             self._free.clear()
-            self._changed.notify_all()
 
     def acquire(self, stopped: Callable[[], bool] = bool) -> Lease:
         with self._changed:
@@ -124,7 +128,7 @@ class BufferPool:
 
     def give_back(self, lease: Lease, name: str, buffer: _Buffer) -> None:
         """A finaliser: it can run in any thread at any moment, even inside this class, so it only leaves a note."""
-        if self._running and lease in self._counted:
+        if self._open and lease in self._counted:
             self._returns.append((lease, name, buffer))
             with self._changed:
                 self._changed.notify_all()

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
@@ -92,6 +93,7 @@ class Producer:
         self.allowance = divide(budget_bytes, demand.needs(mixing, shape, workers), workers)
         self._blocks = Blocks(demand.group_rows, demand.group_bytes, mixing)
         self._pool = BufferPool(self.allowance.slots)
+        weakref.finalize(self, self._pool.close)  # A batch that the caller keeps refers to the pool.
         self._pipeline: Pipeline | None = None
         self._turn = threading.RLock()
 
@@ -124,7 +126,7 @@ class Producer:
             while True:
                 with self._turn:
                     if not pipeline or pipeline.stopped:
-                        self.close()
+                        self._stop_pipeline()
                         self._pool.start(pin)
                         jobs = _jobs(self._blocks, self._seed, cut, start, stop_epoch)
                         open_rows = functools.partial(RowStream, self.demand.stored, work.transform.columns)
@@ -145,6 +147,10 @@ class Producer:
                 pipeline.stop()
 
     def close(self) -> None:
+        self._stop_pipeline()
+        self._pool.close()
+
+    def _stop_pipeline(self) -> None:
         if pipeline := self._pipeline:
             self._pipeline = None
             pipeline.stop()

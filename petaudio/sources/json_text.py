@@ -86,7 +86,9 @@ def _shape(head: str) -> str | None:
         records = sum(isinstance(value, dict) for value in first.values())
         spans_lines = _LINE_END.search(head, 0, end)
         return "keyed" if (alone or spans_lines) and 2 * records > len(first) - (not first) else "lines"
-    return "array" if isinstance(first, list) else "lines" if "\n{" in head else None
+    if isinstance(first, list) and not head[end:].lstrip().startswith("{"):
+        return "array"
+    return "lines" if "\n{" in head else None
 
 
 class RecordReader:

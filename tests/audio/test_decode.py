@@ -1,0 +1,56 @@
+import os
+import struct
+
+import librosa
+import numpy as np
+import pytest
+import soundfile
+
+from petaudio import PetaudioError
+from petaudio.audio.decode import decode, probe
+from petaudio.audio.resample import resample
+from petaudio.storage.files import Storage
+from tests.support import write_noise
+
+
+def assert_as_libsndfile(path):
+    expected, rate = soundfile.read(path, dtype="float32", always_2d=True)
+    samples, found_rate = decode(str(path), Storage())
+    np.testing.assert_array_equal(samples, expected)
+    assert found_rate == rate and samples.dtype == np.float32
+    assert probe(str(path), Storage()) == (rate, expected.shape[1], len(expected))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(
+    ("name", "subtype"), [("a.wav", "PCM_16"), ("a.wav", "PCM_24"), ("a.wav", "FLOAT"), ("a.flac", None)]
+)
+def test_samples_equal_libsndfiles(tmp_path, name, subtype, channels):
+    path = write_noise(tmp_path / name, 5, 22050, channels, subtype)
+    assert_as_libsndfile(path)
+    np.testing.assert_array_equal(decode(str(path), Storage(), 0.5)[0], decode(str(path), Storage())[0][:11025])
+
+
+def test_wav_with_odd_chunks_cut_short_or_empty(tmp_path):
+    whole = write_noise(tmp_path / "a.wav", 0.1).read_bytes()
+    extra = b"junk" + struct.pack("<I", 3) + b"abc\0"
+    padded = whole[:4] + struct.pack("<I", len(whole) + 2 * len(extra) - 8) + whole[8:36] + extra + whole[36:] + extra
+    for content in (padded, whole[:1001], write_noise(tmp_path / "b.wav", 0).read_bytes()):
+        (tmp_path / "c.wav").write_bytes(content)
+        assert_as_libsndfile(tmp_path / "c.wav")
+
+
+@pytest.mark.parametrize("content", [b"", b"<html>not found</html>", b"RIFF\0\0\0\0WAVEfmt "])
+def test_a_file_that_is_not_audio_is_named_and_left_closed(tmp_path, content):
+    (path := tmp_path / "a.wav").write_bytes(content)
+    before = len(os.listdir("/dev/fd"))
+    with pytest.raises(PetaudioError, match=r"a\.wav cannot be decoded"):
+        probe(str(path), Storage())
+    assert len(os.listdir("/dev/fd")) == before
+
+
+@pytest.mark.parametrize(("rate", "shape"), [(44100, (10001,)), (8000, (2, 999)), (48000, (1,))])
+def test_resampling_equals_librosas(rate, shape):
+    audio = np.random.default_rng(0).standard_normal(shape, np.float32)
+    expected = librosa.resample(audio, orig_sr=rate, target_sr=16000)
+    np.testing.assert_allclose(resample(audio, rate, 16000), expected, atol=1e-6)

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from petaudio import PetaudioError
+from petaudio.audio.spectra import Stft
+from tests.support import assert_as_librosa
+
+pytestmark = pytest.mark.filterwarnings("ignore:n_fft=.*is too large")
+
+
+def transform(audio, **options):
+    stft = Stft(**options)
+    magnitude, phase = np.full((2, stft.bins, stft.frames(len(audio))), np.nan, np.float32)
+    stft.fill(audio, magnitude, phase)
+    return magnitude, phase
+
+
+@given(
+    n_fft=st.sampled_from([2, 4, 8, 32, 64, 256, 400, 511, 512, 1024, 2048]),
+    hop_length=st.integers(1, 700),
+    frames=st.integers(1, 70),
+    center=st.booleans(),
+    pad_mode=st.sampled_from(["constant", "reflect", "edge"]),
+    window=st.sampled_from(["hann", "hamming"]),
+    shorter_window=st.booleans(),
+)
+def test_any_shape_of_stft_equals_librosas(n_fft, frames, shorter_window, **options):
+    audio = np.random.default_rng(frames).standard_normal(n_fft + options["hop_length"] * frames - 1, np.float32)
+    options |= {"n_fft": n_fft, "win_length": max(2, n_fft * 3 // 4) if shorter_window else None}
+    assert_as_librosa(*transform(audio, **options), audio, **options)
+
+
+@pytest.mark.parametrize("gain", [1e-12, 1e-6, 1, 32768])
+def test_quiet_and_loud_tones_keep_the_tolerance(gain):
+    audio = (gain * np.sin(0.3 * np.arange(16000))).astype(np.float32)
+    assert_as_librosa(*transform(audio, n_fft=1024, hop_length=256), audio)
+
+
+def test_silence_has_no_magnitude_and_no_phase():
+    magnitude, phase = transform(np.zeros(8000, np.float32), n_fft=1024, hop_length=256)
+    assert not magnitude.any() and not phase.any()
+
+
+def test_nothing_is_written_outside_the_output():
+    stft, audio = Stft(64, 16), np.ones(16 * 20, np.float32)
+    block = np.full((3, stft.bins, 21), -7, np.float32)
+    stft.fill(audio, block[1], None)
+    assert (block[[0, 2]] == -7).all() and (block[1] >= 0).all()
+
+
+def test_a_clip_shorter_than_an_uncentred_window_is_refused():
+    with pytest.raises(PetaudioError, match="pad the clip"):
+        transform(np.zeros(100, np.float32), n_fft=1024, hop_length=256, center=False)

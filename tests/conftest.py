@@ -1,0 +1,83 @@
+import os
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import petaudio
+from benchmarks.demo import has_spark
+from benchmarks.notes import write_notes
+
+os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
+os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    on_spark = [item for item in items if "spark" in item.fixturenames or item.get_closest_marker("spark")]
+    missing = on_spark and not has_spark()
+    for item in on_spark:
+        item.add_marker(pytest.mark.spark)
+        if missing and not os.environ.get("CI"):
+            item.add_marker(pytest.mark.skip(reason="Java or pyspark is missing"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real files in ../shared/data are absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def notes(tmp_path_factory):
+    """`examples.json` of 40 generated notes. Not to be changed."""
+    return write_notes(tmp_path_factory.mktemp("notes"), 40)
+
+
+@pytest.fixture(scope="session")
+def note_dataset(notes, tmp_path_factory):
+    return petaudio.convert(notes, tmp_path_factory.mktemp("dataset"), rows_per_group=7, engine="local")
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    """PETAUDIO_TEST_SPARK is a master such as local-cluster[2,1,1024], or "connect"."""
+    from pyspark.sql import SparkSession
+
+    master = os.environ.get("PETAUDIO_TEST_SPARK", "local[2]")
+    builder = SparkSession.builder.remote("local[2]") if master == "connect" else SparkSession.builder.master(master)
+    for key, value in {
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+    }.items():
+        builder = builder.config(key, value)
+    session = builder.getOrCreate()
+    yield session
+    session.stop()
+
+
+@pytest.fixture(params=["local", pytest.param("spark", marks=pytest.mark.spark)])
+def engine(request):
+    if request.param == "spark":
+        request.getfixturevalue("spark")
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def no_thread_is_left():
+    yield
+    assert not [thread.name for thread in threading.enumerate() if thread.name.startswith(("petaudio-r", "petaudio-w"))]

@@ -1,0 +1,113 @@
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import petaudio
+from petaudio.dataset.dataset import stored_of
+from petaudio.dataset.pages import chunk_pages
+from petaudio.dataset.reader import RowReader
+from tests.support import flat, numbered, paths
+
+
+def test_hive_partitions_become_columns_and_hidden_files_are_passed_over(tmp_path):
+    for number, folder in enumerate(["split=a%2Fb/fold=1", "split=__HIVE_DEFAULT_PARTITION__/fold=2", "_temporary"]):
+        (tmp_path / folder).mkdir(parents=True)
+        pq.write_table(pa.table({"id": [number]}), tmp_path / folder / "x.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    (batch,) = petaudio.make_torch_dataloader(tmp_path)
+    assert (batch["id"].tolist(), batch["split"], batch["fold"].tolist()) == ([1, 0], [None, "a/b"], [2, 1])
+    (batch,) = petaudio.make_torch_dataloader(tmp_path, petaudio.TransformSpec(selected_fields=["fold"]))
+    assert batch["fold"].tolist() == [2, 1]
+
+
+def test_files_with_different_columns_open_together(tmp_path):
+    pq.write_table(pa.table({"id": pa.array([0], pa.int32())}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"text": ["x"], "id": [1]}), tmp_path / "b.parquet")
+    (batch,) = petaudio.make_torch_dataloader(tmp_path)
+    assert (batch["id"].tolist(), batch["text"]) == ([0, 1], [None, "x"])
+    assert flat(petaudio.make_torch_dataloader([tmp_path / "b.parquet", tmp_path / "a.parquet"])) == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("_delta_log/0.json", r"spark\.table"),
+        ("_petaudio/run-0123456789ab.started", "has not finished"),
+        ("train/_petaudio/index-000001.json", "has one inside it"),
+        ("broken.parquet", "broken.parquet cannot be read as Parquet"),
+    ],
+)
+def test_a_folder_that_only_looks_like_plain_parquet_is_refused(tmp_path, name, message):
+    pq.write_table(pa.table({"id": [0]}), tmp_path / "a.parquet")
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(petaudio.PetaudioError, match=message):
+        petaudio.open_dataset(tmp_path)
+
+
+def test_what_is_no_dataset_says_what_to_do(tmp_path, notes):
+    for url, message in (
+        (tmp_path / "no", "no such file"),
+        (tmp_path, "no Parquet files"),
+        (notes, "petaudio.convert"),
+    ):
+        with pytest.raises(petaudio.PetaudioError, match=message):
+            petaudio.open_dataset(url)
+
+
+def test_the_newest_whole_index_wins_and_a_newer_format_is_refused(tmp_path):
+    numbered(tmp_path, 9)
+    index = (tmp_path / "_petaudio/index-000001.json").read_text()
+    (newer := tmp_path / "_petaudio/index-000002.json").write_text(index[:100])
+    assert len(petaudio.open_dataset(tmp_path)) == 9
+    newer.write_text(json.dumps(json.loads(index) | {"format_version": 2}))
+    with pytest.raises(petaudio.PetaudioError, match=r"format version 2.*upgrade"):
+        petaudio.open_dataset(tmp_path)
+
+
+def test_a_part_cut_short_is_named(tmp_path):
+    (path,) = paths(dataset := numbered(tmp_path, 9))
+    with open(path, "r+b") as file:
+        file.truncate(50)
+    with pytest.raises(petaudio.PetaudioError, match=r"\.parquet has 50 bytes"):
+        list(petaudio.make_torch_dataloader(dataset))
+
+
+@pytest.fixture(scope="module")
+def uneven(tmp_path_factory):
+    folder, start = tmp_path_factory.mktemp("uneven"), 0
+    for name, groups in {"a": [3, 40, 1], "b": [0], "c": [7, 7, 42]}.items():
+        schema = pa.schema({"id": pa.int64(), "blob": pa.binary()})
+        with pq.ParquetWriter(folder / f"{name}.parquet", schema) as writer:
+            for rows in groups:
+                writer.write_table(pa.table([range(start, start + rows), [bytes(60000)] * rows], schema=schema))
+                start += rows
+    return stored_of(petaudio.open_dataset(folder))
+
+
+@given(st.lists(st.tuples(st.integers(0, 100), st.integers(0, 100)).map(sorted), max_size=5))
+def test_any_runs_of_rows_can_be_read_in_any_order(uneven, runs):
+    reader = RowReader(uneven, ["id"])
+    for start, stop in runs:
+        for run in ((start, (start + stop) // 2), ((start + stop) // 2, stop)):
+            assert reader.read(*run)["id"].to_pylist() == list(range(*run))
+    reader.close()
+
+
+def test_values_in_a_dictionary_count_at_their_decoded_size(uneven):
+    assert uneven.index.column_bytes["blob"] >= 100 * 60000
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_page_sizes_are_read_from_their_headers(tmp_path, version):
+    blobs = [np.random.default_rng(number).bytes(1000) for number in range(100)]
+    options = {"use_dictionary": False, "data_page_size": 1, "write_batch_size": 10, "data_page_version": version}
+    pq.write_table(pa.table({"blob": blobs}), path := tmp_path / "a.parquet", **options)
+    with pa.OSFile(str(path)) as file:
+        sizes = [page.size_bytes for page in chunk_pages(file, pq.read_metadata(path).row_group(0).column(0))]
+    assert len(sizes) >= 10 and max(sizes) < 10200 and 100 * 1004 <= sum(sizes) < 100 * 1020

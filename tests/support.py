@@ -1,0 +1,79 @@
+"""Small datasets, and independent ways to read them."""
+
+import json
+from pathlib import Path
+
+import librosa
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import soundfile
+
+import petaudio
+from benchmarks.workloads import worst_errors
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+
+
+def convert(source, output, *arguments, **options):
+    """On the local engine unless told otherwise, whether or not another test has started Spark."""
+    return petaudio.convert(source, output, *arguments, **{"engine": "local", "progress": False} | options)
+
+
+def plan(source, *arguments, **options):
+    return petaudio.plan_row_groups(source, *arguments, **{"engine": "local"} | options)
+
+
+def numbered(folder, rows, rows_per_group=5, **columns):
+    return convert(pa.table({"id": np.arange(rows), **columns}), folder, rows_per_group=rows_per_group)
+
+
+def ids(batches):
+    return [batch["id"].tolist() for batch in batches]
+
+
+def flat(batches):
+    return [row for batch in ids(batches) for row in batch]
+
+
+def paths(dataset):
+    return [url.removeprefix("file://") for url in dataset.file_urls]
+
+
+def rows_of(dataset):
+    return [row for path in paths(dataset) for row in pq.ParquetFile(path).read().to_pylist()]
+
+
+def group_rows(files):
+    footers = [pq.read_metadata(path) for path in files]
+    return [footer.row_group(group).num_rows for footer in footers for group in range(footer.num_row_groups)]
+
+
+def write_lines(path, rows):
+    path.write_text("".join((row if isinstance(row, str) else json.dumps(row)) + "\n" for row in rows))
+    return path
+
+
+def write_noise(path, seconds, sample_rate=16000, channels=1, subtype=None, seed=0):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    samples = np.random.default_rng(seed).uniform(-0.5, 0.5, (round(seconds * sample_rate), channels))
+    soundfile.write(path, samples, sample_rate, subtype)
+    return path
+
+
+def assert_as_librosa(magnitude, phase, audio, **stft):
+    spectrum = librosa.stft(audio, **({"n_fft": 1024, "hop_length": 256} | stft))
+    assert tuple(magnitude.shape) == tuple(phase.shape) == spectrum.shape
+    magnitude_error, phase_error = worst_errors(
+        np.asarray(magnitude), np.asarray(phase), abs(spectrum), np.angle(spectrum)
+    )
+    assert magnitude_error <= 1e-5
+    assert phase_error <= 1e-3
+
+
+def assert_nsynth_batch(batch, audio_folder):
+    for row, name in enumerate(batch["note_str"]):
+        audio, _ = librosa.load(audio_folder / f"{name.removesuffix('.wav')}.wav", sr=16000)
+        assert_as_librosa(batch["spectrogram"][row], batch["phase"][row], librosa.util.fix_length(audio, size=64000))
+        note = petaudio.synthesize_note(int(batch["pitch"][row]), int(batch["velocity"][row]))
+        assert_as_librosa(batch["synth_spectrogram"][row], batch["synth_phase"][row], note)
