@@ -6,13 +6,27 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import functions, types
-from pyspark.sql.pandas.types import to_arrow_type
 
 from petaudio.errors import SourceError
 from petaudio.sources.base import Chunk, Result, Split
-from petaudio.sources.tables import BatchSplit, from_ipc, portable_type, require_distinct
+from petaudio.sources.tables import BatchSplit, from_ipc, require_distinct
 
 _SAMPLE_BYTES = 1 << 26
+_SCALARS = {
+    "BooleanType": pa.bool_(),
+    "ByteType": pa.int8(),
+    "ShortType": pa.int16(),
+    "IntegerType": pa.int32(),
+    "LongType": pa.int64(),
+    "FloatType": pa.float32(),
+    "DoubleType": pa.float64(),
+    "BinaryType": pa.binary(),
+    "DateType": pa.date32(),
+    "TimestampType": pa.timestamp("us", "UTC"),
+    "TimestampNTZType": pa.timestamp("us"),
+    "DayTimeIntervalType": pa.duration("us"),
+    **dict.fromkeys(("StringType", "CharType", "VarcharType", "NullType"), pa.string()),
+}
 
 
 class DataFrameSource:
@@ -21,7 +35,7 @@ class DataFrameSource:
             raise SourceError("a streaming DataFrame has no end to convert to; read the table with spark.read")
         require_distinct(frame.columns)
         self._frame = frame
-        self.schema = pa.schema((field.name, _arrow_type(field)) for field in frame.schema.fields)
+        self.schema = pa.schema((field.name, _arrow_type(field.name, field.dataType)) for field in frame.schema.fields)
         self.rows = frame.count()
 
     def sample(self, rows: int) -> Iterator[Chunk]:
@@ -66,11 +80,18 @@ class _PartitionWork:
         return self.work(partition, BatchSplit(f"DataFrame partition {partition}", batches, self.schema))
 
 
-def _arrow_type(field: Any) -> pa.DataType:
-    try:
-        return portable_type(to_arrow_type(field.dataType))
-    except TypeError as error:
-        raise SourceError(
-            f"column {field.name!r} has the type {field.dataType.simpleString()}, which Arrow cannot hold; "
-            "cast or drop it"
-        ) from error
+def _arrow_type(column: str, kind: Any) -> pa.DataType:
+    """Spark's own function for this is private, and changes between versions."""
+    if isinstance(kind, types.UserDefinedType):
+        return _arrow_type(column, kind.sqlType())
+    if isinstance(kind, types.ArrayType):
+        return pa.list_(_arrow_type(column, kind.elementType))
+    if isinstance(kind, types.MapType):
+        return pa.map_(_arrow_type(column, kind.keyType), _arrow_type(column, kind.valueType))
+    if isinstance(kind, types.StructType) and kind.fields:
+        return pa.struct([(field.name, _arrow_type(column, field.dataType)) for field in kind.fields])
+    if isinstance(kind, types.DecimalType):
+        return pa.decimal128(kind.precision, kind.scale)
+    if (name := type(kind).__name__) in _SCALARS:
+        return _SCALARS[name]
+    raise SourceError(f"column {column!r} holds {kind.simpleString()}, which cannot be stored; cast or drop it")
