@@ -1,18 +1,29 @@
 PYTHON ?= python3
 VENV ?= .venv
+FLOOR ?= .venv-floor
 # Installed before the rest, so that pip does not pick a build of its own. For another: make TORCH='torch==2.9.1'
 TORCH ?= torch==2.13.0
 
 BIN := $(abspath $(VENV))/bin
 export SPARK_LOCAL_IP ?= 127.0.0.1
 
-.PHONY: demo test lint bench bench-memory install clean
+.PHONY: demo test test-floor test-spark test-install lint bench bench-memory bench-petastorm install clean
 
 demo: install
 	"$(BIN)/python" -m benchmarks.demo
 
 test: install
 	"$(BIN)/python" -m pytest $(ARGS)
+
+test-floor: $(FLOOR)/installed
+	PETAUDIO_TEST_FLOOR=1 "$(FLOOR)/bin/python" -m pytest $(ARGS)
+
+test-spark: install
+	PETAUDIO_TEST_SPARK=connect "$(BIN)/python" -m pytest -m 'spark and not own_spark' $(ARGS)
+	PETAUDIO_TEST_SPARK='local-cluster[2,1,1024]' "$(BIN)/python" -m pytest -m 'spark and not own_spark' $(ARGS)
+
+test-install: install
+	TORCH='$(TORCH)' "$(BIN)/python" -m tests.check_install
 
 lint: install
 	"$(BIN)/ruff" check .
@@ -26,12 +37,24 @@ bench: install
 bench-memory: install
 	"$(BIN)/python" -m benchmarks.memory
 
+bench-petastorm: $(FLOOR)/installed
+	"$(FLOOR)/bin/python" -m benchmarks.petastorm_memory
+
 install: $(VENV)/installed
 
 $(VENV)/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	"$(BIN)/python" -m pip install --quiet $(TORCH)
-	"$(BIN)/python" -m pip install --quiet --editable '.[spark,dev]'
+	"$(BIN)/python" -m pip install --quiet --editable '.[spark,plot,dev]'
+	touch $@
+
+# Petastorm comes last and alone: it pins setuptools below what torch asks for, and pip says so, but both run.
+$(FLOOR)/installed: setup.cfg pyproject.toml tests/floor.txt
+	$(PYTHON) -m venv $(FLOOR)
+	"$(FLOOR)/bin/python" -m pip install --quiet $(TORCH)
+	"$(FLOOR)/bin/python" -m pip install --quiet -c tests/floor.txt --editable '.[spark,plot]' \
+		hypothesis lightning 'moto[server]' pytest
+	"$(FLOOR)/bin/python" -m pip install --quiet -c tests/floor.txt --no-warn-conflicts petastorm
 	touch $@
 
 clean:

@@ -2,7 +2,8 @@
 
 Every run is a fresh process. It first loads one row, which imports libraries and loads compiled kernels, and is
 then timed from making its loader to the end of one epoch. The time to the first batch includes that first row.
-Runs are interleaved, and each contender is reported at its best worker count.
+Runs are interleaved, and each contender is reported at its best worker count. A count that falls a quarter
+behind the best is not repeated.
 """
 
 import argparse
@@ -85,6 +86,8 @@ def main() -> None:
     runs: dict = {(name, workers): [] for name in ("petaudio", *PEERS) for workers in ([0] * (name in PEERS) + counts)}
     for repeat in range(options.repeats):
         for (name, workers), results in runs.items():
+            if repeat and _fastest(results) < 0.75 * max(_fastest(runs[key]) for key in runs if key[0] == name):
+                continue
             command = [
                 sys.executable,
                 "-m",
@@ -101,6 +104,10 @@ def main() -> None:
                 file=sys.stderr,
             )
     _report(runs, options.rows, cores)
+
+
+def _fastest(results: list[dict]) -> float:
+    return max(result["rows_per_second"] for result in results)
 
 
 def _report(runs: dict, rows: int, cores: int) -> None:

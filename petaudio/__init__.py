@@ -8,6 +8,7 @@ from petaudio.api import convert, make_torch_dataloader, open_dataset, plan_row_
 from petaudio.audio.synthesis import synthesize_note
 from petaudio.dataset.dataset import Dataset
 from petaudio.errors import MemoryBudgetError, PetaudioError, PetaudioWarning
+from petaudio.integrations.converter import SparkDatasetConverter, make_spark_converter
 from petaudio.sizing.plan import RowGroupPlan
 from petaudio.transforms.factory import make_transform_spec
 from petaudio.transforms.spec import TransformSpec
@@ -19,9 +20,11 @@ __all__ = [
     "PetaudioError",
     "PetaudioWarning",
     "RowGroupPlan",
+    "SparkDatasetConverter",
     "TransformSpec",
     "__version__",
     "convert",
+    "make_spark_converter",
     "make_torch_dataloader",
     "make_transform_spec",
     "open_dataset",

@@ -3,13 +3,14 @@
 import os
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from petaudio.checks import require_flag, require_int
 from petaudio.conversion.engines import Engine, choose_engine
 from petaudio.conversion.job import Output, write_dataset
 from petaudio.conversion.run import check_output
+from petaudio.conversion.task import Intake
 from petaudio.dataset.dataset import Dataset, Stored, open_files, open_stored, stored_of
 from petaudio.dataset.writer import GroupRule
 from petaudio.errors import OptionError, PetaudioWarning
@@ -41,17 +42,19 @@ def plan_row_groups(
     audio_root: PathLike | None = None,
     audio_column: str | Literal[False] | None = None,
     engine: str = "auto",
+    storage_options: Mapping[str, Any] | None = None,
 ) -> RowGroupPlan:
     """Run the transform on a sample of `source`, and work out how many rows a Parquet row group may hold.
 
     `source` is a path, a glob or brace pattern, a list of them, or a Spark, pandas or Arrow table.
     `memory_budget`, `workers_count` and `batch_size` describe the future `reader`: "petastorm" or "petaudio".
     Relative audio names start from `audio_root`, by default the source's folder. `audio_column` names the column
-    that holds them, if it cannot be inferred; False means that there is no audio.
+    that holds them, if it cannot be inferred; False means that there is no audio. `storage_options` configure
+    an object store, with fsspec's names.
     """
     options = ReaderOptions(parse_bytes(memory_budget), workers_count, batch_size, reader)
     audio = AudioOptions.of(audio_root, audio_column)
-    _, surveyed = _survey(source, transform_spec, audio, choose_engine(engine, source), Storage())
+    _, surveyed = _survey(source, transform_spec, audio, choose_engine(engine, source), Storage(storage_options))
     return make_plan(fit_row_size(surveyed), options)
 
 
@@ -72,6 +75,7 @@ def convert(
     on_error: str = "skip",
     max_error_rate: float | None = 0.02,
     overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> Dataset:
     """Write `source` to the folder `output` as Parquet, in row groups sized for `transform_spec`.
@@ -90,7 +94,7 @@ def convert(
         raise OptionError("give either plan, from petaudio.plan_row_groups, or rows_per_group")
     if rows_per_group is not None:
         require_int("rows_per_group", rows_per_group)
-    url, storage = urls.normalize(output), Storage()
+    url, storage = urls.normalize(output), Storage(storage_options)
     check_output(url, storage, overwrite=overwrite)
     chosen = choose_engine(engine, source)
     opened, surveyed = _survey(source, transform_spec, audio, chosen, storage)
@@ -100,15 +104,15 @@ def convert(
         plan = plan or make_plan(fit_row_size(surveyed), options)
         rule, record = group_rule(plan), plan.to_dict()
     target = Output(url, storage, rule, record, overwrite)
-    dataset = Dataset(write_dataset(opened, surveyed, chosen, target, tolerance, progress=progress))
+    dataset = Dataset(write_dataset(opened, Intake.of(surveyed), chosen, target, tolerance, progress=progress))
     if progress:
         print(f"Converted in {time.monotonic() - started:,.1f} s with the {chosen.name} engine\n{dataset}", flush=True)
     return dataset
 
 
-def open_dataset(url: PathLike | Sequence[PathLike]) -> Dataset:
+def open_dataset(url: PathLike | Sequence[PathLike], *, storage_options: Mapping[str, Any] | None = None) -> Dataset:
     """Open what `convert` wrote, or plain Parquet: a folder, a file or a list of files."""
-    return Dataset(_stored(url, Storage()))
+    return Dataset(find_stored(url, Storage(storage_options)))
 
 
 def make_torch_dataloader(
@@ -131,6 +135,8 @@ def make_torch_dataloader(
     max_error_rate: float | None = 0.02,
     audio_root: PathLike | None = None,
     audio_column: str | Literal[False] | None = None,
+    frame_rows: int | Literal["group"] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> "Loader":
     """Stream `dataset` (one from `convert` or `open_dataset`, or its URL) through `transform_spec` in batches.
 
@@ -140,17 +146,21 @@ def make_torch_dataloader(
     set by `seed` and the epoch. Ranks are detected, unless `cur_shard` and `shard_count` are given, and with
     `even_batches` each gets `len(loader)` batches. With `on_error="skip"`, up to `max_error_rate` of an epoch's
     rows may fail. `audio_root` and `audio_column` say where the audio is, for plain Parquet or after a move.
+    `frame_rows` sets how many rows a spec's `func` sees at once; "group" gives it whole row groups.
     """
+    from petaudio.loading.demand import Demand
     from petaudio.loading.device import parse_device  # These import torch, which a conversion never needs.
     from petaudio.loading.loader import Loader
     from petaudio.loading.options import Batching, Resources, Sharding
-    from petaudio.loading.producer import Demand
 
-    batching = Batching(batch_size, shuffle, seed, drop_last, even_batches, num_epochs, output)
+    batching = Batching(batch_size, shuffle, seed, drop_last, even_batches, num_epochs, output, frame_rows)
     sharding, resources = Sharding(cur_shard, shard_count), Resources.of(memory_budget, workers_count)
     tolerance, target = Tolerance(on_error, max_error_rate), parse_device(device)
-    stored = _stored(dataset, Storage())
-    transform = bind(transform_spec, AudioOptions.of(audio_root, audio_column).inputs(transform_spec, stored))
+    given = {"audio_root": audio_root, "audio_column": audio_column, "storage_options": storage_options}
+    settings = inherited(dataset, given)
+    stored = find_stored(dataset, Storage(settings["storage_options"]))
+    audio = AudioOptions.of(settings["audio_root"], settings["audio_column"])
+    transform = bind(transform_spec, audio.inputs(transform_spec, stored))
     if getattr(transform_spec, "training", False) and not shuffle:
         warnings.warn("the spec is for training and shuffle is off; pass shuffle=True", PetaudioWarning, stacklevel=2)
     return Loader(Demand(stored, transform), batching, sharding, resources, tolerance, target)
@@ -161,12 +171,25 @@ def _survey(source: Any, spec: Any, audio: AudioOptions, engine: Engine, storage
     return opened, survey(opened, folder, spec, audio, storage)
 
 
-def _stored(dataset: Any, storage: Storage) -> Stored:
+def inherited(dataset: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, with what a converter remembers in place of None."""
+    remembered = getattr(dataset, "_inherited", {})
+    return {name: remembered.get(name) if value is None else value for name, value in given.items()}
+
+
+def find_stored(dataset: Any, storage: Storage) -> Stored:
+    """`dataset` is a Dataset, a URL, a list of Parquet files, or a converter: petaudio's or Petastorm's."""
     if isinstance(dataset, Dataset):
-        return stored_of(dataset)
+        stored = stored_of(dataset)
+        return Stored(stored.url, stored.index, storage) if storage.options else stored
     if isinstance(dataset, str | os.PathLike):
         return open_stored(urls.normalize(dataset), storage)
-    files = getattr(dataset, "file_urls", dataset)  # Petastorm's converter has them.
+    files = getattr(dataset, "file_urls", dataset)
     if not isinstance(files, list | tuple):
         raise OptionError(f"{type(dataset).__name__} is not a dataset or its URL; make one with petaudio.convert")
-    return open_files([urls.normalize(url) for url in files], storage)
+    files = [urls.normalize(url) for url in files]
+    if hasattr(dataset, "cache_dir_url"):  # The folder has the index, or the order that Petastorm's list lacks.
+        stored = open_stored(urls.normalize(dataset.cache_dir_url), storage)
+        if set(files) == set(map(stored.part_url, range(len(stored.index.parts)))):
+            return stored
+    return open_files(files, storage)

@@ -29,6 +29,13 @@ def require_choice(name: str, value: Any, choices: Iterable[str]) -> None:
         raise OptionError(f"{name}={value!r} is not known; {suggest(value, known)}")
 
 
+def require_frame_rows(value: Any) -> None:
+    if isinstance(value, str):
+        require_choice("frame_rows", value, ("group",))
+    elif value is not None:
+        require_int("frame_rows", value)
+
+
 def require_names(name: str, value: Any) -> tuple[str, ...]:
     """Return `value` as a tuple of names; a single name needs no list."""
     names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)

@@ -1,5 +1,6 @@
 """A title with labelled values, as reports show them."""
 
+import html
 from collections.abc import Sequence
 
 Lines = Sequence[tuple[str, str]]
@@ -8,3 +9,12 @@ Lines = Sequence[tuple[str, str]]
 def as_text(title: str, lines: Lines) -> str:
     width = max(len(label) for label, _ in lines)
     return "\n".join([title, *(f"  {label:{width}}  {value}" for label, value in lines)])
+
+
+def as_html(title: str, lines: Lines) -> str:
+    """For notebooks. Labels and values may be users' text, so all are escaped."""
+    cell = 'style="text-align:left;white-space:pre-wrap"'
+    rows = (
+        f"<tr><th {cell}>{html.escape(label)}</th><td {cell}>{html.escape(value)}</td></tr>" for label, value in lines
+    )
+    return f"<table><caption {cell}><b>{html.escape(title)}</b></caption>{''.join(rows)}</table>"

@@ -1,6 +1,8 @@
 import os
+import secrets
 import sys
 import threading
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,13 @@ from benchmarks.demo import has_spark
 from benchmarks.notes import write_notes
 
 os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="unused",
+    AWS_SECRET_ACCESS_KEY="unused",
+    AWS_DEFAULT_REGION="us-east-1",
+    GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0",
+)
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 settings.register_profile(
@@ -19,7 +28,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("petastorm") and not os.environ.get("PETAUDIO_TEST_FLOOR"):
+            item.add_marker(pytest.mark.skip(reason="real Petastorm runs in `make test-floor`"))
     on_spark = [item for item in items if "spark" in item.fixturenames or item.get_closest_marker("spark")]
     missing = on_spark and not has_spark()
     for item in on_spark:
@@ -75,6 +88,26 @@ def engine(request):
     if request.param == "spark":
         request.getfixturevalue("spark")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield "http://{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture
+def s3(s3_server):
+    """A new bucket's URL, and the storage_options that reach it."""
+    bucket = f"bucket-{secrets.token_hex(4)}"
+    request = urllib.request.Request(f"{s3_server}/{bucket}", method="PUT")
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
+    options = {"key": "test-key", "secret": "test-secret", "endpoint_url": s3_server, "region_name": "us-east-1"}
+    return f"s3://{bucket}", options
 
 
 @pytest.fixture(autouse=True)

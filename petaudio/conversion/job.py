@@ -6,20 +6,15 @@ from typing import Any
 
 from petaudio.conversion.engines import Engine
 from petaudio.conversion.run import Run
-from petaudio.conversion.task import EXAMPLES, TaskResult, WriteTask
+from petaudio.conversion.task import EXAMPLES, Intake, TaskResult, WriteTask
 from petaudio.conversion.watch import watching
-from petaudio.dataset.columns import URI
 from petaudio.dataset.dataset import Stored
 from petaudio.dataset.index import AudioSummary, Index
 from petaudio.dataset.writer import GroupRule
 from petaudio.errors import ConversionError
-from petaudio.sizing.survey import Survey
 from petaudio.sources.base import Source
 from petaudio.storage.files import Storage
 from petaudio.tolerance import Tolerance
-
-_SPLITS_WANTED = 64
-_SPLIT_ROWS = (1024, 1 << 18)
 
 
 @dataclass(frozen=True)
@@ -29,26 +24,26 @@ class Output:
     url: str
     storage: Storage
     rule: GroupRule
-    plan: dict[str, Any]
+    plan: dict[str, Any] | None
     overwrite: bool = False
     compression: str = "snappy"
 
 
 def write_dataset(
-    source: Source, survey: Survey, engine: Engine, output: Output, tolerance: Tolerance, *, progress: bool
+    source: Source, intake: Intake, engine: Engine, output: Output, tolerance: Tolerance, *, progress: bool
 ) -> Stored:
-    allowed = tolerance.allowed(source.rows)
-    witness = survey.sample[URI][0].as_py() if survey.preparation.locator and survey.sample.num_rows else None
+    # Counting a DataFrame runs it once more, so that is done only where the count is of use.
+    rows = source.rows if progress or tolerance.on_error == "skip" else 0
     run = Run.begin(output.url, output.storage)
-    task = WriteTask(run, survey.preparation, survey.sample.schema, output.rule, output.compression, allowed, witness)
+    task = WriteTask(run, intake, output.rule, output.compression, tolerance.allowed(rows))
     try:
-        with watching(run, source.rows, allowed, progress=progress):
-            results = source.process(task, _rows_per_split(source.rows, output.rule.rows), engine)
+        with watching(run, rows, task.allowed_rejects, progress=progress):
+            results = source.process(task, output.rule.rows, engine)
     except BaseException:
         run.abandon(tasks_ended=False)
         raise
     try:
-        _require_success(results, source.rows, tolerance)
+        _require_success(results, rows, tolerance)
         index = _index(results, task, output)
         run.commit(index, overwrite=output.overwrite)
     except ConversionError:  # After any other failure the index may have been written, so its files stay.
@@ -56,12 +51,6 @@ def write_dataset(
         raise
     run.tidy()
     return Stored(output.url, index, output.storage)
-
-
-def _rows_per_split(rows: int, rows_per_group: int) -> int:
-    """Whole groups, and the same on any engine and any number of cores."""
-    wanted = min(max(rows // _SPLITS_WANTED, _SPLIT_ROWS[0]), _SPLIT_ROWS[1])
-    return -(-wanted // rows_per_group) * rows_per_group
 
 
 def _require_success(results: list[TaskResult], rows: int, tolerance: Tolerance) -> None:
@@ -94,8 +83,8 @@ def _index(results: list[TaskResult], task: WriteTask, output: Output) -> Index:
             largest_samples, longest_row = result.largest_clip[0], first_row + result.largest_clip[1]
         first_row += result.rows
     audio = None
-    if locator := task.preparation.locator:
+    if locator := task.intake.preparation.locator:
         longest_seconds = max((result.longest_seconds for result in results), default=0.0)
         audio = AudioSummary(locator.column, sum(result.seconds for result in results), longest_seconds, longest_row)
     reject_parts = [part for result in results for part in result.reject_parts]
-    return Index(task.schema, parts, dict(column_bytes), audio, reject_parts, output.plan, output.url)
+    return Index(task.intake.schema, parts, dict(column_bytes), audio, reject_parts, output.plan, output.url)

@@ -31,6 +31,16 @@ def check_output(url: str, storage: Storage, *, overwrite: bool) -> None:
             )
 
 
+def delete_dataset(url: str, storage: Storage) -> None:
+    """Remove what conversions wrote to a folder, the index first, and then the folder if that leaves it empty."""
+    control = folder.Control(url, storage)
+    for number in control.index_numbers:
+        storage.delete(urls.join(url, folder.index_name(number)))
+    for run_id in control.run_ids:
+        Run(url, storage, run_id).erase()
+    storage.delete_if_empty(url)
+
+
 @dataclass(frozen=True)
 class Run:
     """Tasks take this with them. They tell of their progress, and hear that they should stop, through empty files."""
@@ -42,11 +52,11 @@ class Run:
     @classmethod
     def begin(cls, url: str, storage: Storage) -> "Run":
         run = cls(url, storage, folder.new_run_id())
-        storage.write(run._marker(run.run_id), json.dumps({"format_version": FORMAT_VERSION}).encode())
+        storage.write(run._marker(), json.dumps({"format_version": FORMAT_VERSION}).encode())
         return run
 
     def require_marker(self) -> None:
-        if not self.storage.is_file(self._marker(self.run_id)):
+        if not self.storage.is_file(self._marker()):
             raise ConversionError(
                 f"this conversion's marker in {self.url} cannot be seen. Either the executors do not share that "
                 "folder with the driver (write to one that every node mounts, or use engine='local'), or another "
@@ -90,27 +100,30 @@ class Run:
         control = folder.Control(self.url, self.storage)
         for number in control.index_numbers[:-1]:
             self.storage.delete(urls.join(self.url, folder.index_name(number)))
-        others = set(control.run_ids) - {self.run_id}
-        self._delete_parts(lambda run_id, _: run_id in others)
-        for run_id in others:
-            self._forget(run_id)
-        self._delete_notes(self.run_id)
+        for run_id in set(control.run_ids) - {self.run_id}:
+            Run(self.url, self.storage, run_id).erase()
+        self._delete_notes()
 
     def abandon(self, *, tasks_ended: bool) -> None:
         """Remove this run's files. While a task may still write, the marker stays, for the next run to clear up."""
         with contextlib.suppress(StorageError):
-            if not tasks_ended:
-                self.stop_after(-1)
-            self._delete_parts(lambda run_id, _: run_id == self.run_id)
             if tasks_ended:
-                self._forget(self.run_id)
-                self.storage.delete_if_empty(urls.join(self.url, folder.CONTROL))
+                self.erase()
+            else:
+                self.stop_after(-1)
+                self._delete_parts(lambda run_id, _: run_id == self.run_id)
 
-    def _marker(self, run_id: str) -> str:
-        return urls.join(self.url, folder.marker_name(run_id))
+    def erase(self) -> None:
+        self._delete_parts(lambda run_id, _: run_id == self.run_id)
+        self._delete_notes()
+        self.storage.delete(self._marker())
+        self.storage.delete_if_empty(urls.join(self.url, folder.CONTROL))
 
-    def _notes(self, *names: str, run_id: str | None = None) -> str:
-        return urls.join(self.url, folder.CONTROL, f"run-{run_id or self.run_id}", *names)
+    def _marker(self) -> str:
+        return urls.join(self.url, folder.marker_name(self.run_id))
+
+    def _notes(self, *names: str) -> str:
+        return urls.join(self.url, folder.CONTROL, f"run-{self.run_id}", *names)
 
     def _parts(self) -> dict[str, int]:
         entries = [(entry.name, entry.size_bytes) for entry in self.storage.list(self.url)]
@@ -124,12 +137,8 @@ class Run:
                 self.storage.delete(urls.join(self.url, name))
         self.storage.delete_if_empty(urls.join(self.url, folder.REJECTS))
 
-    def _delete_notes(self, run_id: str) -> None:
-        for entry in self.storage.list(self._notes(run_id=run_id), recursive=True):
-            self.storage.delete(self._notes(entry.name, run_id=run_id))
+    def _delete_notes(self) -> None:
+        for entry in self.storage.list(self._notes(), recursive=True):
+            self.storage.delete(self._notes(entry.name))
         for names in (["progress"], ["stop"], []):
-            self.storage.delete_if_empty(self._notes(*names, run_id=run_id))
-
-    def _forget(self, run_id: str) -> None:
-        self._delete_notes(run_id)
-        self.storage.delete(self._marker(run_id))
+            self.storage.delete_if_empty(self._notes(*names))

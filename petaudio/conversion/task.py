@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from petaudio.conversion.run import Run
 from petaudio.dataset import folder, rejects
-from petaudio.dataset.columns import CHANNELS, FRAMES, clip_seconds
+from petaudio.dataset.columns import CHANNELS, FRAMES, URI, clip_seconds
 from petaudio.dataset.index import Part
 from petaudio.dataset.rejects import Reject
 from petaudio.dataset.writer import GroupRule, PartWriter
 from petaudio.errors import ConversionError
+from petaudio.sizing.survey import Survey
 from petaudio.sources.base import Chunk, Split
 from petaudio.sources.preparation import Preparation
 
@@ -50,23 +51,36 @@ class TaskResult:
 
 
 @dataclass(frozen=True)
-class WriteTask:
-    """`witness` is an audio file that the driver found: an executor that does not is on the wrong disk."""
+class Intake:
+    """How rows are prepared, and the schema that they then have.
 
-    run: Run
+    `witness` is an audio file that the driver found: an executor that does not is on the wrong disk.
+    """
+
     preparation: Preparation
     schema: pa.Schema
+    witness: str | None = None
+
+    @classmethod
+    def of(cls, survey: Survey) -> "Intake":
+        found = survey.preparation.locator and survey.sample.num_rows
+        return cls(survey.preparation, survey.sample.schema, survey.sample[URI][0].as_py() if found else None)
+
+
+@dataclass(frozen=True)
+class WriteTask:
+    run: Run
+    intake: Intake
     rule: GroupRule
     compression: str
     allowed_rejects: int
-    witness: str | None
 
     def __call__(self, number: int, split: Split) -> TaskResult:
         result, run = TaskResult(), self.run
         run.require_marker()
-        if self.witness and not run.storage.is_file(self.witness):
+        if (witness := self.intake.witness) and not run.storage.is_file(witness):
             raise ConversionError(
-                f"the driver sees {self.witness} and an executor does not; "
+                f"the driver sees {witness} and an executor does not; "
                 "put the audio where every node reaches it by the same path, or use engine='local'"
             )
         if run.is_stopped(number):
@@ -97,7 +111,7 @@ class WriteTask:
             run.url,
             run.storage,
             lambda file: folder.part_name(run.run_id, number, file),
-            self.schema,
+            self.intake.schema,
             self.rule,
             self.compression,
         )
@@ -107,8 +121,8 @@ class WriteTask:
     ) -> bool:
         reported = time.monotonic()
         for raw in split.read():
-            chunk = self.preparation.apply(raw)
-            result.count(chunk, has_audio=self.preparation.locator is not None)
+            chunk = self.intake.preparation.apply(raw)
+            result.count(chunk, has_audio=self.intake.preparation.locator is not None)
             if result.rejected > self.allowed_rejects:
                 self.run.stop_after(number)
                 return False

@@ -12,7 +12,7 @@ from petaudio.dataset import folder, plain, rejects
 from petaudio.dataset.index import Index
 from petaudio.dataset.parquet import open_parquet, reading
 from petaudio.dataset.summary import summary_lines
-from petaudio.display import as_text
+from petaudio.display import as_html, as_text
 from petaudio.errors import DatasetError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
@@ -52,6 +52,10 @@ class Dataset:
 
     def __str__(self) -> str:
         return as_text(f"Dataset {self.url}", summary_lines(self.url, self._stored.index))
+
+    def _repr_html_(self) -> str:
+        columns = ", ".join(f"{field.name}: {field.type}" for field in self.schema)
+        return as_html(f"Dataset {self.url}", [*summary_lines(self.url, self._stored.index), ("columns", columns)])
 
     @property
     def url(self) -> str:

@@ -1,7 +1,9 @@
 """The one Parquet writer, which both engines use."""
 
+import bisect
 import contextlib
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,20 +27,28 @@ _PAGE_BYTES = 256 * KIB
 
 @dataclass(frozen=True)
 class GroupRule:
-    """A group ends at `rows` rows, or before its predicted post-transform size would pass `target_bytes`."""
+    """A group ends at `rows` rows, or before it would pass `target_bytes` after the transform or `stored_bytes` now."""
 
     rows: int
     target_bytes: int | None = None
     base_bytes: float = 0
     bytes_per_second: float = 0
+    stored_bytes: float = math.inf
+
+    def may_end(self, rows: int, stored_bytes: int) -> bool:
+        return rows >= self.rows or stored_bytes > self.stored_bytes or self.bytes_per_second > 0
 
     def first_group_rows(self, table: pa.Table) -> int:
-        if self.target_bytes is None or not self.bytes_per_second:
-            return self.rows
-        seconds = clip_seconds(table.slice(0, self.rows))
-        sizes = np.cumsum(self.base_bytes + self.bytes_per_second * seconds)
-        fitting = int(np.searchsorted(sizes, self.target_bytes + 1))
-        return self.rows if fitting == len(sizes) else max(1, fitting)
+        """More than the table has, if the group is not complete yet."""
+        head = table.slice(0, self.rows)
+        fitting = head.num_rows
+        if self.target_bytes is not None and self.bytes_per_second:
+            sizes = np.cumsum(self.base_bytes + self.bytes_per_second * clip_seconds(head))
+            fitting = int(np.searchsorted(sizes, self.target_bytes + 1))
+        if self.stored_bytes < math.inf and head.nbytes > self.stored_bytes:
+            counts = range(1, fitting + 1)
+            fitting = bisect.bisect_right(counts, self.stored_bytes, key=lambda rows: head.slice(0, rows).nbytes)
+        return self.rows if fitting == head.num_rows else max(1, fitting)
 
 
 class PartWriter:
@@ -56,18 +66,24 @@ class PartWriter:
         self.parts: list[Part] = []
         self.column_bytes: Counter[str] = Counter()
         self._folder, self._storage, self._next_name = folder, storage, next_name
-        self._schema, self._rule, self._compression = schema, rule, compression
-        self._pending = schema.empty_table()
+        self._rule, self._compression = rule, compression
+        self._pending, self._pending_rows, self._pending_bytes = [schema.empty_table()], 0, 0
         self._file: _PartFile | None = None
 
     def write(self, table: pa.Table) -> None:
-        self._pending = pa.concat_tables([self._pending, table]) if self._pending.num_rows else table
-        while (rows := self._rule.first_group_rows(self._pending)) <= self._pending.num_rows:
-            self._write_group(rows)
+        self._pending.append(table)
+        self._pending_rows += table.num_rows
+        self._pending_bytes += table.nbytes
+        if self._rule.may_end(self._pending_rows, self._pending_bytes):
+            rest = pa.concat_tables(self._pending)
+            while (rows := self._rule.first_group_rows(rest)) <= rest.num_rows:
+                self._write_group(rest.slice(0, rows))
+                rest = rest.slice(rows)
+            self._pending, self._pending_rows, self._pending_bytes = [rest], rest.num_rows, rest.nbytes
 
     def finish(self, *, even_if_empty: bool = False) -> None:
-        if self._pending.num_rows or (even_if_empty and not self.parts and not self._file):
-            self._write_group(self._pending.num_rows)
+        if self._pending_rows or (even_if_empty and not self.parts and not self._file):
+            self._write_group(pa.concat_tables(self._pending))
         self._close_file()
 
     def abandon(self) -> None:
@@ -76,14 +92,13 @@ class PartWriter:
             with contextlib.suppress(OSError, ValueError):
                 self._file.close()
 
-    def _write_group(self, rows: int) -> None:
-        group, self._pending = self._pending.slice(0, rows), self._pending.slice(rows)
+    def _write_group(self, group: pa.Table) -> None:
         with explained("write to", self._folder):
             if not self._file:
                 name = self._next_name(len(self.parts))
                 sink = self._storage.create(urls.join(self._folder, name))
                 self._file = _PartFile(name, sink, group, self._compression)
-            if rows:
+            if group.num_rows:
                 sizes = dict(zip(group.column_names, (column.nbytes for column in group.columns), strict=True))
                 self._file.write(group, sum(sizes.values()))
                 self.column_bytes.update(sizes)

@@ -31,7 +31,7 @@ class Assembly:
 
     def new_piece(self, start: int, stop: int, stopped: Callable[[], bool] = bool) -> Piece:
         """A piece whose rows have the slots from `start` to `stop`."""
-        find_slot = functools.partial(self._find_slot, start, stop) if self._use_slots else None
+        find_slot = functools.partial(self._find_slot, start, min(stop, self._capacity)) if self._use_slots else None
         self._pieces[start] = piece = Piece(find_slot, stopped)
         return piece
 

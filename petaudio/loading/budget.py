@@ -45,17 +45,16 @@ class Allowance:
     workers: int
     slots: int
 
-    def slots_for(self, unit_bytes: int) -> int:
-        """How many units fit, now that one has turned out to take `unit_bytes`."""
-        outside = self.needs.outside_units(self.workers)
+    def slots_for(self, unit_bytes: int, batch_bytes: int = 0) -> int:
+        """How many units fit, now that one has turned out to take `unit_bytes`, or a re-made batch `batch_bytes`."""
+        outside = self.needs.outside_units(self.workers) + max(0, MIN_SLOTS * batch_bytes - self.needs.rebatch_bytes)
         slots = (self.budget_bytes - outside + _SLACK_BYTES) // max(1, unit_bytes)
         if slots < MIN_SLOTS:
             needed = _whole_mib(outside + MIN_SLOTS * unit_bytes)
             raise MemoryBudgetError(
-                f"rows have turned out larger than those measured: {self.needs.unit_name} takes "
-                f"{format_bytes(unit_bytes)} or more, and two do not fit "
-                f"memory_budget={format_bytes(self.budget_bytes)}. "
-                f"Raise it to at least {needed // MIB}MiB, lower batch_size, or crop the clips",
+                f"rows have turned out larger than those measured, and two batches of them do not fit "
+                f"memory_budget={format_bytes(self.budget_bytes)}. Raise it to at least {needed // MIB}MiB, "
+                "lower batch_size, or crop the clips",
                 needed,
             )
         return min(slots, self.slots)

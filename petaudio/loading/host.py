@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import torch.distributed
 
-from petaudio.loading.shares import Rank
+from petaudio.loading.order import Rank
 
 # Inside `sbatch`, SLURM_NTASKS is set for a lone process too; only `srun` sets the count of its step.
 _RANK_VARIABLES = (

@@ -10,13 +10,14 @@ import torch
 
 from petaudio.checks import require_int
 from petaudio.errors import TransformError
+from petaudio.loading.demand import Demand, Shape
 from petaudio.loading.device import Batch, Transfer, make_transfer
 from petaudio.loading.options import Batching, Resources, Sharding
-from petaudio.loading.order import SHUFFLED, STORED_ORDER
-from petaudio.loading.producer import Demand, Producer, Shape
-from petaudio.loading.shares import Share, share_of
+from petaudio.loading.order import SHUFFLED, STORED_ORDER, WHOLE_GROUPS
+from petaudio.loading.producer import Producer
+from petaudio.loading.rebatch import Units, frame_work
+from petaudio.loading.shares import Share, frame_cuts, share_of
 from petaudio.loading.stats import LoaderStats, RowAccount
-from petaudio.loading.unit import Unit
 from petaudio.tolerance import Tolerance
 
 
@@ -37,14 +38,13 @@ class Loader:
     ) -> None:
         self._batching, self._sharding, self._tolerance, self._device = batching, sharding, tolerance, device
         unit_rows = batching.batch_size if batching.drop_last else max(1, min(batching.batch_size, demand.stored.rows))
-        self._producer = Producer(
-            demand,
-            SHUFFLED if batching.shuffle else STORED_ORDER,
-            Shape(unit_rows, demand.piece_rows(unit_rows)),
-            resources.budget_bytes,
-            resources.workers,
-            batching.seed,
-        )
+        if batching.frame_rows == "group":
+            mixing, shape = WHOLE_GROUPS, Shape.of_groups(demand.groups, unit_rows)
+        else:
+            piece_rows = int(batching.frame_rows or demand.piece_rows(unit_rows))
+            mixing, shape = SHUFFLED, Shape(unit_rows, min(piece_rows, unit_rows))
+        mixing = mixing if batching.shuffle else STORED_ORDER
+        self._producer = Producer(demand, demand.groups, mixing, shape, resources, batching.seed)
         self._stats = LoaderStats(resources.budget_bytes, self._producer.allowance.workers)
         self._next_epoch = [0]
 
@@ -108,17 +108,24 @@ class Loader:
             keep_spare=batching.even_batches and (skip_errors or demand.transform.calls_user_code),
         )
 
-        def units_from(start: tuple[int, int], stop: float) -> Generator[Unit, None, None]:
-            return self._producer.units(work, lambda order: share, start, stop, transfer.pin)
+        def units_until(stop: float) -> Units:
+            producer = self._producer
+            if batching.frame_rows != "group":
+                return producer.units(work, lambda order: share, first, stop, transfer.pin)
+            # A rank with too few rows for its batches has one position to a batch, the last of them repeated.
+            scarce = share.stop - share.start < len(share)
+            cut = (lambda order: share) if scarce else (lambda order: frame_cuts(order, share.start, share.stop, None))
+            frames = producer.units(frame_work(work), cut, first, stop)
+            return producer.rebatcher.planned_batches(frames, share, work, transfer.pin)
 
         def new_account(stats: LoaderStats) -> RowAccount:
             return RowAccount(stats, demand.stored, self._tolerance, max(1, share.stop - share.start))
 
         account, delivered_in = new_account(self._stats), first - 1
         if work.keep_spare:
-            units = _never_empty(units_from, first, stop, new_account(LoaderStats(0, 0)))
+            units = _never_empty(units_until, first, stop, new_account(LoaderStats(0, 0)))
         else:
-            units = units_from((first, 0), stop)
+            units = units_until(stop)
         with contextlib.closing(units):
             for unit in units:
                 account.add(unit)
@@ -138,16 +145,11 @@ class Loader:
         return tuple(batch.values()) if self._batching.output == "tuple" else batch
 
 
-def _never_empty(
-    units_from: Callable[[tuple[int, int], float], Generator[Unit, None, None]],
-    first: int,
-    stop: float,
-    scout: RowAccount,
-) -> Generator[Unit, None, None]:
+def _never_empty(units_until: Callable[[float], Units], first: int, stop: float, scout: RowAccount) -> Units:
     """An empty unit takes the last row delivered. If the first is empty, it takes a row found by looking ahead."""
     spare = None
     while True:
-        with contextlib.closing(units_from((first, 0), stop)) as units:
+        with contextlib.closing(units_until(stop)) as units:
             for unit in units:
                 if not (spare := unit.spare or spare):
                     break
@@ -156,7 +158,7 @@ def _never_empty(
                 yield unit
             else:
                 return
-        with contextlib.closing(units_from((first, 0), first + 1)) as units:
+        with contextlib.closing(units_until(first + 1)) as units:
             for unit in units:
                 scout.add(unit)
                 unit.discard()

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from petaudio.checks import require_choice, require_flag, require_int
+from petaudio.checks import require_choice, require_flag, require_frame_rows, require_int
 from petaudio.errors import OptionError
 from petaudio.loading import host
-from petaudio.loading.shares import Rank
+from petaudio.loading.order import Rank
 from petaudio.units import parse_bytes
 
 
@@ -18,6 +18,7 @@ class Batching:
     even_batches: bool
     num_epochs: int | None
     output: str
+    frame_rows: int | str | None
 
     def __post_init__(self) -> None:
         require_int("batch_size", self.batch_size)
@@ -27,6 +28,7 @@ class Batching:
         if self.num_epochs is not None:
             require_int("num_epochs", self.num_epochs)
         require_choice("output", self.output, ("dict", "tuple"))
+        require_frame_rows(self.frame_rows)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ each window are shuffled. A row's *position* is its place in that sequence.
 """
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +33,15 @@ WHOLE_GROUPS = Mixing(1, 2 * MIB, False)
 SHUFFLED = Mixing(64 * KIB, 32 * MIB, True)
 
 
+class Rank(NamedTuple):
+    number: int
+    total: int
+
+    def span(self, rows: int) -> tuple[int, int]:
+        """This rank's even share of `rows` positions."""
+        return -(-rows * self.number // self.total), -(-rows * (self.number + 1) // self.total)
+
+
 def permutation(count: int, *key: int) -> np.ndarray:
     """Sorts SplitMix64 hashes, so unlike numpy's generators it cannot change between versions."""
     salt = int.from_bytes(hashlib.sha256(repr(tuple(map(int, key))).encode()).digest()[:8], "little")
@@ -41,17 +52,49 @@ def permutation(count: int, *key: int) -> np.ndarray:
     return np.argsort(state)  # The hash is one-to-one, so there are no ties.
 
 
-class Blocks:
-    """A dataset's groups, gathered into the units that are shuffled."""
+class Groups(NamedTuple):
+    """The first row, the rows and the stored bytes of each row group that has any rows."""
 
-    def __init__(self, group_rows: np.ndarray, group_bytes: np.ndarray, mixing: Mixing) -> None:
-        self.mixing = mixing
-        rows, sizes = group_rows[group_rows > 0], group_bytes[group_rows > 0]
-        costs = np.maximum(sizes, _MIN_GROUP_COST) + ROW_COST * rows
+    starts: np.ndarray
+    rows: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Sequence[int], sizes: Sequence[int]) -> "Groups":
+        counts = np.array(rows, np.int64)
+        return cls(np.cumsum(counts) - counts, counts, np.array(sizes, np.int64))._pick(counts > 0)
+
+    def costs(self) -> np.ndarray:
+        return np.maximum(self.sizes, _MIN_GROUP_COST) + ROW_COST * self.rows
+
+    def cost_per_row(self) -> int:
+        return int(np.ceil(self.costs().sum() / max(1, self.rows.sum())))
+
+    def shard(self, rank: Rank, seed: int | None) -> "Groups":
+        """The same rows in every epoch: an even share of the groups, in stored order or as `seed` shuffles them."""
+        groups = self if seed is None else self._pick(permutation(len(self.rows), seed))
+        ends = np.cumsum(groups.rows)
+        start, stop = rank.span(int(groups.rows.sum()))
+        first = np.maximum(ends - groups.rows, start)
+        rows = np.minimum(ends, stop) - first
+        sizes = (groups.sizes * (rows / groups.rows)).astype(np.int64)
+        share = Groups(groups.starts + first - (ends - groups.rows), rows, sizes)._pick(rows > 0)
+        return share._pick(np.argsort(share.starts))
+
+    def _pick(self, chosen: np.ndarray) -> "Groups":
+        return Groups(*(column[chosen] for column in self))
+
+
+class Blocks:
+    """Neighbouring groups, gathered into the units that are shuffled."""
+
+    def __init__(self, groups: Groups, mixing: Mixing) -> None:
+        self.mixing, costs = mixing, groups.costs()
         bucket = (np.cumsum(costs) - costs) // (mixing.block_bytes or 1)
-        firsts = np.flatnonzero(np.diff(bucket, prepend=-1))
-        self.rows, self.costs = np.add.reduceat(rows, firsts), np.add.reduceat(costs, firsts)
-        self.starts = np.cumsum(self.rows) - self.rows
+        gaps = np.diff(groups.starts, prepend=0) != np.roll(groups.rows, 1)
+        firsts = np.flatnonzero((np.diff(bucket, prepend=-1) > 0) | gaps)
+        self.rows, self.costs = np.add.reduceat(groups.rows, firsts), np.add.reduceat(costs, firsts)
+        self.starts = groups.starts[firsts]
 
 
 class EpochOrder:

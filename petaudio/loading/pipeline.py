@@ -18,7 +18,7 @@ from petaudio.errors import PetaudioWarning
 from petaudio.loading.buffers import BufferPool
 from petaudio.loading.order import EpochOrder
 from petaudio.loading.rows import RowStream, StoppedError
-from petaudio.loading.unit import Job, Unit, Work
+from petaudio.loading.unit import Job, SharedUnit, Work
 
 _JOIN_SECONDS = 5.0
 _RECHECK_SECONDS = 0.1
@@ -35,9 +35,9 @@ class Pipeline:
         workers: int,
     ) -> None:
         self._pool, self._stop = pool, threading.Event()
-        self._tasks: queue.SimpleQueue[tuple[Unit, int] | None] = queue.SimpleQueue()
-        self._ready: queue.SimpleQueue[Unit | BaseException | None] = queue.SimpleQueue()
-        self._undelivered: collections.deque[Unit] = collections.deque()
+        self._tasks: queue.SimpleQueue[tuple[SharedUnit, int] | None] = queue.SimpleQueue()
+        self._ready: queue.SimpleQueue[SharedUnit | BaseException | None] = queue.SimpleQueue()
+        self._undelivered: collections.deque[SharedUnit] = collections.deque()
         libraries = _openmp_libraries() if work.transform.calls_user_code else None
         targets = [
             functools.partial(self._feed, jobs, open_rows, work),
@@ -57,11 +57,11 @@ class Pipeline:
     def stopped(self) -> bool:
         return self._stop.is_set()
 
-    def next(self) -> Unit | None:
+    def next(self) -> SharedUnit | None:
         """The next unit, or None after the last. Raises StoppedError if another thread stops the pipeline."""
         self._pool.asking()
         unit = self._ready.get()
-        while isinstance(unit, Unit) and not unit.done.wait(_RECHECK_SECONDS) and not self.stopped:
+        while isinstance(unit, SharedUnit) and not unit.done.wait(_RECHECK_SECONDS) and not self.stopped:
             pass
         if self.stopped:
             raise StoppedError
@@ -104,7 +104,7 @@ class Pipeline:
             rows = open_rows(self._stop.is_set)
             for order, job in jobs:
                 self._submit(
-                    Unit(job, *rows.take(order, job.start, job.stop), self._pool.acquire(self._stop.is_set), work)
+                    SharedUnit(job, *rows.take(order, job.start, job.stop), self._pool.acquire(self._stop.is_set), work)
                 )
             self._ready.put(None)
         except StoppedError:
@@ -115,7 +115,7 @@ class Pipeline:
             if rows:
                 rows.close()
 
-    def _submit(self, unit: Unit) -> None:
+    def _submit(self, unit: SharedUnit) -> None:
         self._undelivered.append(unit)
         self._ready.put(unit)
         for start in unit.piece_starts:

@@ -1,12 +1,12 @@
 """Which positions of an epoch a rank takes, and where its batches are cut. Nothing here reads a file."""
 
+import itertools
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+import numpy as np
 
-class Rank(NamedTuple):
-    number: int
-    total: int
+from petaudio.loading.order import EpochOrder, Rank
 
 
 class Cuts(Protocol):
@@ -14,7 +14,7 @@ class Cuts(Protocol):
 
     def __len__(self) -> int: ...
 
-    def __getitem__(self, number: int) -> tuple[int, int]: ...
+    def __getitem__(self, number: int, /) -> tuple[int, int]: ...
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,17 @@ class Share:
 
 
 def share_of(rows: int, rank: Rank, batch_size: int, *, drop_last: bool, even_batches: bool) -> Share:
-    start, stop = (-(-rows * number // rank.total) for number in (rank.number, rank.number + 1))
+    start, stop = rank.span(rows)
     if drop_last:
         batches = rows // rank.total // batch_size
         return Share(start, start + batches * batch_size, batches, batch_size)
     most = -(-rows // rank.total) if even_batches else stop - start
     return Share(start, stop, -(-most // batch_size), batch_size)
+
+
+def frame_cuts(order: EpochOrder, start: int, stop: int, rows: int | None) -> Cuts:
+    """Runs of `rows` positions; or with None, the order's blocks, which must be single groups."""
+    if rows is not None:
+        return Share(start, stop, -(-(stop - start) // rows), rows)
+    edges = np.unique(np.clip(order.block_edges, start, stop)).tolist()
+    return list(itertools.pairwise(edges))

@@ -4,9 +4,11 @@ import warnings
 from dataclasses import dataclass
 
 from petaudio.dataset.dataset import Stored
+from petaudio.display import as_html
 from petaudio.errors import PetaudioWarning, TransformError
 from petaudio.loading.unit import BadRow, Unit
 from petaudio.tolerance import Tolerance
+from petaudio.units import format_bytes
 
 _WARNINGS_PER_EPOCH = 10
 
@@ -22,6 +24,10 @@ class LoaderStats:
     skipped_rows: int = 0
     filtered_rows: int = 0
     repeated_rows: int = 0
+
+    def _repr_html_(self) -> str:
+        values = {name: f"{value:,}" for name, value in vars(self).items()}
+        return as_html("Loader", list((values | {"memory_budget": format_bytes(self.memory_budget)}).items()))
 
 
 class RowAccount:

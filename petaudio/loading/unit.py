@@ -13,7 +13,7 @@ from petaudio.errors import MemoryBudgetError, PetaudioError
 from petaudio.loading.assembly import Assembly
 from petaudio.loading.buffers import Lease
 from petaudio.loading.row_cost import RowCost
-from petaudio.transforms.piece import Column
+from petaudio.transforms.piece import Column, Failure
 from petaudio.transforms.transform import Draws, Transform
 
 
@@ -59,46 +59,34 @@ class Work:
 
 
 class Unit:
-    """Once `done` is set: `result` has `rows` rows and `repeated` copies of them, unless there is a `fault`."""
+    """A batch or a frame. Once it is finished, `result` has `rows` rows, and `repeated` copies of them."""
 
-    def __init__(self, job: Job, table: pa.Table, row_ids: np.ndarray, lease: Lease, work: Work) -> None:
-        self.job, self.lease = job, lease
-        self.piece_starts = range(0, table.num_rows, work.piece_rows)
-        self.done = threading.Event()
+    def __init__(self, job: Job, lease: Lease, work: Work) -> None:
+        self.job, self.lease, self._work = job, lease, work
         self.result: dict[str, Any] = {}
         self.spare: dict[str, Any] | None = None
+        self.bad_rows: list[BadRow] = []
         self.rows = self.repeated = 0
-        self.fault: BaseException | None = None
-        self._table, self._row_ids, self._work = table, row_ids, work
         self._assembly = work.assembly(lease)
-        self._bad_rows: dict[int, BadRow] = {}
-        self._first_bad = table.num_rows
-        self._pieces_left = len(self.piece_starts)
-        self._lock = threading.Lock()
 
-    @property
-    def bad_rows(self) -> list[BadRow]:
-        return [self._bad_rows[position] for position in sorted(self._bad_rows)]
+    def append(self, columns: Mapping[str, Column], rows: int) -> None:
+        if rows:
+            piece = self._assembly.new_piece(self.rows, self.rows + rows)
+            piece.add_columns(columns, rows)
+            self._assembly.count(piece)
+            self.rows += rows
 
-    def run_piece(self, start: int, stopped: Callable[[], bool]) -> None:
-        """Whichever thread runs the last piece also finishes the unit."""
-        try:
-            if not self.fault and (self._work.skip_errors or start < self._first_bad):
-                self._transform(start, stopped)
-        except BaseException as error:
-            self.fault = self.fault or error
-        with self._lock:
-            self._pieces_left -= 1
-            if self._pieces_left:
-                return
-        try:
-            if not (self.fault or stopped()) and (self._work.skip_errors or not self._bad_rows):
-                self._finish()
-        except BaseException as error:
-            self.fault = error
-        self._assembly.discard()
-        self._table = None
-        self.done.set()
+    def finish(self) -> None:
+        self.rows = self._assembly.rows
+        columns = self._assembly.finish(self._work.pad_to)
+        if self.rows:
+            self.repeated = max(0, self._work.pad_to - self.rows)
+            if self._work.keep_spare:
+                last = {name: column[self.rows - 1] for name, column in columns.items()}
+                self.spare = {
+                    name: value.copy() if isinstance(value, np.ndarray) else value for name, value in last.items()
+                }
+            self.result = self._work.send(columns)
 
     def take_result(self) -> dict[str, Any]:
         result, self.result = self.result, {}
@@ -113,34 +101,60 @@ class Unit:
 
     def discard(self) -> None:
         self._assembly.discard()
-        self.result, self._table = {}, None
+        self.result = {}
+
+
+class SharedUnit(Unit):
+    """A unit that workers make from stored rows, piece by piece. Once `done`, it is finished or has a `fault`."""
+
+    def __init__(self, job: Job, table: pa.Table, row_ids: np.ndarray, lease: Lease, work: Work) -> None:
+        super().__init__(job, lease, work)
+        self.piece_starts = range(0, table.num_rows, work.piece_rows)
+        self.done = threading.Event()
+        self.fault: BaseException | None = None
+        self._table, self._row_ids = table, row_ids
+        self._bad: dict[int, BadRow] = {}
+        self._first_bad = table.num_rows
+        self._pieces_left = len(self.piece_starts)
+        self._lock = threading.Lock()
+
+    def run_piece(self, start: int, stopped: Callable[[], bool]) -> None:
+        """Whichever thread runs the last piece also finishes the unit."""
+        try:
+            if not self.fault and (self._work.skip_errors or start < self._first_bad):
+                self._transform(start, stopped)
+        except BaseException as error:
+            self.fault = self.fault or error
+        with self._lock:
+            self._pieces_left -= 1
+            if self._pieces_left:
+                return
+        self.bad_rows = [self._bad[position] for position in sorted(self._bad)]
+        try:
+            if not (self.fault or stopped()) and (self._work.skip_errors or not self.bad_rows):
+                self.finish()
+        except BaseException as error:
+            self.fault = error
+        self._assembly.discard()
+        self._table = None
+        self.done.set()
 
     def _transform(self, start: int, stopped: Callable[[], bool]) -> None:
         work = self._work
         table = self._table.slice(start, work.piece_rows)
         stop = start + table.num_rows
-        piece = self._assembly.new_piece(start, stop, stopped)
+        failures: list[Failure] = []
+        piece = self._assembly.new_piece(start, stop, lambda: stopped() or (bool(failures) and not work.skip_errors))
+        piece.failures = failures
         work.transform.run(table, Draws(work.seed, self.job.epoch, self._row_ids[start:stop].tolist()), piece)
-        while piece.failures:
-            position, error = piece.failures.pop()
+        while failures:
+            position, error = failures.pop()
             if isinstance(error, MemoryBudgetError | MemoryError):  # No fault of the row's.
                 raise error
             label = row_label(table.slice(position, 1).to_pylist()[0])
             reason = str(error) if isinstance(error, PetaudioError) else f"{type(error).__name__}: {error}"
             with self._lock:
                 row_id = int(self._row_ids[start + position])
-                self._bad_rows[start + position] = BadRow(row_id, label, reason, None if work.skip_errors else error)
+                self._bad[start + position] = BadRow(row_id, label, reason, None if work.skip_errors else error)
                 self._first_bad = min(self._first_bad, start + position)
         self._assembly.count(piece)
-
-    def _finish(self) -> None:
-        self.rows = self._assembly.rows
-        columns = self._assembly.finish(self._work.pad_to)
-        if self.rows:
-            self.repeated = max(0, self._work.pad_to - self.rows)
-            if self._work.keep_spare:
-                last = {name: column[self.rows - 1] for name, column in columns.items()}
-                self.spare = {
-                    name: value.copy() if isinstance(value, np.ndarray) else value for name, value in last.items()
-                }
-            self.result = self._work.send(columns)

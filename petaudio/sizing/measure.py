@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.dataset.columns import clip_seconds
-from petaudio.transforms.piece import Piece, value_bytes
+from petaudio.errors import TransformError
+from petaudio.transforms.piece import Failure, Piece, value_bytes
 from petaudio.transforms.transform import Draws, Transform
 from petaudio.units import KIB
 
@@ -61,9 +62,23 @@ def measure(transform: Transform, rows: Iterable[pa.Table]) -> list[MeasuredRow]
     return measured
 
 
+def added_scratch_bytes(transform: Transform, rows: list[pa.Table]) -> int:
+    """How much higher the peak is for each further row in one frame, output aside."""
+    if len(rows) < 2:
+        return 0
+    peaks = []
+    for table in (rows[0], pa.concat_tables(rows)):
+        piece, peak_bytes = _run_traced(transform, table)
+        peaks.append(peak_bytes - sum(value_bytes(column) for column in piece.columns.values()))
+    return max(0, peaks[1] - peaks[0]) // (len(rows) - 1)
+
+
 def _run(transform: Transform, table: pa.Table) -> Piece:
     piece = Piece()
-    transform.run(table.select(transform.columns), Draws(0, 0, [0]), piece)
+    try:
+        transform.run(table.select(transform.columns), Draws(0, 0, range(table.num_rows)), piece)
+    except TransformError as error:  # Of the frame as a whole.
+        piece.failures.append(Failure(0, error))
     return piece
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from petaudio.checks import require_choice, require_int
 from petaudio.dataset.writer import GroupRule
-from petaudio.display import as_text
+from petaudio.display import as_html, as_text
 from petaudio.errors import PetaudioWarning
 from petaudio.sizing.row_size import RowSize
 from petaudio.units import MIB, format_bytes
@@ -70,29 +70,38 @@ class RowGroupPlan:
             "parquet.page.size.row.check.max": rows,
         }
 
+    def petastorm_bytes(self, rows_per_group: int) -> int:
+        """The memory that Petastorm is predicted to take at its peak, with groups of this many rows."""
+        require_int("rows_per_group", rows_per_group)
+        return int(sum(self._held.values()) + self._groups_held * rows_per_group * self.row_bytes)
+
     @property
     def _most_stored_rows(self) -> int:
         return _MAX_STORED_GROUP_BYTES // self._size.stored_bytes
 
     @property
-    def _reserved(self) -> dict[str, int]:
-        """What Petastorm needs besides its groups."""
-        options, size = self._options, self._size
+    def _held(self) -> dict[str, int]:
+        """What Petastorm holds besides its groups."""
+        batch_size, workers = self._options.batch_size, self._options.workers_count
         return {
-            f"{_HEADROOM:.0%} headroom": int(_HEADROOM * options.memory_budget),
-            f"{_PETASTORM_BATCHES} batches of {options.batch_size}": _PETASTORM_BATCHES
-            * options.batch_size
-            * size.row_bytes,
-            f"scratch for {options.workers_count} workers": options.workers_count * size.scratch_bytes,
+            f"{_PETASTORM_BATCHES} batches of {batch_size}": _PETASTORM_BATCHES * batch_size * self.row_bytes,
+            f"scratch for {workers} workers": workers * self._size.scratch_bytes,
         }
+
+    @property
+    def _reserved(self) -> dict[str, int]:
+        return {f"{_HEADROOM:.0%} headroom": int(_HEADROOM * self.memory_budget), **self._held}
+
+    @property
+    def _groups_held(self) -> float:
+        return _PETASTORM_GROUPS_PER_WORKER * self._options.workers_count
 
     @property
     def _target_bytes(self) -> int:
         """The most that one group may become."""
         if self.reader == "petaudio":
             return self.memory_budget
-        groups = _PETASTORM_GROUPS_PER_WORKER * self._options.workers_count
-        return int((self.memory_budget - sum(self._reserved.values())) / groups)
+        return int((self.memory_budget - sum(self._reserved.values())) / self._groups_held)
 
     def to_dict(self) -> dict[str, Any]:
         """The plan as JSON values."""
@@ -127,6 +136,9 @@ class RowGroupPlan:
     def __str__(self) -> str:
         return as_text(f"Row groups for {self.reader}", self._lines())
 
+    def _repr_html_(self) -> str:
+        return as_html(f"Row groups for {self.reader}", self._lines())
+
     def __repr__(self) -> str:
         return (
             f"<petaudio.RowGroupPlan: {self.rows_per_group:,} rows of {format_bytes(self.row_bytes)} for {self.reader}>"
@@ -149,5 +161,8 @@ def make_plan(size: RowSize, options: ReaderOptions) -> RowGroupPlan:
 
 
 def group_rule(plan: RowGroupPlan) -> GroupRule:
+    """The limit on stored bytes is only for rows far larger than those sampled."""
     size = plan._size
-    return GroupRule(plan.rows_per_group, plan._target_bytes, size.base_bytes, size.bytes_per_second)
+    return GroupRule(
+        plan.rows_per_group, plan._target_bytes, size.base_bytes, size.bytes_per_second, 2 * _MAX_STORED_GROUP_BYTES
+    )

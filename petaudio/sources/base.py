@@ -11,6 +11,8 @@ from petaudio.dataset.rejects import Place, Reject
 
 Result = TypeVar("Result")
 CHUNK_ROWS = 1024
+_SPLITS_WANTED = 64
+_SPLIT_ROWS = (1024, 1 << 18)
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,22 @@ class Source(Protocol):
     """A source whose schema and row count are known. `rows` includes those that will be rejected."""
 
     schema: pa.Schema
-    rows: int
+
+    @property
+    def rows(self) -> int: ...
 
     def sample(self, rows: int) -> Iterator[Chunk]:
         """About `rows` rows from all over the source, and those that declare the longest `duration`."""
 
-    def process(self, work: Callable[[int, Split], Result], rows_per_split: int, runner: Any) -> list[Result]:
+    def process(self, work: Callable[[int, Split], Result], rows_per_group: int, runner: Any) -> list[Result]:
         """Call `work(number, split)` for splits that cover the source, and return the results in row order."""
+
+
+def split_runs(rows: int, rows_per_group: int) -> list[tuple[int, int]]:
+    """Starts and stops that hold whole groups, and are the same on any engine and any number of cores."""
+    wanted = min(max(rows // _SPLITS_WANTED, _SPLIT_ROWS[0]), _SPLIT_ROWS[1])
+    step = -(-wanted // rows_per_group) * rows_per_group
+    return [(start, min(rows, start + step)) for start in range(0, rows, step)]
 
 
 def spread(total: int, count: int) -> list[int]:

@@ -1,6 +1,7 @@
 """A Spark DataFrame as a source. Its partitions are the splits, and only its sample comes to the driver."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from pyspark.sql import functions, types
 
 from petaudio.errors import SourceError
 from petaudio.sources.base import Chunk, Result, Split
-from petaudio.sources.tables import BatchSplit, from_ipc, require_distinct
+from petaudio.sources.tables import BatchSplit, from_ipc, has_durations, require_distinct
 
 _SAMPLE_BYTES = 1 << 26
 _SCALARS = {
@@ -34,19 +35,23 @@ class DataFrameSource:
         if frame.isStreaming:
             raise SourceError("a streaming DataFrame has no end to convert to; read the table with spark.read")
         require_distinct(frame.columns)
-        self._frame = frame
+        # mapInArrow looks columns up by name, and fails on one with a dot. The schema has their real names.
+        self._frame = frame.toDF(*(f"c{number}" for number in range(len(frame.columns))))
         self.schema = pa.schema((field.name, _arrow_type(field.name, field.dataType)) for field in frame.schema.fields)
-        self.rows = frame.count()
+
+    @functools.cached_property
+    def rows(self) -> int:
+        return int(self._frame.count())
 
     def sample(self, rows: int) -> Iterator[Chunk]:
         frame = self._frame
         chosen = [frame.sample(fraction=min(1.0, rows / max(1, self.rows)), seed=0)]
-        if isinstance({field.name: field.dataType for field in frame.schema}.get("duration"), types.NumericType):
-            chosen.append(frame.orderBy(functions.desc("duration")).limit(1))
+        if has_durations(self.schema):
+            chosen.append(frame.orderBy(functions.desc(f"c{self.schema.names.index('duration')}")).limit(1))
         for part in chosen:
             yield from self._collect(part, "a sample of the DataFrame", _SAMPLE_BYTES)
 
-    def process(self, work: Callable[[int, Split], Result], rows_per_split: int, runner: Any) -> list[Result]:
+    def process(self, work: Callable[[int, Split], Result], rows_per_group: int, runner: Any) -> list[Result]:
         return list(runner.run_on_partitions(self._frame, _PartitionWork(work, self.schema)))
 
     def to_table(self) -> pa.Table:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from petaudio.dataset.rejects import Place, Reject
 from petaudio.errors import SourceError
 from petaudio.sources import nsynth
-from petaudio.sources.base import CHUNK_ROWS, Chunk, Result, Runner, Split, spread
+from petaudio.sources.base import CHUNK_ROWS, Chunk, Result, Runner, Split, split_runs, spread
 from petaudio.sources.json_text import JsonFile, Position, Record, RecordReader, detect
 from petaudio.sources.json_types import Seen, is_storable, to_array
 from petaudio.storage.files import Storage, explained
@@ -88,9 +88,8 @@ class JsonSource:
         for row in sorted({*spread(self.rows, rows), min(longest, self.rows - 1)}):
             yield from self._split(row, row + 1).read()
 
-    def process(self, work: Callable[[int, Split], Result], rows_per_split: int, runner: Runner) -> list[Result]:
-        starts = range(0, self.rows, rows_per_split)
-        splits = (self._split(start, min(self.rows, start + rows_per_split)) for start in starts)
+    def process(self, work: Callable[[int, Split], Result], rows_per_group: int, runner: Runner) -> list[Result]:
+        splits = (self._split(*run) for run in split_runs(self.rows, rows_per_group))
         return runner.run([functools.partial(work, number, split) for number, split in enumerate(splits)])
 
     def _split(self, start: int, stop: int) -> _JsonSplit:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from petaudio.dataset.rejects import Place
 from petaudio.errors import SourceError
 from petaudio.sources import nsynth
-from petaudio.sources.base import CHUNK_ROWS, Chunk, Result, Runner, Split, spread
+from petaudio.sources.base import CHUNK_ROWS, Chunk, Result, Runner, Split, split_runs, spread
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,8 @@ class BatchSplit:
         row = self.first_row
         for batch in self.batches:
             for start in range(0, batch.num_rows, CHUNK_ROWS):
-                table = pa.Table.from_batches([batch.slice(start, CHUNK_ROWS)]).cast(self.schema)
+                table = pa.Table.from_batches([batch.slice(start, CHUNK_ROWS)]).rename_columns(self.schema.names)
+                table = table.cast(self.schema)
                 yield Chunk(table, [Place(self.name, None, row + step) for step in range(table.num_rows)])
                 row += table.num_rows
 
@@ -42,14 +43,14 @@ class TableSource:
 
     def sample(self, rows: int) -> Iterator[Chunk]:
         chosen = set(spread(self.rows, rows))
-        if "duration" in self.schema.names and pa.types.is_floating(self.schema.field("duration").type):
+        if has_durations(self.schema) and self.rows:
             durations = self._table["duration"]
             chosen.add(max(0, pc.index(durations, pc.max(durations)).as_py()))
         for row in sorted(chosen):
             yield from self._split(row, 1).read()
 
-    def process(self, work: Callable[[int, Split], Result], rows_per_split: int, runner: Runner) -> list[Result]:
-        splits = (self._split(start, rows_per_split) for start in range(0, self.rows, rows_per_split))
+    def process(self, work: Callable[[int, Split], Result], rows_per_group: int, runner: Runner) -> list[Result]:
+        splits = (self._split(start, stop - start) for start, stop in split_runs(self.rows, rows_per_group))
         return runner.run([functools.partial(work, number, split) for number, split in enumerate(splits)])
 
     def _split(self, start: int, rows: int) -> BatchSplit:
@@ -97,6 +98,10 @@ def from_pandas(frame: Any) -> pa.Table:
     except pa.ArrowException as error:
         cause = "; ".join(map(str, error.args))
         raise SourceError(f"the DataFrame cannot be stored ({cause}); give that column one type with astype") from error
+
+
+def has_durations(schema: pa.Schema) -> bool:
+    return "duration" in schema.names and str(schema.field("duration").type).startswith(("int", "float", "double"))
 
 
 def require_distinct(names: list[str]) -> None:

@@ -1,18 +1,18 @@
 """Reading, writing, listing and deleting files, wherever they are."""
 
 import contextlib
-import functools
 import io
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import IO, Any
 
 import pyarrow as pa
 from pyarrow import fs
 
-from petaudio.errors import StorageError
+from petaudio.errors import OptionError, StorageError
 from petaudio.storage import urls
+from petaudio.storage.filesystems import filesystem_of
 
 _LOCAL = fs.LocalFileSystem()
 
@@ -35,15 +35,23 @@ def explained(action: str, url: str) -> Iterator[None]:
         raise StorageError(f"cannot {action} {url}: {cause}") from error
 
 
+@dataclass(frozen=True)
 class Storage:
-    """Access to normalised URLs. It can be pickled, to go with a task to an executor."""
+    """Access to normalised URLs. It can be pickled, to go with a task to an executor, and never prints its options."""
+
+    options: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.options, Mapping | None):
+            raise OptionError("storage_options must be a dict")
+        object.__setattr__(self, "options", dict(self.options or {}))
 
     def resolve(self, url: str) -> tuple[fs.FileSystem, str]:
         if urls.is_local(url):
             return _LOCAL, url
         scheme, _, rest = url.partition("://")
         authority, slash, path = rest.partition("/")
-        filesystem, root = _filesystem(f"{scheme}://{authority}")
+        filesystem, root = filesystem_of(scheme, authority, self.options or {})
         return filesystem, root.rstrip("/") + slash + path
 
     def is_file(self, url: str) -> bool:
@@ -103,12 +111,3 @@ class Storage:
         filesystem, path = self.resolve(url)
         with explained("look up", url):
             return filesystem.get_file_info(path)
-
-
-@functools.lru_cache(maxsize=64)
-def _filesystem(root_url: str) -> tuple[fs.FileSystem, str]:
-    try:
-        filesystem, root = fs.FileSystem.from_uri(root_url)
-    except (pa.ArrowException, OSError) as error:
-        raise StorageError(f"cannot open {root_url}: {error}; use a local path or a mounted folder") from error
-    return filesystem, root

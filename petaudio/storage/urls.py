@@ -15,6 +15,9 @@ PathLike = str | os.PathLike[str]
 
 _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 _FILE = re.compile(r"file:(?://(?:localhost)?)?(?=/)")
+_DBFS = re.compile(r"dbfs:(?://)?(?=/(?!/))")
+_PASSWORD = re.compile(_SCHEME.pattern + r"[^/@:]*:[^/@]*@")
+DBFS_MOUNT = "/dbfs"
 
 
 def normalize(url: PathLike) -> str:
@@ -26,9 +29,24 @@ def normalize(url: PathLike) -> str:
         text = text[match.end() :]
         if not os.path.exists(text) and os.path.exists(unquote(text)):  # From Path.as_uri().
             text = unquote(text)
+    elif match := _DBFS.match(text):
+        text = _mounted(text[match.end() :])
+    elif _PASSWORD.match(text):
+        raise OptionError("a URL holds a password, which would be stored with the dataset; pass it in storage_options")
     if is_local(text):
         return os.path.abspath(os.path.expanduser(text))
     return text.rstrip("/")
+
+
+def _mounted(path: str) -> str:
+    """Where Databricks shows `dbfs:<path>` to Python. Volumes have a mount of their own."""
+    if f"{path}/".startswith("/Volumes/"):
+        return path
+    if not os.path.isdir(DBFS_MOUNT):
+        raise OptionError(
+            f"dbfs:{path} needs the {DBFS_MOUNT} mount, which this machine lacks; use a /Volumes/... path"
+        )
+    return DBFS_MOUNT + path
 
 
 def is_local(url: str) -> bool:
@@ -36,7 +54,7 @@ def is_local(url: str) -> bool:
 
 
 def is_absolute(url: str) -> bool:
-    return url.startswith(("/", "file:/")) or not is_local(url)
+    return url.startswith(("/", "file:/", "dbfs:/")) or not is_local(url)
 
 
 def with_scheme(url: str) -> str:

@@ -35,28 +35,26 @@ class FrameTransform:
         if not self.computes:
             piece.add_columns({name: from_arrow(table[name]) for name in self.columns}, table.num_rows)
             return
+        self._run_frame(table, 0, piece)
+
+    def _run_frame(self, table: pa.Table, position: int, piece: Piece) -> None:
+        """If the frame fails, halve it until the rows to blame stand alone."""
         try:
             piece.add_columns(*self._call(table))
         except Exception as error:
             if table.num_rows == 1:
-                piece.failures.append(Failure(0, error))
+                piece.failures.append(Failure(position, error))
                 return
-            self._run_singly(table, piece, error)
-
-    def _run_singly(self, table: pa.Table, piece: Piece, frame_error: Exception) -> None:
-        """Find out which rows are to blame."""
-        for row in range(table.num_rows):
-            if piece.stopped():
-                return
-            try:
-                piece.add_columns(*self._call(table.slice(row, 1)))
-            except Exception as error:
-                piece.failures.append(Failure(row, error))
-        if not piece.failures:
-            raise TransformError(
-                f"the transform failed on {table.num_rows} rows together but on none of them alone "
-                f"({type(frame_error).__name__}: {frame_error}); make it treat rows independently"
-            ) from frame_error
+            known, half = len(piece.failures), table.num_rows // 2
+            for start, rows in ((0, half), (half, None)):
+                if piece.stopped():
+                    return
+                self._run_frame(table.slice(start, rows), position + start, piece)
+            if len(piece.failures) == known:
+                raise TransformError(
+                    f"the transform failed on {table.num_rows} rows together but on none of them alone "
+                    f"({type(error).__name__}: {error}); make it treat rows independently"
+                ) from error
 
     def _delivers(self, name: str) -> bool:
         return name not in self._removed and (self._selected is None or name in self._selected)

@@ -17,6 +17,7 @@ SPEC = petaudio.make_transform_spec("nsynth")
 
 
 @pytest.mark.spark
+@pytest.mark.own_spark
 def test_real_nsynth_goes_through_spark_submit_and_the_loader(data, tmp_path):
     source = data / "nsynth/examples.json"
     job = ["jobs/convert.py", source, tmp_path / "out", "--config", "conf/nsynth.yaml"]

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from petaudio.loading.order import SHUFFLED, Blocks, EpochOrder, Mixing, permutation
-from petaudio.loading.shares import Rank, share_of
+from petaudio.loading.order import SHUFFLED, Blocks, EpochOrder, Groups, Mixing, Rank, permutation
+from petaudio.loading.shares import share_of
 
 
 def sequence(group_rows, row_bytes, mixing, seed=0, epoch=0):
     rows = np.array(group_rows, np.int64)
-    order = EpochOrder(Blocks(rows, rows * row_bytes, mixing), seed, epoch)
+    order = EpochOrder(Blocks(Groups.of(rows, rows * row_bytes), mixing), seed, epoch)
     return [row for window in range(len(order.window_edges) - 1) for row in order.row_ids(window).tolist()]
 
 
@@ -30,7 +30,7 @@ def test_the_shuffle_is_pinned():
 
 def test_a_huge_group_is_read_forwards():
     rows = np.array([1000, 1000])
-    order = EpochOrder(Blocks(rows, rows * 2**20, SHUFFLED), 0, 0)
+    order = EpochOrder(Blocks(Groups.of(rows, rows * 2**20), SHUFFLED), 0, 0)
     runs = [run for window in range(len(order.window_edges) - 1) for run in order.ranges(window)]
     assert max(stop - start for start, stop in runs) <= 32
     assert sum(stop != start for (_, stop), (start, _) in itertools.pairwise(runs)) <= 1

@@ -1,0 +1,1 @@
+"""petaudio behind the interfaces of other libraries."""

@@ -1,0 +1,85 @@
+"""Copying the rows of frames into batches, where a transform's frames and the caller's batches do not line up."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Generator, Mapping
+
+from petaudio.loading.budget import MIN_SLOTS
+from petaudio.loading.buffers import BufferPool, Pin
+from petaudio.loading.shares import Share
+from petaudio.loading.unit import Job, Unit, Work
+from petaudio.transforms.piece import Column
+
+Units = Generator[Unit, None, None]
+
+
+def frame_work(work: Work) -> Work:
+    """How the frames for batches made by `work` are themselves made."""
+    return dataclasses.replace(work, send=dict, pad_to=0, keep_spare=False)
+
+
+class Rebatcher:
+    """Runs in the caller's thread, with a pool of its own: one batch with the caller, and one being filled."""
+
+    def __init__(self, batch_size: int, grown: Callable[[int], None]) -> None:
+        self._batch_size, self._grown = batch_size, grown
+        self.pool = BufferPool(MIN_SLOTS)
+
+    def full_batches(self, frames: Units, work: Work, pin: Pin | None) -> Units:
+        """Every batch but the last has `batch_size` rows, however many the frames have."""
+        with self._using(frames, pin):
+            batch = None
+            for frame in frames:
+                columns, used = frame.take_result(), 0
+                while used < frame.rows:
+                    batch = batch or self._begin(frame.job, work)
+                    stop = min(frame.rows, used + self._batch_size - batch.rows)
+                    _copy(columns, used, stop, batch)
+                    used = stop
+                    if batch.rows == self._batch_size:
+                        yield self._end(batch)
+                        batch = None
+                del columns
+            if batch:
+                yield self._end(batch)
+
+    def planned_batches(self, frames: Units, share: Share, work: Work, pin: Pin | None) -> Units:
+        """The batches of `share`. What a frame lost or gained is spread over the batches that its input rows are in."""
+        with self._using(frames, pin):
+            batch, number = None, 0
+            for frame in frames:
+                columns, (epoch, _, first, last) = frame.take_result(), frame.job
+                position, bad_rows = first, frame.bad_rows
+                while position < last:
+                    batch = batch or self._begin(Job(epoch, number, *share[number]), work)
+                    batch.bad_rows, bad_rows = [*batch.bad_rows, *bad_rows], []
+                    stop = min(last, batch.job.stop)
+                    begin, end = ((edge - first) * frame.rows // (last - first) for edge in (position, stop))
+                    _copy(columns, begin, end, batch)
+                    position = stop
+                    if stop == batch.job.stop:
+                        yield self._end(batch)
+                        batch, number = None, (number + 1) % len(share)
+                del columns
+
+    @contextlib.contextmanager
+    def _using(self, frames: Units, pin: Pin | None) -> Generator[None, None, None]:
+        self.pool.start(pin)
+        try:
+            yield
+        finally:
+            frames.close()
+            self.pool.stop()
+
+    def _begin(self, job: Job, work: Work) -> Unit:
+        self.pool.asking()
+        return Unit(job, self.pool.acquire(), dataclasses.replace(work, capacity=self._batch_size, grown=self._grown))
+
+    def _end(self, batch: Unit) -> Unit:
+        batch.finish()
+        self.pool.delivered(batch.lease)
+        return batch
+
+
+def _copy(columns: Mapping[str, Column], start: int, stop: int, batch: Unit) -> None:
+    batch.append({name: column[start:stop] for name, column in columns.items()}, stop - start)

@@ -1,0 +1,117 @@
+"""Loading as Petastorm does it: row groups in any order, sharded only when asked, and re-batched across epochs."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from petaudio.errors import OptionError, TransformError
+from petaudio.loading.demand import Demand, Shape
+from petaudio.loading.device import Batch, make_transfer
+from petaudio.loading.options import Resources
+from petaudio.loading.order import SHUFFLED, STORED_ORDER, WHOLE_GROUPS, Mixing, Rank
+from petaudio.loading.producer import Producer
+from petaudio.loading.rebatch import Units, frame_work
+from petaudio.loading.shares import frame_cuts
+from petaudio.loading.stats import LoaderStats, RowAccount
+from petaudio.loading.unit import Work
+from petaudio.tolerance import Tolerance
+from petaudio.transforms.piece import Column
+
+
+@dataclass(frozen=True)
+class Streaming:
+    """`mixed_rows` is how many rows, at least, are shuffled together. `frame_rows` is None to choose."""
+
+    batch_size: int
+    num_epochs: int | None
+    seed: int
+    shuffle_groups: bool
+    mixed_rows: int
+    rank: Rank
+    shard_seed: int | None
+    frame_rows: int | str | None
+
+
+class Stream:
+    """Each call of `frames` or `batches` goes on from the epoch after the last one begun."""
+
+    def __init__(self, demand: Demand, options: Streaming, resources: Resources, device: torch.device) -> None:
+        self._options, self._device, self._next_epoch = options, device, 0
+        groups = demand.groups.shard(options.rank, options.shard_seed)
+        self._rows = int(groups.rows.sum())
+        if not self._rows and options.rank.total > 1:
+            raise OptionError(
+                f"shard_count={options.rank.total} leaves shard {options.rank.number} none of the "
+                f"{demand.stored.rows} rows; use fewer shards"
+            )
+        mixing = _mixing(demand, options)
+        whole = Shape.of_groups(groups, options.batch_size)
+        fits = (
+            demand.needs(mixing, whole, resources.workers).smallest_budget(resources.workers) <= resources.budget_bytes
+        )
+        wanted = demand.transform.computes and demand.transform.whole_frames and not mixing.shuffle_rows
+        self._whole_groups = options.frame_rows == "group" or (options.frame_rows is None and wanted and fits)
+        rows = options.frame_rows if isinstance(options.frame_rows, int) else demand.frame_rows()
+        shape = whole if self._whole_groups else Shape(rows, rows, options.batch_size)
+        self._producer = Producer(demand, groups, mixing, shape, resources, options.seed)
+        self.stats = LoaderStats(resources.budget_bytes, self._producer.allowance.workers)
+
+    def frames(self) -> Generator[Mapping[str, Column], None, None]:
+        with contextlib.closing(self._units(self._producer.work(skip_errors=False, send=dict))) as frames:
+            for frame in frames:
+                if frame.rows:
+                    yield frame.take_result()
+
+    def batches(self) -> Generator[Batch, None, None]:
+        transfer = make_transfer(self._device)
+        work = self._producer.work(skip_errors=False, send=lambda columns: transfer.send(_without_booleans(columns)))
+        batches = self._producer.rebatcher.full_batches(self._units(frame_work(work)), work, transfer.pin)
+        with contextlib.closing(batches):
+            for batch in batches:
+                self.stats.batches += 1
+                self.stats.rows += batch.rows
+                yield transfer.receive(batch.take_result())
+
+    def close(self) -> None:
+        self._producer.close()
+
+    def _units(self, work: Work) -> Units:
+        first, stored = self._next_epoch, self._producer.demand.stored
+        stop = first + (self._options.num_epochs or math.inf)
+        account, last_with_rows = RowAccount(self.stats, stored, Tolerance("raise", None), self._rows), first - 1
+        step = None if self._whole_groups else self._producer.shape.unit_rows
+        units = self._producer.units(work, lambda order: frame_cuts(order, 0, self._rows, step), first, stop)
+        with contextlib.closing(units):
+            for unit in units:
+                account.add(unit)
+                self._next_epoch = max(self._next_epoch, unit.job.epoch + 1)
+                if unit.rows:
+                    last_with_rows = unit.job.epoch
+                elif stop == math.inf and unit.job.epoch > last_with_rows + 1:
+                    raise TransformError("the transform dropped every row of a whole epoch; check its filter")
+                yield unit
+
+
+def _mixing(demand: Demand, options: Streaming) -> Mixing:
+    if not options.mixed_rows:
+        return WHOLE_GROUPS if options.shuffle_groups else STORED_ORDER
+    if options.frame_rows == "group":
+        raise OptionError(
+            "frame_rows='group' keeps a group's rows together, and shuffling rows parts them; drop either"
+        )
+    # Windows are cut evenly, so one may be half of this size.
+    window_bytes = max(STORED_ORDER.window_bytes, 2 * options.mixed_rows * demand.groups.cost_per_row())
+    return dataclasses.replace(SHUFFLED, window_bytes=window_bytes, block_bytes=1 if options.shuffle_groups else None)
+
+
+def _without_booleans(columns: Mapping[str, Column]) -> dict[str, Column]:
+    """Petastorm delivers them as uint8."""
+    return {
+        name: column.view(np.uint8) if isinstance(column, np.ndarray) and column.dtype == bool else column
+        for name, column in columns.items()
+    }

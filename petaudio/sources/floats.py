@@ -1,0 +1,86 @@
+"""A source with its floats at one precision and its ML vectors as arrays, as Petastorm's converter stores them."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from petaudio.sources.base import Chunk, Result, Source, Split
+
+_DENSE = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recast:
+    schema: pa.Schema
+    vectors: Collection[str]
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        columns = [
+            (_densify(column) if field.name in self.vectors else column).cast(field.type)
+            for field, column in zip(self.schema, chunk.table.columns, strict=True)
+        ]
+        return dataclasses.replace(chunk, table=pa.Table.from_arrays(columns, schema=self.schema))
+
+
+@dataclasses.dataclass(frozen=True)
+class _RecastSplit:
+    split: Split
+    recast: _Recast
+
+    def read(self) -> Iterator[Chunk]:
+        return map(self.recast, self.split.read())
+
+
+@dataclasses.dataclass(frozen=True)
+class _RecastWork:
+    work: Callable[[int, Split], Any]
+    recast: _Recast
+
+    def __call__(self, number: int, split: Split) -> Any:
+        return self.work(number, _RecastSplit(split, self.recast))
+
+
+class FloatSource:
+    """`dtype` is "float32", "float64" or None. Vectors are unpacked here, since serverless Spark has no MLlib."""
+
+    def __init__(self, source: Source, dtype: str | None, vectors: Collection[str]) -> None:
+        self._source = source
+        self.schema = pa.schema(
+            (field.name, _with_precision(pa.list_(pa.float64()) if field.name in vectors else field.type, dtype))
+            for field in source.schema
+        )
+        self._recast = _Recast(self.schema, vectors)
+
+    @property
+    def rows(self) -> int:
+        return self._source.rows
+
+    def sample(self, rows: int) -> Iterator[Chunk]:
+        return map(self._recast, self._source.sample(rows))
+
+    def process(self, work: Callable[[int, Split], Result], rows_per_group: int, runner: Any) -> list[Result]:
+        return self._source.process(_RecastWork(work, self._recast), rows_per_group, runner)
+
+
+def _with_precision(kind: pa.DataType, dtype: str | None) -> pa.DataType:
+    """Petastorm changes floats and flat arrays of them, and leaves deeper ones."""
+    inner = kind.value_type if pa.types.is_list(kind) else kind
+    if dtype is None or inner not in (pa.float32(), pa.float64()):
+        return kind
+    wanted = pa.from_numpy_dtype(np.dtype(dtype))
+    return pa.list_(wanted) if pa.types.is_list(kind) else wanted
+
+
+def _densify(column: pa.ChunkedArray) -> pa.Array:
+    """Spark holds a vector as struct<type, size, indices, values>."""
+    rows = []
+    for vector in column:
+        values = vector["values"].values.to_numpy() if vector.is_valid else None
+        if values is not None and vector["type"].as_py() != _DENSE:
+            sparse, values = values, np.zeros(vector["size"].as_py())
+            values[vector["indices"].values.to_numpy()] = sparse
+        rows.append(values)
+    return pa.array(rows, pa.list_(pa.float64()))

@@ -1,0 +1,90 @@
+"""Against local Spark. Nothing here has met a real workspace."""
+
+import ast
+import json
+import runpy
+import sys
+from types import SimpleNamespace
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import petaudio
+from petaudio.storage import urls
+from tests.support import REPOSITORY, convert, flat, group_rows, paths, plan
+
+
+def run_notebook(name, spark, **widgets):
+    """Run each Python cell as Databricks does, and return the notebook's variables and the HTML that cells showed."""
+    text = (REPOSITORY / "notebooks" / f"{name}.py").read_text()
+    assert text.startswith("# Databricks notebook source\n")
+    dbutils = SimpleNamespace(
+        widgets=SimpleNamespace(text=lambda name, default: widgets[name], get=lambda name: str(widgets[name])),
+        library=SimpleNamespace(restartPython=lambda: None),
+    )
+    names, shown = {"__name__": "__main__", "spark": spark, "dbutils": dbutils}, []
+    for cell in text.split("# COMMAND ----------"):
+        tree = ast.parse(cell)
+        last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+        exec(compile(tree, name, "exec"), names)
+        if last and hasattr(value := eval(compile(ast.Expression(last.value), name, "eval"), names), "_repr_html_"):
+            shown.append(value._repr_html_())
+    return names, shown
+
+
+def test_the_training_notebook_learns(spark, notes, tmp_path):
+    names, shown = run_notebook("nsynth_training", spark, source=notes, output=tmp_path)
+    assert len(names["dataset"]) == 40 and names["losses"][-1] < names["losses"][0]
+    assert "row groups" in shown[0] and ">120<" in shown[-1]
+
+
+@pytest.mark.filterwarnings("ignore:.*non-interactive")
+def test_the_sizing_notebook_plots_and_writes_the_plan(spark, notes, tmp_path, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    names, shown = run_notebook("sizing", spark, source=notes, output=tmp_path / "out")
+    assert max(group_rows(paths(names["dataset"]))) == names["plan"].rows_per_group and "rows per group" in shown[0]
+    memory = dict(zip(*names["axes"].lines[0].get_data(), strict=True))
+    assert memory[8] < 1 < memory[32]
+
+
+def test_the_petastorm_notebook_streams_and_cleans_up(spark, notes, tmp_path):
+    names, _ = run_notebook("from_petastorm", spark, source=notes, output=tmp_path)
+    assert names["shapes"] == [(16, 513, 251)] * 4 and list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.own_spark
+def test_the_distributed_notebook_gives_two_processes_equal_steps(spark, notes, tmp_path, monkeypatch):
+    monkeypatch.setenv("PET_LOCAL_ADDR", "127.0.0.1")
+    names, _ = run_notebook("distributed_training", spark, source=notes, output=tmp_path)
+    assert names["counts"] == [{"batches": 3, "rows": 20}] * 2
+
+
+def test_the_job_definition_runs_in_the_existing_session(spark, notes, tmp_path, monkeypatch, capsys):
+    text = (REPOSITORY / "conf/databricks_job.json").read_text().replace("/Workspace/Shared/petaudio", str(REPOSITORY))
+    for name, value in {"source": notes, "output": tmp_path}.items():
+        text = text.replace(f"{{{{job.parameters.{name}}}}}", str(value))
+    task = json.loads(text)["tasks"][0]["spark_python_task"]
+    monkeypatch.setattr(sys, "argv", [task["python_file"], *task["parameters"]])
+    runpy.run_path(task["python_file"], run_name="__main__")
+    assert "with the spark engine" in capsys.readouterr().out
+    assert spark.read.parquet(str(tmp_path)).count() == 40
+
+
+def test_databricks_paths_mean_their_mounts(tmp_path, monkeypatch):
+    for url in ("/Volumes/c/s/v/x", "dbfs:/Volumes/c/s/v/x", "file:/Volumes/c/s/v/x"):
+        assert urls.normalize(url) == "/Volumes/c/s/v/x"
+    assert urls.normalize("file:///dbfs/x") == "/dbfs/x"
+    monkeypatch.setattr(urls, "DBFS_MOUNT", str(tmp_path / "dbfs"))
+    with pytest.raises(petaudio.PetaudioError, match="use a /Volumes"):
+        convert(pa.table({"id": [1]}), "dbfs:/tmp/out")
+    (tmp_path / "dbfs").mkdir()
+    assert convert(pa.table({"id": [1]}), "dbfs:/tmp/out").url == f"{tmp_path}/dbfs/tmp/out"
+    assert flat(petaudio.make_torch_dataloader("dbfs:///tmp/out")) == [1]
+
+
+def test_users_text_is_escaped_in_html(tmp_path):
+    table = pd.DataFrame({"<script>": [1]})
+    converter = petaudio.make_spark_converter(table, parent_cache_dir_url=tmp_path / "<script>")
+    for report in (plan(table), convert(table, tmp_path / "out"), converter):
+        assert "&lt;script&gt;" in report._repr_html_() and "<script>" not in report._repr_html_()

@@ -1,0 +1,161 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import petaudio
+from benchmarks import petastorm_memory
+from benchmarks.notes import write_notes
+from benchmarks.workloads import ARRAYS, librosa_spec
+from tests.support import REPOSITORY, convert, group_rows, paths, plan
+
+pytestmark = [pytest.mark.own_spark, pytest.mark.filterwarnings("ignore::FutureWarning")]
+SPEC = petaudio.make_transform_spec("nsynth", removed_fields=["note_str"])
+
+
+def run_program(spark, folder, module):
+    text, names = Path(__file__).with_name("petastorm_program.py").read_text(), {"__name__": "__main__"}
+    exec(text.replace("from petastorm.spark import", f"from {module} import"), names)
+    accuracies, batches = names["run"](spark, f"file://{folder}")
+    assert accuracies == [1, 1] and list(folder.iterdir()) == []
+    return batches
+
+
+def joined(batches, key):
+    columns = {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
+    return {name: column[columns[key].argsort()] for name, column in columns.items()}
+
+
+@pytest.fixture
+def notes_frame(spark, notes):
+    rows = [
+        [note[name] for name in ("note_str", "pitch", "velocity", "note")]
+        for note in json.loads(notes.read_text()).values()
+    ]
+    return spark.createDataFrame(rows, ["note_str", "pitch", "velocity", "note"]).coalesce(1)
+
+
+def test_a_petastorm_program_runs_with_its_import_changed(spark, tmp_path):
+    batches = run_program(spark, tmp_path, "petaudio")
+    assert (batches[0]["features"].dtype, batches[0]["features"].shape) == (torch.float32, (50, 4))
+
+
+@pytest.mark.petastorm
+def test_that_program_gets_the_same_rows_and_dtypes_as_from_petastorm(spark, tmp_path):
+    theirs, ours = (run_program(spark, tmp_path, module) for module in ("petastorm.spark", "petaudio"))
+    assert [len(batch["id"]) for batch in ours] == [len(batch["id"]) for batch in theirs]
+    assert list(ours[0]) == list(theirs[0])
+    torch.testing.assert_close(joined(ours, "id"), joined(theirs, "id"), rtol=0, atol=0)
+
+
+@pytest.mark.petastorm
+def test_petastorms_converter_writes_the_planned_groups_and_works_in_our_loader(spark, notes_frame, notes, tmp_path):
+    from petastorm import TransformSpec
+    from petastorm.spark import SparkDatasetConverter, make_spark_converter
+
+    planned = plan(notes, SPEC, memory_budget="800MiB")
+    settings = {SparkDatasetConverter.PARENT_CACHE_DIR_URL_CONF: f"file://{tmp_path}", **planned.spark_options}
+    for key, value in settings.items():
+        spark.conf.set(key, value)
+    try:
+        converter = make_spark_converter(notes_frame, parquet_row_group_size_bytes=1)
+    finally:
+        for key in settings:
+            spark.conf.unset(key)
+    assert group_rows(paths(converter)) == [7] * 5 + [5]
+    options = {"batch_size": 40, "workers_count": 1, "num_epochs": 1}
+    recipe = petaudio.make_transform_spec("nsynth", audio_root=notes.parent, removed_fields=["note_str"])
+    for spec in (librosa_spec(notes.parent / "audio", TransformSpec), recipe):
+        with converter.make_torch_dataloader(transform_spec=spec, shuffle_row_groups=False, **options) as loader:
+            (theirs,) = loader
+        (ours,) = petaudio.make_torch_dataloader(converter, spec, **options)
+        assert list(ours) == list(theirs) == [*ARRAYS, "pitch", "velocity"]
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+@pytest.mark.petastorm
+@pytest.mark.parametrize("pool", ["thread", "process"])
+def test_our_spec_and_dataset_work_in_petastorms_reader(note_dataset, pool):
+    from petastorm import make_batch_reader
+    from petastorm.pytorch import DataLoader
+
+    spec = petaudio.make_transform_spec("nsynth", seconds=0.5, removed_fields=["note_str"], keep=["note", "qualities"])
+    reader = make_batch_reader(
+        f"file://{note_dataset.url}", transform_spec=spec, reader_pool_type=pool, workers_count=2
+    )
+    with DataLoader(reader, 16) as loader:
+        theirs = joined(list(loader), "note")
+    torch.testing.assert_close(
+        theirs, joined(list(petaudio.make_torch_dataloader(note_dataset, spec)), "note"), rtol=0, atol=0
+    )
+
+
+@pytest.mark.petastorm
+@pytest.mark.parametrize("name", ["DataLoader", "BatchedDataLoader"])
+def test_petastorms_loaders_serve_as_a_data_loader_fn(note_dataset, name):
+    import petastorm.pytorch
+
+    options = {"data_loader_fn": getattr(petastorm.pytorch, name), "schema_fields": ["note", "qualities"]}
+    with petaudio.make_spark_converter(note_dataset.url).make_torch_dataloader(16, 1, 2, 20, **options) as loader:
+        for _ in range(2):
+            columns = joined(list(loader), "note")
+            assert columns["note"].tolist() == list(range(40)) and columns["qualities"].shape == (40, 10)
+
+
+@pytest.mark.petastorm
+def test_petastorm_stays_within_the_budget_that_the_plan_was_made_for(tmp_path):
+    dataset = convert(write_notes(tmp_path / "notes", 1024, distinct=16), tmp_path / "out", SPEC, memory_budget="1GiB")
+    result = petastorm_memory.measure(dataset)
+    assert result["rows"] == 1024 and 2**29 < result["growth_bytes"] <= 2**30
+
+
+LIGHTNING = """
+import json, pickle, sys, lightning, torch
+from pathlib import Path
+from benchmarks.peak import PeakGrowth
+from benchmarks.workloads import librosa_spec
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.sizes = torch.nn.Linear(513, 128), []
+    def training_step(self, batch):
+        self.sizes.append(len(batch["pitch"]))
+        return torch.nn.functional.cross_entropy(self.layer(batch["spectrogram"].mean(2)), batch["pitch"])
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.01)
+
+def fit(steps, **options):
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
+    model, trainer = Model(), lightning.Trainer(max_steps=steps, accelerator="cpu", **quiet)
+    spec = librosa_spec(Path(sys.argv[1]))
+    with converter.make_torch_dataloader(transform_spec=spec, workers_count=1, **options) as loader:
+        trainer.fit(model, iter(loader))
+    return model.sizes
+
+converter = pickle.load(sys.stdin.buffer)
+fit(1, batch_size=1, frame_rows=1, memory_budget="64MiB")
+with PeakGrowth() as peak:
+    sizes = fit(6, batch_size=64, **json.loads(sys.argv[2]))
+print(json.dumps([sizes, peak.size_bytes]))
+"""
+
+
+@pytest.mark.parametrize("options", [{}, {"memory_budget": "384MiB"}], ids=["no budget", "384MiB"])
+def test_lightning_trains_on_a_librosa_spec_and_one_huge_group_in_bounded_memory(spark, tmp_path, options):
+    import pickle
+
+    examples = write_notes(tmp_path, 2048, distinct=16)
+    columns = ["note_str", "pitch", "velocity", "sample_rate"]
+    frame = spark.createDataFrame(
+        [[note[name] for name in columns] for note in json.loads(examples.read_text()).values()], columns
+    )
+    converter = petaudio.make_spark_converter(frame.coalesce(1), parent_cache_dir_url=tmp_path / "cache")
+    assert group_rows(paths(converter)) == [2048]
+    command = [sys.executable, "-c", LIGHTNING, tmp_path / "audio", json.dumps(options)]
+    result = subprocess.run(command, input=pickle.dumps(converter), stdout=subprocess.PIPE, check=True, cwd=REPOSITORY)
+    sizes, growth_bytes = json.loads(result.stdout)
+    assert sizes == [64] * 6 and growth_bytes <= (384 if options else 1024) * 2**20
