@@ -2,6 +2,8 @@
 
 import atexit
 import collections
+import contextlib
+import ctypes
 import functools
 import queue
 import threading
@@ -9,9 +11,7 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
 
-import threadpoolctl
 import torch
 
 from petaudio.errors import PetaudioWarning
@@ -38,10 +38,9 @@ class Pipeline:
         self._tasks: queue.SimpleQueue[tuple[SharedUnit, int] | None] = queue.SimpleQueue()
         self._ready: queue.SimpleQueue[SharedUnit | BaseException | None] = queue.SimpleQueue()
         self._undelivered: collections.deque[SharedUnit] = collections.deque()
-        libraries = _openmp_libraries() if work.transform.calls_user_code else None
         targets = [
             functools.partial(self._feed, jobs, open_rows, work),
-            *[functools.partial(self._work, libraries)] * workers,
+            *[functools.partial(self._work, work.transform.calls_user_code)] * workers,
         ]
         names = ["petaudio-reader", *(f"petaudio-worker-{number}" for number in range(workers))]
         self._threads = [
@@ -121,19 +120,22 @@ class Pipeline:
         for start in unit.piece_starts:
             self._tasks.put((unit, start))
 
-    def _work(self, libraries: Any) -> None:
-        if libraries:
-            # Users' functions run side by side, so each gets one thread. torch.set_num_threads would leak to the
-            # caller's later threads; OpenMP's limit is this thread's alone, once torch has set its own.
-            torch.get_num_threads()
-            libraries.limit(limits=1)
+    def _work(self, calls_user_code: bool) -> None:
+        if calls_user_code:
+            _keep_torch_to_this_thread()
         while (task := self._tasks.get()) and not self.stopped:
             task[0].run_piece(task[1], self._stop.is_set)
 
 
-@functools.cache
-def _openmp_libraries() -> Any:
-    return threadpoolctl.ThreadpoolController().select(user_api="openmp")
+def _keep_torch_to_this_thread() -> None:
+    """Users' functions run side by side, so torch should start no threads of its own under each.
+
+    `torch.set_num_threads` would leak to the caller's later threads. OpenMP's limit belongs to the calling thread
+    alone; it is looked up through torch's library, so it is that of the OpenMP that torch uses.
+    """
+    torch.get_num_threads()  # On its first call in a thread, torch sets the limit itself.
+    with contextlib.suppress(OSError, AttributeError):  # A build without OpenMP.
+        ctypes.CDLL(torch._C.__file__).omp_set_num_threads(1)
 
 
 @atexit.register
