@@ -1,0 +1,39 @@
+import os
+import re
+
+import pandas as pd
+import pytest
+
+import petaudio
+from tests.support import REPOSITORY, plan
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+
+
+def examples(page):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    return [code for code in blocks if os.environ.get("PETAUDIO_TEST_FLOOR") or "With Petastorm installed" not in code]
+
+
+@pytest.mark.own_spark
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_the_examples_run(page, spark, notes, note_dataset, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "nsynth").symlink_to(notes.parent)
+    spec = petaudio.make_transform_spec("nsynth")
+    rows = pd.read_json(notes, orient="index")[["note_str", "pitch", "velocity"]].values.tolist()
+    frame = spark.createDataFrame(rows, ["note_str", "pitch", "velocity"])
+    given = {"petaudio": petaudio, "spark": spark, "spec": spec, "dataset": note_dataset, "df": frame}
+    names = given | {"plan": plan(notes, spec)}
+    for code in examples(page):  # Spark's working directory is not this test's.
+        exec(re.sub(r'"(nsynth/|out/)', rf'"{tmp_path}/\1', code).replace("file:///tmp", f"file://{tmp_path}"), names)
+    spark.conf.unset(petaudio.SparkDatasetConverter.PARENT_CACHE_DIR_URL_CONF)
+    for made in [value for value in names.values() if isinstance(value, petaudio.TransformSpec)]:
+        assert next(iter(petaudio.make_torch_dataloader(note_dataset, made, batch_size=8)))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)(.+?)\)", page.read_text())):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
