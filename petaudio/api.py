@@ -25,6 +25,7 @@ from petaudio.storage.urls import PathLike
 from petaudio.tolerance import Tolerance
 from petaudio.transforms.audio_options import AudioOptions
 from petaudio.transforms.factory import bind
+from petaudio.transforms.transform import Inputs
 from petaudio.units import parse_bytes
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ def convert(
 
 def open_dataset(url: PathLike | Sequence[PathLike], *, storage_options: Mapping[str, Any] | None = None) -> Dataset:
     """Open what `convert` wrote, or plain Parquet: a folder, a file or a list of files."""
-    return Dataset(find_stored(url, Storage(storage_options)))
+    return Dataset(_find_stored(url, Storage(storage_options)))
 
 
 def make_torch_dataloader(
@@ -157,27 +158,27 @@ def make_torch_dataloader(
     sharding, resources = Sharding(cur_shard, shard_count), Resources.of(memory_budget, workers_count)
     tolerance, target = Tolerance(on_error, max_error_rate), parse_device(device)
     given = {"audio_root": audio_root, "audio_column": audio_column, "storage_options": storage_options}
-    settings = inherited(dataset, given)
-    stored = find_stored(dataset, Storage(settings["storage_options"]))
-    audio = AudioOptions.of(settings["audio_root"], settings["audio_column"])
-    transform = bind(transform_spec, audio.inputs(transform_spec, stored))
+    stored, inputs = open_for_loading(dataset, transform_spec, given)
+    transform = bind(transform_spec, inputs)
     if getattr(transform_spec, "training", False) and not shuffle:
         warnings.warn("the spec is for training and shuffle is off; pass shuffle=True", PetaudioWarning, stacklevel=2)
     return Loader(Demand(stored, transform), batching, sharding, resources, tolerance, target)
 
 
 def _survey(source: Any, spec: Any, audio: AudioOptions, engine: Engine, storage: Storage) -> tuple[Source, Survey]:
-    opened, folder = open_source(source, storage, engine, on_spark=engine.name == "spark")
-    return opened, survey(opened, folder, spec, audio, storage)
+    opened = open_source(source, storage, engine, on_spark=engine.name == "spark")
+    return opened, survey(opened, spec, audio, storage, in_files=isinstance(source, str | os.PathLike | list | tuple))
 
 
-def inherited(dataset: Any, given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given`, with what a converter remembers in place of None."""
-    remembered = getattr(dataset, "_inherited", {})
-    return {name: remembered.get(name) if value is None else value for name, value in given.items()}
+def open_for_loading(dataset: Any, spec: Any, given: Mapping[str, Any]) -> tuple[Stored, Inputs]:
+    """`given` has `audio_root`, `audio_column` and `storage_options`. What a converter remembers stands in for None."""
+    settings = getattr(dataset, "_inherited", {}) | {name: value for name, value in given.items() if value is not None}
+    stored = _find_stored(dataset, Storage(settings.get("storage_options")))
+    audio = AudioOptions.of(settings.get("audio_root"), settings.get("audio_column"))
+    return stored, audio.inputs(spec, stored, settings.get("default_root"))
 
 
-def find_stored(dataset: Any, storage: Storage) -> Stored:
+def _find_stored(dataset: Any, storage: Storage) -> Stored:
     """`dataset` is a Dataset, a URL, a list of Parquet files, or a converter: petaudio's or Petastorm's."""
     if isinstance(dataset, Dataset):
         stored = stored_of(dataset)

@@ -108,8 +108,7 @@ def open_files(file_urls: Sequence[str], storage: Storage) -> Stored:
         raise DatasetError("the list of Parquet files is empty; give at least one")
     prefix = posixpath.commonprefix(list(file_urls))
     prefix = prefix[: prefix.rfind("/") + 1]
-    with storage.open(file_urls[0]) as file:
-        if file.read(4) != b"PAR1":
-            raise DatasetError(f"{file_urls[0]} is not a Parquet file; make a dataset of it with petaudio.convert")
+    if not plain.starts_as_parquet(file_urls[0], storage):
+        raise DatasetError(f"{file_urls[0]} is not a Parquet file; make a dataset of it with petaudio.convert")
     url = prefix.rstrip("/") or prefix
     return Stored(url, plain.describe(url, [name[len(prefix) :] for name in file_urls], storage), storage)

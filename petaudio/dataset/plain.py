@@ -13,7 +13,7 @@ from petaudio.dataset.pages import chunk_pages
 from petaudio.dataset.parquet import leaf_columns, open_parquet, reading
 from petaudio.errors import DatasetError
 from petaudio.storage import urls
-from petaudio.storage.files import Storage
+from petaudio.storage.files import Storage, explained
 
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "FIXED_LEN_BYTE_ARRAY": 16}
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}", re.ASCII)
@@ -34,9 +34,22 @@ def parquet_names(url: str, storage: Storage) -> list[str]:
             inner = urls.join(url, *folders[: folders.index(folder.CONTROL)])
             raise DatasetError(f"{url} is not a dataset, but has one inside it; open {inner}")
         hidden = any(step.startswith(".") or (step.startswith("_") and "=" not in step) for step in steps)
-        if not hidden and folder.is_parquet_name(entry.name):
+        if not hidden and (
+            folder.is_parquet_name(entry.name) or _is_unmarked_parquet(urls.join(url, entry.name), storage)
+        ):
             names.append(entry.name)
     return names
+
+
+def starts_as_parquet(url: str, storage: Storage) -> bool:
+    with storage.open(url) as file, explained("read", url):
+        return file.read(4) == b"PAR1"
+
+
+def _is_unmarked_parquet(url: str, storage: Storage) -> bool:
+    """Hive and Athena give their files no extension, and Spark writing for Hive gives them `.c000`."""
+    name = urls.name(url)
+    return ("." not in name or name.startswith("part-")) and starts_as_parquet(url, storage)
 
 
 def describe(url: str, names: list[str], storage: Storage) -> Index:
@@ -48,7 +61,7 @@ def describe(url: str, names: list[str], storage: Storage) -> Index:
     for name, partition in zip(names, partitions, strict=True):
         with reading(file_url := urls.join(url, name)), storage.open_native(file_url) as file:
             parquet = open_parquet(file)
-            schema = parquet.schema_arrow.remove_metadata()
+            schema = pa.schema((field.name, _decoded(field.type)) for field in parquet.schema_arrow)
             groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
             sizes = _group_sizes(file, groups, leaf_columns(schema))
             rows = [group.num_rows for group in groups]
@@ -61,10 +74,13 @@ def describe(url: str, names: list[str], storage: Storage) -> Index:
         schema = pa.unify_schemas(schemas, promote_options="permissive")
     except pa.ArrowException as error:
         raise DatasetError(f"the files in {url} disagree on a column ({error}); write them with one schema") from error
-    # Any column may be absent from some file, and is then null there.
-    fields = [field.with_nullable(True) for field in schema]
-    fields += [field for field in partition_fields if field.name not in schema.names]
+    fields = [*schema, *(field for field in partition_fields if field.name not in schema.names)]
     return Index(pa.schema(fields), parts, dict(column_bytes))
+
+
+def _decoded(kind: pa.DataType) -> pa.DataType:
+    """Each file of a pandas category has a dictionary of its own, and these cannot be joined."""
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 def _group_sizes(file: pa.NativeFile, groups: list[Any], leaves: list[str]) -> list[Counter[str]]:

@@ -37,13 +37,9 @@ class SparkDatasetConverter:
         cache_dir_url: str,
         file_urls: Sequence[str],
         dataset_size: int,
-        *,
-        audio_root: str | None = None,
-        audio_column: str | Literal[False] | None = None,
-        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.cache_dir_url, self.file_urls, self.dataset_size = cache_dir_url, list(file_urls), dataset_size
-        self._inherited = {"audio_root": audio_root, "audio_column": audio_column, "storage_options": storage_options}
+        self._inherited: dict[str, Any] = {}
 
     def __len__(self) -> int:
         return self.dataset_size
@@ -93,7 +89,7 @@ class SparkDatasetConverter:
             return
         with _lock:
             _cached[:] = [entry for entry in _cached if entry.converter.cache_dir_url != self.cache_dir_url]
-        delete_dataset(url, Storage(self._inherited["storage_options"]))  # type: ignore[arg-type]
+        delete_dataset(url, Storage(self._inherited.get("storage_options")))
 
 
 @dataclass(frozen=True)
@@ -153,14 +149,14 @@ def make_spark_converter(
     )
 
     def converter_of(dataset: Dataset) -> SparkDatasetConverter:
-        return SparkDatasetConverter(
-            urls.with_scheme(dataset.url),
-            dataset.file_urls,
-            len(dataset),
-            audio_root=options.audio.root,
-            audio_column=options.audio.column,
-            storage_options=storage_options,
-        )
+        converter = SparkDatasetConverter(urls.with_scheme(dataset.url), dataset.file_urls, len(dataset))
+        converter._inherited = {
+            "audio_root": options.audio.root,
+            "audio_column": options.audio.column,
+            "default_root": None if isinstance(df, str | os.PathLike) else os.getcwd(),
+            "storage_options": storage_options,
+        }
+        return converter
 
     if isinstance(df, str | os.PathLike):
         if options.reader or compression_codec:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from petaudio.api import find_stored, inherited
+from petaudio.api import open_for_loading
 from petaudio.checks import require_flag, require_frame_rows, require_int, suggest
 from petaudio.errors import OptionError, TransformError
 from petaudio.loading.demand import Demand
@@ -18,8 +18,6 @@ from petaudio.loading.options import Resources, Sharding
 from petaudio.loading.order import Rank
 from petaudio.loading.stats import LoaderStats
 from petaudio.loading.stream import Stream, Streaming
-from petaudio.storage.files import Storage
-from petaudio.transforms.audio_options import AudioOptions
 from petaudio.transforms.factory import bind
 from petaudio.transforms.piece import Column
 
@@ -153,7 +151,7 @@ def make_loader(
     data_loader_fn: Callable[..., Any] | None,
     arguments: Mapping[str, Any],
 ) -> ConverterLoader:
-    given = inherited(converter, _honoured(arguments))
+    given = _honoured(arguments)
     require_int("batch_size", batch_size)
     require_int("shuffling_queue_capacity", queue_capacity, 0)
     for name, value, minimum in (
@@ -172,8 +170,8 @@ def make_loader(
         )
     sharding = Sharding(given["cur_shard"], given["shard_count"])
     resources, device = Resources.of(given["memory_budget"], workers_count), parse_device(given["device"])
-    stored, spec = find_stored(converter, Storage(given["storage_options"])), given["transform_spec"]
-    inputs = AudioOptions.of(given["audio_root"], given["audio_column"]).inputs(spec, stored)
+    spec = given["transform_spec"]
+    stored, inputs = open_for_loading(converter, spec, given)
     demand = Demand(
         stored, bind(spec, dataclasses.replace(inputs, names=_matching(inputs.names, given["schema_fields"])))
     )

@@ -83,7 +83,7 @@ def materialize(table: Any, url: str, options: Materializing) -> Stored:
         raise OptionError("df must be a DataFrame or the path of Parquet; for other sources use petaudio.convert")
     on_spark = is_spark_frame(table)
     engine = choose_engine("spark", table) if on_spark else LocalEngine()
-    opened, _ = open_source(table, options.storage, engine, on_spark=on_spark)
+    opened = open_source(table, options.storage, engine, on_spark=on_spark)
     vectors = [field.name for field in table.schema if type(field.dataType).__name__ == "VectorUDT"] if on_spark else []
     source = FloatSource(opened, options.dtype, vectors)
     rows, record = _plan(source, options)
@@ -100,7 +100,7 @@ def _plan(source: Source, options: Materializing) -> tuple[int, dict[str, Any] |
         return _MAX_GROUP_ROWS, None
     # Audio matters only to steps that load it. A user's own function finds its files itself.
     audio = options.audio if audio_loader(options.spec) else AudioOptions(None, False)
-    size = fit_row_size(survey(source, None, options.spec, audio, options.storage))
+    size = fit_row_size(survey(source, options.spec, audio, options.storage))
     # The clips' lengths are not stored, so every group must have room for the longest.
     flat = dataclasses.replace(size, row_bytes=size.largest_bytes, base_bytes=size.largest_bytes, bytes_per_second=0)
     plan = make_plan(flat, options.reader)

@@ -3,27 +3,33 @@
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from petaudio.loading.buffers import Lease
+from petaudio.sizing.measure import ArrayKind
 from petaudio.transforms.piece import Column, Piece, require_same_fields
 from petaudio.transforms.values import NUMERIC_KINDS
 
 
 class Assembly:
-    """Arrays of one shape are written straight into a [capacity, ...] block, made when the first of them appears.
+    """Arrays of the kinds in `slotted` are written straight into [capacity, ...] blocks, made when first needed.
 
-    `grown(size_bytes)` hears of the memory in use before more is taken, and may raise.
+    Other arrays are stacked at the end if their shapes agree, unless they are `listed`. `grown(size_bytes)` hears of
+    the memory in use before more is taken, and may raise.
     """
 
     def __init__(
-        self, lease: Lease, capacity: int, varying: Collection[str], grown: Callable[[int], None], *, slots: bool = True
+        self,
+        lease: Lease,
+        capacity: int,
+        slotted: Mapping[str, ArrayKind],
+        listed: Collection[str],
+        grown: Callable[[int], None],
     ) -> None:
-        self._lease, self._capacity, self._varying, self._grown = lease, capacity, varying, grown
-        self._use_slots = slots
+        self._lease, self._capacity, self._slotted, self._listed, self._grown = lease, capacity, slotted, listed, grown
         self._blocks: dict[str, np.ndarray] = {}
         self._pieces: dict[int, Piece] = {}
         self._size_bytes = 0
@@ -31,7 +37,7 @@ class Assembly:
 
     def new_piece(self, start: int, stop: int, stopped: Callable[[], bool] = bool) -> Piece:
         """A piece whose rows have the slots from `start` to `stop`."""
-        find_slot = functools.partial(self._find_slot, start, min(stop, self._capacity)) if self._use_slots else None
+        find_slot = functools.partial(self._find_slot, start, min(stop, self._capacity))
         self._pieces[start] = piece = Piece(find_slot, stopped)
         return piece
 
@@ -73,14 +79,14 @@ class Assembly:
     def _find_slot(
         self, start: int, stop: int, name: str, row: int, shape: tuple[int, ...], dtype: np.dtype
     ) -> np.ndarray | None:
-        if start + row >= stop or name in self._varying or not shape or not dtype.isnative:
+        if start + row >= stop or self._slotted.get(name) != (shape, dtype):
             return None
         if (block := self._blocks.get(name)) is None:
             with self._lock:
                 if (block := self._blocks.get(name)) is None:
                     self._grow(self._capacity * int(np.prod(shape)) * dtype.itemsize)
                     block = self._blocks[name] = self._lease.array(name, (self._capacity, *shape), dtype)
-        return block[start + row] if block.shape[1:] == shape and block.dtype == dtype else None
+        return block[start + row]
 
     def _gather(self, name: str, parts: list[Column], repeated: list[int]) -> Column:
         if all(isinstance(part, np.ndarray) for part in parts):
@@ -92,7 +98,7 @@ class Assembly:
         if all(issubclass(kind, int | float | complex | np.number | np.bool_) for kind in kinds):
             scalars = np.array(values)
             return scalars if scalars.dtype.kind in NUMERIC_KINDS else values
-        if kinds == {np.ndarray} and name not in self._varying and len({value.shape for value in values}) == 1:
+        if kinds == {np.ndarray} and name not in self._listed and len({value.shape for value in values}) == 1:
             return self._stack(name, values)
         return values
 

@@ -54,7 +54,7 @@ class Allowance:
             raise MemoryBudgetError(
                 f"rows have turned out larger than those measured, and two batches of them do not fit "
                 f"memory_budget={format_bytes(self.budget_bytes)}. Raise it to at least {needed // MIB}MiB, "
-                "lower batch_size, or crop the clips",
+                "lower batch_size or frame_rows, or crop the clips",
                 needed,
             )
         return min(slots, self.slots)

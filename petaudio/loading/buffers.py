@@ -87,9 +87,11 @@ class BufferPool:
             self._settle()
             self._free.clear()
 
-    def acquire(self, stopped: Callable[[], bool] = bool) -> Lease:
+    def acquire(self, stopped: Callable[[], bool] = bool, *, by_caller: bool = False) -> Lease:
         with self._changed:
             while not stopped():
+                if by_caller:  # Again each time, as another of the caller's threads may have been served meanwhile.
+                    self.asking()
                 self._settle()
                 if len(self._counted) < self._slots:
                     self._counted.add(lease := Lease(self))
@@ -107,9 +109,10 @@ class BufferPool:
         """The caller wants another unit."""
         with self._changed:
             self._settle()
-            self._counted -= {self._previous}
-            self._previous = None
-            self._changed.notify_all()
+            if self._previous:
+                self._counted.discard(self._previous)
+                self._previous = None
+                self._changed.notify_all()
 
     def delivered(self, lease: Lease) -> None:
         with self._changed:

@@ -42,7 +42,7 @@ class Demand:
         self._read_share = read_bytes / max(1, sum(index.column_bytes.values()))
         self._stored_row_bytes = int(self._read_share * np.max(self.groups.sizes / self.groups.rows, initial=0))
         self._reader_bytes = reader_bytes(stored, transform.columns)
-        self.cost = find_row_cost(stored, transform)
+        self.cost = find_row_cost(stored, self.groups, transform)
 
     def piece_rows(self, batch_rows: int) -> int:
         """Few enough to stop promptly and to share a batch among workers; never a function of workers or budget."""

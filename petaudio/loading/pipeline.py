@@ -21,6 +21,7 @@ from petaudio.loading.rows import RowStream, StoppedError
 from petaudio.loading.unit import Job, SharedUnit, Work
 
 _JOIN_SECONDS = 5.0
+_EXIT_SECONDS = 60.0
 _RECHECK_SECONDS = 0.1
 _RUNNING: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()
 
@@ -81,18 +82,16 @@ class Pipeline:
         self._pool.stop()
         # The garbage collector may close an iterator from one of these threads, while it holds a lock.
         if threading.current_thread() not in self._threads:
-            self._join()
+            self.join(_JOIN_SECONDS)
         for unit in list(self._undelivered):
             unit.discard()
 
-    def _join(self) -> None:
-        deadline = time.monotonic() + _JOIN_SECONDS
+    def join(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
         for thread in filter(threading.Thread.is_alive, self._threads):
             thread.join(max(0.0, deadline - time.monotonic()))
         if any(thread.is_alive() for thread in self._threads):
-            message = (
-                f"a transform or a read is still running after {_JOIN_SECONDS:.0f} s; its thread ends when it returns"
-            )
+            message = f"a transform or a read is still running after {seconds:.0f} s; its thread ends when it returns"
             warnings.warn(message, PetaudioWarning, stacklevel=2)
 
     def _feed(
@@ -143,3 +142,4 @@ def _stop_all() -> None:
     """A thread that is inside native code when the interpreter ends can abort the process."""
     for pipeline in list(_RUNNING):
         pipeline.stop()
+        pipeline.join(_EXIT_SECONDS)

@@ -15,7 +15,7 @@ Units = Generator[Unit, None, None]
 
 def frame_work(work: Work) -> Work:
     """How the frames for batches made by `work` are themselves made."""
-    return dataclasses.replace(work, send=dict, pad_to=0, keep_spare=False)
+    return dataclasses.replace(work, send=dict, pad_to=0, keep_spare=False, stack_varying=False)
 
 
 class Rebatcher:
@@ -72,8 +72,11 @@ class Rebatcher:
             self.pool.stop()
 
     def _begin(self, job: Job, work: Work) -> Unit:
-        self.pool.asking()
-        return Unit(job, self.pool.acquire(), dataclasses.replace(work, capacity=self._batch_size, grown=self._grown))
+        return Unit(
+            job,
+            self.pool.acquire(by_caller=True),
+            dataclasses.replace(work, capacity=self._batch_size, grown=self._grown),
+        )
 
     def _end(self, batch: Unit) -> Unit:
         batch.finish()

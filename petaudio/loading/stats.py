@@ -33,7 +33,10 @@ class LoaderStats:
 class RowAccount:
     """For one iteration over epochs of `epoch_rows` rows."""
 
-    def __init__(self, stats: LoaderStats, stored: Stored, tolerance: Tolerance, epoch_rows: int) -> None:
+    def __init__(
+        self, stats: LoaderStats, stored: Stored, tolerance: Tolerance, epoch_rows: int, *, can_skip: bool = True
+    ) -> None:
+        self._remedy = "To pass over such rows, set on_error='skip'" if can_skip else "Mend the row, or filter it out"
         self._stats, self._stored, self._tolerance, self._epoch_rows = stats, stored, tolerance, epoch_rows
         self._epoch, self._skipped, self._warned_of_repeats = -1, 0, False
 
@@ -41,10 +44,10 @@ class RowAccount:
         """Count a unit's lost rows, and raise if they are too many."""
         if unit.job.epoch != self._epoch:
             self._epoch, self._skipped = unit.job.epoch, 0
-        bad_rows = unit.bad_rows
-        for row in bad_rows:
+        for row in unit.bad_rows:
             self._add_bad_row(row)
-        self._stats.filtered_rows += max(0, unit.job.stop - unit.job.start - len(bad_rows) - unit.rows)
+        lost = sum(row.lost for row in unit.bad_rows)
+        self._stats.filtered_rows += max(0, unit.job.stop - unit.job.start - lost - unit.rows)
 
     def add_batch(self, rows: int, repeated: int = 0) -> None:
         """`rows` includes the `repeated`."""
@@ -62,7 +65,10 @@ class RowAccount:
         part, position = self._stored.find(row.row_id)
         what = f"{self._stored.part_url(part)} row {position}{f' ({row.label})' if row.label else ''}: {row.reason}"
         if self._tolerance.on_error == "raise":
-            raise TransformError(f"{what}. To pass over such rows, set on_error='skip'") from row.error
+            raise TransformError(f"{what}. {self._remedy}") from row.error
+        if not row.lost:
+            _warn(what)
+            return
         self._skipped += 1
         self._stats.skipped_rows += 1
         if self._skipped > (allowed := self._tolerance.allowed(self._epoch_rows)):

@@ -54,6 +54,8 @@ class Stream:
         fits = (
             demand.needs(mixing, whole, resources.workers).smallest_budget(resources.workers) <= resources.budget_bytes
         )
+        # Nothing stops a function in the middle of a frame, so a group's size must be known beforehand.
+        fits = fits and demand.cost.measured and not demand.cost.varying
         wanted = demand.transform.computes and demand.transform.whole_frames and not mixing.shuffle_rows
         self._whole_groups = options.frame_rows == "group" or (options.frame_rows is None and wanted and fits)
         rows = options.frame_rows if isinstance(options.frame_rows, int) else demand.frame_rows()
@@ -70,6 +72,7 @@ class Stream:
     def batches(self) -> Generator[Batch, None, None]:
         transfer = make_transfer(self._device)
         work = self._producer.work(skip_errors=False, send=lambda columns: transfer.send(_without_booleans(columns)))
+        work = dataclasses.replace(work, stack_varying=True)
         batches = self._producer.rebatcher.full_batches(self._units(frame_work(work)), work, transfer.pin)
         with contextlib.closing(batches):
             for batch in batches:
@@ -83,7 +86,10 @@ class Stream:
     def _units(self, work: Work) -> Units:
         first, stored = self._next_epoch, self._producer.demand.stored
         stop = first + (self._options.num_epochs or math.inf)
-        account, last_with_rows = RowAccount(self.stats, stored, Tolerance("raise", None), self._rows), first - 1
+        account, last_with_rows = (
+            RowAccount(self.stats, stored, Tolerance("raise", None), self._rows, can_skip=False),
+            first - 1,
+        )
         step = None if self._whole_groups else self._producer.shape.unit_rows
         units = self._producer.units(work, lambda order: frame_cuts(order, 0, self._rows, step), first, stop)
         with contextlib.closing(units):

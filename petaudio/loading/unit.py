@@ -33,6 +33,7 @@ class BadRow(NamedTuple):
     label: str
     reason: str
     error: Exception | None
+    lost: bool
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Work:
     """How every unit of a loader is made.
 
     `pad_to` is the number of rows that a short unit is filled up to. With `keep_spare`, a unit keeps a copy of
-    one row, to stand in for a later unit that comes out empty. `send` turns columns into the result.
+    one row, to stand in for a later unit that comes out empty. `send` turns columns into the result. With
+    `stack_varying`, even an array known to vary is stacked in a unit where it happens not to.
     """
 
     transform: Transform
@@ -53,9 +55,11 @@ class Work:
     send: Callable[[Mapping[str, Column]], dict[str, Any]]
     pad_to: int = 0
     keep_spare: bool = False
+    stack_varying: bool = False
 
     def assembly(self, lease: Lease) -> Assembly:
-        return Assembly(lease, self.capacity, self.cost.varying, self.grown, slots=not self.cost.adds_rows)
+        listed = () if self.stack_varying else self.cost.varying
+        return Assembly(lease, self.capacity, self.cost.slotted, listed, self.grown)
 
 
 class Unit:
@@ -148,13 +152,13 @@ class SharedUnit(Unit):
         piece.failures = failures
         work.transform.run(table, Draws(work.seed, self.job.epoch, self._row_ids[start:stop].tolist()), piece)
         while failures:
-            position, error = failures.pop()
+            position, error, lost = failures.pop()
             if isinstance(error, MemoryBudgetError | MemoryError):  # No fault of the row's.
                 raise error
             label = row_label(table.slice(position, 1).to_pylist()[0])
             reason = str(error) if isinstance(error, PetaudioError) else f"{type(error).__name__}: {error}"
             with self._lock:
                 row_id = int(self._row_ids[start + position])
-                self._bad[start + position] = BadRow(row_id, label, reason, None if work.skip_errors else error)
+                self._bad[start + position] = BadRow(row_id, label, reason, None if work.skip_errors else error, lost)
                 self._first_bad = min(self._first_bad, start + position)
         self._assembly.count(piece)

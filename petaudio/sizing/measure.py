@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.dataset.columns import clip_seconds
-from petaudio.errors import TransformError
-from petaudio.transforms.piece import Failure, Piece, value_bytes
+from petaudio.transforms.piece import Piece, value_bytes
 from petaudio.transforms.transform import Draws, Transform
 from petaudio.units import KIB
+
+ArrayKind = tuple[tuple[int, ...], np.dtype]
 
 _SCRATCH_STEP_BYTES = 64 * KIB
 _TRACING = threading.Lock()
@@ -25,7 +26,7 @@ class MeasuredRow:
     seconds: float
     output_rows: int
     field_bytes: dict[str, int]
-    array_shapes: dict[str, set[tuple[tuple[int, ...], np.dtype]]]
+    array_shapes: dict[str, set[ArrayKind]]
     scratch_bytes: int
     error: Exception | None
 
@@ -75,10 +76,7 @@ def added_scratch_bytes(transform: Transform, rows: list[pa.Table]) -> int:
 
 def _run(transform: Transform, table: pa.Table) -> Piece:
     piece = Piece()
-    try:
-        transform.run(table.select(transform.columns), Draws(0, 0, range(table.num_rows)), piece)
-    except TransformError as error:  # Of the frame as a whole.
-        piece.failures.append(Failure(0, error))
+    transform.run(table.select(transform.columns), Draws(0, 0, range(table.num_rows)), piece)
     return piece
 
 
@@ -96,11 +94,15 @@ def _run_traced(transform: Transform, table: pa.Table) -> tuple[Piece, int]:
                 tracemalloc.stop()
 
 
-def varying_fields(transform: Transform, measured: Iterable[MeasuredRow]) -> set[str]:
-    """The arrays that are declared, or were seen, to differ in shape from row to row."""
-    shapes: dict[str, set[object]] = {}
+def array_kinds(measured: Iterable[MeasuredRow]) -> dict[str, set[ArrayKind]]:
+    kinds: dict[str, set[ArrayKind]] = {}
     for row in measured:
         for name, found in row.array_shapes.items():
-            shapes.setdefault(name, set()).update(found)
+            kinds.setdefault(name, set()).update(found)
+    return kinds
+
+
+def varying_fields(transform: Transform, measured: Iterable[MeasuredRow]) -> set[str]:
+    """The arrays that are declared, or were seen, to differ in shape from row to row."""
     declared = {name for name, field in transform.declared.items() if not field.fixed}
-    return declared | {name for name, found in shapes.items() if len(found) > 1}
+    return declared | {name for name, found in array_kinds(measured).items() if len({shape for shape, _ in found}) > 1}

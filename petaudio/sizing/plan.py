@@ -12,9 +12,10 @@ from petaudio.errors import PetaudioWarning
 from petaudio.sizing.row_size import RowSize
 from petaudio.units import MIB, format_bytes
 
-# What Petastorm 0.13 holds at its peak with a slow consumer; docs/sizing.md has the measurements.
-_PETASTORM_BATCHES = 3
-_PETASTORM_GROUPS_PER_WORKER = 5.5
+# What Petastorm 0.13 holds at its peak with a slow consumer; docs/benchmarks.md has the measurements.
+_PETASTORM_BATCHES = 4
+_PETASTORM_GROUPS_PER_WORKER = 5
+_PETASTORM_OTHER_GROUPS = 3
 _HEADROOM = 0.1
 
 # Larger groups read no faster, and shuffle less well.
@@ -73,7 +74,7 @@ class RowGroupPlan:
     def petastorm_bytes(self, rows_per_group: int) -> int:
         """The memory that Petastorm is predicted to take at its peak, with groups of this many rows."""
         require_int("rows_per_group", rows_per_group)
-        return int(sum(self._held.values()) + self._groups_held * rows_per_group * self.row_bytes)
+        return sum(self._held.values()) + self._groups_held * int(rows_per_group) * self.row_bytes
 
     @property
     def _most_stored_rows(self) -> int:
@@ -93,15 +94,15 @@ class RowGroupPlan:
         return {f"{_HEADROOM:.0%} headroom": int(_HEADROOM * self.memory_budget), **self._held}
 
     @property
-    def _groups_held(self) -> float:
-        return _PETASTORM_GROUPS_PER_WORKER * self._options.workers_count
+    def _groups_held(self) -> int:
+        return _PETASTORM_GROUPS_PER_WORKER * self._options.workers_count + _PETASTORM_OTHER_GROUPS
 
     @property
     def _target_bytes(self) -> int:
         """The most that one group may become."""
         if self.reader == "petaudio":
             return self.memory_budget
-        return int((self.memory_budget - sum(self._reserved.values())) / self._groups_held)
+        return (self.memory_budget - sum(self._reserved.values())) // self._groups_held
 
     def to_dict(self) -> dict[str, Any]:
         """The plan as JSON values."""
@@ -126,7 +127,7 @@ class RowGroupPlan:
         lines.append(("memory budget", format_bytes(self.memory_budget)))
         if self.reader == "petastorm":
             lines += [(f"  - {name}", format_bytes(held)) for name, held in self._reserved.items()]
-            share = f"  / {_PETASTORM_GROUPS_PER_WORKER} groups x {self._options.workers_count} workers"
+            share = f"  / {self._groups_held} groups held at once"
             lines.append((share, f"{format_bytes(self._target_bytes)} for one group"))
         quotient = f"{format_bytes(self._target_bytes)} / {format_bytes(size.row_bytes)}"
         if self.rows_per_group == self._most_stored_rows:

@@ -59,8 +59,8 @@ class Survey:
         return []
 
 
-def survey(source: Source, folder: str | None, spec: Any, audio: AudioOptions, storage: Storage) -> Survey:
-    """`folder` is where the source's relative paths start, unless a root is given."""
+def survey(source: Source, spec: Any, audio: AudioOptions, storage: Storage, *, in_files: bool = False) -> Survey:
+    """Without a root, relative paths start beside a source that is `in_files`, else at the working directory."""
     require_spec(spec)
     chunks = list(source.sample(_PROBED_ROWS))
     raw = Chunk(
@@ -69,12 +69,12 @@ def survey(source: Source, folder: str | None, spec: Any, audio: AudioOptions, s
         [reject for chunk in chunks for reject in chunk.rejects],
     )
     loader = audio_loader(spec)
-    root = audio.root or (str(loader.audio_root) if loader and loader.audio_root else folder)
+    root = audio.root or (str(loader.audio_root) if loader and loader.audio_root else None)
     column = audio.choose_column(spec, raw.table)
     locator = make_locator(source.schema, column, root, storage) if column else None
     names = Preparation(locator).schema(source.schema).names
     transform = bind(spec, Inputs(names, column, audio.root, root, storage))
     required = [name for name in dict.fromkeys(transform.required) if name in source.schema.names and name != column]
-    preparation = Preparation(locator, required)
+    preparation = Preparation(locator, required, beside_source=in_files and not root)
     sample = preparation.apply(raw)
     return Survey(preparation, transform, sample.table, list(sample.places), list(sample.rejects))

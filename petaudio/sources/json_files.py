@@ -76,7 +76,7 @@ class JsonSource:
             seen.merge(scan.seen)
         numbers = nsynth.NUMBER_COLUMNS if nsynth.AUDIO_COLUMN in seen.fields else ()
         self.schema = pa.schema(
-            (name, column.number_type() if name in numbers else column.arrow_type())
+            (name, column.number_type() if name in numbers and column.has_numbers else column.arrow_type())
             for name, column in seen.fields.items()
         )
         if not seen.fields:
@@ -137,7 +137,7 @@ def _refuse_columns_as_records(url: str, record: Record) -> None:
     if (
         record.key is not None
         and not record.fault
-        and (keys := set(record.value) - {"key"})
+        and (keys := set(record.value) - {nsynth.KEY_COLUMN})
         and all(map(str.isdigit, keys))
     ):
         raise SourceError(

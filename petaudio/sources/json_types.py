@@ -38,7 +38,7 @@ class Seen:
                 size = max(max(same), -min(same))
                 self.kinds.add("int" if size <= _EXACT_IN_FLOAT else "long" if size < 1 << 63 else "text")
             elif kind is float:
-                self.kinds.add("whole float" if all(map(_is_whole, same)) else "float")
+                self.kinds.update("whole float" if _is_whole(x) else "nan" if math.isnan(x) else "float" for x in same)
             elif kind is bool:
                 self.kinds.add("bool")
             elif depth >= _MAX_DEPTH:
@@ -68,7 +68,7 @@ class Seen:
             self.fields.setdefault(name, Seen()).merge(seen)
 
     def arrow_type(self) -> pa.DataType:
-        kinds = self.kinds
+        kinds = {"float" if kind == "nan" else kind for kind in self.kinds}
         if kinds == {"bool"}:
             return pa.bool_()
         if kinds == {"list"} and self.items:
@@ -87,8 +87,12 @@ class Seen:
             return pa.float64()
         return pa.string()
 
+    @property
+    def has_numbers(self) -> bool:
+        return not self.kinds <= {"text", "bool", "list", "object"}
+
     def number_type(self) -> pa.DataType:
-        """The type for a column that is known to hold numbers, as a rule whole ones."""
+        """The type for a column that is known to hold numbers, as a rule whole ones. Among those, NaN is null."""
         return pa.float64() if self.kinds & {"float", "number text"} else pa.int64()
 
     def _add_text(self, texts: list[str]) -> None:
@@ -140,6 +144,8 @@ def _conform(value: Any, kind: pa.DataType) -> Any:
         return float(value)
     if isinstance(value, int):
         return value
-    if not (math.isfinite(number := float(value)) and _is_whole(number)):
+    if math.isnan(number := float(value)):
+        return None
+    if not _is_whole(number):
         raise ValueError("not a whole number")
     return int(number)

@@ -1,9 +1,9 @@
 """From the value in a row to the audio file that it stands for."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from petaudio.errors import AudioError
+from petaudio.errors import AudioError, StorageError
 from petaudio.sources import nsynth
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
@@ -25,17 +25,23 @@ class Locator:
     root: str
     storage: Storage = field(default_factory=Storage)
 
-    def find(self, value: object) -> str:
+    def find(self, value: object, root: str | None = None) -> str:
         if not isinstance(value, str) or not value.strip() or "\0" in value:
             raise AudioError(f"{self.column} is {value!r}, which names no audio file; fill it in")
         tried = []
-        for name in (value,) if value.lower().endswith(AUDIO_EXTENSIONS) else (f"{value}.wav", value):
-            places = [urls.normalize(name)] if urls.is_absolute(name) else self._places(name)
-            for url in places:
+        try:
+            for url in self.candidates(value, root):
                 if self.storage.is_file(url):
                     return url
-            tried += places
+                tried.append(url)
+        except StorageError as error:
+            raise AudioError(f"audio file {value!r} cannot be reached: {error}") from error
         raise AudioError(f"audio file {value!r} not found (tried {', '.join(tried)}); set audio_root to its folder")
 
-    def _places(self, name: str) -> list[str]:
-        return [urls.join(self.root, name), urls.join(self.root, "audio", name)]
+    def candidates(self, value: str, root: str | None = None) -> Iterator[str]:
+        for name in (value,) if value.lower().endswith(AUDIO_EXTENSIONS) else (f"{value}.wav", value):
+            if urls.is_absolute(name):
+                yield urls.normalize(name)
+            else:
+                yield urls.join(root or self.root, name)
+                yield urls.join(root or self.root, "audio", name)

@@ -22,17 +22,16 @@ def is_spark_frame(source: Any) -> bool:
     )
 
 
-def open_source(source: Any, storage: Storage, runner: Runner, *, on_spark: bool) -> tuple[Source, str | None]:
-    """The source, and the folder that its relative audio paths start from, if it has one."""
+def open_source(source: Any, storage: Storage, runner: Runner, *, on_spark: bool) -> Source:
     if is_spark_frame(source):
         from petaudio.sources.dataframe import DataFrameSource
 
         frame = DataFrameSource(source)
-        return frame if on_spark else TableSource(frame.to_table()), None
+        return frame if on_spark else TableSource(frame.to_table())
     if isinstance(source, pa.Table | pa.RecordBatch):
-        return TableSource(pa.table(source)), None
+        return TableSource(pa.table(source))
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
-        return TableSource(from_pandas(source)), None
+        return TableSource(from_pandas(source))
     patterns = source if isinstance(source, list | tuple) else [source]
     if not patterns or not all(isinstance(pattern, str | os.PathLike) for pattern in patterns):
         raise OptionError(
@@ -40,7 +39,7 @@ def open_source(source: Any, storage: Storage, runner: Runner, *, on_spark: bool
             "or a Spark, pandas or Arrow table"
         )
     files = [_file_of(url, storage) for pattern in patterns for url in expand(urls.normalize(pattern), storage)]
-    return JsonSource(files, storage, runner), urls.parent(files[0])
+    return JsonSource(files, storage, runner)
 
 
 def _file_of(url: str, storage: Storage) -> str:

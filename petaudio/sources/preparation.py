@@ -13,15 +13,20 @@ from petaudio.dataset.columns import AUDIO_COLUMNS, AUDIO_FIELDS
 from petaudio.errors import AudioError, OptionError, SourceError
 from petaudio.sources.base import Chunk
 from petaudio.sources.locator import AUDIO_EXTENSIONS, Locator, known_audio_key
+from petaudio.storage import urls
 from petaudio.storage.files import Storage
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """`required` are the columns that the transform cannot do without."""
+    """`required` are the columns that the transform cannot do without.
+
+    With `beside_source`, a row's audio is looked for from the folder of the file that the row is in.
+    """
 
     locator: Locator | None
     required: Sequence[str] = ()
+    beside_source: bool = False
 
     def schema(self, source_schema: pa.Schema) -> pa.Schema:
         if not self.locator:
@@ -33,9 +38,9 @@ class Preparation:
 
     def apply(self, chunk: Chunk) -> Chunk:
         for name in self.required:
-            if (column := chunk.table[name]).null_count:
-                fault = ("missing value", f"{name} is missing, and the transform needs it; fill it in")
-                chunk = chunk.without(dict.fromkeys(np.flatnonzero(column.is_null().to_numpy()).tolist(), fault))
+            missing = np.flatnonzero(chunk.table[name].is_null(nan_is_null=True).to_numpy()).tolist()
+            fault = ("missing value", f"{name} is missing, and the transform needs it; fill it in")
+            chunk = chunk.without(dict.fromkeys(missing, fault))
         return self._with_audio(chunk, self.locator) if self.locator else chunk
 
     def _with_audio(self, chunk: Chunk, locator: Locator) -> Chunk:
@@ -43,7 +48,7 @@ class Preparation:
         for row, value in enumerate(chunk.table[locator.column].to_pylist()):
             kind = "missing audio"
             try:
-                url = locator.find(value)
+                url = locator.find(value, urls.parent(chunk.places[row].source) if self.beside_source else None)
                 kind = "undecodable audio"
                 found.append((url, *probe(url, locator.storage)))
             except AudioError as error:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from petaudio.dataset.rejects import Place
 from petaudio.errors import SourceError
@@ -40,6 +41,10 @@ class TableSource:
         self._table = table
         self.rows = table.num_rows
         self.schema = pa.schema((name, _stored_type(table[name])) for name in table.column_names)
+        for field in self.schema:
+            with _storing(field.name):
+                first = pa.table({field.name: table[field.name][:1].cast(field.type)})
+                pq.write_table(first, pa.BufferOutputStream())
 
     def sample(self, rows: int) -> Iterator[Chunk]:
         chosen = set(spread(self.rows, rows))
@@ -93,11 +98,21 @@ def from_pandas(frame: Any) -> pa.Table:
     ):
         frame = frame.rename_axis(nsynth.AUDIO_COLUMN).reset_index()
     require_distinct([str(name) for name in frame.columns])
+    columns = {}
+    for name in frame.columns:
+        with _storing(str(name)):
+            columns[str(name)] = pa.array(frame[name], from_pandas=True)
+    return pa.table(columns)
+
+
+@contextlib.contextmanager
+def _storing(column: str) -> Iterator[None]:
     try:
-        return pa.Table.from_pandas(frame, preserve_index=False)
-    except pa.ArrowException as error:
-        cause = "; ".join(map(str, error.args))
-        raise SourceError(f"the DataFrame cannot be stored ({cause}); give that column one type with astype") from error
+        yield
+    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+        raise SourceError(
+            f"column {column!r} cannot be stored ({error}); convert it, as with astype(str), or drop it"
+        ) from error
 
 
 def has_durations(schema: pa.Schema) -> bool:

@@ -9,7 +9,7 @@ import posixpath
 import re
 from urllib.parse import unquote
 
-from petaudio.errors import OptionError
+from petaudio.errors import OptionError, StorageError
 
 PathLike = str | os.PathLike[str]
 
@@ -43,7 +43,7 @@ def _mounted(path: str) -> str:
     if f"{path}/".startswith("/Volumes/"):
         return path
     if not os.path.isdir(DBFS_MOUNT):
-        raise OptionError(
+        raise StorageError(
             f"dbfs:{path} needs the {DBFS_MOUNT} mount, which this machine lacks; use a /Volumes/... path"
         )
     return DBFS_MOUNT + path

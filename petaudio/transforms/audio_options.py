@@ -41,7 +41,7 @@ class AudioOptions:
             return self.column or None
         return infer_audio_column(sample, loader.column if loader else None)
 
-    def inputs(self, spec: Any, stored: Stored) -> Inputs:
+    def inputs(self, spec: Any, stored: Stored, default_root: str | None = None) -> Inputs:
         """For loading a dataset, which knows its audio already unless it is plain Parquet."""
         require_spec(spec)
         schema, audio = stored.index.schema, stored.index.audio
@@ -55,5 +55,5 @@ class AudioOptions:
                 reader.close()
             column = self.choose_column(spec, sample)
             if audio and column != audio.column:  # `audio_uri` is another column's audio.
-                root = root or stored.url
-        return Inputs(schema.names, column, root, stored.url, stored.storage)
+                root = root or default_root or stored.url
+        return Inputs(schema.names, column, root, default_root or stored.url, stored.storage)

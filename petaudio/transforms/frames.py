@@ -51,10 +51,13 @@ class FrameTransform:
                     return
                 self._run_frame(table.slice(start, rows), position + start, piece)
             if len(piece.failures) == known:
-                raise TransformError(
-                    f"the transform failed on {table.num_rows} rows together but on none of them alone "
-                    f"({type(error).__name__}: {error}); make it treat rows independently"
-                ) from error
+                puzzle = TransformError(
+                    f"the transform failed on the frame of {table.num_rows} rows that starts here, and then on none "
+                    f"of its parts ({type(error).__name__}: {error}); either that was a passing fault, or it does not "
+                    "treat rows independently"
+                )
+                puzzle.__cause__ = error
+                piece.failures.append(Failure(position, puzzle, lost=False))
 
     def _delivers(self, name: str) -> bool:
         return name not in self._removed and (self._selected is None or name in self._selected)

@@ -14,10 +14,11 @@ FindSlot = Callable[[str, int, tuple[int, ...], np.dtype], np.ndarray | None]
 
 
 class Failure(NamedTuple):
-    """`position` is that of the input row."""
+    """`position` is that of the input row. No row is `lost` if a frame failed and then its parts did not."""
 
     position: int
     error: Exception
+    lost: bool = True
 
 
 class Piece:

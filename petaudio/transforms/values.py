@@ -12,10 +12,12 @@ NUMERIC_KINDS = "biufc"
 
 
 def from_arrow(column: pa.ChunkedArray) -> Column:
-    """As in pandas, a missing number is NaN, which makes integers floats."""
+    """As in pandas, a missing number is NaN, which makes integers floats; unless that would change one."""
     kind = column.type
     if _is_number(kind) and not (column.null_count and pa.types.is_boolean(kind)):
-        return np.asarray(column.to_numpy())
+        values = np.asarray(column.to_numpy())
+        if not (column.null_count and pa.types.is_integer(kind) and (np.abs(values) >= 1 << 53).any()):
+            return values
     while pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         kind = kind.value_type
         if _is_number(kind):

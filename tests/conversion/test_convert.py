@@ -48,9 +48,9 @@ def test_rows_keep_their_order_and_values_in_groups_of_seven(many_notes, tmp_pat
 
 
 def test_groups_follow_the_plan_and_the_index_describes_the_files(notes, tmp_path):
-    plan = petaudio.plan_row_groups(notes, SPEC, memory_budget="800MiB", engine="local")
+    plan = petaudio.plan_row_groups(notes, SPEC, memory_budget="930MiB", engine="local")
     assert plan.rows_per_group == 7
-    for options in ({"plan": plan}, {"transform_spec": SPEC, "memory_budget": "800MiB"}):
+    for options in ({"plan": plan}, {"transform_spec": SPEC, "memory_budget": "930MiB"}):
         dataset = convert(notes, tmp_path, overwrite=True, **options)
         assert group_rows(paths(dataset)) == [7] * 5 + [5]
     (index,) = [json.loads(path.read_text()) for path in tmp_path.glob("_petaudio/index-*")]

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -111,3 +112,11 @@ def test_page_sizes_are_read_from_their_headers(tmp_path, version):
     with pa.OSFile(str(path)) as file:
         sizes = [page.size_bytes for page in chunk_pages(file, pq.read_metadata(path).row_group(0).column(0))]
     assert len(sizes) >= 10 and max(sizes) < 10200 and 100 * 1004 <= sum(sizes) < 100 * 1020
+
+
+def test_categories_and_files_without_an_extension_are_read(tmp_path):
+    for start, name in ((0, "000000_0"), (100, "a.parquet"), (200, "part-1.c000")):
+        pd.DataFrame({"kind": pd.Categorical(map(str, range(start, start + 100)))}).to_parquet(tmp_path / name)
+    (tmp_path / "LICENSE").write_text("text")
+    (batch,) = petaudio.make_torch_dataloader(tmp_path, batch_size=300)
+    assert batch["kind"] == list(map(str, range(300)))

@@ -86,7 +86,7 @@ def test_a_spec_sizes_the_groups_and_a_row_without_audio_is_kept(spark, cache, n
     rows = [*table.values.tolist(), ["absent", 60, 60]]
     frame = spark.createDataFrame(rows, "note_str string, pitch int, velocity int").coalesce(1)
     spec = petaudio.make_transform_spec("nsynth")
-    converter = make_spark_converter(frame, transform_spec=spec, memory_budget="800MiB", audio_root=notes.parent)
+    converter = make_spark_converter(frame, transform_spec=spec, memory_budget="930MiB", audio_root=notes.parent)
     assert group_rows(paths(converter)) == [7] * 5 + [6]
     assert_nsynth_batch(
         next(iter(petaudio.make_torch_dataloader(converter, spec, batch_size=2))), notes.parent / "audio"

@@ -147,3 +147,36 @@ def test_what_cannot_be_honoured_is_refused_by_name(converter, options):
 
 def test_petastorms_defaults_may_be_spelled_out(converter):
     assert len(epoch(converter, reader_pool_type="thread", predicate=None, cache_type="null")) == 95
+
+
+@pytest.mark.parametrize(
+    "lengths", [lambda n: 10 if n < 3 else 20, lambda n: 10 if n == 47 else None], ids=["uneven", "sample all dropped"]
+)
+def test_whole_groups_are_not_chosen_where_their_size_is_uncertain(tmp_path, lengths):
+    sizes = []
+
+    def func(frame):
+        sizes.append(len(frame))
+        kept = [n for n in frame["id"] if lengths(n)]
+        return {"id": kept, "x": [np.zeros(lengths(n)) for n in kept]}
+
+    one_group = make_spark_converter(numbered(tmp_path, 3000, 3000).url)
+    assert epoch(one_group, transform_spec=TransformSpec(func)) == [n for n in range(3000) if lengths(n)]
+    assert max(sizes) <= 1024
+
+
+def test_what_petastorm_stacks_is_a_tensor_here_too(converter):
+    def func(frame):
+        return {"open": [np.ones(4)] * len(frame), "mixed": [[0.5, 0.5] if n % 2 else [0, 0] for n in frame["id"]]}
+
+    spec = TransformSpec(func, [("open", np.float64, (None,), False)])
+    batch = next(iter(converter.make_torch_dataloader(4, transform_spec=spec, shuffle_row_groups=False)))
+    assert batch["open"].shape == (4, 4) and batch["mixed"].tolist() == [[0, 0], [0.5, 0.5]] * 2
+
+
+def test_relative_audio_starts_where_the_converter_was_made(notes, tmp_path, monkeypatch):
+    monkeypatch.chdir(notes.parent)
+    made = make_spark_converter(pd.read_json(notes, orient="index"), parent_cache_dir_url=tmp_path)
+    monkeypatch.undo()
+    batch = next(iter(made.make_torch_dataloader(2, transform_spec=petaudio.make_transform_spec("nsynth"))))
+    assert batch["phase"].shape == (2, 513, 251)

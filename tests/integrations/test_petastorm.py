@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -14,10 +15,14 @@ from tests.support import REPOSITORY, convert, group_rows, paths, plan
 
 pytestmark = [pytest.mark.own_spark, pytest.mark.filterwarnings("ignore::FutureWarning")]
 SPEC = petaudio.make_transform_spec("nsynth", removed_fields=["note_str"])
+# Petastorm's thread pool has a race that can end a finite read early, with no error, when there are few groups.
+WHOLE_EPOCHS = {"reader_pool_type": "dummy"}
 
 
 def run_program(spark, folder, module):
     text, names = Path(__file__).with_name("petastorm_program.py").read_text(), {"__name__": "__main__"}
+    if module != "petaudio":
+        text = text.replace("num_epochs=", f"**{WHOLE_EPOCHS}, num_epochs=")
     exec(text.replace("from petastorm.spark import", f"from {module} import"), names)
     accuracies, batches = names["run"](spark, f"file://{folder}")
     assert accuracies == [1, 1] and list(folder.iterdir()) == []
@@ -56,7 +61,7 @@ def test_petastorms_converter_writes_the_planned_groups_and_works_in_our_loader(
     from petastorm import TransformSpec
     from petastorm.spark import SparkDatasetConverter, make_spark_converter
 
-    planned = plan(notes, SPEC, memory_budget="800MiB")
+    planned = plan(notes, SPEC, memory_budget="930MiB")
     settings = {SparkDatasetConverter.PARENT_CACHE_DIR_URL_CONF: f"file://{tmp_path}", **planned.spark_options}
     for key, value in settings.items():
         spark.conf.set(key, value)
@@ -69,7 +74,9 @@ def test_petastorms_converter_writes_the_planned_groups_and_works_in_our_loader(
     options = {"batch_size": 40, "workers_count": 1, "num_epochs": 1}
     recipe = petaudio.make_transform_spec("nsynth", audio_root=notes.parent, removed_fields=["note_str"])
     for spec in (librosa_spec(notes.parent / "audio", TransformSpec), recipe):
-        with converter.make_torch_dataloader(transform_spec=spec, shuffle_row_groups=False, **options) as loader:
+        with converter.make_torch_dataloader(
+            transform_spec=spec, shuffle_row_groups=False, **options, **WHOLE_EPOCHS
+        ) as loader:
             (theirs,) = loader
         (ours,) = petaudio.make_torch_dataloader(converter, spec, **options)
         assert list(ours) == list(theirs) == [*ARRAYS, "pitch", "velocity"]
@@ -83,14 +90,15 @@ def test_our_spec_and_dataset_work_in_petastorms_reader(note_dataset, pool):
     from petastorm.pytorch import DataLoader
 
     spec = petaudio.make_transform_spec("nsynth", seconds=0.5, removed_fields=["note_str"], keep=["note", "qualities"])
-    reader = make_batch_reader(
-        f"file://{note_dataset.url}", transform_spec=spec, reader_pool_type=pool, workers_count=2
-    )
-    with DataLoader(reader, 16) as loader:
-        theirs = joined(list(loader), "note")
-    torch.testing.assert_close(
-        theirs, joined(list(petaudio.make_torch_dataloader(note_dataset, spec)), "note"), rtol=0, atol=0
-    )
+    options = {"transform_spec": spec, "reader_pool_type": pool, "workers_count": 2, "num_epochs": None}
+    (ours,) = petaudio.make_torch_dataloader(note_dataset, spec, batch_size=40)
+    unseen = set(range(40))
+    with DataLoader(make_batch_reader(f"file://{note_dataset.url}", **options), 16) as loader:
+        for theirs in itertools.islice(loader, 5000):
+            torch.testing.assert_close(theirs, {name: ours[name][theirs["note"]] for name in ours}, rtol=0, atol=0)
+            if not (unseen := unseen - set(theirs["note"].tolist())):
+                break
+    assert not unseen
 
 
 @pytest.mark.petastorm

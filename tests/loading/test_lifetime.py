@@ -120,3 +120,22 @@ def test_ctrl_c_leaves_no_thread_and_an_exit_in_mid_epoch_is_clean(dataset):
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60) == ("threads 1 batches 0\n", "")
     assert process.returncode == 0
+
+
+OUTLASTS = """
+import sys, threading, time, warnings, petaudio, petaudio.loading.pipeline as pipeline
+pipeline._JOIN_SECONDS, began = 0.01, threading.Event()
+warnings.simplefilter("ignore")
+def slow(row):
+    if row["id"] == 1:
+        began.set(), time.sleep(1.5), print("returned")
+    return {}
+for _ in petaudio.make_torch_dataloader(sys.argv[1], petaudio.make_transform_spec([petaudio.steps.Map(slow)]),
+                                        batch_size=1):
+    began.wait()
+    break
+"""
+
+
+def test_the_interpreter_waits_for_a_function_that_outlasted_its_loader(dataset):
+    assert subprocess.run([sys.executable, "-c", OUTLASTS, dataset.url], capture_output=True).stdout == b"returned\n"

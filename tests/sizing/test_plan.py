@@ -15,7 +15,7 @@ NSYNTH_ROW = 4 * 513 * 251 * 4
 def test_the_plan_follows_from_the_measured_row(notes):
     result = plan(notes, make_transform_spec("nsynth"), memory_budget="1GiB", workers_count=4, batch_size=64)
     assert NSYNTH_ROW < result.row_bytes < NSYNTH_ROW + 200
-    assert 0.8 * 2**30 < (3 * 64 + 5.5 * 4 * result.rows_per_group) * result.row_bytes <= 2**30
+    assert 0.8 * 2**30 < (4 * 64 + 23 * result.rows_per_group) * result.row_bytes <= 2**30
     assert f"rows per group {result.rows_per_group} (" in " ".join(str(result).split())
     assert json.loads(json.dumps(result.to_dict()))["rows_per_group"] == result.rows_per_group
 

@@ -47,3 +47,23 @@ def test_pandas_keeps_note_names_that_are_its_index(notes, tmp_path):
     frame = pd.read_json(notes, orient="index")
     dataset = convert(frame[["pitch", "velocity"]], tmp_path, audio_root=notes.parent)
     assert [row["note_str"] for row in rows_of(dataset)] == list(frame.index)
+
+
+def test_each_source_file_has_its_audio_beside_it(tmp_path):
+    for name in ("s1", "s2"):
+        write_lines(write_noise(tmp_path / name / "1.wav", 0.1).with_name("in.json"), [{"clip": "1.wav"}])
+    rows = rows_of(convert(f"{tmp_path}/s*/in.json", tmp_path / "out"))
+    assert [row["audio_uri"] for row in rows] == [f"{tmp_path}/{name}/1.wav" for name in ("s1", "s2")]
+
+
+def test_an_unreachable_url_or_a_nan_costs_only_its_row(tmp_path):
+    write_noise(tmp_path / "a.wav", 0.1)
+    table = pa.table({"note_str": ["a", "nope://a.wav", "a"], "pitch": [1, 1, float("nan")], "velocity": [1] * 3})
+    dataset = convert(table, tmp_path / "out", petaudio.make_transform_spec("nsynth"), audio_root=tmp_path)
+    assert len(dataset) == 1 and list(dataset.rejects()["kind"]) == ["missing audio", "missing value"]
+
+
+@pytest.mark.parametrize("values", [pd.cut([1, 5], 2), [{}, {}], [2**70, 1], [1, "a"]], ids=str)
+def test_a_pandas_column_that_cannot_be_stored_is_named(tmp_path, values):
+    with pytest.raises(petaudio.PetaudioError, match="column 'odd' cannot be stored"):
+        convert(pd.DataFrame({"id": [1, 2], "odd": values}), tmp_path)

@@ -23,7 +23,7 @@ def read(tmp_path, content, **options):
 
 
 def without_keys(rows):
-    return [{name: value for name, value in row.items() if name != "key"} for row in rows]
+    return [{name: value for name, value in row.items() if name != "record_key"} for row in rows]
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -131,7 +131,8 @@ def test_values_that_disagree_share_a_type_that_loses_none(tmp_path, values, sto
 
 
 def test_keys_are_kept(tmp_path):
-    assert rows_of(read(tmp_path, '{"a": {"x": 1}, "a": {"x": 2}}')) == [{"x": 1, "key": "a"}, {"x": 2, "key": "a"}]
+    rows = rows_of(read(tmp_path, '{"a": {"key": "C"}, "a": {"key": "D", "record_key": "x"}}'))
+    assert [list(row.values()) for row in rows] == [["C", "a", None], ["D", "x", "a"]]
     dataset = read(tmp_path, '{"C#4": {"pitch": "61", "velocity": 25.0}}', audio_column=False)
     assert repr(rows_of(dataset)) == repr([{"pitch": 61, "velocity": 25, "note_str": "C#4"}])
 
@@ -141,3 +142,9 @@ def test_nsynth_integers_saved_as_floats_are_integers(data, tmp_path):
     dataset = convert(source, tmp_path, audio_column=False)
     assert rows_of(dataset) == list(json.loads(source.read_text()).values())
     assert {str(dataset.schema.field(name).type) for name in ("pitch", "velocity", "note", "sample_rate")} == {"int64"}
+
+
+def test_in_a_table_of_notes_nan_is_missing_and_a_column_of_words_stays_words(tmp_path):
+    rows = [{"note_str": "a", "pitch": pitch, "note": "C4"} for pitch in (60, float("nan"))]
+    dataset = convert(write_lines(tmp_path / "in.json", rows), tmp_path / "out", audio_column=False)
+    assert repr([(row["pitch"], row["note"]) for row in rows_of(dataset)]) == repr([(60, "C4"), (None, "C4")])

@@ -97,3 +97,28 @@ def test_columns_arrive_as_tensors_or_lists_however_they_are_passed_through(tmp_
 def test_a_function_that_breaks_its_contract_is_told_how(tmp_path, spec, message):
     with pytest.raises(PetaudioError, match=message):
         list(make_torch_dataloader(numbered(tmp_path, 9), spec))
+
+
+def test_one_huge_row_costs_only_itself_wherever_it_stands(tmp_path):
+    spec = TransformSpec(lambda frame: frame.assign(x=[np.zeros(2**20 if n == 64 else 8) for n in frame["id"]]))
+    batches = list(make_torch_dataloader(numbered(tmp_path, 200), spec, batch_size=64, memory_budget="64MiB"))
+    assert [len(row) for row in batches[1]["x"]] == [2**20] + [8] * 63
+
+
+def test_a_passing_fault_loses_no_row_when_skipping(tmp_path):
+    faults = [TimeoutError("busy")]
+
+    def func(frame):
+        if faults and list(frame["id"][:2]) == [8, 9]:
+            raise faults.pop()
+        return frame
+
+    loader = make_torch_dataloader(numbered(tmp_path, 200), TransformSpec(func), on_error="skip")
+    with pytest.warns(UserWarning, match=r"row 8: .*TimeoutError: busy"):
+        assert flat(loader) == list(range(200))
+    assert loader.stats.skipped_rows == 0
+
+
+def test_a_null_does_not_round_the_large_integers_beside_it(tmp_path):
+    (batch,) = make_torch_dataloader(numbered(tmp_path, 2, big=[2**60 + 1, None]))
+    assert batch["big"] == [2**60 + 1, None]

@@ -139,6 +139,10 @@ def test_audio_root_finds_audio_that_has_moved(tmp_path):
     (tmp_path / "old").rename(tmp_path / "new")
     (batch,) = make_torch_dataloader(dataset, make_transform_spec([LoadAudio()]), audio_root=tmp_path / "new")
     assert batch["audio"][0].shape == (1600,)
+    spec = petaudio.TransformSpec(lambda frame: {"seen": frame["audio_uri"]})
+    assert list(make_torch_dataloader(dataset, spec, audio_root=tmp_path / "new")) == [
+        {"seen": [f"{tmp_path}/new/a.wav"]}
+    ]
 
 
 def test_a_spec_is_a_picklable_petastorm_spec(notes):
