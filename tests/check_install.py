@@ -47,7 +47,7 @@ def main():
             [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", name, REPOSITORY], check=True
         )
         (wheel,) = Path(name).glob("*.whl")
-        for requirement in (wheel.as_uri(), f"git+{REPOSITORY.as_uri()}"):
+        for requirement in (wheel.as_uri(), f"git+file://localhost{REPOSITORY}"):
             with tempfile.TemporaryDirectory() as folder:
                 check(requirement, source, Path(folder))
 
