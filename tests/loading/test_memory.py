@@ -81,7 +81,8 @@ def test_too_small_a_budget_is_refused_at_once_with_the_smallest_that_works(note
 
 
 def test_rows_far_larger_than_those_measured_stop_the_loader(tmp_path):
-    step = petaudio.steps.Map(lambda row: {"x": np.zeros(MIB if 50 < row["id"] < 90 else 1, np.float32)})
+    """The large rows lie between two of those sampled."""
+    step = petaudio.steps.Map(lambda row: {"x": np.zeros(MIB if 42 < row["id"] < 56 else 1, np.float32)})
     loader = petaudio.make_torch_dataloader(
         numbered(tmp_path, 100, 100), petaudio.make_transform_spec([step]), memory_budget="64MiB"
     )
