@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.errors import OptionError
+from petaudio.transforms.load import bind_steps
 from petaudio.transforms.piece import Column, Failure, Piece
 from petaudio.transforms.spec import TransformSpec
 from petaudio.transforms.step import RowContext, Step
@@ -79,7 +80,7 @@ class ChainTransform:
 
     def __init__(self, chain: Chain, inputs: Inputs) -> None:
         self._removed = chain.removed
-        self._steps = [step.bind(inputs) for step in chain.steps]
+        self._steps = bind_steps(chain.steps, inputs)
         self.calls_user_code = any(step.calls_user_code for step in self._steps)
         self.declared: Mapping[str, Field] = chain.declared()
         outputs = dict.fromkeys([*chain.outputs, *(inputs.names if chain.keep_all else ())])

@@ -5,17 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from petaudio.checks import require_choice, require_flag, require_names, suggest
-from petaudio.dataset.columns import URI
 from petaudio.errors import OptionError
-from petaudio.sources.locator import Locator
 from petaudio.transforms.chain import Chain, ChainSpec, ChainTransform
 from petaudio.transforms.frames import FrameTransform
+from petaudio.transforms.load import LoadAudio
 from petaudio.transforms.recipes import RECIPES, Recipe
-from petaudio.transforms.relocation import Relocated
+from petaudio.transforms.relocation import relocated
 from petaudio.transforms.spec import SPEC_ATTRIBUTES, TransformSpec
 from petaudio.transforms.step import Step
 from petaudio.transforms.transform import Field, Inputs, Transform
-from petaudio.transforms.waveforms import LoadAudio
 
 
 def make_transform_spec(
@@ -91,6 +89,4 @@ def bind(spec: Any, inputs: Inputs) -> Transform:
         transform = FrameTransform(spec or TransformSpec(), inputs)
     if not transform.columns:
         raise OptionError("the transform delivers no field; remove fewer")
-    if inputs.audio_root and inputs.audio_column and inputs.audio_column in inputs.names and URI in transform.columns:
-        return Relocated(transform, Locator(inputs.audio_column, inputs.audio_root, inputs.storage))
-    return transform
+    return relocated(transform, inputs)

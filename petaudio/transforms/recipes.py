@@ -7,9 +7,10 @@ from petaudio.checks import require_int, require_positive
 from petaudio.sources.nsynth import AUDIO_COLUMN
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.functions import WholeNumbers
+from petaudio.transforms.load import LoadAudio
 from petaudio.transforms.spectral import Spectrogram
 from petaudio.transforms.step import Step
-from petaudio.transforms.waveforms import CropOrPad, LoadAudio, Resample, SynthesizeNote
+from petaudio.transforms.waveforms import CropOrPad, Resample, SynthesizeNote
 
 # The resampler looks ahead, so a clip is read a little past the end of its crop.
 _RESAMPLER_MARGIN_SECONDS = 0.25

@@ -29,6 +29,7 @@ class Inputs:
 
     `audio_column` names the audio, and `audio_uri` was resolved from it if there is such a column.
     `audio_root` was asked for and overrides `audio_uri`; `default_root` serves where there is neither.
+    `path_map` has prefixes and what replaces them. A dataset that has `moved` has its folder then and now.
     """
 
     names: Sequence[str]
@@ -36,6 +37,8 @@ class Inputs:
     audio_root: str | None = None
     default_root: str | None = None
     storage: Storage = field(default_factory=Storage)
+    path_map: Sequence[tuple[str, str]] = ()
+    moved: tuple[str, str] | None = None
 
     def require(self, wanted: Iterable[str], by: str) -> None:
         for name in wanted:
