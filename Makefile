@@ -45,14 +45,15 @@ install: $(VENV)/installed
 $(VENV)/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	"$(BIN)/python" -m pip install --quiet $(TORCH)
-	"$(BIN)/python" -m pip install --quiet --editable '.[spark,plot,dev]'
+	"$(BIN)/python" -m pip install --quiet --editable '.[spark,ffmpeg,plot,dev]'
+	"$(BIN)/python" -m pip install --quiet --no-deps 'tinysoundfont<0.4'  # Its PyAudio is only for playing.
 	touch $@
 
 # Petastorm comes last and alone: it pins setuptools below what torch asks for, and pip says so, but both run.
 $(FLOOR)/installed: setup.cfg pyproject.toml tests/floor.txt
 	$(PYTHON) -m venv $(FLOOR)
 	"$(FLOOR)/bin/python" -m pip install --quiet $(TORCH)
-	"$(FLOOR)/bin/python" -m pip install --quiet -c tests/floor.txt --editable '.[spark,plot]' \
+	"$(FLOOR)/bin/python" -m pip install --quiet -c tests/floor.txt --editable '.[spark,ffmpeg,plot]' \
 		hypothesis lightning 'moto[server]' pytest
 	"$(FLOOR)/bin/python" -m pip install --quiet -c tests/floor.txt --no-warn-conflicts petastorm
 	touch $@

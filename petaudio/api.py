@@ -1,31 +1,29 @@
 """The public functions."""
 
-import os
 import time
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from petaudio.checks import require_flag, require_int
-from petaudio.conversion.engines import Engine, choose_engine
+from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.job import Output, write_dataset
 from petaudio.conversion.run import check_output
 from petaudio.conversion.task import Intake
-from petaudio.dataset.dataset import Dataset, Stored, open_files, open_stored, stored_of
+from petaudio.dataset.dataset import Dataset
 from petaudio.dataset.writer import GroupRule
 from petaudio.errors import OptionError, PetaudioWarning
+from petaudio.finding import find_stored, open_for_loading
 from petaudio.sizing.plan import ReaderOptions, RowGroupPlan, group_rule, make_plan
 from petaudio.sizing.row_size import fit_row_size
-from petaudio.sizing.survey import Survey, survey
-from petaudio.sources.base import Source
+from petaudio.sizing.survey import survey
 from petaudio.sources.opening import open_source
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.storage.urls import PathLike
 from petaudio.tolerance import Tolerance
-from petaudio.transforms.audio_options import AudioOptions
+from petaudio.transforms.audio_options import AudioOptions, has_remote_audio
 from petaudio.transforms.factory import bind
-from petaudio.transforms.transform import Inputs
 from petaudio.units import parse_bytes
 
 if TYPE_CHECKING:
@@ -40,8 +38,9 @@ def plan_row_groups(
     workers_count: int = 4,
     batch_size: int = 64,
     reader: str = "petastorm",
-    audio_root: PathLike | None = None,
+    audio_root: PathLike | Sequence[PathLike] | None = None,
     audio_column: str | Literal[False] | None = None,
+    path_map: Mapping[str, PathLike] | None = None,
     engine: str = "auto",
     storage_options: Mapping[str, Any] | None = None,
 ) -> RowGroupPlan:
@@ -50,13 +49,15 @@ def plan_row_groups(
     `source` is a path, a glob or brace pattern, a list of them, or a Spark, pandas or Arrow table.
     `memory_budget`, `workers_count` and `batch_size` describe the future `reader`: "petastorm" or "petaudio".
     Relative audio names start from `audio_root`, by default the source's folder. `audio_column` names the column
-    that holds them, if it cannot be inferred; False means that there is no audio. `storage_options` configure
-    an object store, with fsspec's names.
+    that holds them, if it cannot be inferred; False means that there is no audio. For a tarred manifest,
+    `audio_root` may be its tar files. `path_map` replaces the start of audio paths, as in {"/old": "/new"}.
+    `storage_options` configure an object store, with fsspec's names.
     """
     options = ReaderOptions(parse_bytes(memory_budget), workers_count, batch_size, reader)
-    audio = AudioOptions.of(audio_root, audio_column)
-    _, surveyed = _survey(source, transform_spec, audio, choose_engine(engine, source), Storage(storage_options))
-    return make_plan(fit_row_size(surveyed), options)
+    audio = AudioOptions.of(audio_root, audio_column, path_map)
+    chosen, storage = choose_engine(engine, source), Storage(storage_options)
+    opened = open_source(source, storage, chosen, on_spark=chosen.name == "spark")
+    return make_plan(fit_row_size(survey(opened, transform_spec, audio, storage)), options)
 
 
 def convert(
@@ -70,9 +71,14 @@ def convert(
     reader: str = "petastorm",
     plan: RowGroupPlan | None = None,
     rows_per_group: int | None = None,
-    audio_root: PathLike | None = None,
+    audio_root: PathLike | Sequence[PathLike] | None = None,
     audio_column: str | Literal[False] | None = None,
+    path_map: Mapping[str, PathLike] | None = None,
     engine: str = "auto",
+    embed_audio: bool = False,
+    shuffle: bool | None = None,
+    seed: int = 0,
+    limit: int | None = None,
     on_error: str = "skip",
     max_error_rate: float | None = 0.02,
     overwrite: bool = False,
@@ -86,11 +92,19 @@ def convert(
     session. A bad row goes to the dataset's rejects, or with `on_error="raise"` stops the conversion; so does a
     share of bad rows above `max_error_rate`. A conversion that stops commits nothing. `progress` prints a bar and
     a summary.
+
+    `embed_audio` stores each row's audio in the Parquet files. `shuffle` stores the rows in an order set by `seed`,
+    and is on by default with `embed_audio`. `limit` converts only that many of the first rows, as a trial.
     """
     started = time.monotonic()
     options = ReaderOptions(parse_bytes(memory_budget), workers_count, batch_size, reader)
-    audio, tolerance = AudioOptions.of(audio_root, audio_column), Tolerance(on_error, max_error_rate)
-    require_flag("overwrite", overwrite)
+    audio, tolerance = AudioOptions.of(audio_root, audio_column, path_map), Tolerance(on_error, max_error_rate)
+    shuffle = embed_audio if shuffle is None else shuffle
+    for name, flag in (("overwrite", overwrite), ("embed_audio", embed_audio), ("shuffle", shuffle)):
+        require_flag(name, flag)
+    require_int("seed", seed, 0)
+    if limit is not None:
+        require_int("limit", limit)
     if plan is not None and (rows_per_group is not None or not isinstance(plan, RowGroupPlan)):
         raise OptionError("give either plan, from petaudio.plan_row_groups, or rows_per_group")
     if rows_per_group is not None:
@@ -98,13 +112,15 @@ def convert(
     url, storage = urls.normalize(output), Storage(storage_options)
     check_output(url, storage, overwrite=overwrite)
     chosen = choose_engine(engine, source)
-    opened, surveyed = _survey(source, transform_spec, audio, chosen, storage)
+    opened = open_source(source, storage, chosen, on_spark=chosen.name == "spark", limit=limit)
+    surveyed = survey(opened, transform_spec, audio, storage, embed=embed_audio)
     if rows_per_group is not None:
         rule, record = GroupRule(int(rows_per_group)), {"rows_per_group": int(rows_per_group)}
     else:
         plan = plan or make_plan(fit_row_size(surveyed), options)
         rule, record = group_rule(plan), plan.to_dict()
-    target = Output(url, storage, rule, record, overwrite)
+    compression = "none" if surveyed.preparation.embed else "snappy"  # Audio gains little, and reading it would slow.
+    target = Output(url, storage, rule, record, overwrite, compression, seed if shuffle else None)
     dataset = Dataset(write_dataset(opened, Intake.of(surveyed), chosen, target, tolerance, progress=progress))
     if progress:
         print(f"Converted in {time.monotonic() - started:,.1f} s with the {chosen.name} engine\n{dataset}", flush=True)
@@ -113,7 +129,7 @@ def convert(
 
 def open_dataset(url: PathLike | Sequence[PathLike], *, storage_options: Mapping[str, Any] | None = None) -> Dataset:
     """Open what `convert` wrote, or plain Parquet: a folder, a file or a list of files."""
-    return Dataset(_find_stored(url, Storage(storage_options)))
+    return Dataset(find_stored(url, Storage(storage_options)))
 
 
 def make_torch_dataloader(
@@ -134,10 +150,13 @@ def make_torch_dataloader(
     output: str = "dict",
     on_error: str = "raise",
     max_error_rate: float | None = 0.02,
-    audio_root: PathLike | None = None,
+    audio_root: PathLike | Sequence[PathLike] | None = None,
     audio_column: str | Literal[False] | None = None,
+    path_map: Mapping[str, PathLike] | None = None,
     frame_rows: int | Literal["group"] | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    cache_dir: PathLike | None = None,
+    cache_limit: int | str = "32GiB",
 ) -> "Loader":
     """Stream `dataset` (one from `convert` or `open_dataset`, or its URL) through `transform_spec` in batches.
 
@@ -146,8 +165,12 @@ def make_torch_dataloader(
     numbers, and lists for text. Each `iter()` runs the next `num_epochs` epochs (None: without end), in an order
     set by `seed` and the epoch. Ranks are detected, unless `cur_shard` and `shard_count` are given, and with
     `even_batches` each gets `len(loader)` batches. With `on_error="skip"`, up to `max_error_rate` of an epoch's
-    rows may fail. `audio_root` and `audio_column` say where the audio is, for plain Parquet or after a move.
+    rows may fail. `audio_root`, `audio_column` and `path_map` say where the audio is, if the dataset does not.
     `frame_rows` sets how many rows a spec's `func` sees at once; "group" gives it whole row groups.
+
+    `dataset` may also be any source that `convert` takes. It is then converted once into `cache_dir`, by default
+    ~/.cache/petaudio, while other ranks wait. With a `cache_dir`, up to `cache_limit` of what is read from an object
+    store is kept there too.
     """
     from petaudio.loading.demand import Demand
     from petaudio.loading.device import parse_device  # These import torch, which a conversion never needs.
@@ -157,40 +180,16 @@ def make_torch_dataloader(
     batching = Batching(batch_size, shuffle, seed, drop_last, even_batches, num_epochs, output, frame_rows)
     sharding, resources = Sharding(cur_shard, shard_count), Resources.of(memory_budget, workers_count)
     tolerance, target = Tolerance(on_error, max_error_rate), parse_device(device)
-    given = {"audio_root": audio_root, "audio_column": audio_column, "storage_options": storage_options}
+    given: dict[str, Any] = {
+        "audio_root": audio_root,
+        "audio_column": audio_column,
+        "path_map": path_map,
+        "tolerance": tolerance,
+    }
+    given |= {"storage_options": storage_options, "cache_dir": cache_dir, "cache_limit": cache_limit}
     stored, inputs = open_for_loading(dataset, transform_spec, given)
     transform = bind(transform_spec, inputs)
     if getattr(transform_spec, "training", False) and not shuffle:
         warnings.warn("the spec is for training and shuffle is off; pass shuffle=True", PetaudioWarning, stacklevel=2)
-    return Loader(Demand(stored, transform), batching, sharding, resources, tolerance, target)
-
-
-def _survey(source: Any, spec: Any, audio: AudioOptions, engine: Engine, storage: Storage) -> tuple[Source, Survey]:
-    opened = open_source(source, storage, engine, on_spark=engine.name == "spark")
-    return opened, survey(opened, spec, audio, storage, in_files=isinstance(source, str | os.PathLike | list | tuple))
-
-
-def open_for_loading(dataset: Any, spec: Any, given: Mapping[str, Any]) -> tuple[Stored, Inputs]:
-    """`given` has `audio_root`, `audio_column` and `storage_options`. What a converter remembers stands in for None."""
-    settings = getattr(dataset, "_inherited", {}) | {name: value for name, value in given.items() if value is not None}
-    stored = _find_stored(dataset, Storage(settings.get("storage_options")))
-    audio = AudioOptions.of(settings.get("audio_root"), settings.get("audio_column"))
-    return stored, audio.inputs(spec, stored, settings.get("default_root"))
-
-
-def _find_stored(dataset: Any, storage: Storage) -> Stored:
-    """`dataset` is a Dataset, a URL, a list of Parquet files, or a converter: petaudio's or Petastorm's."""
-    if isinstance(dataset, Dataset):
-        stored = stored_of(dataset)
-        return Stored(stored.url, stored.index, storage) if storage.options else stored
-    if isinstance(dataset, str | os.PathLike):
-        return open_stored(urls.normalize(dataset), storage)
-    files = getattr(dataset, "file_urls", dataset)
-    if not isinstance(files, list | tuple):
-        raise OptionError(f"{type(dataset).__name__} is not a dataset or its URL; make one with petaudio.convert")
-    files = [urls.normalize(url) for url in files]
-    if hasattr(dataset, "cache_dir_url"):  # The folder has the index, or the order that Petastorm's list lacks.
-        stored = open_stored(urls.normalize(dataset.cache_dir_url), storage)
-        if set(files) == set(map(stored.part_url, range(len(stored.index.parts)))):
-            return stored
-    return open_files(files, storage)
+    demand = Demand(stored, transform, remote_audio=has_remote_audio(transform_spec, stored, inputs))
+    return Loader(demand, batching, sharding, resources, tolerance, target)

@@ -13,6 +13,10 @@ class StorageError(PetaudioError):
     """A file or folder cannot be read or written."""
 
 
+class MissingFileError(StorageError):
+    """A file is not there."""
+
+
 class AudioError(PetaudioError):
     """A clip cannot be found or decoded."""
 

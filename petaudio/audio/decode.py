@@ -1,20 +1,23 @@
-"""Probing and decoding of audio files."""
+"""Probing and decoding of clips: plain PCM directly, else with libsndfile, else with PyAV."""
 
 import contextlib
 import math
-import os
-from collections.abc import Iterator
-from typing import IO, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
-import soundfile
 
 from petaudio.audio import wav
-from petaudio.errors import AudioError, StorageError
-from petaudio.storage import urls
+from petaudio.audio.clip import Clip, ClipBytes, open_clip
+from petaudio.audio.decoder import Decoder, UndecodableError
+from petaudio.audio.ffmpeg import FfmpegDecoder
+from petaudio.audio.sndfile import SndfileDecoder
+from petaudio.errors import AudioError
 from petaudio.storage.files import Storage
 
-_BLOCK_FRAMES = 1 << 16
+MAX_CLIP_SAMPLES = 1 << 30
+# Given a sample rate: the first frame wanted, and the one after the last, which may be infinite.
+Span = Callable[[int], tuple[int, float]]
 
 
 class AudioInfo(NamedTuple):
@@ -23,60 +26,61 @@ class AudioInfo(NamedTuple):
     frames: int
 
 
-def probe(url: str, storage: Storage) -> AudioInfo:
-    """Rate, channels and the length that decodes. Only plain PCM is believed without decoding it."""
-    with _opened(url, storage) as file:
-        if layout := _pcm16(url, file):
-            return AudioInfo(layout.sample_rate, layout.channels, layout.frames)
-        with _sound_file(url, file) as sound:
-            return AudioInfo(sound.samplerate, sound.channels, sum(len(block) for block in _blocks(sound, math.inf)))
+def whole(sample_rate: int) -> tuple[int, float]:
+    return 0, math.inf
 
 
-def decode(url: str, storage: Storage, max_seconds: float | None = None) -> tuple[np.ndarray, int]:
-    """The samples, as float32 [frames, channels], and their rate. Nothing after `max_seconds` is read."""
+def probe(clip: Clip, storage: Storage, span: Span = whole, share: float = 1.0) -> AudioInfo:
+    """Rate, channels and the frames of `span` that decode. Only plain PCM is believed without decoding it."""
+    with _decoding(clip, storage, share) as decoder:
+        start, stop = span(decoder.sample_rate)
+        if decoder.known_frames is None:
+            frames = sum(map(len, _blocks(decoder, start, stop)))
+        else:
+            frames = int(max(0, min(stop, decoder.known_frames) - start))
+            _require_short(frames * decoder.channels)
+        return AudioInfo(decoder.sample_rate, decoder.channels, frames)
 
-    def limit(sample_rate: int) -> float:
-        return math.inf if max_seconds is None else math.ceil(max_seconds * sample_rate)
 
-    with _opened(url, storage) as file:
-        if layout := _pcm16(url, file):
-            frames = int(min(layout.frames, limit(layout.sample_rate)))
-            return wav.read_samples(file.fileno(), layout, frames), layout.sample_rate
-        with _sound_file(url, file) as sound:
-            blocks = list(_blocks(sound, limit(sound.samplerate)))
-            return np.concatenate([np.empty((0, sound.channels), np.float32), *blocks]), sound.samplerate
+def decode(clip: Clip, storage: Storage, span: Span = whole, share: float = 1.0) -> tuple[np.ndarray, int]:
+    """The samples, as float32 [frames, channels], and their rate. `share` is as for `open_clip`."""
+    with _decoding(clip, storage, share) as decoder:
+        blocks = list(_blocks(decoder, *span(decoder.sample_rate)))
+    if len(blocks) == 1:
+        return blocks[0], decoder.sample_rate
+    return np.concatenate([np.empty((0, decoder.channels), np.float32), *blocks]), decoder.sample_rate
 
 
 @contextlib.contextmanager
-def _opened(url: str, storage: Storage) -> Iterator[IO[bytes]]:
+def _decoding(clip: Clip, storage: Storage, share: float) -> Iterator[Decoder]:
     try:
-        with open(url, "rb", buffering=0) if urls.is_local(url) else storage.open(url) as file:
-            yield file
-    except FileNotFoundError as error:
-        raise AudioError(f"audio file {url} not found; restore it, or set audio_root") from error
-    except (OSError, StorageError) as error:
-        raise AudioError(f"audio file {url} cannot be read ({error}); check its permissions and its disk") from error
-    except soundfile.SoundFileError as error:
-        cause = getattr(error, "error_string", str(error)).rstrip(". ")
+        with open_clip(clip, storage, share) as opened, contextlib.closing(_decoder(opened)) as decoder:
+            yield decoder
+    except UndecodableError as error:
         raise AudioError(
-            f"audio file {url} cannot be decoded ({cause}); replace it, or save it as WAV or FLAC"
+            f"audio file {clip} cannot be decoded ({error}); replace it, or save it as WAV or FLAC"
         ) from error
 
 
-def _pcm16(url: str, file: IO[bytes]) -> wav.Pcm16 | None:
-    if not urls.is_local(url):
-        return None
-    return wav.parse_header(os.pread(file.fileno(), wav.HEAD_BYTES, 0), os.fstat(file.fileno()).st_size)
+def _decoder(opened: ClipBytes) -> Decoder:
+    if not opened.size_bytes:
+        raise UndecodableError("it is empty")
+    if layout := wav.parse_header(bytes(opened.read_at(0, wav.HEAD_BYTES)), opened.size_bytes):
+        return wav.PcmDecoder(opened, layout)
+    try:
+        return SndfileDecoder(opened)
+    except UndecodableError as error:
+        return FfmpegDecoder(opened, str(error))
 
 
-def _sound_file(url: str, file: IO[bytes]) -> soundfile.SoundFile:
-    # Given a descriptor, libsndfile reads without calling back into Python. It gets its own, because some
-    # versions close it on a failed open whatever `closefd` says.
-    return soundfile.SoundFile(os.dup(file.fileno()) if urls.is_local(url) else file)
-
-
-def _blocks(sound: soundfile.SoundFile, frames: float) -> Iterator[np.ndarray]:
-    """Decode block by block, since the length that a header claims may be wrong or absurd."""
-    while frames > 0 and len(block := sound.read(int(min(frames, _BLOCK_FRAMES)), "float32", always_2d=True)):
-        frames -= len(block)
+def _blocks(decoder: Decoder, start: int, stop: float) -> Iterator[np.ndarray]:
+    samples = 0
+    for block in decoder.blocks(start, stop):
+        samples += block.size
+        _require_short(samples)
         yield block
+
+
+def _require_short(samples: int) -> None:
+    if samples > MAX_CLIP_SAMPLES:
+        raise UndecodableError(f"it has more than {MAX_CLIP_SAMPLES:,} samples, unless offset and duration cut it")

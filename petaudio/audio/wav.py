@@ -1,13 +1,17 @@
 """16-bit PCM WAV, read straight from the file. Every other kind of WAV is left to libsndfile."""
 
-import os
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from petaudio.audio.clip import ClipBytes
+from petaudio.storage.range_file import RangeFile
+
 HEAD_BYTES = 4096
 _PCM = 1
+_BLOCK_SAMPLES = 1 << 20
 
 
 class Pcm16(NamedTuple):
@@ -38,13 +42,21 @@ def parse_header(head: bytes, file_bytes: int) -> Pcm16 | None:
     return None
 
 
-def read_samples(descriptor: int, layout: Pcm16, frames: int) -> np.ndarray:
-    """The first `frames` frames, as float32 [frames, channels]."""
-    pcm = np.empty((frames, layout.channels), "<i2")
-    view, done = pcm.reshape(-1).view(np.uint8).data, 0
-    while done < pcm.nbytes:
-        count = os.preadv(descriptor, [view[done:]], layout.data_offset + done)
-        if not count:
-            raise OSError("the file became shorter while it was read")
-        done += count
-    return np.multiply(pcm, np.float32(1 / 32768), dtype=np.float32)
+class PcmDecoder:
+    def __init__(self, opened: ClipBytes, layout: Pcm16) -> None:
+        self._opened, self._layout = opened, layout
+        self.sample_rate, self.channels, self.known_frames = layout.sample_rate, layout.channels, layout.frames
+
+    def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
+        file, frame_bytes = RangeFile(self._opened.read_at, self._opened.size_bytes), 2 * self.channels
+        file.seek(self._layout.data_offset + start * frame_bytes)
+        end, step = int(min(stop, self._layout.frames)), max(1, _BLOCK_SAMPLES // self.channels)
+        for first in range(start, end, step):
+            size = min(step, end - first) * frame_bytes
+            if len(content := file.read_view(size)) < size:
+                raise OSError("the file became shorter while it was read")
+            pcm = np.frombuffer(content, "<i2").reshape(-1, self.channels)
+            yield np.multiply(pcm, np.float32(1 / 32768), dtype=np.float32)
+
+    def close(self) -> None:
+        pass

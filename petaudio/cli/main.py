@@ -9,6 +9,7 @@ from typing import Any
 from petaudio.cli import commands
 from petaudio.cli.settings import is_override, load_settings
 from petaudio.errors import OptionError, PetaudioError
+from petaudio.storage.credentials import redact
 from petaudio.transforms.recipes import RECIPES
 from petaudio.version import __version__
 
@@ -27,6 +28,8 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, Any] | N
     paths = [word for word in given if not is_override(word)]
     if name == "convert" and len(paths) > 1:
         flags["output"] = paths.pop()
+    if "path_map" in flags:
+        flags["path_map"] = dict(flags["path_map"])
     if paths:
         flags["source"] = paths
     try:
@@ -36,7 +39,7 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, Any] | N
             settings = load_settings(config, [word for word in given if is_override(word)], flags, commands.KEYS)
             _COMMANDS[name][0]({**(defaults or {}), **settings}, as_json=as_json)
     except PetaudioError as error:
-        print(f"petaudio: error: {error}", file=sys.stderr)
+        print(f"petaudio: error: {redact(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, OptionError) else 1
     except KeyboardInterrupt:
         print("petaudio: interrupted", file=sys.stderr)
@@ -72,8 +75,13 @@ def _command_parser(name: str) -> argparse.ArgumentParser:
     add("arguments", nargs="*", metavar=paths, help="paths or patterns; key=value overrides a key of the --config file")
     add("--config", metavar="YAML", help="a file of settings, such as conf/nsynth.yaml")
     add("--recipe", help=f"the transform to size for: {', '.join(RECIPES)}; set its options as transform.n_fft=512")
-    add("--audio-root", metavar="FOLDER", help="where relative audio names start (default: the source's folder)")
+    add(
+        "--audio-root",
+        metavar="FOLDER",
+        help="where relative audio names start (default: the source's folder), or a manifest's tar files",
+    )
     add("--audio-column", metavar="NAME", help="the column that names the audio (default: inferred)")
+    add("--path-map", type=_prefixes, action="append", metavar="OLD=NEW", help="replace the start of audio paths")
     add("--no-audio", dest="audio_column", action="store_false", help="treat the source as metadata alone")
     add("--memory-budget", metavar="SIZE", help="the future reader's memory (default: 1GiB)")
     add("--workers-count", type=int, metavar="N", help="the future reader's workers (default: 4)")
@@ -94,6 +102,14 @@ def _command_parser(name: str) -> argparse.ArgumentParser:
             metavar="SHARE",
             help="the share of rows that may be bad (default: 0.02), or none",
         )
+        add("--embed-audio", action="store_true", help="store each row's audio in the Parquet files")
+        add(
+            "--shuffle",
+            action=argparse.BooleanOptionalAction,
+            help="store rows in random order (default: if embedding)",
+        )
+        add("--seed", type=int, metavar="N", help="for --shuffle (default: 0)")
+        add("--limit", type=int, metavar="N", help="convert only the first N rows, as a trial")
         add("--overwrite", action="store_true", help="replace the dataset in OUTPUT")
         add("--no-progress", dest="progress", action="store_false", help="print no bar and no summary")
     return parser
@@ -104,3 +120,10 @@ def _rate(text: str) -> float | None:
         return None if text.lower() in ("none", "null") else float(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is neither a number between 0 and 1 nor none") from None
+
+
+def _prefixes(text: str) -> tuple[str, str]:
+    old, _, new = text.partition("=")
+    if not (old and new):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form /old/folder=/new/folder")
+    return old, new

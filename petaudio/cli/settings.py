@@ -62,4 +62,6 @@ def _literal(value: Any) -> Any:
     """Escape what OmegaConf would take for an interpolation."""
     if isinstance(value, list):
         return [_literal(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _literal(item) for key, item in value.items()}
     return re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + "\\${", value) if isinstance(value, str) else value

@@ -1,25 +1,32 @@
 """A conversion from a surveyed source to a committed dataset."""
 
+import dataclasses
+import functools
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 from petaudio.conversion.engines import Engine
 from petaudio.conversion.run import Run
+from petaudio.conversion.shuffle import shuffled_splits
 from petaudio.conversion.task import EXAMPLES, Intake, TaskResult, WriteTask
 from petaudio.conversion.watch import watching
-from petaudio.dataset.dataset import Stored
 from petaudio.dataset.index import AudioSummary, Index
+from petaudio.dataset.stored import Stored
 from petaudio.dataset.writer import GroupRule
 from petaudio.errors import ConversionError
 from petaudio.sources.base import Source
+from petaudio.sources.preparation import Preparation
 from petaudio.storage.files import Storage
 from petaudio.tolerance import Tolerance
 
 
 @dataclass(frozen=True)
 class Output:
-    """Where and how the dataset is written. `plan` goes into the index, as a record."""
+    """Where and how the dataset is written. `plan` goes into the index, as a record.
+
+    With a `shuffle_seed`, the rows are stored in random order.
+    """
 
     url: str
     storage: Storage
@@ -27,6 +34,7 @@ class Output:
     plan: dict[str, Any] | None
     overwrite: bool = False
     compression: str = "snappy"
+    shuffle_seed: int | None = None
 
 
 def write_dataset(
@@ -35,16 +43,24 @@ def write_dataset(
     # Counting a DataFrame runs it once more, so that is done only where the count is of use.
     rows = source.rows if progress or tolerance.on_error == "skip" else 0
     run = Run.begin(output.url, output.storage)
-    task = WriteTask(run, intake, output.rule, output.compression, tolerance.allowed(rows))
+    staging = output.shuffle_seed is not None
+    task = WriteTask(run, intake, output.rule, output.compression, tolerance.allowed(rows), staging)
+    ended = False
     try:
         with watching(run, rows, task.allowed_rejects, progress=progress):
-            results = source.process(task, output.rule.rows, engine)
+            results = written = source.process(task, output.rule.rows, engine)
+        ended = True
+        _require_success(results, rows, tolerance)
+        if staging:
+            ended = False
+            written = _shuffle(results, task, engine, output, progress=progress)
+            ended = True
+            _require_success(written, rows, tolerance)
     except BaseException:
-        run.abandon(tasks_ended=False)
+        run.abandon(tasks_ended=ended)
         raise
     try:
-        _require_success(results, rows, tolerance)
-        index = _index(results, task, output)
+        index = _index(results, written, task, output)
         run.commit(index, overwrite=output.overwrite)
     except ConversionError:  # After any other failure the index may have been written, so its files stay.
         run.abandon(tasks_ended=True)
@@ -53,13 +69,25 @@ def write_dataset(
     return Stored(output.url, index, output.storage)
 
 
+def _shuffle(
+    results: list[TaskResult], first: WriteTask, engine: Engine, output: Output, *, progress: bool
+) -> list[TaskResult]:
+    intake = dataclasses.replace(first.intake, preparation=Preparation(None, as_it_is=True), witness=None)
+    task = dataclasses.replace(first, intake=intake, staging=False)
+    staged = [result.staged for result in results if result.staged]
+    splits = shuffled_splits(staged, intake.schema, output.storage, output.rule.rows, output.shuffle_seed or 0)
+    rows = sum(result.rows for result in results)
+    with watching(task.run, rows, 0, progress=progress, doing="shuffling"):
+        return engine.run([functools.partial(task, *numbered) for numbered in enumerate(splits, len(results))])
+
+
 def _require_success(results: list[TaskResult], rows: int, tolerance: Tolerance) -> None:
     rejected, allowed = sum(result.rejected for result in results), tolerance.allowed(rows)
     examples = [reject for result in results for reject in result.examples][:EXAMPLES]
     if rejected and tolerance.on_error == "raise":
         raise ConversionError(f"{examples[0]}. Nothing was committed; on_error='skip' would set such rows aside")
     if rejected > allowed:
-        seen = sum(result.rows + result.rejected for result in results)
+        seen = sum(result.rows_read for result in results)
         raise ConversionError(
             f"{rejected:,} of the {seen:,} rows read were rejected, and max_error_rate={tolerance.max_error_rate} "
             f"allows {allowed:,} of {rows:,}, so nothing was committed. Mend them, or raise max_error_rate. The first:"
@@ -69,7 +97,8 @@ def _require_success(results: list[TaskResult], rows: int, tolerance: Tolerance)
         raise ConversionError("a task was stopped before its end, so nothing was committed; convert again")
 
 
-def _index(results: list[TaskResult], task: WriteTask, output: Output) -> Index:
+def _index(read: list[TaskResult], results: list[TaskResult], task: WriteTask, output: Output) -> Index:
+    """The tasks that `read` the source are those of `results`, unless others have since shuffled their rows."""
     parts = [part for result in results for part in result.parts]
     if not parts:  # Other readers need a file to take the schema from.
         writer = task.writer(0)
@@ -83,8 +112,17 @@ def _index(results: list[TaskResult], task: WriteTask, output: Output) -> Index:
             largest_samples, longest_row = result.largest_clip[0], first_row + result.largest_clip[1]
         first_row += result.rows
     audio = None
-    if locator := task.intake.preparation.locator:
+    if column := task.intake.audio_column:
         longest_seconds = max((result.longest_seconds for result in results), default=0.0)
-        audio = AudioSummary(locator.column, sum(result.seconds for result in results), longest_seconds, longest_row)
-    reject_parts = [part for result in results for part in result.reject_parts]
-    return Index(task.intake.schema, parts, dict(column_bytes), audio, reject_parts, output.plan, output.url)
+        audio = AudioSummary(column, sum(result.seconds for result in results), longest_seconds, longest_row)
+    return Index(
+        task.intake.schema,
+        parts,
+        dict(column_bytes),
+        audio,
+        [part for result in read for part in result.reject_parts],
+        output.plan,
+        output.url,
+        [part for result in results for part in result.length_parts],
+        dict(sum((result.counts for result in read), Counter[str]())),
+    )

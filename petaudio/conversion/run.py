@@ -14,6 +14,7 @@ from petaudio.dataset.index import FORMAT_VERSION, Index
 from petaudio.errors import ConversionError, StorageError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
+from petaudio.storage.waiting import map_requests
 
 
 def check_output(url: str, storage: Storage, *, overwrite: bool) -> None:
@@ -81,8 +82,12 @@ class Run:
     def is_stopped(self, task: int) -> bool:
         return any(int(entry.name) < task for entry in self.storage.list(self._notes("stop")))
 
+    def staged_url(self, name: str) -> str:
+        """For a file that is needed only until the commit."""
+        return self._notes("staged", name)
+
     def commit(self, index: Index, *, overwrite: bool) -> None:
-        live = {part.name: part.size_bytes for part in (*index.parts, *index.reject_parts)}
+        live = {part.name: part.size_bytes for part in (*index.parts, *index.reject_parts, *index.length_parts)}
         self._delete_parts(lambda run_id, name: run_id == self.run_id and name not in live)  # From retried tasks.
         present = self._parts()
         for name, size_bytes in live.items():
@@ -111,6 +116,7 @@ class Run:
                 self.erase()
             else:
                 self.stop_after(-1)
+                self._delete_notes("staged")
                 self._delete_parts(lambda run_id, _: run_id == self.run_id)
 
     def erase(self) -> None:
@@ -127,18 +133,20 @@ class Run:
 
     def _parts(self) -> dict[str, int]:
         entries = [(entry.name, entry.size_bytes) for entry in self.storage.list(self.url)]
-        for entry in self.storage.list(urls.join(self.url, folder.REJECTS)):
-            entries.append((f"{folder.REJECTS}/{entry.name}", entry.size_bytes))
+        for subfolder in (folder.REJECTS, folder.LENGTHS):
+            listed = self.storage.list(urls.join(self.url, subfolder))
+            entries += [(f"{subfolder}/{entry.name}", entry.size_bytes) for entry in listed]
         return dict(entries)
 
     def _delete_parts(self, doomed: Callable[[str, str], bool]) -> None:
         for name in self._parts():
             if (run_id := folder.run_of_part(name)) and doomed(run_id, name):
                 self.storage.delete(urls.join(self.url, name))
-        self.storage.delete_if_empty(urls.join(self.url, folder.REJECTS))
+        for subfolder in (folder.REJECTS, folder.LENGTHS):
+            self.storage.delete_if_empty(urls.join(self.url, subfolder))
 
-    def _delete_notes(self) -> None:
-        for entry in self.storage.list(self._notes(), recursive=True):
-            self.storage.delete(self._notes(entry.name))
-        for names in (["progress"], ["stop"], []):
+    def _delete_notes(self, *kind: str) -> None:
+        notes = [self._notes(*kind, entry.name) for entry in self.storage.list(self._notes(*kind), recursive=True)]
+        map_requests(self.storage.delete, notes, remote=urls.is_distant(self.url))
+        for names in (["progress"], ["stop"], ["staged"], []) if not kind else ():
             self.storage.delete_if_empty(self._notes(*names))

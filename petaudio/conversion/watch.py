@@ -17,8 +17,11 @@ class _Bar(tqdm):
 
 
 @contextlib.contextmanager
-def watching(run: Run, total_rows: int, allowed_rejects: int, *, progress: bool) -> Iterator[None]:
-    bar = _Bar(total=total_rows, desc="converting", unit=" rows", disable=not progress, delay=_POLL_SECONDS / 2)
+def watching(
+    run: Run, total_rows: int, allowed_rejects: int, *, progress: bool, doing: str = "converting"
+) -> Iterator[None]:
+    before = run.progress()[0]
+    bar = _Bar(total=total_rows, desc=doing, unit=" rows", disable=not progress, delay=_POLL_SECONDS / 2)
     ended = threading.Event()
 
     def poll() -> None:
@@ -26,7 +29,7 @@ def watching(run: Run, total_rows: int, allowed_rejects: int, *, progress: bool)
             rows, rejects = run.progress()
             if rejects:
                 bar.set_postfix(rejected=rejects, refresh=False)
-            bar.update(rows - bar.n)
+            bar.update(rows - before - bar.n)
             # With none allowed, the task that finds one stops the later ones, and the earlier ones must go on.
             if rejects > allowed_rejects > 0:
                 run.stop_after(-1)

@@ -1,23 +1,39 @@
 """The columns that a conversion adds for audio, and how a row is named in messages."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from petaudio.storage.credentials import redact
+
 URI = "audio_uri"
-SAMPLE_RATE = "audio_sample_rate"
+SAMPLE_RATE = "audio_rate_hz"
 CHANNELS = "audio_channels"
 FRAMES = "audio_frames"
+START_FRAME = "audio_start_frame"
+OFFSET_BYTES = "audio_offset_bytes"
+SIZE_BYTES = "audio_size_bytes"
+ENCODED = "audio_encoded"
 
-AUDIO_FIELDS = (
-    pa.field(URI, pa.string()),
-    pa.field(SAMPLE_RATE, pa.int32()),
-    pa.field(CHANNELS, pa.int32()),
-    pa.field(FRAMES, pa.int64()),
-)
-AUDIO_COLUMNS = tuple(field.name for field in AUDIO_FIELDS)
+# A dataset with audio has the first four, and those of the others that it needs.
+AUDIO_TYPES = {
+    URI: pa.string(),
+    SAMPLE_RATE: pa.int32(),
+    CHANNELS: pa.int32(),
+    FRAMES: pa.int64(),
+    START_FRAME: pa.int64(),
+    OFFSET_BYTES: pa.int64(),
+    SIZE_BYTES: pa.int64(),
+    ENCODED: pa.binary(),
+}
+PROBED_COLUMNS = (URI, SAMPLE_RATE, CHANNELS, FRAMES)
+LENGTH_SCHEMA = pa.schema((name, AUDIO_TYPES[name]) for name in (SAMPLE_RATE, CHANNELS, FRAMES))
+
+
+def has_stored_audio(names: Collection[str]) -> bool:
+    return all(name in names for name in PROBED_COLUMNS)
 
 
 def clip_seconds(table: pa.Table) -> np.ndarray:
@@ -31,5 +47,5 @@ def row_label(row: Mapping[str, Any]) -> str:
     """The value by which a person would know a row: its note name, its audio, or its first text."""
     for name in ("note_str", URI, *row):
         if isinstance(value := row.get(name), str):
-            return f"{name}={value[:200]!r}"
+            return f"{name}={redact(value)[:200]!r}"
     return ""

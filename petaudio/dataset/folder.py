@@ -9,6 +9,7 @@ from petaudio.storage.files import Storage
 
 CONTROL = "_petaudio"
 REJECTS = "_rejects"
+LENGTHS = "_lengths"
 
 _INDEX = re.compile(r"index-(\d{6,})\.json")
 _MARKER = re.compile(r"run-([0-9a-f]{12})\.started")

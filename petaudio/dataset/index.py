@@ -8,14 +8,19 @@ from typing import Any
 
 import pyarrow as pa
 
+from petaudio.dataset.kept import Kept
 from petaudio.errors import DatasetError
 
 FORMAT_VERSION = 1
+_PART_KEYS = ("name", "size_bytes", "group_rows", "group_bytes", "sha256")
 
 
 @dataclass(frozen=True)
 class Part:
-    """One Parquet file. `group_bytes` are the sizes of its row groups once they are read into Arrow."""
+    """One Parquet file. `group_bytes` are the sizes of its row groups once they are read into Arrow.
+
+    In a view of a dataset, a part counts only the rows that are `kept` of the `whole` file.
+    """
 
     name: str
     size_bytes: int
@@ -23,10 +28,16 @@ class Part:
     group_bytes: list[int]
     sha256: str | None = None
     partition: dict[str, Any] = field(default_factory=dict)
+    kept: Kept | None = None
+    whole: "Part | None" = None
 
     @property
     def rows(self) -> int:
         return sum(self.group_rows)
+
+    @property
+    def physical(self) -> "Part":
+        return self.whole or self
 
 
 @dataclass(frozen=True)
@@ -48,10 +59,12 @@ class Index:
     reject_parts: list[Part] = field(default_factory=list)
     plan: dict[str, Any] | None = None
     written_to: str | None = None
+    length_parts: list[Part] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
 
     def to_json(self) -> bytes:
         def describe(parts: list[Part]) -> list[dict[str, Any]]:
-            return [{key: value for key, value in vars(part).items() if key != "partition"} for part in parts]
+            return [{key: getattr(part, key) for key in _PART_KEYS} for part in parts]
 
         document = {
             "format_version": FORMAT_VERSION,
@@ -62,6 +75,8 @@ class Index:
             "column_bytes": self.column_bytes,
             "parts": describe(self.parts),
             "reject_parts": describe(self.reject_parts),
+            "length_parts": describe(self.length_parts),
+            "counts": self.counts,
         }
         return json.dumps(document, separators=(",", ":")).encode()
 
@@ -86,13 +101,15 @@ def parse_index(content: bytes, url: str) -> Index | None:
             reject_parts=[_part(entry) for entry in document["reject_parts"]],
             plan=document["plan"],
             written_to=document["written_to"],
+            length_parts=[_part(entry) for entry in document["length_parts"]],
+            counts=dict(document["counts"]),
         )
     except (KeyError, TypeError, ValueError, OSError, pa.ArrowException) as error:
         raise DatasetError(f"the index {url} is damaged ({error!r}); convert again with overwrite=True") from error
 
 
 def _part(entry: dict[str, Any]) -> Part:
-    part = Part(entry["name"], entry["size_bytes"], entry["group_rows"], entry["group_bytes"], entry["sha256"])
+    part = Part(*(entry[key] for key in _PART_KEYS))
     if len(part.group_rows) != len(part.group_bytes) or part.rows < 0:
         raise ValueError(f"the groups of {part.name} do not add up")
     return part

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from petaudio.errors import DatasetError, StorageError
+from petaudio.errors import DatasetError, MissingFileError, StorageError
 from petaudio.units import KIB
 
 BUFFER_BYTES = 256 * KIB
@@ -18,14 +18,16 @@ def reading(url: str) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException, StorageError) as error:
+        if isinstance(error, StorageError) and not isinstance(error, MissingFileError):  # The file may be sound.
+            raise
         raise DatasetError(
             f"{url} cannot be read as Parquet ({str(error).strip()}); restore the file, or write the dataset again"
         ) from error
 
 
-def open_parquet(file: pa.NativeFile) -> pq.ParquetFile:
+def open_parquet(file: pa.NativeFile, footer: pq.FileMetaData | None = None) -> pq.ParquetFile:
     # With Arrow's defaults, reading one row brings its whole group into memory.
-    return pq.ParquetFile(file, buffer_size=BUFFER_BYTES, pre_buffer=False)
+    return pq.ParquetFile(file, metadata=footer, buffer_size=BUFFER_BYTES, pre_buffer=False)
 
 
 def leaf_columns(schema: pa.Schema) -> list[str]:

@@ -13,7 +13,8 @@ from petaudio.dataset.pages import chunk_pages
 from petaudio.dataset.parquet import leaf_columns, open_parquet, reading
 from petaudio.errors import DatasetError
 from petaudio.storage import urls
-from petaudio.storage.files import Storage, explained
+from petaudio.storage.files import Storage
+from petaudio.storage.waiting import map_requests
 
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "FIXED_LEN_BYTE_ARRAY": 16}
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}", re.ASCII)
@@ -42,8 +43,7 @@ def parquet_names(url: str, storage: Storage) -> list[str]:
 
 
 def starts_as_parquet(url: str, storage: Storage) -> bool:
-    with storage.open(url) as file, explained("read", url):
-        return file.read(4) == b"PAR1"
+    return storage.read_range(url, 0, 4) == b"PAR1"
 
 
 def _is_unmarked_parquet(url: str, storage: Storage) -> bool:
@@ -58,16 +58,23 @@ def describe(url: str, names: list[str], storage: Storage) -> Index:
     parts: list[Part] = []
     schemas: list[pa.Schema] = []
     column_bytes: Counter[str] = Counter()
-    for name, partition in zip(names, partitions, strict=True):
-        with reading(file_url := urls.join(url, name)), storage.open_native(file_url) as file:
+
+    def examine(number: int) -> tuple[Part, pa.Schema, Counter[str]]:
+        with reading(file_url := urls.join(url, names[number])), storage.open_native(file_url) as file:
             parquet = open_parquet(file)
             schema = pa.schema((field.name, _decoded(field.type)) for field in parquet.schema_arrow)
-            groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
+            groups = [parquet.metadata.row_group(group) for group in range(parquet.num_row_groups)]
             sizes = _group_sizes(file, groups, leaf_columns(schema))
-            rows = [group.num_rows for group in groups]
-            parts.append(Part(name, file.size(), rows, [size.total() for size in sizes], partition=partition))
-        for size in sizes:
-            column_bytes.update(size)
+            rows, totals = [group.num_rows for group in groups], [size.total() for size in sizes]
+            return (
+                Part(names[number], file.size(), rows, totals, partition=partitions[number]),
+                schema,
+                sum(sizes, Counter()),
+            )
+
+    for part, schema, size in map_requests(examine, range(len(names)), remote=urls.is_distant(url)):
+        parts.append(part)
+        column_bytes.update(size)
         if not schemas or schema != schemas[-1]:
             schemas.append(schema)
     try:

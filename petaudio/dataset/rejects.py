@@ -5,6 +5,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from petaudio.storage.credentials import redact
+
+# The kind of a row that its source asks to leave out. It is no error.
+SKIPPED = "skipped"
 SCHEMA = pa.schema(
     [
         ("source", pa.string()),
@@ -40,12 +44,12 @@ class Reject(NamedTuple):
     record: str
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.reason}"
+        return redact(f"{self.place}: {self.reason}")
 
 
 def to_table(rejects: Sequence[Reject]) -> pa.Table:
     def storable(value: object) -> object:
-        return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+        return redact(value).encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
     rows = [dict(zip(SCHEMA.names, map(storable, (*reject.place, *reject[1:])), strict=True)) for reject in rejects]
     return pa.Table.from_pylist(rows, SCHEMA)

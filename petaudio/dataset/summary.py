@@ -6,6 +6,12 @@ from typing import Any
 from petaudio.dataset.index import Index
 from petaudio.units import format_bytes
 
+_COUNTS = {
+    "skipped": "of the rejects were marked _skipme",
+    "segments": "rows are parts of longer recordings",
+    "wrong_durations": "rows declare a duration that their audio does not have; the probed one is used",
+}
+
 
 def summarize(url: str, index: Index) -> dict[str, Any]:
     group_rows = Counter(rows for part in index.parts for rows in part.group_rows)
@@ -18,6 +24,7 @@ def summarize(url: str, index: Index) -> dict[str, Any]:
         "row_groups": group_rows.total(),
         "rows_per_group": (index.plan or {}).get("rows_per_group") or max(group_rows, default=0),
         "audio_seconds": index.audio and index.audio.seconds,
+        **{name: index.counts.get(name, 0) for name in _COUNTS},
         "plan": index.plan,
     }
 
@@ -39,4 +46,7 @@ def summary_lines(url: str, index: Index) -> list[tuple[str, str]]:
     if audio := index.audio:
         amount = f"{audio.seconds / 3600:,.2f} h" if audio.seconds >= 3600 else f"{audio.seconds:,.1f} s"
         lines.append(("audio", f"{amount} from {audio.column}; the longest clip is {audio.longest_seconds:,.1f} s"))
+    for name, meaning in _COUNTS.items():
+        if figures[name]:
+            lines.append((name.replace("_", " "), f"{figures[name]:,} {meaning}"))
     return lines

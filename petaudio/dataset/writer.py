@@ -22,6 +22,8 @@ from petaudio.units import KIB, MIB
 # Every reader parses a file's whole footer, which grows with its groups; Petastorm does so for each group.
 _GROUPS_PER_FILE = 256
 _FILE_BYTES = 512 * MIB
+# A shuffled reader parses a footer for every group that it takes, so a file that is large enough ends sooner.
+_LARGE_FILE = (64, 64 * MIB)
 _PAGE_BYTES = 256 * KIB
 
 
@@ -102,7 +104,8 @@ class PartWriter:
                 sizes = dict(zip(group.column_names, (column.nbytes for column in group.columns), strict=True))
                 self._file.write(group, sum(sizes.values()))
                 self.column_bytes.update(sizes)
-        if len(self._file.group_rows) >= _GROUPS_PER_FILE or sum(self._file.group_bytes) >= _FILE_BYTES:
+        groups, size = len(self._file.group_rows), sum(self._file.group_bytes)
+        if groups >= _GROUPS_PER_FILE or size >= _FILE_BYTES or (groups >= _LARGE_FILE[0] and size >= _LARGE_FILE[1]):
             self._close_file()
 
     def _close_file(self) -> None:

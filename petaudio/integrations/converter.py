@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from petaudio.checks import require_flag
 from petaudio.conversion.run import delete_dataset
-from petaudio.dataset.dataset import Dataset, open_stored
+from petaudio.dataset.dataset import Dataset
+from petaudio.dataset.stored import open_stored
 from petaudio.display import as_html
 from petaudio.errors import OptionError, PetaudioError, PetaudioWarning
 from petaudio.integrations.materialize import Materializing, materialize

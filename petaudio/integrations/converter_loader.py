@@ -9,15 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from petaudio.api import open_for_loading
 from petaudio.checks import require_flag, require_frame_rows, require_int, suggest
 from petaudio.errors import OptionError, TransformError
+from petaudio.finding import open_for_loading
 from petaudio.loading.demand import Demand
 from petaudio.loading.device import Batch, parse_device
 from petaudio.loading.options import Resources, Sharding
 from petaudio.loading.order import Rank
 from petaudio.loading.stats import LoaderStats
 from petaudio.loading.stream import Stream, Streaming
+from petaudio.transforms.audio_options import has_remote_audio
 from petaudio.transforms.factory import bind
 from petaudio.transforms.piece import Column
 
@@ -172,9 +173,8 @@ def make_loader(
     resources, device = Resources.of(given["memory_budget"], workers_count), parse_device(given["device"])
     spec = given["transform_spec"]
     stored, inputs = open_for_loading(converter, spec, given)
-    demand = Demand(
-        stored, bind(spec, dataclasses.replace(inputs, names=_matching(inputs.names, given["schema_fields"])))
-    )
+    transform = bind(spec, dataclasses.replace(inputs, names=_matching(inputs.names, given["schema_fields"])))
+    demand = Demand(stored, transform, remote_audio=has_remote_audio(spec, stored, inputs))
     group_rows = int(demand.groups.rows.max(initial=0)) if given["shuffle_rows"] else 0
     options = Streaming(
         batch_size=batch_size,

@@ -10,7 +10,7 @@ from petaudio.checks import require_choice
 from petaudio.conversion.engines import LocalEngine, choose_engine
 from petaudio.conversion.job import Output, write_dataset
 from petaudio.conversion.task import Intake
-from petaudio.dataset.dataset import Stored
+from petaudio.dataset.stored import Stored
 from petaudio.dataset.writer import GroupRule
 from petaudio.errors import OptionError
 from petaudio.sizing.plan import ReaderOptions, make_plan
@@ -91,7 +91,12 @@ def materialize(table: Any, url: str, options: Materializing) -> Stored:
         url, options.storage, GroupRule(rows, stored_bytes=options.group_bytes), record, False, options.compression
     )
     return write_dataset(
-        source, Intake(Preparation(None), source.schema), engine, output, Tolerance("raise", None), progress=False
+        source,
+        Intake(Preparation(None, as_it_is=True), source.schema),
+        engine,
+        output,
+        Tolerance("raise", None),
+        progress=False,
     )
 
 
@@ -100,7 +105,7 @@ def _plan(source: Source, options: Materializing) -> tuple[int, dict[str, Any] |
         return _MAX_GROUP_ROWS, None
     # Audio matters only to steps that load it. A user's own function finds its files itself.
     audio = options.audio if audio_loader(options.spec) else AudioOptions(None, False)
-    size = fit_row_size(survey(source, options.spec, audio, options.storage))
+    size = fit_row_size(survey(source, options.spec, audio, options.storage, as_it_is=True))
     # The clips' lengths are not stored, so every group must have room for the longest.
     flat = dataclasses.replace(size, row_bytes=size.largest_bytes, base_bytes=size.largest_bytes, bytes_per_second=0)
     plan = make_plan(flat, options.reader)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from petaudio.errors import MemoryBudgetError
+from petaudio.storage.waiting import MAX_REQUESTS
 from petaudio.units import MIB, format_bytes
 
 # Thread stacks, allocator arenas, and what Arrow's pool keeps between windows.
@@ -19,7 +20,7 @@ class Needs:
     """A *unit* is what the workers make together: a batch, or a frame whose rows are then copied into batches.
 
     `rebatch_bytes` is the memory of those batches. `wanted_slots` is the number of units beyond which more memory
-    would buy no speed.
+    would buy no speed. Each request in flight to an object store takes `request_bytes`.
     """
 
     reading_bytes: int
@@ -28,6 +29,7 @@ class Needs:
     unit_name: str
     wanted_slots: int
     rebatch_bytes: int = 0
+    request_bytes: int = 0
 
     def smallest_budget(self, workers: int = 1) -> int:
         return self.outside_units(workers) + MIN_SLOTS * self.unit_bytes
@@ -38,16 +40,18 @@ class Needs:
 
 @dataclass(frozen=True)
 class Allowance:
-    """`workers` threads and `slots` units fit the budget."""
+    """`workers` threads, `slots` units and `requests` in flight fit the budget."""
 
     budget_bytes: int
     needs: Needs
     workers: int
     slots: int
+    requests: int = 0
 
     def slots_for(self, unit_bytes: int, batch_bytes: int = 0) -> int:
         """How many units fit, now that one has turned out to take `unit_bytes`, or a re-made batch `batch_bytes`."""
         outside = self.needs.outside_units(self.workers) + max(0, MIN_SLOTS * batch_bytes - self.needs.rebatch_bytes)
+        outside += self.requests * self.needs.request_bytes
         slots = (self.budget_bytes - outside + _SLACK_BYTES) // max(1, unit_bytes)
         if slots < MIN_SLOTS:
             needed = _whole_mib(outside + MIN_SLOTS * unit_bytes)
@@ -61,7 +65,7 @@ class Allowance:
 
 
 def divide(budget_bytes: int, needs: Needs, workers: int) -> Allowance:
-    """Two units and one worker come first, then the other workers, then more units."""
+    """Two units and one worker come first, then the other workers, then requests and more units."""
     if budget_bytes < (smallest := needs.smallest_budget()):
         shares = [
             f"two of {needs.unit_name}, {format_bytes(needs.unit_bytes)} each",
@@ -75,8 +79,10 @@ def divide(budget_bytes: int, needs: Needs, workers: int) -> Allowance:
             _whole_mib(smallest),
         )
     workers = min(workers, 1 + (budget_bytes - smallest) // (needs.worker_bytes + _THREAD_BYTES))
-    slots = (budget_bytes - needs.outside_units(workers)) // max(1, needs.unit_bytes)
-    return Allowance(budget_bytes, needs, workers, max(MIN_SLOTS, min(slots, needs.wanted_slots)))
+    spare = budget_bytes - needs.smallest_budget(workers)
+    requests = min(MAX_REQUESTS, 3 * spare // 4 // needs.request_bytes) if needs.request_bytes else 0
+    slots = MIN_SLOTS + (spare - requests * needs.request_bytes) // max(1, needs.unit_bytes)
+    return Allowance(budget_bytes, needs, workers, max(MIN_SLOTS, min(slots, needs.wanted_slots)), requests)
 
 
 def _whole_mib(size: int) -> int:

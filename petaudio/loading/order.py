@@ -4,13 +4,13 @@ Runs of row groups ("blocks") are shuffled, the result is cut into windows of eq
 each window are shuffled. A row's *position* is its place in that sequence.
 """
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from petaudio.shuffling import permutation
 from petaudio.units import KIB, MIB
 
 # A tiny group takes as long to read as a larger one, and a row has an id and a sort key.
@@ -40,16 +40,6 @@ class Rank(NamedTuple):
     def span(self, rows: int) -> tuple[int, int]:
         """This rank's even share of `rows` positions."""
         return -(-rows * self.number // self.total), -(-rows * (self.number + 1) // self.total)
-
-
-def permutation(count: int, *key: int) -> np.ndarray:
-    """Sorts SplitMix64 hashes, so unlike numpy's generators it cannot change between versions."""
-    salt = int.from_bytes(hashlib.sha256(repr(tuple(map(int, key))).encode()).digest()[:8], "little")
-    state = np.arange(count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(salt)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        state ^= state >> np.uint64(shift)
-        state *= np.uint64(factor)
-    return np.argsort(state)  # The hash is one-to-one, so there are no ties.
 
 
 class Groups(NamedTuple):

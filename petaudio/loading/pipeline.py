@@ -19,6 +19,7 @@ from petaudio.loading.buffers import BufferPool
 from petaudio.loading.order import EpochOrder
 from petaudio.loading.rows import RowStream, StoppedError
 from petaudio.loading.unit import Job, SharedUnit, Work
+from petaudio.storage.waiting import taking_turns
 
 _JOIN_SECONDS = 5.0
 _EXIT_SECONDS = 60.0
@@ -34,16 +35,19 @@ class Pipeline:
         work: Work,
         pool: BufferPool,
         workers: int,
+        waiting: int = 0,
     ) -> None:
+        """`workers` threads compute at a time, while up to `waiting` more wait on the network."""
+        self._turns = threading.Semaphore(workers)
         self._pool, self._stop = pool, threading.Event()
         self._tasks: queue.SimpleQueue[tuple[SharedUnit, int] | None] = queue.SimpleQueue()
         self._ready: queue.SimpleQueue[SharedUnit | BaseException | None] = queue.SimpleQueue()
         self._undelivered: collections.deque[SharedUnit] = collections.deque()
         targets = [
             functools.partial(self._feed, jobs, open_rows, work),
-            *[functools.partial(self._work, work.transform.calls_user_code)] * workers,
+            *[functools.partial(self._work, work.transform.calls_user_code)] * (workers + waiting),
         ]
-        names = ["petaudio-reader", *(f"petaudio-worker-{number}" for number in range(workers))]
+        names = ["petaudio-reader", *(f"petaudio-worker-{number}" for number in range(workers + waiting))]
         self._threads = [
             threading.Thread(target=target, name=name, daemon=True) for target, name in zip(targets, names, strict=True)
         ]
@@ -123,7 +127,8 @@ class Pipeline:
         if calls_user_code:
             _keep_torch_to_this_thread()
         while (task := self._tasks.get()) and not self.stopped:
-            task[0].run_piece(task[1], self._stop.is_set)
+            with taking_turns(self._turns):
+                task[0].run_piece(task[1], self._stop.is_set)
 
 
 def _keep_torch_to_this_thread() -> None:

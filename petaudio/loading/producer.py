@@ -59,7 +59,8 @@ class Producer:
         stop_epoch: float,
         pin: Pin | None = None,
     ) -> Generator[Unit, None, None]:
-        pipeline, start = None, (first_epoch, 0)
+        pipeline, start, requests = None, (first_epoch, 0), self.allowance.requests
+        waiting = requests if self.demand.remote_audio else 0
         try:
             while True:
                 with self._turn:
@@ -67,8 +68,10 @@ class Producer:
                         self._stop_pipeline()
                         self._pool.start(pin)
                         jobs = _jobs(self._blocks, self._seed, cut, start, stop_epoch)
-                        open_rows = functools.partial(RowStream, self.demand.stored, work.transform.columns)
-                        self._pipeline = pipeline = Pipeline(jobs, open_rows, work, self._pool, self.allowance.workers)
+                        open_rows = functools.partial(RowStream, self.demand.stored, work.transform.columns, requests)
+                        self._pipeline = pipeline = Pipeline(
+                            jobs, open_rows, work, self._pool, self.allowance.workers, waiting
+                        )
                         pipeline.start()
                     try:
                         unit = pipeline.next()

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from petaudio.dataset.dataset import Stored
 from petaudio.dataset.reader import RowReader
+from petaudio.dataset.stored import Stored
 from petaudio.loading.order import Groups
 from petaudio.sizing.measure import ArrayKind, MeasuredRow, added_scratch_bytes, array_kinds, measure, varying_fields
 from petaudio.sources.base import spread

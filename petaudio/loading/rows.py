@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from petaudio.dataset.dataset import Stored
-from petaudio.dataset.reader import RowReader
+from petaudio.dataset.read_ahead import open_reader
+from petaudio.dataset.stored import Stored
 from petaudio.loading.order import EpochOrder, ids_of
 
 
@@ -15,8 +15,8 @@ class StoppedError(Exception):
 
 
 class RowStream:
-    def __init__(self, stored: Stored, columns: Sequence[str], stopped: Callable[[], bool]) -> None:
-        self._reader, self._stopped = RowReader(stored, columns), stopped
+    def __init__(self, stored: Stored, columns: Sequence[str], requests: int, stopped: Callable[[], bool]) -> None:
+        self._stopped, self._reader = stopped, open_reader(stored, columns, requests, self._check)
         self._window: tuple[EpochOrder, int] | None = None
         self._table = self._reader.schema.empty_table()
         self._ids = self._places = np.empty(0, np.int64)
@@ -40,13 +40,18 @@ class RowStream:
         self._table = self._reader.schema.empty_table()
         pa.default_memory_pool().release_unused()
 
+    def _check(self) -> None:
+        if self._stopped():
+            raise StoppedError
+
     def _load(self, order: EpochOrder, window: int) -> None:
         self._table = self._reader.schema.empty_table()
-        ranges = _reading_order(order.ranges(window), whole=len(order.window_edges) == 2)
-        tables = []
+        if self._window != (order, window - 1):
+            later = range(window, len(order.window_edges) - 1)
+            self._reader.expect(span for each in later for span in _reading_order(order, each))
+        ranges, tables = _reading_order(order, window), []
         for start, stop in ranges:
-            if self._stopped():
-                raise StoppedError
+            self._check()
             tables.append(self._reader.read(start, stop))
         self._table = pa.concat_tables(tables).combine_chunks()  # Or each `take` would combine them again.
         del tables
@@ -57,8 +62,9 @@ class RowStream:
         self._window = (order, window)
 
 
-def _reading_order(ranges: list[tuple[int, int]], *, whole: bool) -> list[tuple[int, int]]:
+def _reading_order(order: EpochOrder, window: int) -> list[tuple[int, int]]:
     """File by file. The first and the last run stay put, as each may share a group with the window beside it."""
+    ranges, whole = order.ranges(window), len(order.window_edges) == 2
     ordered = sorted(ranges) if whole else [ranges[0], *sorted(ranges[1:-1]), *ranges[1:][-1:]]
     merged = ordered[:1]
     for start, stop in ordered[1:]:

@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass
 
-from petaudio.dataset.dataset import Stored
+from petaudio.dataset.stored import Stored
 from petaudio.display import as_html
 from petaudio.errors import PetaudioWarning, TransformError
 from petaudio.loading.unit import BadRow, Unit
@@ -62,7 +62,7 @@ class RowAccount:
             )
 
     def _add_bad_row(self, row: BadRow) -> None:
-        part, position = self._stored.find(row.row_id)
+        part, position = self._stored.find(row.row_id)[0], self._stored.positions(row.row_id, row.row_id + 1)[0]
         what = f"{self._stored.part_url(part)} row {position}{f' ({row.label})' if row.label else ''}: {row.reason}"
         if self._tolerance.on_error == "raise":
             raise TransformError(f"{what}. {self._remedy}") from row.error

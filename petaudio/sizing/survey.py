@@ -1,36 +1,55 @@
 """A look at a sample of a source: where its audio is, and what the transform makes of its rows."""
 
+import dataclasses
+import os
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from petaudio.dataset.columns import clip_seconds
+from petaudio.checks import suggest
+from petaudio.dataset.columns import ENCODED, URI, clip_seconds, has_stored_audio
 from petaudio.dataset.rejects import Place, Reject
-from petaudio.errors import SourceError, TransformError
+from petaudio.errors import OptionError, PetaudioWarning, SourceError, TransformError
 from petaudio.sizing.measure import MeasuredRow, measure
+from petaudio.sources import nemo
+from petaudio.sources.audio_column import is_binary, is_bytes_struct, is_member
 from petaudio.sources.base import Chunk, Source, spread
-from petaudio.sources.preparation import Preparation, make_locator
+from petaudio.sources.clips import Clips, NamedClips, StoredClips
+from petaudio.sources.locator import Locator
+from petaudio.sources.moves import Mover
+from petaudio.sources.parquet_files import ParquetSource
+from petaudio.sources.preparation import Preparation
+from petaudio.sources.webdataset import PACKED_MEMBER
 from petaudio.storage.files import Storage
-from petaudio.transforms.audio_options import AudioOptions
+from petaudio.transforms.audio_options import AudioOptions, moved
 from petaudio.transforms.factory import audio_loader, bind, require_spec
 from petaudio.transforms.transform import Inputs, Transform
+from petaudio.units import MIB
 
 _PROBED_ROWS = 128
 _MEASURED_ROWS = 12
 _LONGEST_ROWS = 4
+_SAMPLED_SHARDS = 8
+_SAMPLE_BYTES = 64 * MIB
 
 
 @dataclass(frozen=True)
 class Survey:
-    """`sample` has the stored schema; `rejects` are the sampled rows that did not get that far."""
+    """`sample` has the stored schema; `rejects` are the sampled rows that did not get that far.
+
+    Where the `audio_is_held` in the source's rows, `audio_uri` is only a name for it.
+    """
 
     preparation: Preparation
     transform: Transform
     sample: pa.Table
     places: list[Place]
     rejects: list[Reject]
+    audio_is_held: bool
 
     def measure(self) -> list[MeasuredRow]:
         """The rows that gave output, among some from all over the sample and its longest clips."""
@@ -59,22 +78,82 @@ class Survey:
         return []
 
 
-def survey(source: Source, spec: Any, audio: AudioOptions, storage: Storage, *, in_files: bool = False) -> Survey:
-    """Without a root, relative paths start beside a source that is `in_files`, else at the working directory."""
+def survey(
+    source: Source, spec: Any, audio: AudioOptions, storage: Storage, *, embed: bool = False, as_it_is: bool = False
+) -> Survey:
+    """Without a root, relative paths start beside a source that is in files, else at the working directory."""
     require_spec(spec)
-    chunks = list(source.sample(_PROBED_ROWS))
-    raw = Chunk(
-        pa.concat_tables([source.schema.empty_table(), *(chunk.table for chunk in chunks)]).combine_chunks(),
-        [place for chunk in chunks for place in chunk.places],
-        [reject for chunk in chunks for reject in chunk.rejects],
-    )
+    raw = _few_shards(_joined(source.schema, source.sample(_PROBED_ROWS)))
     loader = audio_loader(spec)
     root = audio.root or (str(loader.audio_root) if loader and loader.audio_root else None)
-    column = audio.choose_column(spec, raw.table)
-    locator = make_locator(source.schema, column, root, storage) if column else None
-    names = Preparation(locator).schema(source.schema).names
-    transform = bind(spec, Inputs(names, column, audio.root, root, storage))
-    required = [name for name in dict.fromkeys(transform.required) if name in source.schema.names and name != column]
-    preparation = Preparation(locator, required, beside_source=in_files and not root)
-    sample = preparation.apply(raw)
-    return Survey(preparation, transform, sample.table, list(sample.places), list(sample.rejects))
+    clips, held = _choose_clips(source, spec, dataclasses.replace(audio, root=root), raw.table, storage)
+    if embed and not clips:
+        raise OptionError("embed_audio is set, and no column is known to name audio; set audio_column")
+    beside_source = getattr(source, "in_files", False) and not root
+    preparation = Preparation(clips, storage, (), beside_source, embed or held, as_it_is)
+    schema = preparation.schema(source.schema)
+    for name in source.schema.names:
+        if (stored_name := preparation.stored_name(name)) != name:
+            if stored_name in source.schema.names:
+                raise SourceError(f"the source has a column {name!r}, a name that petaudio needs for audio; rename it")
+            message = f"the column {name!r} is stored as {stored_name!r}, since petaudio needs that name for the audio"
+            warnings.warn(message, PetaudioWarning, stacklevel=4)
+    column = preparation.stored_name(clips.column) if clips else None
+    transform = bind(spec, Inputs(schema.names, column, audio.root, root, storage, audio.path_map))
+    optional = clips.columns if clips else ()
+    required = [
+        name for name in dict.fromkeys(transform.required) if name in source.schema.names and name not in optional
+    ]
+    preparation = dataclasses.replace(preparation, required=required)
+    sample = _joined(schema, preparation.apply(raw))
+    return Survey(preparation, transform, sample.table, list(sample.places), list(sample.rejects), held)
+
+
+def _choose_clips(
+    source: Source, spec: Any, audio: AudioOptions, sample: pa.Table, storage: Storage
+) -> tuple[Clips | None, bool]:
+    """How each row's audio is found, and whether it is held in the rows and so has to be embedded."""
+    names, hinted = source.schema.names, getattr(source, "audio_column", None)
+    converted = has_stored_audio(names) and audio.column is not False
+    column = hinted if converted and audio.column is None and hinted else audio.choose_column(spec, sample, hinted)
+    if column and column not in names:
+        raise OptionError(f"audio_column={column!r} is not a column; {suggest(column, names)}")
+    locator = Locator(column or URI, audio.root or os.getcwd(), storage, audio.path_map)
+    if converted and (audio.column is None or hinted in (None, column)):
+        folders = moved(source.stored) if isinstance(source, ParquetSource) else None
+        mover = Mover(locator if audio.root else None, audio.path_map, folders, storage)
+        return StoredClips.of(names, column, mover), ENCODED in names
+    if not column:
+        return None, False
+    kind, values = source.schema.field(column).type, sample[column]
+    held = kind == PACKED_MEMBER or is_binary(kind)
+    if is_bytes_struct(kind):
+        held = values.flatten()[kind.get_field_index("bytes")].null_count < len(values)
+    return NamedClips.of(names, locator, members=is_member(kind), held=held), held
+
+
+def _joined(schema: pa.Schema, chunks: Iterable[Chunk]) -> Chunk:
+    """Rows with audio in them can be large. Past a limit, the largest row stays, and every second of the others."""
+    tables, places, rejects, size_bytes = [schema.empty_table()], list[Place](), list[Reject](), 0
+    for chunk in chunks:
+        tables.append(chunk.table)
+        places += chunk.places
+        rejects += chunk.rejects
+        if (size_bytes := size_bytes + chunk.table.nbytes) > _SAMPLE_BYTES:
+            table = pa.concat_tables(tables)
+            largest = max(range(table.num_rows), key=lambda row: table.slice(row, 1).nbytes)
+            kept = sorted({*range(0, table.num_rows, 2), largest})
+            tables, places = [table.take(kept)], [places[row] for row in kept]
+            size_bytes = tables[0].nbytes
+    return Chunk(pa.concat_tables(tables).combine_chunks(), places, rejects)
+
+
+def _few_shards(sample: Chunk) -> Chunk:
+    """To find a row of a tarred manifest, all of its shard's headers are read."""
+    if nemo.SHARD not in sample.table.column_names:
+        return sample
+    ids = list(map(repr, sample.table[nemo.SHARD].to_pylist()))
+    distinct = list(dict.fromkeys(ids))
+    chosen = {distinct[at] for at in spread(len(distinct), _SAMPLED_SHARDS)}
+    kept = [row for row, shard in enumerate(ids) if shard in chosen]
+    return Chunk(sample.table.take(pa.array(kept, pa.int64())), [sample.places[row] for row in kept], sample.rejects)

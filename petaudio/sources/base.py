@@ -1,7 +1,7 @@
 """What every source offers."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -22,6 +22,7 @@ class Chunk:
     table: pa.Table
     places: Sequence[Place]
     rejects: Sequence[Reject] = field(default_factory=list)
+    counts: Mapping[str, int] = field(default_factory=dict)
 
     def without(self, faults: dict[int, tuple[str, str]]) -> "Chunk":
         """Move rows to the rejects. `faults` gives the kind and the reason by position."""
@@ -29,7 +30,7 @@ class Chunk:
             return self
         records = self.table.take(list(faults)).to_pylist()
         rejects = [
-            Reject(self.places[row], kind, reason, json.dumps(record, ensure_ascii=False, default=str))
+            Reject(self.places[row], kind, reason, json.dumps(record, ensure_ascii=False, default=_described))
             for (row, (kind, reason)), record in zip(faults.items(), records, strict=True)
         ]
         kept = [row for row in range(self.table.num_rows) if row not in faults]
@@ -38,6 +39,10 @@ class Chunk:
             [self.places[row] for row in kept],
             sorted([*self.rejects, *rejects], key=lambda reject: reject.place.row),
         )
+
+
+def _described(value: Any) -> str:
+    return f"<{len(value):,} bytes>" if isinstance(value, bytes) else str(value)
 
 
 class Split(Protocol):
@@ -53,7 +58,11 @@ class Runner(Protocol):
 
 
 class Source(Protocol):
-    """A source whose schema and row count are known. `rows` includes those that will be rejected."""
+    """A source whose schema and row count are known. `rows` includes those that will be rejected.
+
+    A source may also have an `audio_column`, where its format says which that is, and be `in_files`, so that its
+    places name files.
+    """
 
     schema: pa.Schema
 

@@ -4,6 +4,7 @@ from typing import Any
 
 AUDIO_COLUMN = "note_str"
 KEY_COLUMN = "record_key"
+FLAGS_COLUMN = "qualities"
 
 # These are integers even in a copy that went through pandas and came out as 49.0.
 NUMBER_COLUMNS = ("pitch", "velocity", "sample_rate", "note", "instrument", "instrument_family", "instrument_source")

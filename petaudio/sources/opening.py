@@ -2,15 +2,22 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 
+from petaudio.dataset import plain
+from petaudio.dataset.dataset import Dataset, stored_of
+from petaudio.dataset.stored import Stored, open_files, open_stored
 from petaudio.errors import OptionError, SourceError
 from petaudio.sources.base import Runner, Source
-from petaudio.sources.json_files import JsonSource
+from petaudio.sources.folders import audio_table, files_of
+from petaudio.sources.names import is_audio_name
+from petaudio.sources.parquet_files import ParquetSource
+from petaudio.sources.record_files import RecordSource
+from petaudio.sources.shards import is_tar_name
 from petaudio.sources.tables import TableSource, from_pandas
-from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.storage.patterns import expand
 
@@ -22,29 +29,68 @@ def is_spark_frame(source: Any) -> bool:
     )
 
 
-def open_source(source: Any, storage: Storage, runner: Runner, *, on_spark: bool) -> Source:
+def open_source(source: Any, storage: Storage, runner: Runner, *, on_spark: bool, limit: int | None = None) -> Source:
+    """With a `limit`, the source is its first rows."""
+    if is_spark_frame(source) and on_spark:
+        from petaudio.sources.dataframe import DataFrameSource
+
+        return DataFrameSource(source.limit(limit) if limit else source)
+    if isinstance(source, Dataset):
+        return ParquetSource(stored_of(source), limit)
+    if (table := as_table(source.limit(limit) if limit and is_spark_frame(source) else source)) is not None:
+        return TableSource(table.slice(0, limit))
+    files = source_files(source, storage)
+    if all(map(is_audio_name, files)):
+        return TableSource(audio_table(files[:limit]), "the list of audio files")
+    if stored := open_parquet_files(files, storage):
+        return ParquetSource(stored, limit)
+    if len(kinds := {(is_tar_name(url), is_audio_name(url)): url for url in files}) > 1:
+        raise SourceError(
+            f"the source mixes {' and '.join(list(kinds.values())[:2])}; "
+            "give the manifest or the table alone, and its tar files or its folder of audio as audio_root"
+        )
+    return RecordSource(files, storage, runner, limit)
+
+
+def as_table(source: Any) -> pa.Table | None:
+    """The rows of a Spark, pandas or Arrow table, here in memory."""
     if is_spark_frame(source):
         from petaudio.sources.dataframe import DataFrameSource
 
-        frame = DataFrameSource(source)
-        return frame if on_spark else TableSource(frame.to_table())
+        return DataFrameSource(source).to_table()
     if isinstance(source, pa.Table | pa.RecordBatch):
-        return TableSource(pa.table(source))
+        return pa.table(source)
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
-        return TableSource(from_pandas(source))
-    patterns = source if isinstance(source, list | tuple) else [source]
+        return from_pandas(source)
+    return None
+
+
+def source_files(source: Any, storage: Storage) -> list[str]:
+    """The files that paths and patterns stand for. A folder of Parquet stands for itself."""
+    patterns = (
+        [source] if isinstance(source, str | os.PathLike) else list(source) if isinstance(source, Sequence) else []
+    )
     if not patterns or not all(isinstance(pattern, str | os.PathLike) for pattern in patterns):
         raise OptionError(
             f"source={source!r:.80} cannot be read; give a path, a pattern, a list of them, "
             "or a Spark, pandas or Arrow table"
         )
-    files = [_file_of(url, storage) for pattern in patterns for url in expand(urls.normalize(pattern), storage)]
-    return JsonSource(files, storage, runner)
+    files = []
+    for url in expand(patterns, storage):
+        # Asking a store about each of 60,000 shards again would take minutes.
+        is_folder = not (is_tar_name(url) or is_audio_name(url)) and storage.is_folder(url)
+        files += files_of(url, storage) if is_folder else [url]
+    return files
 
 
-def _file_of(url: str, storage: Storage) -> str:
-    if not storage.is_folder(url):
-        return url
-    if storage.is_file(examples := urls.join(url, "examples.json")):
-        return examples
-    raise SourceError(f"source {url} is a folder with no examples.json; name the files in it, as in {url}/*.json")
+def open_parquet_files(files: list[str], storage: Storage) -> Stored | None:
+    """None if they are not Parquet."""
+    if is_audio_name(files[0]) or not (storage.is_folder(files[0]) or plain.starts_as_parquet(files[0], storage)):
+        return None
+    if len(files) == 1:
+        return open_stored(files[0], storage)
+    parts: list[str] = []
+    for url in files:
+        stored = open_stored(url, storage) if storage.is_folder(url) else None
+        parts += map(stored.part_url, range(len(stored.index.parts))) if stored else [url]
+    return open_files(parts, storage)

@@ -1,82 +1,188 @@
-"""What happens to a source's rows before they are stored or measured: required values, and audio."""
+"""What happens to a source's rows before they are stored or measured: skipping, required values, and audio."""
 
-import os
-from collections.abc import Sequence
+import bisect
+import contextlib
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from petaudio.audio.decode import probe
-from petaudio.checks import suggest
-from petaudio.dataset.columns import AUDIO_COLUMNS, AUDIO_FIELDS
-from petaudio.errors import AudioError, OptionError, SourceError
-from petaudio.sources.base import Chunk
-from petaudio.sources.locator import AUDIO_EXTENSIONS, Locator, known_audio_key
+from petaudio.audio.clip import Clip, read_clip, require_embeddable
+from petaudio.audio.decode import decode, probe
+from petaudio.audio.encode import encode
+from petaudio.dataset import columns as stored
+from petaudio.dataset.rejects import SKIPPED, Place
+from petaudio.errors import AudioError, SourceError
+from petaudio.sources import nemo
+from petaudio.sources.audio_column import is_binary, is_bytes_struct, is_member
+from petaudio.sources.base import CHUNK_ROWS, Chunk
+from petaudio.sources.clips import ROUNDING_SECONDS, BadValueError, Clips, Segment, StoredClips, seconds_of
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
+from petaudio.storage.waiting import MAX_REQUESTS, map_requests
+from petaudio.units import MIB
+
+_EMBEDDED_CHUNK_BYTES = 8 * MIB
+
+
+class _Probed(NamedTuple):
+    """`values` are by stored column. A row that failed has none, but the kind and the reason of its `fault`."""
+
+    values: dict[str, Any]
+    is_part: bool = False
+    fault: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """`required` are the columns that the transform cannot do without.
+    """`required` are the columns that the transform cannot do without. With `as_it_is`, no row is left out.
 
     With `beside_source`, a row's audio is looked for from the folder of the file that the row is in.
     """
 
-    locator: Locator | None
+    clips: Clips | None
+    storage: Storage = dataclasses.field(default_factory=Storage)
     required: Sequence[str] = ()
     beside_source: bool = False
+    embed: bool = False
+    as_it_is: bool = False
+
+    @property
+    def added(self) -> list[str]:
+        if not self.clips:
+            return []
+        if self.embed:
+            return [*stored.PROBED_COLUMNS, stored.ENCODED]
+        ranges = (stored.OFFSET_BYTES, stored.SIZE_BYTES) if self.clips.ranged else ()
+        return [*stored.PROBED_COLUMNS, *((stored.START_FRAME,) if self.clips.segmented else ()), *ranges]
+
+    def stored_name(self, name: str) -> str:
+        """Readers know the audio's columns by name, so a column of the user's cannot keep such a name."""
+        theirs = self.clips and not isinstance(self.clips, StoredClips) and name in stored.AUDIO_TYPES
+        return f"source_{name}" if theirs else name
 
     def schema(self, source_schema: pa.Schema) -> pa.Schema:
-        if not self.locator:
-            return source_schema
-        taken = [name for name in AUDIO_COLUMNS if name in source_schema.names]
-        if taken and len(taken) < len(AUDIO_COLUMNS):  # All of them: rows of a petaudio dataset, probed afresh.
-            raise SourceError(f"the source has a column {taken[0]!r}, a name that petaudio needs for audio; rename it")
-        return pa.schema([*(field for field in source_schema if field.name not in taken), *AUDIO_FIELDS])
+        return self._stored(source_schema.empty_table(), []).schema
 
-    def apply(self, chunk: Chunk) -> Chunk:
+    def apply(self, chunk: Chunk) -> Iterator[Chunk]:
+        """The chunk as it is stored; in several, where embedded audio makes it large."""
+        if nemo.SKIP in chunk.table.column_names and not self.as_it_is:
+            flags = enumerate(chunk.table[nemo.SKIP].to_pylist())
+            chunk = chunk.without({row: (SKIPPED, f"_skipme is {why!r}") for row, why in flags if nemo.is_skipped(why)})
         for name in self.required:
             missing = np.flatnonzero(chunk.table[name].is_null(nan_is_null=True).to_numpy()).tolist()
             fault = ("missing value", f"{name} is missing, and the transform needs it; fill it in")
             chunk = chunk.without(dict.fromkeys(missing, fault))
-        return self._with_audio(chunk, self.locator) if self.locator else chunk
+        if self.clips:
+            yield from self._with_audio(chunk, self.clips)
+        else:
+            yield dataclasses.replace(chunk, table=self._stored(chunk.table, []))
 
-    def _with_audio(self, chunk: Chunk, locator: Locator) -> Chunk:
-        found, faults = [], {}
-        for row, value in enumerate(chunk.table[locator.column].to_pylist()):
-            kind = "missing audio"
+    def _with_audio(self, chunk: Chunk, clips: Clips) -> Iterator[Chunk]:
+        table, step = chunk.table.select(clips.columns), MAX_REQUESTS if self.embed else CHUNK_ROWS
+        probed: list[_Probed] = []
+        first, held_bytes, rejects, remote = 0, 0, list(chunk.rejects), False
+
+        def probe_row(item: tuple[dict[str, Any], Place]) -> _Probed:
+            nonlocal remote
+            row, place = item
             try:
-                url = locator.find(value, urls.parent(chunk.places[row].source) if self.beside_source else None)
-                kind = "undecodable audio"
-                found.append((url, *probe(url, locator.storage)))
+                clip, segment = clips.find(row, urls.parent(place.source) if self.beside_source else None)
             except AudioError as error:
-                faults[row] = (kind, str(error))
-        chunk = chunk.without(faults)
-        schema = self.schema(chunk.table.schema)
-        columns = [chunk.table[name] for name in schema.names[: -len(AUDIO_FIELDS)]]
-        columns += [pa.array([clip[at] for clip in found], field.type) for at, field in enumerate(AUDIO_FIELDS)]
-        return Chunk(pa.Table.from_arrays(columns, schema=schema), chunk.places, chunk.rejects)
+                remote = remote or "://" in str(error)
+                return _Probed(
+                    {}, fault=("malformed" if isinstance(error, BadValueError) else "missing audio", str(error))
+                )
+            remote = remote or (clip.encoded is None and urls.is_distant(clip.url))
+            try:
+                return self._probe(clip, segment)
+            except AudioError as error:
+                kind = "malformed" if isinstance(error, BadValueError) else "undecodable audio"
+                return _Probed({}, fault=(kind, str(error)))
+
+        start = 0
+        while start < table.num_rows or not start:
+            # The first row shows whether the audio is far away, and so whether many should be fetched at once.
+            rows = table.slice(start, step if start else 1).to_pylist()
+            found = map_requests(
+                probe_row, list(zip(rows, chunk.places[start : start + len(rows)], strict=True)), remote=remote
+            )
+            probed += found
+            held_bytes += sum(len(each.values.get(stored.ENCODED, b"")) for each in found)
+            start += max(1, len(rows))
+            if held_bytes >= _EMBEDDED_CHUNK_BYTES or start >= table.num_rows:
+                due = len(rejects)
+                if start < table.num_rows:
+                    due = bisect.bisect_left(rejects, chunk.places[start].row, key=lambda reject: reject.place.row)
+                part = Chunk(chunk.table.slice(first, len(probed)), chunk.places[first:start], rejects[:due])
+                yield self._finish(part, probed)
+                first, held_bytes, probed, rejects = start, 0, [], rejects[due:]
+
+    def _probe(self, clip: Clip, segment: Segment) -> _Probed:
+        if clip.encoded is not None and not self.embed:
+            raise SourceError(
+                f"the audio of {clip} is held in its row, unlike the sampled rows'; pass embed_audio=True"
+            )
+        samples = None
+        if self.embed and segment.offset_seconds:
+            samples, rate = decode(clip, self.storage, segment.span, 0.0)
+            channels, found = samples.shape[1], len(samples)
+        else:
+            if self.embed and segment == Segment():
+                clip = Clip(clip.url, encoded=read_clip(clip, self.storage))
+            rate, channels, found = probe(clip, self.storage, segment.span, 0.0 if segment.offset_seconds else 1.0)
+        start, frames = segment.start(rate), segment.kept(found, rate)
+        if start and not frames:
+            raise BadValueError(f"offset {segment.offset_seconds} s lies past the end of {clip}; correct it")
+        is_part = start > 0 or frames < found
+        values = {stored.URI: clip.url, stored.SAMPLE_RATE: rate, stored.CHANNELS: channels, stored.FRAMES: frames}
+        values |= {
+            stored.START_FRAME: start,
+            stored.OFFSET_BYTES: clip.offset_bytes,
+            stored.SIZE_BYTES: clip.size_bytes or 0,
+        }
+        if self.embed and is_part:
+            require_embeddable(f"the segment of {clip}", 2 * frames * channels)
+            samples = decode(clip, self.storage, segment.span)[0] if samples is None else samples
+            values[stored.ENCODED] = encode(samples[:frames], rate)
+        elif self.embed:
+            values[stored.ENCODED] = read_clip(clip, self.storage)
+        return _Probed(values, is_part)
+
+    def _finish(self, chunk: Chunk, probed: list[_Probed]) -> Chunk:
+        chunk = chunk.without({row: each.fault for row, each in enumerate(probed) if each.fault})
+        kept = [each for each in probed if not each.fault]
+        counts = Counter(segments=sum(each.is_part for each in kept))
+        declared = chunk.table[nemo.DURATION].to_pylist() if nemo.DURATION in chunk.table.column_names else ()
+        for value, each in zip(declared, kept, strict=False):
+            with contextlib.suppress(TypeError, ValueError):
+                seconds, true = seconds_of(value), each.values[stored.FRAMES] / each.values[stored.SAMPLE_RATE]
+                counts["wrong_durations"] += bool(seconds and seconds > 0 and abs(seconds - true) > ROUNDING_SECONDS)
+        return Chunk(self._stored(chunk.table, kept), chunk.places, chunk.rejects, counts)
+
+    def _stored(self, table: pa.Table, probed: list[_Probed]) -> pa.Table:
+        columns = {}
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if is_member(column.type):
+                column = column.flatten()[0]
+            elif self.embed and self.clips and name == self.clips.column:
+                column = _without_bytes(column)
+            if not (isinstance(self.clips, StoredClips) and name in stored.AUDIO_TYPES):
+                columns[self.stored_name(name)] = column
+        for name in self.added:
+            columns[name] = pa.array([each.values[name] for each in probed], stored.AUDIO_TYPES[name])
+        return pa.table(columns)
 
 
-def infer_audio_column(sample: pa.Table, named_by_spec: str | None) -> str | None:
-    """The column that the spec names, a known format's audio key, or one whose values have audio extensions."""
-    for name in (named_by_spec, known_audio_key(sample.column_names)):
-        if name in sample.column_names:
-            return name
-    candidates = []
-    for field in sample.schema:
-        if str(field.type) in ("string", "large_string") and field.name not in AUDIO_COLUMNS:
-            values = [value for value in sample[field.name].to_pylist() if value]
-            if 2 * sum(value.lower().endswith(AUDIO_EXTENSIONS) for value in values) > len(values):
-                candidates.append(field.name)
-    if len(candidates) > 1:
-        raise OptionError(f"the columns {', '.join(candidates)} all name audio files; choose one with audio_column")
-    return str(candidates[0]) if candidates else None
-
-
-def make_locator(schema: pa.Schema, column: str, root: str | None, storage: Storage) -> Locator:
-    if column not in schema.names:
-        raise OptionError(f"audio_column={column!r} is not a column; {suggest(column, schema.names)}")
-    return Locator(column, root or os.getcwd(), storage)
+def _without_bytes(column: pa.ChunkedArray) -> Any:
+    """The bytes have gone to `audio_encoded`. The column keeps its type, and the path if it has one."""
+    if is_binary(column.type):
+        return pa.nulls(len(column), column.type)
+    if is_bytes_struct(column.type):
+        paths = column.flatten()[column.type.get_field_index("path")].to_pylist()
+        return pa.array([{"path": path} for path in paths], column.type)
+    return column

@@ -36,9 +36,9 @@ class BatchSplit:
 
 
 class TableSource:
-    def __init__(self, table: pa.Table) -> None:
+    def __init__(self, table: pa.Table, name: str = "table") -> None:
         require_distinct(table.column_names)
-        self._table = table
+        self._table, self._name = table, name
         self.rows = table.num_rows
         self.schema = pa.schema((name, _stored_type(table[name])) for name in table.column_names)
         for field in self.schema:
@@ -59,7 +59,7 @@ class TableSource:
         return runner.run([functools.partial(work, number, split) for number, split in enumerate(splits)])
 
     def _split(self, start: int, rows: int) -> BatchSplit:
-        return BatchSplit("table", _Slice(self._table.slice(start, rows)), self.schema, start)
+        return BatchSplit(self._name, _Slice(self._table.slice(start, rows)), self.schema, start)
 
 
 class _Slice:

@@ -3,13 +3,14 @@
 import os
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from pyarrow import fs
 
-from petaudio.checks import suggest
+from petaudio.checks import require_int, require_positive, suggest
 from petaudio.errors import OptionError, StorageError
+from petaudio.storage.credentials import redact
 
 # s3fs's names, which Petastorm, pandas and Dask users know, for the arguments of pyarrow's S3FileSystem.
 _S3_OPTIONS = {
@@ -26,6 +27,20 @@ _opened: dict[tuple[int, str, str], tuple[fs.FileSystem, str]] = {}
 _lock = threading.Lock()
 
 
+class Patience(NamedTuple):
+    """The `storage_options` that are petaudio's own, for every scheme."""
+
+    timeout_seconds: float = 30.0
+    attempts: int = 5
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Patience":
+        patience = cls(**{name: options[name] for name in cls._fields if name in options})
+        require_positive("timeout_seconds", patience.timeout_seconds)
+        require_int("attempts", patience.attempts)
+        return patience
+
+
 def filesystem_of(scheme: str, authority: str, options: Mapping[str, Any]) -> tuple[fs.FileSystem, str]:
     """The filesystem, and the path in it of `scheme://authority`. Connections are shared, but not across a fork."""
     key = (os.getpid(), f"{scheme}://{authority}", repr(sorted(options.items())))
@@ -38,31 +53,41 @@ def filesystem_of(scheme: str, authority: str, options: Mapping[str, Any]) -> tu
 
 
 def _open(scheme: str, authority: str, options: Mapping[str, Any]) -> tuple[fs.FileSystem, str]:
-    root_url = f"{scheme}://{authority}"
+    root_url, patience = f"{scheme}://{authority}", Patience.of(options)
+    options = {name: value for name, value in options.items() if name not in Patience._fields}
     try:
         if scheme in ("s3", "s3a", "s3n"):
-            return _s3(authority, options), authority
+            return _s3(authority, options, patience), authority
         if scheme in _ARROW_SCHEMES and not options:
-            filesystem, root = fs.FileSystem.from_uri(root_url)
+            limit = f"?retry_limit_seconds={patience.timeout_seconds * patience.attempts}" * (scheme in ("gs", "gcs"))
+            filesystem, root = fs.FileSystem.from_uri(root_url + limit)
             return filesystem, root
         import fsspec
 
+        if scheme in ("http", "https"):
+            import aiohttp
+
+            seconds = patience.timeout_seconds
+            timeout = aiohttp.ClientTimeout(sock_connect=seconds, sock_read=seconds)
+            options = {**options, "client_kwargs": {"timeout": timeout, **options.get("client_kwargs", {})}}
         filesystem, root = fsspec.core.url_to_fs(root_url, **options)
         return fs.PyFileSystem(fs.FSSpecHandler(filesystem)), root
     except OptionError:
         raise
     except (pa.ArrowException, OSError, ImportError, TypeError, ValueError) as error:
         raise StorageError(
-            f"cannot open {root_url} ({error}); check the URL and storage_options, and install fsspec's package for it"
-        ) from error
+            f"cannot open {root_url} ({redact(str(error), options)}); check the URL and storage_options, "
+            "and install fsspec's package for it"
+        ) from None
 
 
-def _s3(bucket: str, options: Mapping[str, Any]) -> fs.FileSystem:
+def _s3(bucket: str, options: Mapping[str, Any], patience: Patience) -> fs.FileSystem:
     given = {**options.get("client_kwargs", {}), **options}
     given.pop("client_kwargs", None)
     for name in given:
         if name not in _S3_OPTIONS:
-            raise OptionError(f"storage_options has {name!r}, which is not known for S3; {suggest(name, _S3_OPTIONS)}")
+            remedy = suggest(name, [*_S3_OPTIONS, *Patience._fields])
+            raise OptionError(f"storage_options has {name!r}, which is not known for S3; {remedy}")
     arguments = {_S3_OPTIONS[name]: value for name, value in given.items() if value is not None}
     if endpoint := _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"):
         arguments.setdefault("endpoint_override", endpoint)
@@ -70,7 +95,12 @@ def _s3(bucket: str, options: Mapping[str, Any]) -> fs.FileSystem:
         own_server = "endpoint_override" in arguments
         region = _variable("AWS_REGION", "AWS_DEFAULT_REGION") or "us-east-1"
         arguments["region"] = region if own_server else fs.resolve_s3_region(bucket)
-    return fs.S3FileSystem(**arguments)
+    return fs.S3FileSystem(
+        **arguments,
+        connect_timeout=float(patience.timeout_seconds),
+        request_timeout=float(patience.timeout_seconds),
+        retry_strategy=fs.AwsStandardS3RetryStrategy(int(patience.attempts)),
+    )
 
 
 def _variable(*names: str) -> str | None:

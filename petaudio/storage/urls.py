@@ -10,13 +10,13 @@ import re
 from urllib.parse import unquote
 
 from petaudio.errors import OptionError, StorageError
+from petaudio.storage.credentials import has_credential
 
 PathLike = str | os.PathLike[str]
 
 _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 _FILE = re.compile(r"file:(?://(?:localhost)?)?(?=/)")
 _DBFS = re.compile(r"dbfs:(?://)?(?=/(?!/))")
-_PASSWORD = re.compile(_SCHEME.pattern + r"[^/@:]*:[^/@]*@")
 DBFS_MOUNT = "/dbfs"
 
 
@@ -31,8 +31,11 @@ def normalize(url: PathLike) -> str:
             text = unquote(text)
     elif match := _DBFS.match(text):
         text = _mounted(text[match.end() :])
-    elif _PASSWORD.match(text):
-        raise OptionError("a URL holds a password, which would be stored with the dataset; pass it in storage_options")
+    elif not is_local(text) and has_credential(text):
+        raise OptionError(
+            "a URL holds a password or a signature, which would be stored with the dataset; "
+            "give the plain URL, and the credentials in storage_options"
+        )
     if is_local(text):
         return os.path.abspath(os.path.expanduser(text))
     return text.rstrip("/")
@@ -51,6 +54,11 @@ def _mounted(path: str) -> str:
 
 def is_local(url: str) -> bool:
     return not _SCHEME.match(url)
+
+
+def is_distant(url: str) -> bool:
+    """Whether a read waits on the network, as it also does under Databricks' mounts."""
+    return url.startswith(("/Volumes/", f"{DBFS_MOUNT}/")) or not is_local(url)
 
 
 def is_absolute(url: str) -> bool:
@@ -72,3 +80,11 @@ def parent(url: str) -> str:
 
 def name(url: str) -> str:
     return posixpath.basename(url)
+
+
+def resolve_dots(url: str) -> str:
+    """Without `.` and `..`, which an object store takes for ordinary names."""
+    if "/." not in url:
+        return url
+    scheme = match[0] if (match := _SCHEME.match(url)) else ""
+    return scheme + posixpath.normpath(url[len(scheme) :])

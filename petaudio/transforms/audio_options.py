@@ -5,13 +5,15 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from petaudio.dataset.columns import URI
-from petaudio.dataset.dataset import Stored
+from petaudio.dataset.columns import ENCODED, URI, has_stored_audio
 from petaudio.dataset.reader import RowReader
+from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError
+from petaudio.sources.audio_column import holds_audio, infer_audio_column
 from petaudio.sources.locator import known_audio_key
-from petaudio.sources.preparation import infer_audio_column
+from petaudio.sources.shards import normalize_root
 from petaudio.storage import urls
+from petaudio.storage.path_map import PathMap, parse_path_map
 from petaudio.transforms.factory import audio_loader, require_spec
 from petaudio.transforms.transform import Inputs
 
@@ -24,14 +26,15 @@ class AudioOptions:
 
     root: str | None
     column: str | Literal[False] | None
+    path_map: PathMap = ()
 
     @classmethod
-    def of(cls, root: urls.PathLike | None, column: str | Literal[False] | None) -> "AudioOptions":
+    def of(cls, root: Any, column: str | Literal[False] | None, path_map: Any = None) -> "AudioOptions":
         if not (isinstance(column, str) or column is None or column is False):
             raise OptionError(f"audio_column={column!r} must be the name of a column, or False for no audio")
-        return cls(None if root is None else urls.normalize(root), column)
+        return cls(None if root is None else normalize_root(root), column, parse_path_map(path_map))
 
-    def choose_column(self, spec: Any, sample: pa.Table) -> str | None:
+    def choose_column(self, spec: Any, sample: pa.Table, hinted: str | None = None) -> str | None:
         loader = audio_loader(spec)
         if self.column is False and loader:
             raise OptionError(
@@ -39,21 +42,58 @@ class AudioOptions:
             )
         if self.column is not None:
             return self.column or None
-        return infer_audio_column(sample, loader.column if loader else None)
+        return infer_audio_column(sample, loader.column if loader else None, hinted)
 
     def inputs(self, spec: Any, stored: Stored, default_root: str | None = None) -> Inputs:
         """For loading a dataset, which knows its audio already unless it is plain Parquet."""
         require_spec(spec)
         schema, audio = stored.index.schema, stored.index.audio
         column, root = audio.column if audio else None, self.root
-        if audio_loader(spec) and (self.column is not None or (column is None and (root or URI not in schema.names))):
+        converted = has_stored_audio(schema.names)
+        if audio_loader(spec) and (self.column is not None or (column is None and (root or not converted))):
             texts = [field.name for field in schema if str(field.type) in ("string", "large_string")]
             sample = schema.empty_table()
-            if self.column is None and texts and not known_audio_key(schema.names):
-                reader = RowReader(stored, texts)
-                sample = reader.read(0, min(_INFERENCE_ROWS, stored.rows))
-                reader.close()
+            if (
+                self.column is None
+                and texts
+                and not known_audio_key(schema.names)
+                and not any(map(holds_audio, schema))
+            ):
+                with RowReader(stored, texts) as reader:
+                    sample = reader.read(0, min(_INFERENCE_ROWS, stored.rows))
             column = self.choose_column(spec, sample)
             if audio and column != audio.column:  # `audio_uri` is another column's audio.
-                root = root or default_root or stored.url
-        return Inputs(schema.names, column, root, default_root or stored.url, stored.storage)
+                if f"source_{column}" == audio.column:
+                    column = audio.column
+                else:
+                    root = root or default_root or stored.url
+        return Inputs(
+            schema.names, column, root, default_root or stored.url, stored.storage, self.path_map, moved(stored)
+        )
+
+
+def moved(stored: Stored) -> tuple[str, str] | None:
+    """The folder that the dataset was written to and the one that it is in, if they differ."""
+    then = stored.index.written_to
+    return (then, stored.url) if then and then != stored.url else None
+
+
+def has_remote_audio(spec: Any, stored: Stored, inputs: Inputs) -> bool:
+    """Whether the spec's steps will wait on the network, going by the options and by the first and the last row."""
+    if not (loader := audio_loader(spec)) or ENCODED in inputs.names or not stored.rows:
+        return False
+    column = URI if URI in inputs.names else loader.column or inputs.audio_column
+    if (
+        not column
+        or column not in inputs.names
+        or str(stored.index.schema.field(column).type) not in ("string", "large_string")
+    ):
+        return False
+    places = [inputs.audio_root, loader.audio_root, *(new for _, new in inputs.path_map)]
+    if inputs.moved or column != URI:
+        places.append(inputs.default_root)
+    with RowReader(stored, [column]) as reader:
+        last = stored.rows - stored.index.parts[stored.find(stored.rows - 1)[0]].group_rows[-1]
+        for row in sorted({0, min(last, stored.rows - 1)}):
+            places += reader.read(row, row + 1)[column].to_pylist()
+    return any(place and not urls.is_local(str(place)) for place in places)

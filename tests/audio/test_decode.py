@@ -7,6 +7,7 @@ import pytest
 import soundfile
 
 from petaudio import PetaudioError
+from petaudio.audio.clip import Clip
 from petaudio.audio.decode import decode, probe
 from petaudio.audio.resample import resample
 from petaudio.storage.files import Storage
@@ -15,10 +16,10 @@ from tests.support import write_noise
 
 def assert_as_libsndfile(path):
     expected, rate = soundfile.read(path, dtype="float32", always_2d=True)
-    samples, found_rate = decode(str(path), Storage())
+    samples, found_rate = decode(Clip(str(path)), Storage())
     np.testing.assert_array_equal(samples, expected)
     assert found_rate == rate and samples.dtype == np.float32
-    assert probe(str(path), Storage()) == (rate, expected.shape[1], len(expected))
+    assert probe(Clip(str(path)), Storage()) == (rate, expected.shape[1], len(expected))
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -28,7 +29,10 @@ def assert_as_libsndfile(path):
 def test_samples_equal_libsndfiles(tmp_path, name, subtype, channels):
     path = write_noise(tmp_path / name, 5, 22050, channels, subtype)
     assert_as_libsndfile(path)
-    np.testing.assert_array_equal(decode(str(path), Storage(), 0.5)[0], decode(str(path), Storage())[0][:11025])
+    np.testing.assert_array_equal(
+        decode(Clip(str(path)), Storage(), lambda rate: (0, rate // 2))[0],
+        decode(Clip(str(path)), Storage())[0][:11025],
+    )
 
 
 def test_wav_with_odd_chunks_cut_short_or_empty(tmp_path):
@@ -45,7 +49,7 @@ def test_a_file_that_is_not_audio_is_named_and_left_closed(tmp_path, content):
     (path := tmp_path / "a.wav").write_bytes(content)
     before = len(os.listdir("/dev/fd"))
     with pytest.raises(PetaudioError, match=r"a\.wav cannot be decoded"):
-        probe(str(path), Storage())
+        probe(Clip(str(path)), Storage())
     assert len(os.listdir("/dev/fd")) == before
 
 

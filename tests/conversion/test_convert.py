@@ -39,7 +39,7 @@ def many_notes(tmp_path_factory):
 def test_rows_keep_their_order_and_values_in_groups_of_seven(many_notes, tmp_path, engine):
     dataset = convert(many_notes, tmp_path, rows_per_group=7, engine=engine)
     records = list(json.loads(many_notes.read_text()).values())
-    audio = {"audio_sample_rate": 16000, "audio_channels": 1, "audio_frames": 64000}
+    audio = {"audio_rate_hz": 16000, "audio_channels": 1, "audio_frames": 64000}
     assert rows_of(dataset) == [
         record | audio | {"audio_uri": f"{many_notes.parent}/audio/{record['note_str']}.wav"} for record in records
     ]

@@ -22,7 +22,7 @@ def test_note_names_come_with_or_without_extension_and_with_any_character(tmp_pa
 def test_a_column_is_audio_only_if_its_values_say_so(tmp_path):
     clip = write_noise(tmp_path / "a.flac", 0.5, 8000, 2)
     (row,) = rows_of(convert(pa.table({"path": ["main.py"], "clip": [str(clip)]}), tmp_path / "a"))
-    assert [row[f"audio_{name}"] for name in ("uri", "sample_rate", "channels", "frames")] == [str(clip), 8000, 2, 4000]
+    assert [row[f"audio_{name}"] for name in ("uri", "rate_hz", "channels", "frames")] == [str(clip), 8000, 2, 4000]
     assert convert(pa.table({"path": ["main.py"]}), tmp_path / "b").schema.names == ["path"]
 
 
@@ -35,7 +35,7 @@ def test_a_column_is_audio_only_if_its_values_say_so(tmp_path):
             "noisy, clean all name audio files; choose one with audio_column",
         ),
         ({"clip": ["a"]}, {"audio_column": "clips"}, "did you mean 'clip'"),
-        ({"clip": ["a.wav"], "audio_frames": [1]}, {}, "'audio_frames'.*rename it"),
+        ({"clip": ["a.wav"], "audio_frames": [1], "source_audio_frames": [1]}, {}, "'audio_frames'.*rename it"),
     ],
 )
 def test_an_unclear_audio_column_is_refused(tmp_path, columns, options, message):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from petaudio import PetaudioError
-from petaudio.sources import json_text
+from petaudio.sources import json_text, text_window
 from tests.support import convert, rows_of, write_lines
 
 ROWS = [{"id": number, "text": f'é {number}\u2028𝄞 "{{[,', "tags": ["a"] * (number % 3)} for number in range(2500)]
@@ -44,7 +44,7 @@ def test_records_survive_any_cut_of_the_stream(tmp_path, monkeypatch, rows, shap
     (path := tmp_path / "in.json").write_text(SHAPES[shape](rows))
     with path.open("rb") as file:
         found = json_text.detect("in.json", file)
-        monkeypatch.setattr(json_text, "_READ_BYTES", read_bytes)
+        monkeypatch.setattr(text_window, "_READ_BYTES", read_bytes)
         position, values = found.start, []
         while record := next(iter(reader := json_text.RecordReader(found, file, position)), None):
             values.append(record.value)
@@ -92,7 +92,7 @@ def test_line_numbers_hold_in_later_splits_and_after_blank_lines(tmp_path):
         ('{\n"x": {"a": 1},\n"y": {"a": 2', "line 3: .*ends too early"),
         ('[{"a": 1}]\n[{"a": 2}]', "line 2: .*more text after"),
         ('{"pitch": {"0": 60, "1": 61}, "velocity": {"0": 1, "1": 2}}', "orient='records'"),
-        ("name,pitch\na,60\n", "is not JSON"),
+        ("to be written\n", "is not JSON"),
         ("\n \n", "is empty"),
         ("[]", "holds no rows"),
         ("{}", "holds no rows"),

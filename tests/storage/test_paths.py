@@ -18,9 +18,9 @@ def test_patterns_expand_in_order_and_a_real_name_is_no_pattern(tmp_path):
     for name in ("a9", "a10", "b[1]", "b1"):
         (tmp_path / name).touch()
     for pattern, names in {"a{9..10}": ["a9", "a10"], "a*": ["a10", "a9"], "b[1]": ["b[1]"]}.items():
-        assert expand(f"{tmp_path}/{pattern}", Storage()) == [str(tmp_path / name) for name in names]
+        assert expand([f"{tmp_path}/{pattern}"], Storage()) == [str(tmp_path / name) for name in names]
     with pytest.raises(PetaudioError, match="a11 not found"):
-        expand(f"{tmp_path}/a{{9..11}}", Storage())
+        expand([f"{tmp_path}/a{{9..11}}"], Storage())
 
 
 def test_a_dataset_can_be_written_to_replaced_on_and_read_from_s3(s3, notes):
@@ -32,7 +32,7 @@ def test_a_dataset_can_be_written_to_replaced_on_and_read_from_s3(s3, notes):
         )
     dataset = petaudio.open_dataset(f"{bucket}/out", storage_options=options)
     assert next(iter(petaudio.make_torch_dataloader(dataset)))["note"].tolist() == list(range(32))
-    assert len(Storage(options).list(f"{bucket}/out", recursive=True)) == 3
+    assert len(Storage(options).list(f"{bucket}/out", recursive=True)) == 4
 
 
 def test_other_schemes_go_through_fsspec(notes):

@@ -1,0 +1,80 @@
+"""A raw source that a loader was given, converted once into the cache."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from petaudio.conversion.engines import LocalEngine
+from petaudio.conversion.job import Output, write_dataset
+from petaudio.conversion.task import Intake
+from petaudio.dataset import folder
+from petaudio.dataset.stored import Stored
+from petaudio.dataset.writer import GroupRule
+from petaudio.errors import PetaudioWarning
+from petaudio.sizing.survey import survey
+from petaudio.sources.opening import open_source
+from petaudio.sources.tables import to_ipc
+from petaudio.storage.cache import locked
+from petaudio.storage.files import Storage, explained
+from petaudio.storage.patterns import entries
+from petaudio.tolerance import Tolerance
+from petaudio.transforms.audio_options import AudioOptions
+from petaudio.transforms.factory import audio_loader
+from petaudio.units import KIB
+from petaudio.version import __version__
+
+# Groups are what a loader shuffles first, and it gathers smaller ones to this size anyway.
+_GROUP_BYTES = 64 * KIB
+_QUIET_ROWS = 10_000
+
+
+def default_cache_dir() -> Path:
+    if told := os.environ.get("PETAUDIO_CACHE_DIR"):
+        return Path(told)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "petaudio"
+
+
+def convert_once(
+    source: pa.Table | Sequence[str],
+    spec: Any,
+    audio: AudioOptions,
+    tolerance: Tolerance,
+    storage: Storage,
+    cache_dir: Path,
+) -> Stored:
+    """Whichever process takes the lock converts, and the others wait. If it fails or dies, the next one tries."""
+    if loader := audio_loader(spec):
+        column = loader.column if audio.column is None else audio.column
+        audio = AudioOptions(
+            audio.root or (str(loader.audio_root) if loader.audio_root else None), column, audio.path_map
+        )
+    key = hashlib.sha256(repr((__version__, audio, tolerance)).encode())
+    if isinstance(source, pa.Table):
+        key.update(os.getcwd().encode(errors="replace") + to_ipc(source))  # Its relative paths start there.
+    else:
+        for found in zip(source, entries(source, storage), strict=True):
+            key.update(ascii(found).encode())
+    url = str(cache_dir / "sources" / key.hexdigest()[:32])
+    if not (index := folder.Control(url, storage).newest_index()):
+        with explained("write to", str(cache_dir)), locked(Path(f"{url}.lock")):
+            index = (
+                folder.Control(url, storage).newest_index() or _convert(source, url, audio, tolerance, storage).index
+            )
+    if rejected := sum(part.rows for part in index.reject_parts) - index.counts.get("skipped", 0):
+        message = f"{rejected:,} row(s) of the source are left out; see petaudio.open_dataset({url!r}).rejects()"
+        warnings.warn(message, PetaudioWarning, stacklevel=4)
+    return Stored(url, index, storage)
+
+
+def _convert(source: Any, url: str, audio: AudioOptions, tolerance: Tolerance, storage: Storage) -> Stored:
+    engine = LocalEngine()
+    opened = open_source(source, storage, engine, on_spark=False)
+    surveyed = survey(opened, None, audio, storage)
+    rows = max(1, _GROUP_BYTES * surveyed.sample.num_rows // max(1, surveyed.sample.nbytes)) if surveyed.sample else 256
+    output = Output(url, storage, GroupRule(rows, stored_bytes=64 * _GROUP_BYTES), None)
+    return write_dataset(opened, Intake.of(surveyed), engine, output, tolerance, progress=opened.rows > _QUIET_ROWS)

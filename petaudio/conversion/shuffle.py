@@ -1,0 +1,157 @@
+"""Shuffling a conversion's rows on any engine, at a cost that is linear in their size.
+
+Tasks first put their prepared rows by, in the run's own folder. Short runs of rows are then dealt at random into
+windows, and each window is shuffled in memory. A dataset that fits one window is shuffled uniformly.
+"""
+
+import contextlib
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from petaudio.conversion.run import Run
+from petaudio.dataset.rejects import Place
+from petaudio.shuffling import hashes, permutation
+from petaudio.sources.base import CHUNK_ROWS, Chunk
+from petaudio.storage import urls
+from petaudio.storage.files import Storage, explained
+from petaudio.storage.waiting import map_requests
+from petaudio.units import KIB, MIB
+
+WINDOW_BYTES = 64 * MIB
+RUN_BYTES = 128 * KIB
+_TASKS_WANTED = 64
+_MAX_TASK_WINDOWS = 8
+_CHUNK_BYTES = 8 * MIB
+
+
+@dataclass
+class Staged:
+    """A file of Arrow record batches, one after another, with the rows and the size of each."""
+
+    url: str
+    rows: list[int] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
+
+
+class StageWriter:
+    def __init__(self, run: Run, number: int) -> None:
+        self.staged, self._storage = Staged(run.staged_url(f"{number}-{secrets.token_hex(4)}")), run.storage
+        self._file: pa.NativeFile | None = None
+
+    def write(self, table: pa.Table) -> None:
+        step = max(1, table.num_rows * RUN_BYTES // max(1, table.nbytes))
+        with explained("write", self.staged.url):
+            for batch in table.combine_chunks().to_batches(step):
+                if batch.num_rows:
+                    self._file = self._file or self._storage.create(self.staged.url)
+                    self.staged.rows.append(batch.num_rows)
+                    self.staged.sizes.append(self._file.write(batch.serialize()))
+
+    def finish(self) -> None:
+        if self._file:
+            with explained("write", self.staged.url):
+                self._file.close()
+
+    def abandon(self) -> None:
+        if self._file:
+            with contextlib.suppress(OSError):
+                self._file.close()
+
+
+class _Read(NamedTuple):
+    """`rows` rows, `skip` rows into some batches that lie together. The first is `first_row` of the source's."""
+
+    url: str
+    offset_bytes: int
+    size_bytes: int
+    skip: int
+    rows: int
+    first_row: int
+
+
+@dataclass(frozen=True)
+class ShuffledSplit:
+    windows: Sequence[Sequence[_Read]]
+    schema: pa.Schema
+    storage: Storage
+    seed: int
+
+    def read(self) -> Iterator[Chunk]:
+        for reads in self.windows:
+            table = pa.concat_tables(
+                map_requests(self._fetch, reads, remote=urls.is_distant(reads[0].url))
+            ).combine_chunks()
+            ids = np.concatenate([np.arange(read.first_row, read.first_row + read.rows) for read in reads])
+            order = np.argsort(hashes(ids, self.seed))
+            step = max(1, min(CHUNK_ROWS, len(ids) * _CHUNK_BYTES // max(1, table.nbytes)))
+            for start in range(0, len(ids), step):
+                chosen = order[start : start + step]
+                yield Chunk(table.take(chosen), [Place("the shuffled rows", None, row) for row in ids[chosen].tolist()])
+            del table
+
+    def _fetch(self, read: _Read) -> pa.Table:
+        content = pa.py_buffer(self.storage.read_range(read.url, read.offset_bytes, read.size_bytes))
+        batches = [
+            pa.ipc.read_record_batch(message, self.schema) for message in pa.ipc.MessageReader.open_stream(content)
+        ]
+        return pa.Table.from_batches(batches, self.schema).slice(read.skip, read.rows)
+
+
+def shuffled_splits(
+    files: Sequence[Staged], schema: pa.Schema, storage: Storage, rows_per_group: int, seed: int
+) -> list[ShuffledSplit]:
+    """Runs and windows are counted in rows, so the order does not depend on how tasks shared the source."""
+    batches = _Batches(files)
+    if not (rows := int(batches.row_edges[-1])):
+        return []
+    row_bytes = 1 << round(np.log2(max(1.0, batches.byte_edges[-1] / rows)))
+    run_rows = max(1, RUN_BYTES // row_bytes)
+    window_rows = -(-max(1, WINDOW_BYTES // row_bytes) // rows_per_group) * rows_per_group
+    windows, ranges, room = [], [], window_rows
+    for start in (permutation(-(-rows // run_rows), seed) * run_rows).tolist():
+        stop = min(rows, start + run_rows)
+        while start < stop:
+            end = min(stop, start + room)
+            ranges.append((start, end))
+            room, start = room - (end - start), end
+            if not room:
+                windows.append(batches.reads(ranges))
+                ranges, room = [], window_rows
+    windows += [batches.reads(ranges)] if ranges else []
+    step = min(_MAX_TASK_WINDOWS, -(-len(windows) // _TASKS_WANTED))
+    return [ShuffledSplit(windows[at : at + step], schema, storage, seed) for at in range(0, len(windows), step)]
+
+
+class _Batches:
+    """The staged batches of all files, in source order."""
+
+    def __init__(self, files: Sequence[Staged]) -> None:
+        self._files = files
+        self.row_edges = np.cumsum([0, *(rows for file in files for rows in file.rows)])
+        self.byte_edges = np.cumsum([0, *(size for file in files for size in file.sizes)])
+        self._file_edges = np.cumsum([0, *(len(file.rows) for file in files)])
+
+    def reads(self, ranges: list[tuple[int, int]]) -> list[_Read]:
+        merged: list[list[int]] = []
+        for start, stop in sorted(ranges):
+            if not merged or merged[-1][1] != start:
+                merged.append([start, start])
+            merged[-1][1] = stop
+        reads = []
+        for start, stop in merged:
+            while start < stop:
+                first = int(np.searchsorted(self.row_edges, start, "right")) - 1
+                file = int(np.searchsorted(self._file_edges, first, "right")) - 1
+                after = min(int(np.searchsorted(self.row_edges, stop)), int(self._file_edges[file + 1]))
+                end, at = min(stop, int(self.row_edges[after])), self.byte_edges
+                offset, size = int(at[first] - at[self._file_edges[file]]), int(at[after] - at[first])
+                reads.append(
+                    _Read(self._files[file].url, offset, size, start - int(self.row_edges[first]), end - start, start)
+                )
+                start = end
+        return reads

@@ -1,0 +1,209 @@
+"""Telling from its content how a file of delimited text is written: separator, quoting, title and header."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from petaudio.errors import SourceError
+from petaudio.sources.cells import split_quoted
+from petaudio.sources.delimited import DelimitedFile
+from petaudio.sources.names import KNOWN_COLUMNS, is_audio_name, known_spelling
+from petaudio.sources.records import Position
+from petaudio.sources.text_window import TextWindow, detect_encoding
+
+_SEPARATORS = "\t|;,"
+_HEAD_LINES = 200
+_TITLE_LINES = 20
+_AGREEMENT = 0.8
+_NAME = re.compile(r"(?![-+.\d]+$)[^.!?]{0,39}[^.!?,]|[\w.:/-]*[^\W\d][\w.:/-]*\w")
+_NOT_TEXT = re.compile("[\0-\x08\x0e-\x19\udc80-\udcff]")
+_TABLE_FILE = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
+_JSON_FILE = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
+
+
+class _Line(NamedTuple):
+    text: str
+    before: Position
+    after: Position
+
+
+def detect(url: str, file: IO[bytes]) -> DelimitedFile | None:
+    """None if the file is blank."""
+    file.seek(0)
+    encoding = detect_encoding(file.read(4))
+    lines = list(_head(TextWindow(url, file, encoding, Position(0, 1))))
+    if not lines:
+        return None
+    _require_text(url, "\n".join(line.text for line in lines))
+    told = re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0].text)  # Excel's way to say it.
+    lines = lines[bool(told) :] or lines
+    for separator in told[1] if told else _likely_separators([line.text for line in lines]):
+        if layout := _table(url, file, encoding, lines, separator):
+            return layout
+    if _JSON_FILE.search(url):
+        raise SourceError(
+            f"{url} is not JSON (it starts with {lines[0].text[:30]!r}); give JSON lines, an array or an object of rows"
+        )
+    return _single_column(url, encoding, lines)
+
+
+def _head(text: TextWindow) -> Iterator[_Line]:
+    count = 0
+    while count < _HEAD_LINES:
+        before, (line, end) = text.position(), text.line_at(0)
+        if line is None:
+            return
+        text.advance(end)
+        if line.strip(f'\ufeff" {_SEPARATORS}'):
+            count += 1
+            yield _Line(line.lstrip("\ufeff"), before, text.position())
+
+
+def _require_text(url: str, head: str) -> None:
+    if re.match(r"\s*<(!doctype|html|\?xml)", head, re.IGNORECASE):
+        raise SourceError(f"{url} is HTML or XML, perhaps the error page of a download; fetch it again")
+    if "\0" in head[:512] or 4 * len(_NOT_TEXT.findall(head[:4096])) > len(head[:4096]):
+        raise SourceError(
+            f"{url} is in no format that petaudio reads (it starts with {head[:12]!a}); "
+            "give JSON, CSV, TSV, a list or text in UTF-8, Parquet, tar shards or audio"
+        )
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return split_quoted(line, separator) or line.split(separator)
+
+
+def _likely_separators(lines: list[str]) -> list[str]:
+    """First one that parts a known column's name from the rest, then those that most lines have equally often."""
+    named, regular = [], []
+    for separator in _SEPARATORS:
+        rows = [_cells(line, separator) for line in lines]
+        if any(len(row) > 1 and _known_header(row) for row in rows[:_TITLE_LINES]):
+            named.append(separator)
+        while len(rows) > 1 and len(rows[0]) == 1 and len(lines) - len(rows) < _TITLE_LINES:
+            del rows[0]
+        widths = Counter(len(row) for row in rows)
+        width, count = widths.most_common(1)[0]
+        # Prose has commas and semicolons, so those must be regular. It has no tabs or pipes.
+        agreeing = count >= _AGREEMENT * len(rows) if separator in ";," else 2 * widths[1] <= len(rows)
+        if max(widths) > 1 and agreeing and (width > 1 or separator in "\t|") and 4 * len(rows) >= len(lines):
+            regular.append(separator)
+    return sorted(dict.fromkeys(regular + named), key=lambda separator: separator not in set(named) & set(regular))
+
+
+def _could_be_header(cells: list[str]) -> bool:
+    names = [cell.strip() for cell in cells if cell.strip()]
+    return bool(names) and all(_NAME.fullmatch(name) and not is_audio_name(name) for name in names)
+
+
+def _known_header(cells: list[str]) -> bool:
+    named = any(known_spelling(cell) in KNOWN_COLUMNS for cell in cells)
+    return named and not any(is_audio_name(cell) or len(cell) > 100 for cell in cells)
+
+
+def _table(url: str, file: IO[bytes], encoding: str, lines: list[_Line], separator: str) -> DelimitedFile | None:
+    rows = [_cells(line.text, separator) for line in lines]
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    width = max(widths, key=lambda size: (widths[size], size), default=1)
+    at = _header_row(rows, width, separator, is_table=bool(_TABLE_FILE.search(url)))
+    if at is None:
+        body = [row for row in rows if len(row) == width]
+        if separator in ";," and not any(map(is_audio_name, body[0])):
+            if _TABLE_FILE.search(url):
+                raise SourceError(f"{url} has no header (its first row is {lines[0].text[:80]!r}); name its columns")
+            return None
+        names, start, header = _unnamed_columns(body), lines[0].before, []
+        if is_audio_name(body[0][0]) or "id" in names:
+            start = next(line for line, row in zip(lines, rows, strict=True) if not _is_title(row)).before
+    else:
+        names, start, header = _header_names(url, lines[at], rows[at]), lines[at].after, rows[at]
+    quoted = separator in ";," or (at is not None and '"' in lines[at].text)
+    quoted = quoted or _is_quoted(TextWindow(url, file, encoding, start), separator, len(names))
+    padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
+    audio_column = "id" if at is None and separator == "|" and "id" in names else None
+    return DelimitedFile(url, encoding, start, separator, quoted, tuple(names), tuple(header), padded, audio_column)
+
+
+def _is_title(row: list[str]) -> bool:
+    """Above a list of clips: a phrase with nothing beside it."""
+    return " " in row[0].strip() and not "".join(row[1:]).strip() and not is_audio_name(row[0])
+
+
+def _header_row(rows: list[list[str]], width: int, separator: str, *, is_table: bool) -> int | None:
+    """The first row that is wide enough; what lies above it is a title. Lists with pipes seldom have a header."""
+    for at, row in enumerate(rows[:_TITLE_LINES]):
+        filled = sum(bool(cell.strip()) for cell in row)
+        if len(row) > 1 and _known_header(row) and (filled > 1 or width <= 2):
+            return at
+        if any(map(is_audio_name, row)):
+            return None
+        if filled > 1 and len(row) >= width and 2 * filled > width and not row[0].startswith("#"):
+            if any(len(later) > 1 and _known_header(later) for later in rows[at + 1 : _TITLE_LINES]) and filled < width:
+                continue
+            plain = all(" " not in cell.strip() for cell in row)
+            return at if separator != "|" and (is_table or plain) and _could_be_header(row) else None
+    return None
+
+
+def _header_names(url: str, line: _Line, cells: list[str]) -> list[str]:
+    names = [known_spelling(cell) or f"column_{number}" for number, cell in enumerate(cells, 1)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise SourceError(f"{url} line {line.before.line}: two columns are named {repeated[0]!r}; rename one")
+    return names
+
+
+def _unnamed_columns(rows: list[list[str]]) -> list[str]:
+    """As in LJSpeech (`id|text|normalized_text`), Tacotron 2 (`path|text`), and its lists with a speaker."""
+    columns = list(zip(*rows, strict=True))
+    spaced = [any(" " in cell.strip() for cell in column) for column in columns]
+    names, texts = list[str](), ["text", "normalized_text"]
+    for number, column in enumerate(columns):
+        if 2 * sum(map(is_audio_name, column)) > len(column):
+            name = "path"
+        elif not any(column):
+            name = ""
+        elif number == 0 and not spaced[0]:
+            name = "id"
+        elif not spaced[number] and len(columns) > 2 and (any(spaced[1:]) or all(map(str.isdigit, column))):
+            name = "speaker"
+        else:
+            name = texts.pop(0) if texts and (number == 0 or names[0] in ("id", "path")) else ""
+        names.append(name if name and name not in names else f"column_{number + 1}")
+    return names
+
+
+def _is_quoted(text: TextWindow, separator: str, width: int) -> bool:
+    """For tabs and pipes, which Common Voice and LJSpeech write with bare quotes, and spreadsheets with quoting.
+
+    One quote that no spreadsheet would write settles it. So the whole file is looked through.
+    """
+    needed, ends = False, [0]
+
+    def next_line() -> str | None:
+        more, after = text.line_at(ends[-1])
+        ends.append(after)
+        return more
+
+    while (line := next_line()) is not None:
+        if '"' in line:
+            literal, cells = line.split(separator), split_quoted(line, separator, next_line)
+            if cells is None or any('"' in cell and cell in literal for cell in cells):
+                return False
+            if len(ends) > 2 and (len(cells) != width or any(cell.count(separator) >= width - 1 for cell in cells)):
+                return False
+            escaped = any(mark in cell for cell in cells for mark in ('"', separator, "\n"))
+            needed = needed or escaped or (line[0] == '"' and (" " not in cells[0] or is_audio_name(cells[0])))
+        text.advance(ends[-1])
+        ends[:] = [0]
+    return needed
+
+
+def _single_column(url: str, encoding: str, lines: list[_Line]) -> DelimitedFile:
+    """Lines of text, or of paths. Only a file that is named as a table has a header, or quotes to remove."""
+    is_table, first = bool(_TABLE_FILE.search(url)), lines[0]
+    name = known_spelling(first.text.strip('"'))
+    if is_table and (name in KNOWN_COLUMNS or (name.isidentifier() and len(lines) > 1)):
+        return DelimitedFile(url, encoding, first.after, None, True, (name,))
+    paths = 2 * sum(is_audio_name(line.text) for line in lines) > len(lines)
+    return DelimitedFile(url, encoding, first.before, None, False, ("path" if paths else "text",))

@@ -1,0 +1,196 @@
+"""Files of records as a source: JSON, delimited text and tar shards, in any mixture, compressed or not."""
+
+import bisect
+import functools
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from petaudio.dataset.rejects import Place, Reject
+from petaudio.errors import PetaudioWarning, SourceError
+from petaudio.sources import nemo, nsynth
+from petaudio.sources.base import Chunk, Result, Runner, Split, split_runs, spread
+from petaudio.sources.column_types import Seen, to_array
+from petaudio.sources.locator import known_audio_key
+from petaudio.sources.names import TEXT_COLUMNS
+from petaudio.sources.records import Layout, Position, Record
+from petaudio.sources.scan import Scan, grouped, scan_files
+from petaudio.storage.files import Storage
+from petaudio.storage.unpacking import open_unpacked
+
+_SCAN_TASKS = 64
+_MAX_FILES_PER_TASK = 256
+_SAMPLED_SHARDS = 16
+_WARNINGS = 5
+
+
+@dataclass(frozen=True)
+class _Run:
+    """`rows` rows of one file from `first_row` on, which lies `skip` rows after `start`."""
+
+    url: str
+    layout: Layout
+    start: Position
+    skip: int
+    first_row: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class _RecordSplit:
+    runs: Sequence[_Run]
+    schema: pa.Schema
+    storage: Storage
+
+    def read(self) -> Iterator[Chunk]:
+        for url, runs in itertools.groupby(self.runs, lambda run: run.url):
+            with open_unpacked(url, self.storage) as (file, _):
+                for run in runs:
+                    row = run.first_row
+                    records = itertools.islice(run.layout.reader(file, run.start), run.skip, run.skip + run.rows)
+                    for group in grouped(records):
+                        yield _to_chunk(group, url, row, self.schema)
+                        row += len(group)
+                    if row != run.first_row + run.rows:
+                        raise SourceError(f"{url} changed while it was read; convert it again once it is complete")
+
+
+class RecordSource:
+    in_files = True
+
+    def __init__(self, file_urls: Sequence[str], storage: Storage, runner: Runner, limit: int | None = None) -> None:
+        self._storage = storage
+        scans, seen = _scan_all(file_urls, storage, runner, limit)
+        self._scans = [scan for scan in scans if scan.rows]
+        self._starts = [0, *itertools.accumulate(scan.rows for scan in self._scans)]
+        self.rows = self._starts[-1]
+        if not self.rows:
+            state = "holds no rows" if scans[0].layout else "is empty"
+            raise SourceError(f"{file_urls[0]} {state}; give a file that has some rows")
+        self.schema = pa.schema((name, _column_type(name, column, seen)) for name, column in seen.fields.items())
+        self.audio_column = getattr(self._scans[0].layout, "audio_column", None)
+        if not seen.fields:
+            first = next(self._split([(0, 1)]).read()).rejects
+            raise SourceError(str(first[0]) if first else f"the rows of {file_urls[0]} have no keys; give them some")
+        for message in itertools.islice(self._doubts(scans, seen), _WARNINGS):
+            warnings.warn(message, PetaudioWarning, stacklevel=2)
+
+    def sample(self, rows: int) -> Iterator[Chunk]:
+        """A row deep in a shard is slow to reach, so shards give their first rows."""
+        scans, starts = self._scans, self._starts
+        number = max(range(len(scans)), key=lambda number: scans[number].longest[0])
+        chosen = (
+            set() if scans[number].is_shard and scans[number].packed else {starts[number] + scans[number].longest[1]}
+        )
+        if any(scan.is_shard for scan in scans):
+            numbers = spread(len(scans), _SAMPLED_SHARDS)
+            for number in numbers:
+                chosen.update(range(starts[number], starts[number + 1])[: max(1, rows // len(numbers))])
+        else:
+            chosen.update(spread(self.rows, rows))
+        neighbours = itertools.groupby(enumerate(sorted(chosen)), lambda pair: pair[1] - pair[0])
+        runs = [[row for _, row in run] for _, run in neighbours]
+        return self._split([(run[0], run[-1] + 1) for run in runs]).read()
+
+    def process(self, work: Callable[[int, Split], Result], rows_per_group: int, runner: Runner) -> list[Result]:
+        edges = sorted({0, *(self._nearest_edge(stop) for _, stop in split_runs(self.rows, rows_per_group))})
+        splits = (self._split([span]) for span in itertools.pairwise(edges))
+        return runner.run([functools.partial(work, number, split) for number, split in enumerate(splits)])
+
+    def _nearest_edge(self, row: int) -> int:
+        number = bisect.bisect_right(self._starts, row - 1) - 1
+        return row if self._scans[number].divisible else self._starts[number + 1]
+
+    def _split(self, spans: list[tuple[int, int]]) -> _RecordSplit:
+        runs = []
+        for start, stop in spans:
+            while start < stop:
+                number = bisect.bisect_right(self._starts, start) - 1
+                scan, first = self._scans[number], start - self._starts[number]
+                (checkpoint, skip), rows = divmod(first, scan.step), min(stop - start, scan.rows - first)
+                layout: Any = scan.layout
+                runs.append(_Run(scan.url, layout, scan.checkpoints[checkpoint], skip, first, rows))
+                start += rows
+        return _RecordSplit(runs, self.schema, self._storage)
+
+    def _doubts(self, scans: list[Scan], seen: Seen) -> Iterator[str]:
+        yield from (f"{scan.url}: {scan.damage}" for scan in scans if scan.damage)
+        for name, column in seen.fields.items():
+            if self.schema.field(name).type == pa.string() and name not in TEXT_COLUMNS and (word := column.spoiler()):
+                yield (
+                    f"the column {name!r} of {scans[0].url} is stored as text, since it has {word!r} among its "
+                    "numbers; if it should be numbers, write them all as in 1234.5"
+                )
+        if empty := [scan.url for scan in scans if not scan.rows]:
+            yield f"{len(empty):,} file(s) of the source hold no rows, such as {empty[0]}"
+
+
+def _scan_all(file_urls: Sequence[str], storage: Storage, runner: Runner, limit: int | None) -> tuple[list[Scan], Seen]:
+    """A task for each run of files; but a trial needs only the first few, and reads them here."""
+    scans, seen = list[Scan](), Seen()
+
+    def trial(left: int) -> Iterator[tuple[list[Scan], Seen]]:
+        for url in file_urls:
+            if left > 0:
+                yield (found := scan_files([url], storage, left))
+                left -= found[0][0].rows
+
+    step = min(_MAX_FILES_PER_TASK, -(-len(file_urls) // _SCAN_TASKS))
+    runs = (file_urls[start : start + step] for start in range(0, len(file_urls), step))
+    for more, types in (
+        trial(limit) if limit else runner.run([functools.partial(scan_files, run, storage) for run in runs])
+    ):
+        scans += more
+        seen.merge(types)
+    return scans, seen
+
+
+def _column_type(name: str, column: Seen, seen: Seen) -> pa.DataType:
+    """Where a format says that a column holds numbers, it does, and a row with a word there is rejected."""
+    if name in TEXT_COLUMNS and column.separators:
+        return pa.string()
+    if nsynth.AUDIO_COLUMN in seen.fields:
+        if name in nsynth.NUMBER_COLUMNS and column.has_numbers:
+            return column.number_type()
+        if name == nsynth.FLAGS_COLUMN and column.kinds == {"list"} and column.items and column.items.only_numbers:
+            return pa.list_(column.items.number_type())
+    if name in nemo.NUMBER_COLUMNS:
+        binding = name != nemo.SHARD and nemo.has_segments(seen.fields, known_audio_key(seen.fields))
+        if column.only_numbers or (binding and column.has_numbers):
+            return column.number_type() if name == nemo.SHARD else pa.float64()
+    return column.arrow_type()
+
+
+def _to_chunk(records: list[Record], url: str, first_row: int, schema: pa.Schema) -> Chunk:
+    def table_of(rows: list[dict[str, Any]]) -> pa.Table:
+        columns = [to_array([row.get(column.name) for row in rows], column.type) for column in schema]
+        return pa.Table.from_arrays(columns, schema=schema)
+
+    try:
+        table = table_of([record.value for record in records if not record.fault])
+    except ValueError:
+        records = [record._replace(fault=record.fault or _value_fault(record.value, schema)) for record in records]
+        table = table_of([record.value for record in records if not record.fault])
+    places, rejects = [], []
+    for row, record in enumerate(records, first_row):
+        place = Place(url, record.line, row, record.key)
+        if record.fault:
+            rejects.append(Reject(place, "malformed", record.fault, record.text))
+        else:
+            places.append(place)
+    return Chunk(table, places, rejects)
+
+
+def _value_fault(row: dict[str, Any], schema: pa.Schema) -> str | None:
+    for column in schema:
+        try:
+            to_array([row.get(column.name)], column.type)
+        except UnicodeError:
+            return f"{column.name} is not valid text; save the file as UTF-8"
+        except ValueError:
+            return f"{column.name} is {row[column.name]!r:.80}, where a number is needed; correct the value"
+    return None

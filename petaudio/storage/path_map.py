@@ -1,0 +1,33 @@
+"""Rewriting the start of paths that were written on another machine."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from petaudio.errors import OptionError
+from petaudio.storage import urls
+
+PathMap = Sequence[tuple[str, str]]
+
+
+def parse_path_map(given: Any) -> PathMap:
+    """The longest prefix comes first."""
+    if given is None:
+        return ()
+    if not isinstance(given, Mapping) or not all(isinstance(old, str | os.PathLike) and old != "" for old in given):
+        raise OptionError(f"path_map={given!r:.80} must be a dict such as {{'/old/folder': '/new/folder'}}")
+    pairs = ((_plain(os.fspath(old)).rstrip("/"), urls.normalize(new)) for old, new in given.items())
+    return tuple(sorted(pairs, key=lambda pair: -len(pair[0])))
+
+
+def rewrite(path: str, path_map: PathMap) -> str | None:
+    """None if no prefix matches. `/data` matches `/data/a.wav` and not `/data2/a.wav`."""
+    plain = _plain(path)
+    for old, new in path_map:
+        if plain == old or plain.startswith(old + "/"):
+            return new.rstrip("/") + plain[len(old) :]
+    return None
+
+
+def _plain(path: str) -> str:
+    return path.replace("\\", "/").removeprefix("file://")
