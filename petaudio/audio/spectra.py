@@ -1,6 +1,7 @@
 """Magnitude and phase of the short-time Fourier transform, with librosa's conventions."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,37 +39,46 @@ class Stft:
     def bins(self) -> int:
         return self.n_fft // 2 + 1
 
-    def frames(self, samples: int) -> int:
+    def whole_frames(self, samples: int) -> int:
+        """0 for a clip shorter than one frame."""
         padded = samples + (self.n_fft // 2 * 2 if self.center else 0)
-        if padded < self.n_fft:
+        return max(0, 1 + (padded - self.n_fft) // self.hop_length)
+
+    def frames(self, samples: int) -> int:
+        if not (frames := self.whole_frames(samples)):
             raise AudioError(f"{samples} samples are fewer than n_fft={self.n_fft}; pad the clip first")
-        return 1 + (padded - self.n_fft) // self.hop_length
+        return frames
+
+    def fuses(self, frames: int) -> bool:
+        """Whether the compiled FFT can make this many frames."""
+        from petaudio.audio.lanes import LANES
+
+        return frames >= LANES and self.n_fft & (self.n_fft - 1) == 0
 
     def fill(self, samples: np.ndarray, magnitude: np.ndarray | None, phase: np.ndarray | None) -> None:
         """Transform mono `samples` into contiguous float32 [bins, frames] arrays; None skips one."""
-        from petaudio.audio.stft_kernel import LANES, polar_stft  # Executors never need numba, which is slow to import.
+        from petaudio.audio.stft_kernel import polar_stft  # Executors never need numba, which is slow to import.
 
         frames = self.frames(len(samples))
-        padded = self._padded(samples)
-        # The kernel checks no bounds.
         for array in (magnitude, phase):
-            if array is not None and not (
-                array.shape == (self.bins, frames) and array.dtype == np.float32 and array.flags.c_contiguous
-            ):
-                raise ValueError(f"an output must be contiguous float32 [{self.bins}, {frames}]")
-        if frames >= LANES and self.n_fft & (self.n_fft - 1) == 0:
-            polar_stft(padded, int(self.hop_length), frames, _kernel_tables(self), magnitude, phase)
+            require_output(array, self.bins, frames)
+        if self.fuses(frames):
+            polar_stft(self.padded(samples), int(self.hop_length), frames, kernel_tables(self), magnitude, phase)
             return
-        windows = np.lib.stride_tricks.sliding_window_view(padded, self.n_fft)[:: self.hop_length]
-        for start in range(0, frames, _FRAMES_AT_ONCE):
-            span = slice(start, start + _FRAMES_AT_ONCE)
-            spectrum = np.fft.rfft(windows[span] * _window(self)).T
+        for span, spectrum in self.blocks(samples):
             if magnitude is not None:
                 magnitude[:, span] = np.abs(spectrum)
             if phase is not None:
                 phase[:, span] = np.angle(spectrum)
 
-    def _padded(self, samples: np.ndarray) -> np.ndarray:
+    def blocks(self, samples: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """The complex transform by numpy, as [bins, frames], for a few frames at a time."""
+        windows = np.lib.stride_tricks.sliding_window_view(self.padded(samples), self.n_fft)[:: self.hop_length]
+        for start in range(0, len(windows), _FRAMES_AT_ONCE):
+            span = slice(start, start + _FRAMES_AT_ONCE)
+            yield span, np.fft.rfft(windows[span] * _window(self)).T
+
+    def padded(self, samples: np.ndarray) -> np.ndarray:
         margin = self.n_fft // 2 if self.center else 0
         if self.pad_mode != "constant" and len(samples):
             mode: Any = self.pad_mode
@@ -76,6 +86,14 @@ class Stft:
         padded = np.zeros(len(samples) + 2 * margin, np.float32)
         padded[margin : margin + len(samples)] = samples
         return padded
+
+
+def require_output(array: np.ndarray | None, height: int, frames: int) -> None:
+    """The kernels check no bounds."""
+    if array is not None and not (
+        array.shape == (height, frames) and array.dtype == np.float32 and array.flags.c_contiguous
+    ):
+        raise ValueError(f"an output must be contiguous float32 [{height}, {frames}]")
 
 
 @functools.lru_cache(maxsize=32)
@@ -97,7 +115,7 @@ def _window(stft: Stft) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=32)
-def _kernel_tables(stft: Stft) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def kernel_tables(stft: Stft) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     from petaudio.audio.stft_kernel import make_tables
 
     return make_tables(_window(stft))

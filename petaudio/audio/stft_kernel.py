@@ -86,18 +86,35 @@ def _angle(real: Any, imag: Any) -> Any:
     return copysign(where_less(real, zero, splat(math.pi) - angle, angle), imag)
 
 
+@inlined
+def untangled(work: Any, order: Any, twiddles: Any, k: int) -> Any:
+    """Bin `k` of the real signal, as (real, imaginary), from the half-length FFT."""
+    a = order[np.uintp(k & (order.size - 1))] * _POINT
+    b = order[np.uintp(-k & (order.size - 1))] * _POINT
+    ar, ai, br, bi = load(work, a), load(work, a + LANES), load(work, b), load(work, b + LANES)
+    cos, sin = splat(twiddles[k, 0]), splat(twiddles[k, 1])
+    odd_real, odd_imag = ai + bi, br - ar
+    return ar + br + odd_real * cos - odd_imag * sin, ai - bi + odd_real * sin + odd_imag * cos
+
+
+@inlined
+def aligned(memory: Any) -> Any:
+    return memory[(-np.intp(memory.ctypes.data) // 4) % LANES :]
+
+
+@inlined
+def transform_block(samples: Any, hop: int, tables: Any, tile: Any, work: Any) -> None:
+    """Leave in `work` the half-length FFT of the first LANES frames."""
+    half_window, twiddles, order = tables
+    _gather(samples, hop, tile, half_window, work)
+    _fft(work, order.size, twiddles)
+
+
 @kernel
 def _emit(work: Any, order: Any, twiddles: Any, magnitude: Any, phase: Any, at: int, stride: int) -> None:
-    """Untangle the half-length FFT into the real signal's bins, and store them `stride` apart from `at`."""
-    points = order.size
-    for k in range(points + 1):
-        a = order[np.uintp(k & (points - 1))] * _POINT
-        b = order[np.uintp(-k & (points - 1))] * _POINT
-        ar, ai, br, bi = load(work, a), load(work, a + LANES), load(work, b), load(work, b + LANES)
-        cos, sin = splat(twiddles[k, 0]), splat(twiddles[k, 1])
-        odd_real, odd_imag = ai + bi, br - ar
-        real = ar + br + odd_real * cos - odd_imag * sin
-        imag = ai - bi + odd_real * sin + odd_imag * cos
+    """Store the bins `stride` apart from `at`."""
+    for k in range(order.size + 1):
+        real, imag = untangled(work, order, twiddles, k)
         if magnitude.size:
             store(magnitude, at + k * stride, sqrt(real * real + imag * imag))
         if phase.size:
@@ -108,12 +125,11 @@ def _emit(work: Any, order: Any, twiddles: Any, magnitude: Any, phase: Any, at: 
 def _polar_stft(
     samples: Any, hop: int, frames: int, tables: Any, tile: Any, unaligned: Any, magnitude: Any, phase: Any
 ) -> None:
-    half_window, twiddles, order = tables
-    work = unaligned[(-np.intp(unaligned.ctypes.data) // 4) % LANES :]
+    _, twiddles, order = tables
+    work = aligned(unaligned)
     for block in range(0, frames, LANES):
         first = min(block, frames - LANES)  # The last block overlaps the one before it.
-        _gather(samples[first * hop :], hop, tile, half_window, work)
-        _fft(work, order.size, twiddles)
+        transform_block(samples[first * hop :], hop, tables, tile, work)
         _emit(work, order, twiddles, magnitude, phase, first, frames)
 
 
@@ -127,12 +143,19 @@ def make_tables(window: np.ndarray) -> Tables:
     return (window / 2).astype(np.float32), twiddles.view(np.float32).reshape(-1, 2), order
 
 
+def make_scratch(n_fft: int, hop: int) -> tuple[np.ndarray, np.ndarray]:
+    """`tile`, and `work` before it is aligned."""
+    tile = np.zeros((min(hop, n_fft), LANES + (n_fft - 1) // hop), np.float32)
+    return tile, np.empty((n_fft + 1) * LANES, np.float32)
+
+
+def flat(output: np.ndarray | None) -> np.ndarray:
+    """An output as kernels take it: empty if it is not wanted."""
+    return _SKIPPED if output is None else output.reshape(-1)
+
+
 def polar_stft(
     samples: np.ndarray, hop: int, frames: int, tables: Tables, magnitude: np.ndarray | None, phase: np.ndarray | None
 ) -> None:
     """Fill contiguous float32 [bins, frames] arrays. `frames` is at least LANES, and `samples` covers them all."""
-    n_fft = len(tables[0])
-    tile = np.zeros((min(hop, n_fft), LANES + (n_fft - 1) // hop), np.float32)
-    work = np.empty((n_fft + 1) * LANES, np.float32)
-    outputs = (_SKIPPED if array is None else array.reshape(-1) for array in (magnitude, phase))
-    _polar_stft(samples, hop, frames, tables, tile, work, *outputs)
+    _polar_stft(samples, hop, frames, tables, *make_scratch(len(tables[0]), hop), flat(magnitude), flat(phase))

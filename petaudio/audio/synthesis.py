@@ -29,9 +29,7 @@ def synthesize_note(
     """
     from petaudio.audio.synthesis_kernel import BLOCK, render  # Executors never need numba, which is slow to import.
 
-    for name, value in (("pitch", pitch), ("velocity", velocity)):
-        if value is None or not 0 <= value <= 127:
-            raise OptionError(f"{name} {value} is outside MIDI's range of 0 to 127")
+    require_midi(pitch, velocity)
     hertz = 440 * 2 ** ((float(pitch) - 69) / 12)
     audible = max(0, min(harmonics, math.ceil(sample_rate / 2 / hertz) - 1))
     frames = round(seconds * sample_rate)
@@ -50,3 +48,9 @@ def synthesize_note(
         max(release_seconds * sample_rate, 1.0),
     )
     return note[:frames]
+
+
+def require_midi(pitch: float, velocity: float) -> None:
+    for name, value in (("pitch", pitch), ("velocity", velocity)):
+        if value is None or not 0 <= value <= 127:
+            raise OptionError(f"{name} {value} is outside MIDI's range of 0 to 127")

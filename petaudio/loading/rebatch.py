@@ -15,7 +15,7 @@ Units = Generator[Unit, None, None]
 
 def frame_work(work: Work) -> Work:
     """How the frames for batches made by `work` are themselves made."""
-    return dataclasses.replace(work, send=dict, pad_to=0, keep_spare=False, stack_varying=False)
+    return dataclasses.replace(work, send=dict, pad_to=0, keep_spare=False, stack_varying=False, collate=False)
 
 
 class Rebatcher:

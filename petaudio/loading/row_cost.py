@@ -1,7 +1,7 @@
 """What one row of a dataset costs a loader, found by running the transform on a few."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from petaudio.dataset.reader import RowReader
 from petaudio.loading.order import Groups
 from petaudio.sizing.measure import ArrayKind, MeasuredRow, added_scratch_bytes, array_kinds, measure, varying_fields
 from petaudio.sources.base import spread
-from petaudio.transforms.transform import Transform
+from petaudio.transforms.transform import Padding, Transform
 from petaudio.units import MIB
 
 PIECE_BYTES = 8 * MIB
@@ -26,7 +26,8 @@ class RowCost:
 
     The arrays in `slotted` had one shape and dtype throughout, and go straight into a batch. `loose_bytes` are held
     on their own: text, scalars, the `varying` arrays, and all output of a function that adds rows. Each row of a
-    frame after the first needs `added_scratch_bytes`.
+    frame after the first needs `added_scratch_bytes`. The fields in `padded_bytes` count as varying and loose, since
+    each row is held by itself until the width of its batch is known.
     """
 
     slotted: Mapping[str, ArrayKind]
@@ -35,6 +36,7 @@ class RowCost:
     added_scratch_bytes: int
     varying: frozenset[str]
     measured: bool
+    padded_bytes: Mapping[str, int]
 
     @property
     def slot_bytes(self) -> int:
@@ -52,20 +54,31 @@ def find_row_cost(stored: Stored, groups: Groups, transform: Transform) -> RowCo
         measured = measure(transform, rows)
         if usable := [table for table, row in zip(rows, measured, strict=True) if row.output_rows]:
             break
-    varying = varying_fields(transform, measured)
+    padded = transform.collation.padded
+    varying = varying_fields(transform, measured).union(padded)
     slotted = _slotted(measured, varying) if usable else _declared(transform)
     frame = usable[: max(2, PIECE_BYTES // max([1, *(row.output_bytes for row in measured)]))]
-    loose = (sum(size for name, size in row.field_bytes.items() if name not in slotted) for row in measured)
+    loose = (
+        sum(size for name, size in row.field_bytes.items() if name not in slotted and name not in padded)
+        for row in measured
+    )
+    kinds = array_kinds(measured)
+    padded_bytes = {name: _padded_bytes(kinds.get(name, ()), padding) for name, padding in padded.items()}
     return RowCost(
         slotted=slotted,
-        loose_bytes=max(loose, default=0),
+        loose_bytes=max(loose, default=0) + sum(padded_bytes.values()),
         scratch_bytes=max((row.scratch_bytes for row in measured), default=0),
         added_scratch_bytes=added_scratch_bytes(transform, frame)
         if transform.whole_frames and transform.computes
         else 0,
         varying=frozenset(varying),
         measured=bool(usable),
+        padded_bytes=padded_bytes,
     )
+
+
+def _padded_bytes(kinds: Iterable[ArrayKind], padding: Padding) -> int:
+    return max((math.prod(shape[:-1]) * padding.width(shape[-1]) * dtype.itemsize for shape, dtype in kinds), default=0)
 
 
 def _slotted(measured: list[MeasuredRow], varying: set[str]) -> dict[str, ArrayKind]:
@@ -78,7 +91,9 @@ def _slotted(measured: list[MeasuredRow], varying: set[str]) -> dict[str, ArrayK
 def _declared(transform: Transform) -> dict[str, ArrayKind]:
     fixed = {name: field for name, field in transform.declared.items() if field.fixed and field.shape}
     return {
-        name: (tuple(size or 0 for size in field.shape or ()), np.dtype(field.dtype)) for name, field in fixed.items()
+        name: (tuple(size or 0 for size in field.shape or ()), np.dtype(field.dtype))
+        for name, field in fixed.items()
+        if name not in transform.collation.padded
     }
 
 

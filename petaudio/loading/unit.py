@@ -14,7 +14,7 @@ from petaudio.loading.assembly import Assembly
 from petaudio.loading.buffers import Lease
 from petaudio.loading.row_cost import RowCost
 from petaudio.transforms.piece import Column, Failure
-from petaudio.transforms.transform import Draws, Transform
+from petaudio.transforms.transform import Collation, Draws, Transform
 
 
 class Job(NamedTuple):
@@ -42,7 +42,8 @@ class Work:
 
     `pad_to` is the number of rows that a short unit is filled up to. With `keep_spare`, a unit keeps a copy of
     one row, to stand in for a later unit that comes out empty. `send` turns columns into the result. With
-    `stack_varying`, even an array known to vary is stacked in a unit where it happens not to.
+    `stack_varying`, even an array known to vary is stacked in a unit where it happens not to. Without
+    `collate`, the unit is a frame, whose rows are neither padded nor sorted until they are in a batch.
     """
 
     transform: Transform
@@ -56,10 +57,12 @@ class Work:
     pad_to: int = 0
     keep_spare: bool = False
     stack_varying: bool = False
+    collate: bool = True
 
     def assembly(self, lease: Lease) -> Assembly:
         listed = () if self.stack_varying else self.cost.varying
-        return Assembly(lease, self.capacity, self.cost.slotted, listed, self.grown)
+        collation = self.transform.collation if self.collate else Collation()
+        return Assembly(lease, self.capacity, self.cost, listed, collation, self.grown)
 
 
 class Unit:
@@ -82,14 +85,11 @@ class Unit:
 
     def finish(self) -> None:
         self.rows = self._assembly.rows
+        if self.rows and self._work.keep_spare:
+            self.spare = self._assembly.copy_last_row()
         columns = self._assembly.finish(self._work.pad_to)
         if self.rows:
             self.repeated = max(0, self._work.pad_to - self.rows)
-            if self._work.keep_spare:
-                last = {name: column[self.rows - 1] for name, column in columns.items()}
-                self.spare = {
-                    name: value.copy() if isinstance(value, np.ndarray) else value for name, value in last.items()
-                }
             self.result = self._work.send(columns)
 
     def take_result(self) -> dict[str, Any]:

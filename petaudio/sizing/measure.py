@@ -38,11 +38,11 @@ class MeasuredRow:
 def measure(transform: Transform, rows: Iterable[pa.Table]) -> list[MeasuredRow]:
     """`rows` are tables of one row each."""
     measured, warm = [], False
-    for table in rows:
+    for number, table in enumerate(rows):
         # Until a row has gone all the way, a run may import and compile, which is neither scratch nor quick to trace.
-        piece, peak_bytes = (None, 0) if warm else (_run(transform, table), 0)
+        piece, peak_bytes = (None, 0) if warm else (_run(transform, table, number), 0)
         if piece is None or (piece.rows and transform.computes):
-            piece, peak_bytes = _run_traced(transform, table)
+            piece, peak_bytes = _run_traced(transform, table, number)
             warm = True
         field_bytes = {name: sum(map(value_bytes, column)) for name, column in piece.columns.items()}
         shapes = {
@@ -74,20 +74,20 @@ def added_scratch_bytes(transform: Transform, rows: list[pa.Table]) -> int:
     return max(0, peaks[1] - peaks[0]) // (len(rows) - 1)
 
 
-def _run(transform: Transform, table: pa.Table) -> Piece:
+def _run(transform: Transform, table: pa.Table, seed: int) -> Piece:
     piece = Piece()
-    transform.run(table.select(transform.columns), Draws(0, 0, range(table.num_rows)), piece)
+    transform.run(table.select(transform.columns), Draws(seed, 0, range(table.num_rows), largest=True), piece)
     return piece
 
 
-def _run_traced(transform: Transform, table: pa.Table) -> tuple[Piece, int]:
+def _run_traced(transform: Transform, table: pa.Table, seed: int = 0) -> tuple[Piece, int]:
     with _TRACING:
         theirs = tracemalloc.is_tracing()
         tracemalloc.start()
         try:
             tracemalloc.reset_peak()
             before, _ = tracemalloc.get_traced_memory()
-            piece = _run(transform, table)
+            piece = _run(transform, table, seed)
             return piece, tracemalloc.get_traced_memory()[1] - before
         finally:
             if not theirs:

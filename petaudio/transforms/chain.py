@@ -1,5 +1,6 @@
 """A spec made of steps, which runs row by row in petaudio's loader and as a function of frames in Petastorm."""
 
+import dataclasses
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from petaudio.errors import OptionError
 from petaudio.transforms.load import bind_steps
+from petaudio.transforms.padding import collation_of, with_true_lengths
 from petaudio.transforms.piece import Column, Failure, Piece
 from petaudio.transforms.spec import TransformSpec
 from petaudio.transforms.step import RowContext, Step
@@ -19,12 +21,29 @@ from petaudio.transforms.values import from_arrow, from_sequence
 
 @dataclass(frozen=True)
 class Chain:
-    """The batch has `outputs`, every column if `keep_all`, and what functions turn out to write; less `removed`."""
+    """The batch has `outputs`, every column if `keep_all`, and what functions turn out to write; less `removed`.
+
+    An `optional` output is left out where no step writes it.
+    """
 
     steps: tuple[Step, ...]
     outputs: tuple[str, ...]
     keep_all: bool = False
     removed: frozenset[str] = frozenset()
+    optional: frozenset[str] = frozenset()
+
+    def among(self, columns: Sequence[str]) -> "Chain":
+        """This chain, once each step has chosen among the columns and the fields before it."""
+        known: dict[str, Field] = {}
+        steps, open_ended = [], False
+        for candidate in self.steps:
+            if step := candidate.among([*columns, *known], open_ended):
+                steps.append(step)
+                gives = step.gives(known)
+                known.update(gives or {})
+                open_ended |= gives is None
+        outputs = tuple(name for name in self.outputs if name in known or name not in self.optional)
+        return dataclasses.replace(self, steps=tuple(steps), outputs=outputs)
 
     def declared(self) -> dict[str, Field]:
         known: dict[str, Field] = {}
@@ -33,7 +52,10 @@ class Chain:
         return {name: known[name] for name in self.outputs if name in known and name not in self.removed}
 
     def __call__(self, frame: Any) -> Any:
-        """The `func` that Petastorm calls. It tells neither row nor epoch, so random steps draw afresh."""
+        """The `func` that Petastorm calls. It tells neither row nor epoch, so random steps draw afresh.
+
+        A frame is not a batch, so nothing is padded.
+        """
         import pandas as pd
 
         transform = ChainTransform(self, Inputs(list(frame.columns)))
@@ -79,14 +101,17 @@ class ChainTransform:
     whole_frames = False
 
     def __init__(self, chain: Chain, inputs: Inputs) -> None:
+        chain = chain.among(inputs.names)
         self._removed = chain.removed
-        self._steps = bind_steps(chain.steps, inputs)
-        self.calls_user_code = any(step.calls_user_code for step in self._steps)
+        self._steps = bind_steps(with_true_lengths(chain.steps), inputs)
+        # A loader prepares for dropped rows where it is told of user code.
+        self.calls_user_code = any(step.calls_user_code or step.drops_rows for step in self._steps)
         self.declared: Mapping[str, Field] = chain.declared()
         outputs = dict.fromkeys([*chain.outputs, *(inputs.names if chain.keep_all else ())])
         self.outputs = [name for name in outputs if name not in chain.removed]
         if not self.outputs and not self.calls_user_code:
             raise OptionError("the transform delivers no field; remove fewer, or keep some columns")
+        self.collation = collation_of(chain.steps, self.outputs)
         self._plan_columns(inputs)
 
     def _plan_columns(self, inputs: Inputs) -> None:
@@ -102,7 +127,8 @@ class ChainTransform:
             needed.update(dict.fromkeys(columns))
             if not open_ended:
                 inputs.require(columns, "the transform")
-                if not self.calls_user_code:  # A function may fill in or filter out what is missing.
+                # A function may fill in or filter out what is missing.
+                if not (self.calls_user_code or step.accepts_nulls):
                     self.required.extend(columns)
             for final in self._final:
                 final.difference_update(final.copy() if gives is None else gives)
@@ -121,7 +147,7 @@ class ChainTransform:
         for position, values in enumerate(zip(*columns.values(), strict=True)):
             if piece.stopped():
                 return
-            context = RowContext(piece, (draws.seed, draws.epoch, int(draws.row_ids[position])))
+            context = RowContext(piece, (draws.seed, draws.epoch, int(draws.row_ids[position])), draws.largest)
             try:
                 self._run_row(dict(zip(columns, values, strict=True)), context, piece)
             except Exception as error:

@@ -6,10 +6,13 @@ from typing import Any
 
 from petaudio.checks import require_choice, require_flag, require_names, suggest
 from petaudio.errors import OptionError
+from petaudio.transforms import custom
 from petaudio.transforms.chain import Chain, ChainSpec, ChainTransform
 from petaudio.transforms.frames import FrameTransform
 from petaudio.transforms.load import LoadAudio
-from petaudio.transforms.recipes import RECIPES, Recipe
+from petaudio.transforms.padding import Pad
+from petaudio.transforms.recipes import RECIPES
+from petaudio.transforms.recipes.recipe import Recipe
 from petaudio.transforms.relocation import relocated
 from petaudio.transforms.spec import SPEC_ATTRIBUTES, TransformSpec
 from petaudio.transforms.step import Step
@@ -17,7 +20,7 @@ from petaudio.transforms.transform import Field, Inputs, Transform
 
 
 def make_transform_spec(
-    recipe: str | Sequence[Step | str],
+    recipe: str | Sequence[Step | custom.Step | str],
     *,
     training: bool = False,
     keep: Sequence[str] | None = None,
@@ -40,20 +43,24 @@ def make_transform_spec(
             f"{next(iter(overrides))} is a recipe's option, and the steps hold no recipe; set it on a step"
         )
     steps: list[Step] = []
-    first: tuple[str, ...] = ()
+    named = Recipe((), ())
     written: dict[str, Field] = {}
+    added: list[str] = []
     for item in items:
         if isinstance(item, str):
-            recipe_steps, first = _expand(item, training, overrides)
-            steps += recipe_steps
-        elif isinstance(item, Step):
-            steps.append(item)
-            written.update(item.gives(written) or {})
+            named = _expand(item, training, overrides)
+            steps += named.steps
+        elif isinstance(item, Step | custom.Step):
+            steps.append(step := custom.as_map(item) if isinstance(item, custom.Step) else item)
+            written.update(gives := step.gives(written) or {})
+            added += [step.field, *gives] if isinstance(step, Pad) else gives
         else:
             raise OptionError(f"{item!r:.60} is not a step; use those in petaudio.steps, and Map(...) for a function")
-    outputs = tuple(dict.fromkeys([*first, *written, *require_names("keep", () if keep is None else keep)]))
+    added += require_names("keep", () if keep is None else keep)
+    outputs = tuple(dict.fromkeys([*named.outputs, *added]))
     removed = frozenset(require_names("removed_fields", removed_fields))
-    return ChainSpec(Chain(tuple(steps), outputs, keep is None and not names, removed), training=training)
+    chain = Chain(tuple(steps), outputs, keep is None and not names, removed, named.optional.difference(added))
+    return ChainSpec(chain, training=training)
 
 
 def _expand(name: str, training: bool, overrides: dict[str, Any]) -> Recipe:

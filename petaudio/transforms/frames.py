@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from petaudio.errors import TransformError
 from petaudio.transforms.piece import Column, Failure, Piece
-from petaudio.transforms.transform import Draws, Field, Inputs
+from petaudio.transforms.transform import Collation, Draws, Field, Inputs
 from petaudio.transforms.values import from_arrow, from_sequence
 
 
 class FrameTransform:
     whole_frames = True
+    collation = Collation()
 
     def __init__(self, spec: Any, inputs: Inputs) -> None:
         self._func = spec.func

@@ -1,12 +1,13 @@
 """Steps that call a user's function, and steps on plain values."""
 
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
-from petaudio.checks import require_names
+from petaudio.checks import require_flag, require_names
 from petaudio.errors import OptionError, TransformError
 from petaudio.transforms.step import Row, RowContext, Step
 from petaudio.transforms.transform import Field
@@ -15,20 +16,25 @@ from petaudio.transforms.values import from_python
 
 @dataclass(frozen=True)
 class _Function(Step):
-    function: Callable[[Row], Any]
+    function: Callable[..., Any]
     _: KW_ONLY
     reads: Sequence[str] | None = None
+    random: bool = False
 
     calls_user_code = True
 
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise OptionError(f"{type(self).__name__} takes a function of one row, not {self.function!r:.60}")
+        require_flag("random", self.random)
         if self.reads is not None:
             object.__setattr__(self, "reads", require_names("reads", self.reads))
 
     def needs(self) -> Collection[str] | None:
         return self.reads
+
+    def _call(self, row: Row, context: RowContext) -> Any:
+        return self.function(dict(row), context.random) if self.random else self.function(dict(row))
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,8 @@ class Map(_Function):
     """Call `function(row)` with a dict of the row's fields. The fields that it returns join the row and the batch.
 
     `reads` lists the fields that it uses, so that other columns are not read. `writes` declares what it returns,
-    as {name: (dtype, shape)}; Petastorm's readers need that, and petaudio's loader does not.
+    as {name: (dtype, shape)}; Petastorm's readers need that, and petaudio's loader does not. With `random`, the call
+    is `function(row, generator)`, and the numpy generator depends on the seed, the epoch and the row alone.
     """
 
     _: KW_ONLY
@@ -51,25 +58,47 @@ class Map(_Function):
             raise OptionError(f"writes={self.writes!r} must have the form {{name: (dtype, shape)}}") from None
 
     def apply(self, row: Row, context: RowContext) -> None:
-        result = self.function(dict(row))
+        result = self._call(row, context)
         if not isinstance(result, Mapping):
-            raise TransformError(f"Map's function returned {type(result).__name__}; return a dict of the fields to set")
+            raise TransformError(f"{self._name} returned {type(result).__name__}; return a dict of the fields to set")
         if self.writes is None:
             context.written.extend(result)
         elif missing := [name for name in self.writes if name not in result]:
-            raise TransformError(f"Map's function did not return {missing[0]!r}, which `writes` declares")
+            raise TransformError(f"{self._name} did not return {missing[0]!r}, which `writes` declares")
         row.update((name, from_python(result[name])) for name in self.writes or result)
+
+    @property
+    def _name(self) -> str:
+        return str(self.function.__qualname__) if inspect.ismethod(self.function) else "Map's function"
 
 
 @dataclass(frozen=True)
 class Filter(_Function):
-    """Keep the rows for which `function(row)` is true. `reads` lists the fields that it uses."""
+    """Keep the rows for which `function(row)` is true. `reads` and `random` are as for `Map`."""
 
     def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
         return {}
 
     def apply(self, row: Row, context: RowContext) -> bool:
-        return bool(self.function(dict(row)))
+        return bool(self._call(row, context))
+
+
+@dataclass(frozen=True)
+class DropEmpty(Step):
+    """Leave out the rows whose field `lengths` is 0."""
+
+    lengths: str
+
+    drops_rows = True
+
+    def needs(self) -> Collection[str]:
+        return (self.lengths,)
+
+    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
+        return {}
+
+    def apply(self, row: Row, context: RowContext) -> bool:
+        return bool(row[self.lengths])
 
 
 @dataclass(frozen=True)

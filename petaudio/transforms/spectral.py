@@ -14,27 +14,16 @@ from petaudio.transforms.waveforms import leading_axes, waveform
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spectrogram(Step):
-    """Linear magnitude, and phase in radians, of `field`: float32 [n_fft / 2 + 1, frames], as `librosa.stft`.
-
-    `magnitude` and `phase` name the fields to write; None leaves one out. `hop_length` is by default a quarter
-    of the window.
-    """
+class Framing(Step):
+    """The options of `librosa.stft`, for the waveform in `field`."""
 
     field: str = "audio"
-    magnitude: str | None = "spectrogram"
-    phase: str | None = "phase"
     n_fft: int = 1024
     hop_length: int | None = None
     win_length: int | None = None
     window: str = "hann"
     center: bool = True
     pad_mode: str = "constant"
-
-    def __post_init__(self) -> None:
-        if self.magnitude == self.phase:
-            raise OptionError(f"magnitude and phase are both {self.phase!r}; name at least one, and each differently")
-        self._stft  # noqa: B018 - checks the options
 
     @functools.cached_property
     def _stft(self) -> Stft:
@@ -45,6 +34,23 @@ class Spectrogram(Step):
 
     def needs(self) -> Collection[str]:
         return (self.field,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spectrogram(Framing):
+    """Linear magnitude, and phase in radians, of `field`: float32 [n_fft / 2 + 1, frames], as `librosa.stft`.
+
+    `magnitude` and `phase` name the fields to write; None leaves one out. `hop_length` is by default a quarter
+    of the window.
+    """
+
+    magnitude: str | None = "spectrogram"
+    phase: str | None = "phase"
+
+    def __post_init__(self) -> None:
+        if self.magnitude == self.phase:
+            raise OptionError(f"magnitude and phase are both {self.phase!r}; name at least one, and each differently")
+        self._stft  # noqa: B018 - checks the options
 
     def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
         samples = (known[self.field].shape or (None,))[-1] if self.field in known else None

@@ -47,22 +47,46 @@ class Inputs:
 
 
 class Draws(NamedTuple):
-    """What random steps are keyed by: the seed, the epoch, and each row's number in the dataset."""
+    """What random steps are keyed by: the seed, the epoch, and each row's number in the dataset.
+
+    With `largest`, which is for measuring, a built-in step makes the choice that takes the most memory.
+    """
 
     seed: int
     epoch: int
     row_ids: Sequence[int]
+    largest: bool = False
+
+
+class Padding(NamedTuple):
+    """The last axis is filled with `value` up to the batch's longest row, and on to a `multiple`."""
+
+    value: float
+    multiple: int
+
+    def width(self, longest: int) -> int:
+        return -(-longest // self.multiple) * self.multiple
+
+
+@dataclass(frozen=True)
+class Collation:
+    """What is done to a batch as a whole. Rows are sorted by the length of `longest_first`, one of the `padded`."""
+
+    padded: Mapping[str, Padding] = field(default_factory=dict)
+    longest_first: str | None = None
 
 
 class Transform(Protocol):
     """`columns` are those to read, and `required` those among them that must not be null.
 
     One that `computes` does more than pick columns. With `whole_frames`, it holds all of a table's output at once.
+    Only one that `calls_user_code` may drop rows. `run` leaves `collation` to whoever makes the batch.
     """
 
     columns: list[str]
     required: list[str]
     declared: Mapping[str, Field]
+    collation: Collation
     computes: bool
     calls_user_code: bool
     whole_frames: bool

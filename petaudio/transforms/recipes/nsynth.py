@@ -1,26 +1,13 @@
-"""Named chains of steps. A recipe is a function of its options; add one to RECIPES."""
-
-from collections.abc import Callable
-from typing import NamedTuple
+"""The spectra of a recorded note, beside those of the same note synthesised."""
 
 from petaudio.checks import require_int, require_positive
 from petaudio.sources.nsynth import AUDIO_COLUMN
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.functions import WholeNumbers
 from petaudio.transforms.load import LoadAudio
+from petaudio.transforms.recipes.recipe import Recipe
 from petaudio.transforms.spectral import Spectrogram
-from petaudio.transforms.step import Step
 from petaudio.transforms.waveforms import CropOrPad, Resample, SynthesizeNote
-
-# The resampler looks ahead, so a clip is read a little past the end of its crop.
-_RESAMPLER_MARGIN_SECONDS = 0.25
-
-
-class Recipe(NamedTuple):
-    """`outputs` are the batch's fields, in tuple order."""
-
-    steps: tuple[Step, ...]
-    outputs: tuple[str, ...]
 
 
 def nsynth(
@@ -41,6 +28,9 @@ def nsynth(
     decay_seconds: float = 0.3,
     sustain: float = 0.6,
     release_seconds: float = 0.5,
+    soundfont: PathLike | None = None,
+    preset: int = 0,
+    bank: int = 0,
 ) -> Recipe:
     require_int("sample_rate", sample_rate)
     require_positive("seconds", seconds)
@@ -58,10 +48,9 @@ def nsynth(
             pad_mode=pad_mode,
         )
 
-    max_seconds = None if training else seconds + _RESAMPLER_MARGIN_SECONDS
     steps = (
         WholeNumbers(("pitch", "velocity")),
-        LoadAudio(audio_root=audio_root, max_seconds=max_seconds),
+        LoadAudio(audio_root=audio_root),
         Resample(sample_rate),
         CropOrPad(round(seconds * sample_rate), random=training),
         spectrogram(""),
@@ -74,12 +63,12 @@ def nsynth(
             decay_seconds=decay_seconds,
             sustain=sustain,
             release_seconds=release_seconds,
+            soundfont=soundfont,
+            preset=preset,
+            bank=bank,
         ),
         spectrogram("synth_"),
     )
     return Recipe(
         steps, ("spectrogram", "phase", "synth_spectrogram", "synth_phase", AUDIO_COLUMN, "pitch", "velocity")
     )
-
-
-RECIPES: dict[str, Callable[..., Recipe]] = {"nsynth": nsynth}

@@ -1,0 +1,48 @@
+"""Speech and its transcript, as speech recognisers take them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from petaudio.checks import require_flag, require_int
+from petaudio.storage.urls import PathLike
+from petaudio.transforms.features import Normalize
+from petaudio.transforms.load import LoadAudio
+from petaudio.transforms.padding import Pad
+from petaudio.transforms.recipes.augmentor import augmentor_steps
+from petaudio.transforms.recipes.recipe import Recipe
+from petaudio.transforms.recipes.text_columns import TRANSCRIPT_COLUMNS, FindText, text_steps
+from petaudio.transforms.text import PickText
+from petaudio.transforms.tokens import Tokenize
+from petaudio.transforms.waveforms import Resample
+
+
+def asr(
+    *,
+    training: bool,
+    audio_root: PathLike | None = None,
+    sample_rate: int = 16000,
+    normalize: bool = False,
+    augmentor: Mapping[str, Any] | None = None,
+    text_column: str | Sequence[str] | None = None,
+    text_fn: Callable[[str], str] | None = None,
+    labels: Sequence[str] | None = None,
+    tokenizer: Any = None,
+    lowercase: bool = True,
+    unknown_id: int | None = None,
+    pad_id: int = 0,
+) -> Recipe:
+    require_flag("normalize", normalize)
+    require_int("pad_id", pad_id, -(2**63))
+    tokenized = labels is not None or tokenizer is not None
+    pick = PickText(TRANSCRIPT_COLUMNS, missing="error" if tokenized else "empty")
+    steps = text_steps(FindText(pick, optional=not tokenized and text_fn is None), text_column, text_fn)
+    if tokenized:
+        steps.append(Tokenize(labels=labels, tokenizer=tokenizer, lowercase=lowercase, unknown_id=unknown_id))
+    steps += [LoadAudio(audio_root=audio_root), Resample(sample_rate), *augmentor_steps(augmentor, training)]
+    if normalize:
+        steps.append(Normalize())
+    steps.append(Pad("audio", lengths="audio_lengths"))
+    if tokenized:
+        steps.append(Pad("tokens", lengths="token_lengths", value=pad_id))
+    outputs = ("audio", "audio_lengths", *(("tokens", "token_lengths") if tokenized else ()), "text")
+    return Recipe(tuple(steps), outputs, frozenset({"text"}))

@@ -1,0 +1,65 @@
+"""The `augmentor` section of a NeMo config, as steps."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from petaudio.checks import require_positive, suggest
+from petaudio.errors import OptionError
+from petaudio.transforms.augmentation import RandomGain, RandomShift, RandomSpeed, WhiteNoise
+from petaudio.transforms.ranges import require_number, require_probability, require_range
+from petaudio.transforms.step import Step
+
+# Each supported kind, with its keys and NeMo's defaults; the first two after `prob` are the ends of its range.
+# `sr` and `resample_type` change nothing: only the ratio of rates matters, and soxr resamples.
+AUGMENTOR_KEYS: Mapping[str, Mapping[str, Any]] = {
+    "shift": {"prob": None, "min_shift_ms": -5.0, "max_shift_ms": 5.0},
+    "white_noise": {"prob": None, "min_level": -90, "max_level": -46},
+    "gain": {"prob": None, "min_gain_dbfs": -10, "max_gain_dbfs": 10},
+    "speed": {
+        "prob": None,
+        "min_speed_rate": 0.9,
+        "max_speed_rate": 1.1,
+        "num_rates": 5,
+        "sr": None,
+        "resample_type": None,
+    },
+}
+
+
+def augmentor_steps(augmentor: Mapping[str, Any] | None, training: bool) -> list[Step]:
+    """In the config's order. It is checked even where it is not applied."""
+    if augmentor is None:
+        return []
+    if not isinstance(augmentor, Mapping):
+        raise OptionError(f"augmentor={augmentor!r:.60} must have the form {{kind: {{'prob': 0.5, ...}}}}")
+    steps = [_step(kind, _options(kind, given)) for kind, given in augmentor.items() if given is not None]
+    return steps if training else []
+
+
+def _options(kind: str, given: Any) -> dict[str, Any]:
+    if kind not in AUGMENTOR_KEYS:
+        raise OptionError(f"augmentor has the kind {kind!r}, which is not supported; {suggest(kind, AUGMENTOR_KEYS)}")
+    if not isinstance(given, Mapping) or given.get("prob") is None:
+        raise OptionError(f"augmentor.{kind} has no prob; give the chance that it is applied, as {{'prob': 0.5}}")
+    options = dict(AUGMENTOR_KEYS[kind])
+    for key, value in given.items():
+        if value is None:
+            continue
+        if key not in options:
+            raise OptionError(f"augmentor.{kind} has the key {key!r}, which is not supported; {suggest(key, options)}")
+        options[key] = value
+    return options
+
+
+def _step(kind: str, options: dict[str, Any]) -> Step:
+    (_, probability), (low_key, low), (high_key, high), *_ = options.items()
+    require_probability(f"augmentor.{kind}.prob", probability)
+    require_range(f"augmentor.{kind}.{low_key}", low, high_key, high)
+    if kind == "shift":  # NeMo's positive shift makes the sound earlier.
+        return RandomShift(min_seconds=-high / 1000, max_seconds=-low / 1000, probability=probability)
+    if kind == "speed":  # NeMo's rate multiplies the number of samples.
+        require_positive("augmentor.speed.min_speed_rate", low)
+        require_number("augmentor.speed.num_rates", options["num_rates"])
+        choices = options["num_rates"] if options["num_rates"] > 0 else None
+        return RandomSpeed(min_stretch=low, max_stretch=high, choices=choices, probability=probability)
+    return (RandomGain if kind == "gain" else WhiteNoise)(min_db=low, max_db=high, probability=probability)
