@@ -12,6 +12,12 @@ def require_number(name: str, value: Any) -> None:
         raise OptionError(f"{name}={value!r} must be a number")
 
 
+def require_whole(name: str, value: Any) -> None:
+    """Of either sign."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise OptionError(f"{name}={value!r} must be a whole number")
+
+
 def require_probability(name: str, value: Any) -> None:
     require_number(name, value)
     if not 0 <= value <= 1:

@@ -98,6 +98,8 @@ def test_classification_crops_and_passes_numbers_through(clips_with, clip_folder
     assert_padded(batch["audio"], batch["audio_lengths"], [row[:9600] for row in loaded(clip_folder, 16000)])
     named = only_batch(dataset, "classification", label_column="digit", labels=["9", "3", 2, 1, 0.0])
     assert named["label"].tolist() == [1, 4, 3, 2, 0, 0, 1]
+    short = only_batch(dataset, "classification", label_column="digit", seconds=0.6, normalize=True)["audio"][2]
+    assert float(short[:4800].std()) == pytest.approx(1, abs=1e-3) and not short[4800:].any()
 
 
 @pytest.mark.parametrize(

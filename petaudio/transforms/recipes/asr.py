@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from petaudio.checks import require_flag, require_int
+from petaudio.checks import require_flag
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.features import Normalize
 from petaudio.transforms.load import LoadAudio
 from petaudio.transforms.padding import Pad
+from petaudio.transforms.ranges import require_whole
 from petaudio.transforms.recipes.augmentor import augmentor_steps
 from petaudio.transforms.recipes.recipe import Recipe
 from petaudio.transforms.recipes.text_columns import TRANSCRIPT_COLUMNS, FindText, text_steps
@@ -32,7 +33,7 @@ def asr(
     pad_id: int = 0,
 ) -> Recipe:
     require_flag("normalize", normalize)
-    require_int("pad_id", pad_id, -(2**63))
+    require_whole("pad_id", pad_id)
     tokenized = labels is not None or tokenizer is not None
     pick = PickText(TRANSCRIPT_COLUMNS, missing="error" if tokenized else "empty")
     steps = text_steps(FindText(pick, optional=not tokenized and text_fn is None), text_column, text_fn)

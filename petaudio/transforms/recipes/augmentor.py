@@ -6,7 +6,7 @@ from typing import Any
 from petaudio.checks import require_positive, suggest
 from petaudio.errors import OptionError
 from petaudio.transforms.augmentation import RandomGain, RandomShift, RandomSpeed, WhiteNoise
-from petaudio.transforms.ranges import require_number, require_probability, require_range
+from petaudio.transforms.ranges import require_probability, require_range, require_whole
 from petaudio.transforms.step import Step
 
 # Each supported kind, with its keys and NeMo's defaults; the first two after `prob` are the ends of its range.
@@ -59,7 +59,7 @@ def _step(kind: str, options: dict[str, Any]) -> Step:
         return RandomShift(min_seconds=-high / 1000, max_seconds=-low / 1000, probability=probability)
     if kind == "speed":  # NeMo's rate multiplies the number of samples.
         require_positive("augmentor.speed.min_speed_rate", low)
-        require_number("augmentor.speed.num_rates", options["num_rates"])
+        require_whole("augmentor.speed.num_rates", options["num_rates"])
         choices = options["num_rates"] if options["num_rates"] > 0 else None
         return RandomSpeed(min_stretch=low, max_stretch=high, choices=choices, probability=probability)
     return (RandomGain if kind == "gain" else WhiteNoise)(min_db=low, max_db=high, probability=probability)

@@ -52,6 +52,8 @@ def classification(
         Resample(sample_rate),
         *augmentor_steps(augmentor, training),
     ]
+    if normalize and features is None:  # Before any padding, which must stay 0.
+        steps.append(Normalize())
     if seconds is not None:
         require_positive("seconds", seconds)
         steps.append(CropOrPad(max(1, round(seconds * sample_rate)), random=training, lengths="audio_lengths"))
@@ -59,7 +61,6 @@ def classification(
     if features is None:
         if spec_augment is not None:
             raise OptionError("spec_augment masks features, and there are none; set features='log_mel' or 'mfcc'")
-        steps += [Normalize()] if normalize else []
     else:
         require_choice("features", features, ("log_mel", "mfcc"))
         mel: dict[str, Any] = {

@@ -9,6 +9,7 @@ from petaudio.storage.urls import PathLike
 from petaudio.transforms.features import LogMel
 from petaudio.transforms.load import LoadAudio
 from petaudio.transforms.padding import GateTargets, Pad
+from petaudio.transforms.ranges import require_whole
 from petaudio.transforms.recipes.recipe import Recipe
 from petaudio.transforms.recipes.text_columns import TRANSCRIPT_COLUMNS, FindText, text_steps
 from petaudio.transforms.text import PickText
@@ -47,7 +48,7 @@ def tacotron(
     pad_id: int = 0,
 ) -> Recipe:
     require_int("frames_per_step", frames_per_step)
-    require_int("pad_id", pad_id, -(2**63))
+    require_whole("pad_id", pad_id)
     require_flag("stft", stft)
     if labels is None and tokenizer is None:
         labels = ENGLISH_SYMBOLS
