@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 import petaudio
 from benchmarks.demo import has_spark
 from benchmarks.notes import write_notes
+from benchmarks.proxy import Proxy
 
 os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
 os.environ.update(
@@ -108,6 +109,18 @@ def s3(s3_server):
     urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
     options = {"key": "test-key", "secret": "test-secret", "endpoint_url": s3_server, "region_name": "us-east-1"}
     return f"s3://{bucket}", options
+
+
+@pytest.fixture
+def proxied(s3):
+    """A proxy in front of the `s3` bucket, and the storage_options that go through it."""
+    with Proxy(s3[1]["endpoint_url"]) as proxy:
+        yield proxy, s3[1] | {"endpoint_url": proxy.url}
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("PETAUDIO_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,8 @@
 """Small datasets, and independent ways to read them."""
 
+import io
 import json
+import tarfile
 from pathlib import Path
 
 import librosa
@@ -11,6 +13,7 @@ import soundfile
 
 import petaudio
 from benchmarks.workloads import worst_errors
+from petaudio.storage.files import Storage
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 
@@ -77,3 +80,43 @@ def assert_nsynth_batch(batch, audio_folder):
         assert_as_librosa(batch["spectrogram"][row], batch["phase"][row], librosa.util.fix_length(audio, size=64000))
         note = petaudio.synthesize_note(int(batch["pitch"][row]), int(batch["velocity"][row]))
         assert_as_librosa(batch["synth_spectrogram"][row], batch["synth_phase"][row], note)
+
+
+def loaded(dataset, channels="keep", **options):
+    """Each row as a dict, with its samples as [frames, channels] in `samples`."""
+    spec = petaudio.make_transform_spec([petaudio.steps.LoadAudio(field="samples", channels=channels)])
+    return [
+        {name: np.asarray(values[row]).T if name == "samples" else values[row] for name, values in batch.items()}
+        for batch in petaudio.make_torch_dataloader(dataset, spec, batch_size=16, **options)
+        for row in range(len(batch["samples"]))
+    ]
+
+
+def samples_of(file):
+    return soundfile.read(file, dtype="float32", always_2d=True)[0]
+
+
+def wav_bytes(seconds=0.05, seed=0, sample_rate=16000, kind="WAV"):
+    file = io.BytesIO()
+    noise = np.random.default_rng(seed).uniform(-0.5, 0.5, round(seconds * sample_rate))
+    soundfile.write(file, noise, sample_rate, format=kind)
+    return file.getvalue()
+
+
+def write_tar(path, members, mode="w"):
+    """`members` are bytes, text, or a dict for JSON, by name."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, mode) as archive:
+        for name, value in members.items():
+            text = json.dumps(value) if isinstance(value, dict) else value
+            content = text.encode() if isinstance(text, str) else text
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            archive.addfile(info, io.BytesIO(content))
+    return path
+
+
+def upload(folder, url, options):
+    for path in filter(Path.is_file, folder.rglob("*")):
+        Storage(options).write(f"{url}/{path.relative_to(folder)}", path.read_bytes())
+    return url

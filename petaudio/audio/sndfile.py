@@ -39,9 +39,10 @@ class SndfileDecoder:
 
     def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
         position = self._seek_before(start)
-        while position < stop:
+        end = min(stop, self._sound.frames)
+        while position < end:
             with self._explained():
-                wanted = int(min(stop - position, max(1, _BLOCK_SAMPLES // self.channels)))
+                wanted = int(min(end - position, max(1, _BLOCK_SAMPLES // self.channels)))
                 block = self._sound.read(wanted, "float32", always_2d=True)
             yield from between([block], position, start, stop)
             position += len(block)

@@ -31,14 +31,22 @@ class _Line(NamedTuple):
 def detect(url: str, file: IO[bytes]) -> DelimitedFile | None:
     """None if the file is blank."""
     file.seek(0)
-    encoding = detect_encoding(file.read(4))
+    start = file.read(4)
+    encoding = detect_encoding(start)
     lines = list(_head(TextWindow(url, file, encoding, Position(0, 1))))
     if not lines:
         return None
-    _require_text(url, "\n".join(line.text for line in lines))
+    head = "\n".join(line.text for line in lines)[:4096]
+    guessed = encoding != "utf-8" and not start.startswith("\ufeff".encode(encoding))
+    # Any bytes at all pass for UTF-16.
+    _require_text(
+        url, start.decode("latin-1") if guessed and 2 * len(head.encode("ascii", "ignore")) < len(head) else head
+    )
     told = re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0].text)  # Excel's way to say it.
     lines = lines[bool(told) :] or lines
-    for separator in told[1] if told else _likely_separators([line.text for line in lines]):
+    for separator in (
+        told[1] if told else _likely_separators([line.text for line in lines], is_table=bool(_TABLE_FILE.search(url)))
+    ):
         if layout := _table(url, file, encoding, lines, separator):
             return layout
     if _JSON_FILE.search(url):
@@ -63,7 +71,7 @@ def _head(text: TextWindow) -> Iterator[_Line]:
 def _require_text(url: str, head: str) -> None:
     if re.match(r"\s*<(!doctype|html|\?xml)", head, re.IGNORECASE):
         raise SourceError(f"{url} is HTML or XML, perhaps the error page of a download; fetch it again")
-    if "\0" in head[:512] or 4 * len(_NOT_TEXT.findall(head[:4096])) > len(head[:4096]):
+    if "\0" in head[:512] or 4 * len(_NOT_TEXT.findall(head)) > len(head):
         raise SourceError(
             f"{url} is in no format that petaudio reads (it starts with {head[:12]!a}); "
             "give JSON, CSV, TSV, a list or text in UTF-8, Parquet, tar shards or audio"
@@ -74,13 +82,12 @@ def _cells(line: str, separator: str) -> list[str]:
     return split_quoted(line, separator) or line.split(separator)
 
 
-def _likely_separators(lines: list[str]) -> list[str]:
+def _likely_separators(lines: list[str], *, is_table: bool) -> list[str]:
     """First one that parts a known column's name from the rest, then those that most lines have equally often."""
     named, regular = [], []
     for separator in _SEPARATORS:
         rows = [_cells(line, separator) for line in lines]
-        if any(len(row) > 1 and _known_header(row) for row in rows[:_TITLE_LINES]):
-            named.append(separator)
+        headers = [at for at, row in enumerate(rows[:_TITLE_LINES]) if len(row) > 1 and _known_header(row)]
         while len(rows) > 1 and len(rows[0]) == 1 and len(lines) - len(rows) < _TITLE_LINES:
             del rows[0]
         widths = Counter(len(row) for row in rows)
@@ -89,7 +96,9 @@ def _likely_separators(lines: list[str]) -> list[str]:
         agreeing = count >= _AGREEMENT * len(rows) if separator in ";," else 2 * widths[1] <= len(rows)
         if max(widths) > 1 and agreeing and (width > 1 or separator in "\t|") and 4 * len(rows) >= len(lines):
             regular.append(separator)
-    return sorted(dict.fromkeys(regular + named), key=lambda separator: separator not in set(named) & set(regular))
+        if headers and (separator in regular or is_table or headers[0] == 0):
+            named.append(separator)
+    return sorted(dict.fromkeys(named + regular), key=lambda each: (each not in named, each not in regular))
 
 
 def _could_be_header(cells: list[str]) -> bool:
@@ -99,7 +108,9 @@ def _could_be_header(cells: list[str]) -> bool:
 
 def _known_header(cells: list[str]) -> bool:
     named = any(known_spelling(cell) in KNOWN_COLUMNS for cell in cells)
-    return named and not any(is_audio_name(cell) or len(cell) > 100 for cell in cells)
+    return named and not any(
+        is_audio_name(cell) or len(cell) > 100 or "\t" in cell.strip() or "|" in cell for cell in cells
+    )
 
 
 def _table(url: str, file: IO[bytes], encoding: str, lines: list[_Line], separator: str) -> DelimitedFile | None:

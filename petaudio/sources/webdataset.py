@@ -22,7 +22,7 @@ MEMBER = pa.struct(_LOCATION)
 PACKED_MEMBER = pa.struct([*_LOCATION, ("bytes", pa.binary())])
 
 # In `a.noisy.wav` the middle part names a field. In `v1.2_a.wav` it belongs to the key.
-_NAME = re.compile(r"(?P<key>.*?)(?:\.(?P<field>[A-Za-z][A-Za-z_]*\d?))?(?:\.(?P<extension>[^./]+))?", re.DOTALL)
+_NAME = re.compile(r"(?P<key>.*?)(?:(?:\.(?P<field>[A-Za-z][A-Za-z_]*\d?))?\.(?P<extension>[^./]+))?", re.DOTALL)
 _TEXT_COLUMNS = {"txt": "text", "text": "text", "cls": "label", "transcript": "transcript", "lab": "lab"}
 
 

@@ -1,0 +1,171 @@
+import csv
+import gzip
+import io
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import petaudio
+from tests.support import convert, loaded, rows_of, samples_of, wav_bytes, write_lines, write_noise
+
+HEADER = ["file_name", "text", "votes", "score"]
+ROWS = [["a b.wav", 'He said "no", twice', 49, 0.5], ["c.wav", "007", None, 1.25], ["d.wav", "né; a|b\nc", 3, 2.0]]
+
+
+def table(rows=ROWS, header=HEADER, **dialect):
+    csv.writer(text := io.StringIO(), lineterminator="\n", **dialect).writerows([header, *rows])
+    return text.getvalue()
+
+
+def read(tmp_path, content, name="in.csv", **options):
+    (path := tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return convert(path, tmp_path / "out", overwrite=True, audio_column=False, **options)
+
+
+SAVED = {
+    "clean": table(),
+    "BOM and CRLF": table().replace("\n", "\r\n").encode("utf-8-sig"),
+    "UTF-16 with tabs": table(delimiter="\t").encode("utf-16"),
+    "pipes": table(delimiter="|"),
+    "semicolons and decimal commas": table(delimiter=";")
+    .replace("0.5", "0,5")
+    .replace("1.25", "1,25")
+    .replace("2.0", "2"),
+    "Excel's sep line": "sep=;\n" + table(delimiter=";"),
+    "all quoted": table(quoting=csv.QUOTE_ALL, delimiter="\t"),
+    "Spark's escapes": table().replace('""', '\\"'),
+    "blank lines": "\n" + table().replace("0.5\n", "0.5\n\n,,,\n") + "\n\n",
+    "a title": "Clips, second batch\n\n" + table(),
+    "a padded title": "Second batch,,,\n" + table(),
+    "header case and spaces": table(header=[" File Name", "TEXT ", "votes", "score"]),
+    "floats and n/a": table().replace("49", "49.0").replace(",,", ",n/a,"),
+    "a margin": table([[*row, ""] for row in ROWS], [*HEADER, ""]),
+    "joined files": table(ROWS[:1]) + table(ROWS[1:]),
+    "gzipped": gzip.compress(table().encode()),
+}
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_a_table_gives_the_same_rows_however_it_was_saved(tmp_path, how):
+    assert repr(rows_of(read(tmp_path, SAVED[how], on_error="raise"))) == repr(
+        [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+    )
+
+
+@given(
+    st.lists(st.text(' a"\\,;|\t\né', min_size=1).filter(str.strip), min_size=1, max_size=5), st.sampled_from(",;\t|")
+)
+def test_what_the_csv_module_writes_is_read_back(tmp_path, texts, separator):
+    content = table(
+        [[f"{n}.wav", text] for n, text in enumerate(texts)],
+        ["path", "text"],
+        delimiter=separator,
+        quoting=csv.QUOTE_ALL,
+    )
+    assert [row["text"] for row in rows_of(read(tmp_path, content, on_error="raise"))] == texts
+
+
+def test_cells_of_several_lines_and_line_numbers_hold_across_splits(tmp_path):
+    rows = [[f"{n}.wav", f"one\ntwo {n}"] for n in range(2500)]
+    dataset = read(tmp_path, table(rows, ["path", "text"]) + "x.wav,a,b\n", rows_per_group=100)
+    assert [list(row.values()) for row in rows_of(dataset)] == rows and dataset.rejects()["line"].tolist() == [5002]
+
+
+@pytest.mark.parametrize("separator", ",\t|")
+def test_a_stray_quote_swallows_no_row(tmp_path, separator):
+    texts = ['"Open', "plain", 'closed" here', '"Both" and more', "last"]
+    content = "".join(
+        f"{name}{separator}{text}\n" for name, text in [("path", "text"), *(("a.wav", each) for each in texts)]
+    )
+    assert [row["text"] for row in rows_of(read(tmp_path, content))] == texts
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("a.wav|Hello there|3\n", {"path": "a.wav", "text": "Hello there", "speaker": 3}),
+        ("a.wav|p225|Hello there\n", {"path": "a.wav", "speaker": "p225", "text": "Hello there"}),
+        ('LJ1|"Quoted whole."|1 2\n', {"id": "LJ1", "text": '"Quoted whole."', "normalized_text": "1 2"}),
+        ("a.wav,yes\nb.wav,no\n", {"path": "a.wav", "text": "yes"}),
+        ("path, text\na.wav, yes\n", {"path": "a.wav", "text": "yes"}),
+        ("Well, then, go.\nNo, I stay; really.\nFine\n", {"text": "Well, then, go."}),
+        ("[laughter] yes\nno\n", {"text": "[laughter] yes"}),
+        ("a.wav\nb.wav\n", {"path": "a.wav"}),
+    ],
+)
+def test_lists_and_plain_text_get_names_for_their_columns(tmp_path, content, expected):
+    assert rows_of(read(tmp_path, content, "in.txt", on_error="raise"))[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("path,Path\na,b\n", "line 1: two columns are named 'path'"),
+        ("1,2\n3,4\n", "has no header"),
+        ("path,text\n", "holds no rows"),
+        ("<!DOCTYPE html><p>404", "is HTML"),
+        (b"PK\x03\x04....", "Excel workbook"),
+        (bytes(range(256)) * 4, "no format that petaudio reads"),
+        ("path,text\na.wav,né\n".encode("cp1252"), "line 2: text is not valid text; save the file as UTF-8"),
+        ("path,text\na.wav,one, two\n", r"line 2: it has 3 cell\(s\) where the file has 2"),
+    ],
+)
+def test_an_ambiguous_file_is_refused_with_the_cause(tmp_path, content, message):
+    with pytest.raises(petaudio.PetaudioError, match=rf"in\.csv.*{message}"):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize("word", ["many", '"1,234"'])
+def test_a_word_that_makes_numbers_text_is_pointed_out(tmp_path, word):
+    with pytest.warns(petaudio.PetaudioWarning, match="'votes' .* stored as text"):
+        assert rows_of(read(tmp_path, f"id,votes\n1,2\n2,3\n3,{word}\n"))[2]["votes"] == word.strip('"')
+
+
+def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("petaudio.sources.text_window.MAX_RECORD_CHARACTERS", 2**21)
+    with pytest.raises(petaudio.PetaudioError, match="line 2: one record is longer than"):
+        read(tmp_path, "text\n" + "x" * 2**23)
+
+
+def test_esc50_audiofolder_and_bare_folders(tmp_path):
+    write_noise(tmp_path / "esc/audio/1-100-A-0.wav", 0.1)
+    (tmp_path / "esc/meta").mkdir()
+    (tmp_path / "esc/meta/esc50.csv").write_text("filename,fold,category,esc10\n1-100-A-0.wav,1,dog,True\n")
+    (row,) = rows_of(convert(tmp_path / "esc", tmp_path / "1"))
+    assert (row["fold"], row["esc10"], row["audio_frames"]) == (1, True, 1600)
+    for split in ("test", "train"):
+        write_noise(tmp_path / "hf" / split / "a.wav", 0.1)
+    assert [row["label"] for row in rows_of(convert(tmp_path / "hf", tmp_path / "hf/out"))] == ["test", "train"]
+    for split in ("test", "train"):
+        write_lines(tmp_path / "hf" / split / "metadata.jsonl", [{"file_name": "a.wav", "text": split}])
+    assert [row["audio_uri"] for row in rows_of(convert(tmp_path / "hf", tmp_path / "2"))] == [
+        f"{tmp_path}/hf/{split}/a.wav" for split in ("test", "train")
+    ]
+
+
+def test_hugging_faces_audio_struct_converts_and_loads_as_it_is(tmp_path, engine):
+    clips = [wav_bytes(seed=n, kind="FLAC") for n in range(3)]
+    (tmp_path / "2.flac").write_bytes(clips[2])
+    audio = [{"bytes": clip if n < 2 else None, "path": f"{n}.flac"} for n, clip in enumerate(clips)]
+    pq.write_table(pa.table({"path": ["elsewhere.mp3"] * 3, "audio": audio}), source := tmp_path / "train-0.parquet")
+    dataset = convert(source, tmp_path / "out", engine=engine)
+    assert dataset.schema.field("audio").type == pq.read_schema(source).field("audio").type
+    assert [row["audio_encoded"] for row in rows_of(dataset)] == clips
+    for each in (dataset, source):
+        for row, clip in zip(loaded(each), clips, strict=True):
+            assert np.array_equal(row["samples"], samples_of(io.BytesIO(clip)))
+
+
+def test_partitioned_parquet_and_a_limit(tmp_path):
+    frame = pd.DataFrame({"id": range(3000), "part": [1] * 1500 + [2] * 1500})
+    frame.to_parquet(tmp_path / "in", partition_cols=["part"], row_group_size=400)
+    assert rows_of(convert(tmp_path / "in", tmp_path / "a", rows_per_group=100)) == frame.to_dict("records")
+    lines = [write_lines(tmp_path / f"{n}.json", [{"id": 2 * n}, {"id": 2 * n + 1}]) for n in range(2)]
+    (broken := tmp_path / "never read.json").write_text("[{")
+    for source in (tmp_path / "in", frame, [*lines, broken]):
+        assert [row["id"] for row in rows_of(convert(source, tmp_path / "b", limit=3, overwrite=True))] == [0, 1, 2]
