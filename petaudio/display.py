@@ -1,4 +1,4 @@
-"""A title with labelled values, as reports show them."""
+"""Text for people: a title with labelled values, as reports show them, and names within a message."""
 
 import html
 from collections.abc import Sequence
@@ -18,3 +18,8 @@ def as_html(title: str, lines: Lines) -> str:
         f"<tr><th {cell}>{html.escape(label)}</th><td {cell}>{html.escape(value)}</td></tr>" for label, value in lines
     )
     return f"<table><caption {cell}><b>{html.escape(title)}</b></caption>{''.join(rows)}</table>"
+
+
+def one_line(text: str) -> str:
+    """With line breaks and other control characters escaped."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from petaudio.display import one_line
 from petaudio.errors import AudioError, MissingFileError, StorageError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
@@ -28,7 +29,7 @@ class Clip(NamedTuple):
     encoded: bytes | None = None
 
     def __str__(self) -> str:
-        return self.url if self.size_bytes is None else f"{self.url} (the member at byte {self.offset_bytes})"
+        return one_line(self.url) + ("" if self.size_bytes is None else f" (the member at byte {self.offset_bytes})")
 
 
 class ClipBytes(NamedTuple):
@@ -59,7 +60,9 @@ def open_clip(clip: Clip, storage: Storage, share: float = 1.0) -> Iterator[Clip
             held = _size(clip, storage.size(clip.url))
             yield ClipBytes(_Blocks(clip, held, storage, share).read_at, held)
     except (FileNotFoundError, MissingFileError) as error:
-        raise AudioError(f"audio file {clip.url} not found; restore it, or set audio_root or path_map") from error
+        raise AudioError(
+            f"audio file {one_line(clip.url)} not found; restore it, or set audio_root or path_map"
+        ) from error
     except (OSError, StorageError) as error:
         raise AudioError(f"audio file {clip} cannot be read ({error}); check its permissions and its disk") from error
 

@@ -19,6 +19,10 @@ from petaudio.sources.base import Source
 from petaudio.sources.preparation import Preparation
 from petaudio.storage.files import Storage
 from petaudio.tolerance import Tolerance
+from petaudio.units import MIB
+
+# A task holds a whole group, and a count of rows that suits metadata would be gigabytes of audio.
+_MAX_EMBEDDED_GROUP_BYTES = 32 * MIB
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,9 @@ def write_dataset(
 ) -> Stored:
     # Counting a DataFrame runs it once more, so that is done only where the count is of use.
     rows = source.rows if progress or tolerance.on_error == "skip" else 0
+    if intake.preparation.embed:
+        stored_bytes = min(output.rule.stored_bytes, _MAX_EMBEDDED_GROUP_BYTES)
+        output = dataclasses.replace(output, rule=dataclasses.replace(output.rule, stored_bytes=stored_bytes))
     run = Run.begin(output.url, output.storage)
     staging = output.shuffle_seed is not None
     task = WriteTask(run, intake, output.rule, output.compression, tolerance.allowed(rows), staging)
@@ -75,7 +82,7 @@ def _shuffle(
     intake = dataclasses.replace(first.intake, preparation=Preparation(None, as_it_is=True), witness=None)
     task = dataclasses.replace(first, intake=intake, staging=False)
     staged = [result.staged for result in results if result.staged]
-    splits = shuffled_splits(staged, intake.schema, output.storage, output.rule.rows, output.shuffle_seed or 0)
+    splits = shuffled_splits(staged, intake.schema, output.storage, output.rule, output.shuffle_seed or 0)
     rows = sum(result.rows for result in results)
     with watching(task.run, rows, 0, progress=progress, doing="shuffling"):
         return engine.run([functools.partial(task, *numbered) for numbered in enumerate(splits, len(results))])

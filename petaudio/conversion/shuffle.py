@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from petaudio.conversion.run import Run
 from petaudio.dataset.rejects import Place
+from petaudio.dataset.writer import GroupRule
 from petaudio.shuffling import hashes, permutation
 from petaudio.sources.base import CHUNK_ROWS, Chunk
 from petaudio.storage import urls
@@ -103,7 +104,7 @@ class ShuffledSplit:
 
 
 def shuffled_splits(
-    files: Sequence[Staged], schema: pa.Schema, storage: Storage, rows_per_group: int, seed: int
+    files: Sequence[Staged], schema: pa.Schema, storage: Storage, rule: GroupRule, seed: int
 ) -> list[ShuffledSplit]:
     """Runs and windows are counted in rows, so the order does not depend on how tasks shared the source."""
     batches = _Batches(files)
@@ -111,6 +112,7 @@ def shuffled_splits(
         return []
     row_bytes = 1 << round(np.log2(max(1.0, batches.byte_edges[-1] / rows)))
     run_rows = max(1, RUN_BYTES // row_bytes)
+    rows_per_group = max(1, int(min(rule.rows, rule.stored_bytes / row_bytes)))
     window_rows = -(-max(1, WINDOW_BYTES // row_bytes) // rows_per_group) * rows_per_group
     windows, ranges, room = [], [], window_rows
     for start in (permutation(-(-rows // run_rows), seed) * run_rows).tolist():

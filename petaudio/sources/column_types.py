@@ -134,15 +134,15 @@ class Seen:
     def _add_text(self, texts: list[str]) -> None:
         numbers = list(filter(_NUMBER.fullmatch, texts))
         self.kinds.update("whole text" if _is_whole(float(text)) else "number text" for text in set(numbers))
-        self.words += len(texts) - len(numbers)
+        self.words += len(texts) - len(numbers) - sum(1 for _ in filter(_WITH_COMMA.fullmatch, texts))
         for text in () if "text" in self.kinds and self.word else sorted(set(texts).difference(numbers)):
             plain = text.strip().lower()
             kind = "blank" if plain in _BLANKS else "flag" if plain in _FLAGS else "text"
             if _WITH_COMMA.fullmatch(text):
                 kind = "thousands" if _THOUSANDS.fullmatch(text) else "comma text"
+            if kind != "blank" and (not self.word or (kind == "text" and kind not in self.kinds)):
+                self.word = text[:80]
             self.kinds.add(kind)
-            if kind != "blank":
-                self.word = self.word or text[:80]
 
 
 def _is_whole(number: float) -> bool:

@@ -76,6 +76,8 @@ class DelimitedReader:
                 f"{layout.separator!r}; add what is missing, or quote a cell that holds the separator"
             )
             return Record(number, None, line, None, fault)
+        if "\0" in line:
+            return Record(number, None, line, None, "it has a NUL byte, which is not text; remove it")
         if layout.padded:
             cells = [cell.strip() for cell in cells]
         pairs = zip(layout.names, cells, strict=False)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from petaudio.errors import SourceError
+from petaudio.sources import lists
 from petaudio.sources.cells import split_quoted
 from petaudio.sources.delimited import DelimitedFile
 from petaudio.sources.names import KNOWN_COLUMNS, is_audio_name, known_spelling
@@ -71,7 +72,7 @@ def _head(text: TextWindow) -> Iterator[_Line]:
 def _require_text(url: str, head: str) -> None:
     if re.match(r"\s*<(!doctype|html|\?xml)", head, re.IGNORECASE):
         raise SourceError(f"{url} is HTML or XML, perhaps the error page of a download; fetch it again")
-    if "\0" in head[:512] or 4 * len(_NOT_TEXT.findall(head)) > len(head):
+    if 4 * len(_NOT_TEXT.findall(head)) > len(head):
         raise SourceError(
             f"{url} is in no format that petaudio reads (it starts with {head[:12]!a}); "
             "give JSON, CSV, TSV, a list or text in UTF-8, Parquet, tar shards or audio"
@@ -119,26 +120,40 @@ def _table(url: str, file: IO[bytes], encoding: str, lines: list[_Line], separat
     width = max(widths, key=lambda size: (widths[size], size), default=1)
     at = _header_row(rows, width, separator, is_table=bool(_TABLE_FILE.search(url)))
     if at is None:
-        body = [row for row in rows if len(row) == width]
-        if separator in ";," and not any(map(is_audio_name, body[0])):
-            if _TABLE_FILE.search(url):
-                raise SourceError(f"{url} has no header (its first row is {lines[0].text[:80]!r}); name its columns")
-            return None
-        names, start, header = _unnamed_columns(body), lines[0].before, []
-        if is_audio_name(body[0][0]) or "id" in names:
-            start = next(line for line, row in zip(lines, rows, strict=True) if not _is_title(row)).before
-    else:
-        names, start, header = _header_names(url, lines[at], rows[at]), lines[at].after, rows[at]
-    quoted = separator in ";," or (at is not None and '"' in lines[at].text)
+        return _list(url, file, encoding, lines, separator, width)
+    names, header, start = tuple(_header_names(url, lines[at], rows[at])), tuple(rows[at]), lines[at].after
+    quoted = separator in ";," or '"' in lines[at].text
     quoted = quoted or _is_quoted(TextWindow(url, file, encoding, start), separator, len(names))
-    padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
-    audio_column = "id" if at is None and separator == "|" and "id" in names else None
-    return DelimitedFile(url, encoding, start, separator, quoted, tuple(names), tuple(header), padded, audio_column)
+    return DelimitedFile(
+        url, encoding, start, separator, quoted, names, header, _is_padded(lines[at : at + 1], separator)
+    )
 
 
-def _is_title(row: list[str]) -> bool:
-    """Above a list of clips: a phrase with nothing beside it."""
-    return " " in row[0].strip() and not "".join(row[1:]).strip() and not is_audio_name(row[0])
+def _list(
+    url: str, file: IO[bytes], encoding: str, lines: list[_Line], separator: str, width: int
+) -> DelimitedFile | None:
+    """A table with no header. With commas or semicolons, only a column of clips tells it from prose."""
+    rows = [_cells(line.text, separator) for line in lines]
+    key = lists.find_key([row for row in rows if len(row) == width and sum(map(bool, row)) > 1])
+    if separator in ";," and not key:
+        if _TABLE_FILE.search(url):
+            raise SourceError(f"{url} has no header (its first row is {lines[0].text[:80]!r}); name its columns")
+        return None
+    first = lists.title_rows(rows, key) if key else 0
+    names, start = (
+        tuple(lists.column_names([row for row in rows[first:] if len(row) == width], key)),
+        lines[first].before,
+    )
+    quoted = separator in ";," or _is_quoted(TextWindow(url, file, encoding, start), separator, width)
+    audio_column = "id" if "id" in names and (key or separator == "|") else None
+    padded = _is_padded(lines[first:], separator)
+    return DelimitedFile(url, encoding, start, separator, quoted, names, (), padded, audio_column)
+
+
+def _is_padded(lines: list[_Line], separator: str) -> bool:
+    """Whether a space follows every separator, other than those in quotes or before one."""
+    cells = [cell for line in lines for cell in re.sub(r'"[^"]*"', "", line.text).split(separator)[1:] if cell]
+    return bool(cells) and all(cell.startswith(" ") for cell in cells)
 
 
 def _header_row(rows: list[list[str]], width: int, separator: str, *, is_table: bool) -> int | None:
@@ -153,7 +168,9 @@ def _header_row(rows: list[list[str]], width: int, separator: str, *, is_table: 
             if any(len(later) > 1 and _known_header(later) for later in rows[at + 1 : _TITLE_LINES]) and filled < width:
                 continue
             plain = all(" " not in cell.strip() for cell in row)
-            return at if separator != "|" and (is_table or plain) and _could_be_header(row) else None
+            if separator == "|" or lists.is_first_of_many(row, rows[at + 1 : _TITLE_LINES]):
+                return None
+            return at if (is_table or plain) and _could_be_header(row) else None
     return None
 
 
@@ -161,26 +178,6 @@ def _header_names(url: str, line: _Line, cells: list[str]) -> list[str]:
     names = [known_spelling(cell) or f"column_{number}" for number, cell in enumerate(cells, 1)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise SourceError(f"{url} line {line.before.line}: two columns are named {repeated[0]!r}; rename one")
-    return names
-
-
-def _unnamed_columns(rows: list[list[str]]) -> list[str]:
-    """As in LJSpeech (`id|text|normalized_text`), Tacotron 2 (`path|text`), and its lists with a speaker."""
-    columns = list(zip(*rows, strict=True))
-    spaced = [any(" " in cell.strip() for cell in column) for column in columns]
-    names, texts = list[str](), ["text", "normalized_text"]
-    for number, column in enumerate(columns):
-        if 2 * sum(map(is_audio_name, column)) > len(column):
-            name = "path"
-        elif not any(column):
-            name = ""
-        elif number == 0 and not spaced[0]:
-            name = "id"
-        elif not spaced[number] and len(columns) > 2 and (any(spaced[1:]) or all(map(str.isdigit, column))):
-            name = "speaker"
-        else:
-            name = texts.pop(0) if texts and (number == 0 or names[0] in ("id", "path")) else ""
-        names.append(name if name and name not in names else f"column_{number + 1}")
     return names
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from petaudio.audio.clip import Clip
+from petaudio.display import one_line
 from petaudio.errors import AudioError, OptionError, StorageError
 from petaudio.sources.names import AUDIO_KEYS, is_audio_name
 from petaudio.sources.shards import Shards, is_tar_name
@@ -73,7 +74,8 @@ class Locator:
         else:
             remedy = "set audio_root to its folder"
         raise AudioError(
-            f"audio file {name!r} not found (tried {', '.join(tried)}); {remedy}, or audio_column=False for no audio"
+            f"audio file {name!r} not found (tried {one_line(', '.join(tried))}); {remedy}, "
+            "or audio_column=False for no audio"
         )
 
     def candidates(self, value: object, folder: str | None = None) -> Iterator[str]:

@@ -95,11 +95,54 @@ def test_a_stray_quote_swallows_no_row(tmp_path, separator):
         ("path, text\na.wav, yes\n", {"path": "a.wav", "text": "yes"}),
         ("Well, then, go.\nNo, I stay; really.\nFine\n", {"text": "Well, then, go."}),
         ("[laughter] yes\nno\n", {"text": "[laughter] yes"}),
+        ("utt1\tyes\nutt2\tno\n", {"id": "utt1", "text": "yes"}),
+        ("p225|p225_1|Go on\np225|p225_2|No\n", {"speaker": "p225", "id": "p225_1", "text": "Go on"}),
+        ('a.wav| Go on\nb.wav|"Say ""no"""\n', {"path": "a.wav", "text": "Go on"}),
         ("a.wav\nb.wav\n", {"path": "a.wav"}),
     ],
 )
 def test_lists_and_plain_text_get_names_for_their_columns(tmp_path, content, expected):
     assert rows_of(read(tmp_path, content, "in.txt", on_error="raise"))[0] == expected
+
+
+CLIPS = [["LJ1-1", "In 1469, they met.", "In fourteen"], ["LJ1-2", "So; be it", "So be"], ["LJ1-3", "No more", "No"]]
+LISTS = {
+    "clean": lambda rows: table(rows[1:], rows[0], delimiter="|"),
+    "tabs": lambda rows: table(rows[1:], rows[0], delimiter="\t"),
+    "commas": lambda rows: table(rows[1:], rows[0]),
+    "semicolons": lambda rows: table(rows[1:], rows[0], delimiter=";"),
+    "a title": lambda rows: "Clips\n\n" + LISTS["clean"](rows),
+    "a padded title": lambda rows: "Second batch||\n||\n" + LISTS["clean"](rows),
+    "export details": lambda rows: "Exported by|me|\nRows|3|\n" + LISTS["clean"](rows),
+    "spaces after separators": lambda rows: LISTS["clean"](rows).replace("|", "| "),
+    "the clip last": lambda rows: LISTS["clean"]([[*row[1:], row[0]] for row in rows]),
+}
+
+
+@pytest.mark.parametrize(("column", "extension"), [("id", ""), ("path", ".wav")])
+@pytest.mark.parametrize("how", LISTS)
+def test_a_list_with_no_header_finds_its_audio_however_it_was_saved(tmp_path, how, column, extension):
+    files = [str(write_noise(tmp_path / f"wavs/{row[0]}.wav", 0.01)) for row in CLIPS]
+    rows = [[row[0] + extension, *row[1:]] for row in CLIPS]
+    (source := tmp_path / "metadata.csv").write_text(LISTS[how](rows))
+    found = rows_of(convert(source, tmp_path / "out", on_error="raise"))
+    assert [[row[column], row["text"], row["normalized_text"]] for row in found] == rows
+    assert [row["audio_uri"] for row in found] == files
+
+
+@pytest.mark.parametrize("at", [0, 1])
+def test_an_id_with_a_space_does_not_hide_the_audio(tmp_path, at):
+    rows = [["my clip" if number == at else row[0], *row[1:]] for number, row in enumerate(CLIPS)]
+    files = [str(write_noise(tmp_path / f"wavs/{row[0]}.wav", 0.01)) for row in rows]
+    (source := tmp_path / "metadata.csv").write_text(LISTS["clean"](rows))
+    assert [row["audio_uri"] for row in rows_of(convert(source, tmp_path / "out"))] == files
+
+
+def test_a_line_break_in_a_name_does_not_break_the_message(tmp_path):
+    source = write_lines(tmp_path / "m.json", [{"audio_filepath": "a\nb.wav"}])
+    with pytest.raises(petaudio.PetaudioError, match=r"tried .*/a\\nb\.wav") as raised:
+        convert(source, tmp_path / "out", on_error="raise")
+    assert "\n" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
@@ -112,6 +155,7 @@ def test_lists_and_plain_text_get_names_for_their_columns(tmp_path, content, exp
         (b"PK\x03\x04....", "Excel workbook"),
         (bytes(range(256)) * 4, "no format that petaudio reads"),
         ("path,text\na.wav,né\n".encode("cp1252"), "line 2: text is not valid text; save the file as UTF-8"),
+        ("path,text\na.wav,one\0\n", "line 2: it has a NUL byte"),
         ("path,text\na.wav,one, two\n", r"line 2: it has 3 cell\(s\) where the file has 2"),
     ],
 )
@@ -120,10 +164,15 @@ def test_an_ambiguous_file_is_refused_with_the_cause(tmp_path, content, message)
         read(tmp_path, content)
 
 
-@pytest.mark.parametrize("word", ["many", '"1,234"'])
+@pytest.mark.parametrize("word", ["many", '"1,234"', "\uff14\uff19"])
 def test_a_word_that_makes_numbers_text_is_pointed_out(tmp_path, word):
     with pytest.warns(petaudio.PetaudioWarning, match="'votes' .* stored as text"):
         assert rows_of(read(tmp_path, f"id,votes\n1,2\n2,3\n3,{word}\n"))[2]["votes"] == word.strip('"')
+
+
+def test_a_thousands_point_among_decimal_commas_is_pointed_out(tmp_path):
+    with pytest.warns(petaudio.PetaudioWarning, match=r"'score' .* since it has '1\.200,75'"):
+        assert rows_of(read(tmp_path, "id;score\n1;0,5\n2;1.200,75\n3;3,5\n"))[0]["score"] == "0,5"
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):

@@ -1,0 +1,155 @@
+"""The loader on S3 with a delay added to each request: speed against a local disk, the cache, crops and memory.
+
+Every run is a fresh process, which first loads a dataset of one row from the same place. The server and the proxy
+that delays and counts requests run on the same cores as the loader.
+"""
+
+import argparse
+import io
+import json
+import statistics
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+import petaudio
+from benchmarks.notes import write_notes
+from benchmarks.peak import PeakGrowth
+from benchmarks.proxy import Proxy
+from benchmarks.s3_server import BUCKET, s3_server
+from petaudio.storage.files import Storage
+from petaudio.units import MIB
+
+REMOTE = f"s3://{BUCKET}"
+NSYNTH = {"batch_size": 64, "shuffle": True}
+
+
+def run(url: str, recipe: str, options: dict) -> dict:
+    spec, reach = petaudio.make_transform_spec(recipe), {"storage_options": options.get("storage_options")}
+    list(petaudio.make_torch_dataloader(f"{url}-one", spec, batch_size=1, workers_count=1, **reach))
+    started, rows = time.perf_counter(), 0
+    with PeakGrowth() as peak, petaudio.make_torch_dataloader(url, spec, **options) as loader:
+        for batch in loader:
+            rows += len(next(iter(batch.values())))
+        seconds = time.perf_counter() - started
+    if rows != len(petaudio.open_dataset(url, **reach)):
+        sys.exit(f"an epoch of {url} gave {rows} rows")
+    return {"rows_per_second": rows / seconds, "growth_bytes": peak.size_bytes}
+
+
+@dataclass
+class Bench:
+    """`direct` are the storage_options that pass the proxy by."""
+
+    folder: Path
+    proxy: Proxy
+    direct: dict
+
+    @property
+    def proxied(self) -> dict:
+        return self.direct | {"endpoint_url": self.proxy.url}
+
+    def convert(self, source: object, url: str, recipe: str, **options) -> None:
+        spec, options = petaudio.make_transform_spec(recipe), options | {"storage_options": self.direct}
+        petaudio.convert(source, url, spec, progress=False, **options)
+        petaudio.convert(source, f"{url}-one", spec, limit=1, progress=False, **options)
+
+    def measure(self, url: str, recipe: str = "nsynth", **options) -> dict:
+        options |= {"storage_options": self.proxied} if url.startswith(REMOTE) else {}
+        command = [sys.executable, "-m", "benchmarks.stores", "--once", json.dumps([url, recipe, options])]
+        return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def report_speed(bench: Bench, places: dict[str, str], repeats: int) -> None:
+    runs: dict[str, list[dict]] = {name: [] for name in places}
+    for _ in range(repeats):
+        for name, url in places.items():
+            runs[name].append(bench.measure(url, memory_budget="1GiB", **NSYNTH))
+    speeds = {name: [result["rows_per_second"] for result in results] for name, results in runs.items()}
+    local = statistics.median(next(iter(speeds.values())))
+    print("| Embedded notes | Rows/s, median (range) | Share of local | Growth under 1 GiB | Under 384 MiB |")
+    print("|---|---|---|---|---|")
+    for name, url in places.items():
+        median, growth = statistics.median(speeds[name]), max(result["growth_bytes"] for result in runs[name])
+        tight = bench.measure(url, memory_budget="384MiB", **NSYNTH)
+        print(
+            f"| {name} | {median:,.0f} ({min(speeds[name]):,.0f}-{max(speeds[name]):,.0f}) | {median / local:.0%} "
+            f"| {growth / MIB:.0f} MiB "
+            f"| {tight['growth_bytes'] / MIB:.0f} MiB, {tight['rows_per_second']:,.0f} rows/s |",
+            flush=True,
+        )
+
+
+def report_cache(bench: Bench, url: str) -> None:
+    options = {"storage_options": bench.proxied, "cache_dir": bench.folder / "cache", "memory_budget": "1GiB"}
+    with petaudio.make_torch_dataloader(url, petaudio.make_transform_spec("nsynth"), **NSYNTH, **options) as loader:
+        for epoch in (1, 2):
+            bench.proxy.reset()
+            batches = sum(1 for _ in loader)
+            requests, size = len(bench.proxy.requests), bench.proxy.answered_bytes
+            print(f"With a cache, epoch {epoch}: {batches} batches, {requests:,} requests, {size / MIB:,.0f} MiB")
+
+
+def write_shard(clips: int, kind: str) -> bytes:
+    """6.5 s of 48 kHz noise and a caption for each clip."""
+    random = np.random.default_rng(0)
+    with tarfile.open(fileobj=(shard := io.BytesIO()), mode="w") as archive:
+        for number in range(clips):
+            soundfile.write(audio := io.BytesIO(), random.normal(0, 0.02, 312_000), 48000, format=kind)
+            for extension, content in ((kind.lower(), audio.getvalue()), ("json", b'{"text": ["a hiss"]}')):
+                member = tarfile.TarInfo(f"{number}.{extension}")
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+    return shard.getvalue()
+
+
+def report_crops(bench: Bench) -> None:
+    print("\n| Tar members | Shards | Transferred | Share | Rows/s | Growth under 128 MiB |\n|---|---|---|---|---|---|")
+    for kind in ("FLAC", "WAV"):
+        shard, shards = write_shard(128, kind), [f"{REMOTE}/{kind}/{number}.tar" for number in range(4)]
+        for url in shards:
+            Storage(bench.direct).write(url, shard)
+        bench.convert(shards, url := f"{REMOTE}/{kind}-rows", "clap")
+        bench.proxy.reset()
+        result = bench.measure(url, "clap", batch_size=128, shuffle=True, memory_budget="128MiB")
+        stored, moved = len(shards) * len(shard), bench.proxy.answered_bytes
+        print(
+            f"| {kind} | {stored / MIB:.0f} MiB | {moved / MIB:.1f} MiB | {moved / stored:.1%} "
+            f"| {result['rows_per_second']:,.0f} | {result['growth_bytes'] / MIB:.0f} MiB |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=8192)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--delay-seconds", type=float, default=0.03)
+    parser.add_argument("--once", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.once:
+        print(json.dumps(run(*json.loads(options.once))))
+        return
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        s3_server() as (server, direct),
+        Proxy(direct["endpoint_url"], options.delay_seconds) as proxy,
+    ):
+        bench, notes = Bench(Path(folder), proxy, direct), write_notes(Path(folder), options.rows, distinct=256)
+        places = {"Local disk": f"{folder}/notes", f"S3 ({server})": f"{REMOTE}/notes"}
+        for url in places.values():
+            bench.convert(notes, url, "nsynth", embed_audio=True)
+        report_speed(bench, places, options.repeats)
+        report_cache(bench, f"{REMOTE}/notes")
+        report_crops(bench)
+
+
+if __name__ == "__main__":
+    main()
