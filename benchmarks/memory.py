@@ -30,6 +30,14 @@ def write_single_group(dataset: petaudio.Dataset, path: Path) -> Path:
     return path
 
 
+def smallest_budget(url: str, transform: object, options: dict) -> int:
+    try:
+        petaudio.make_torch_dataloader(url, transform, **options | {"memory_budget": 1})
+    except petaudio.MemoryBudgetError as error:
+        return error.needed_bytes
+    raise AssertionError("a budget of one byte was accepted")
+
+
 def _run(url: str, spec: str | None, audio: str | None, pause: float, options: dict) -> dict:
     from benchmarks.workloads import librosa_spec
 
@@ -40,10 +48,7 @@ def _run(url: str, spec: str | None, audio: str | None, pause: float, options: d
         )
     _warm_up(url, transform)
     if options["memory_budget"] == "smallest":
-        try:
-            petaudio.make_torch_dataloader(url, transform, **options | {"memory_budget": 1})
-        except petaudio.MemoryBudgetError as error:
-            options["memory_budget"] = error.needed_bytes
+        options["memory_budget"] = smallest_budget(url, transform, options)
     rows = 0
     with PeakGrowth() as peak, petaudio.make_torch_dataloader(url, transform, **options) as loader:
         for number, batch in enumerate(loader):

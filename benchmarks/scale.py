@@ -6,38 +6,30 @@ high-water mark for the whole life of a process, so this needs Linux.
 
 import argparse
 import contextlib
-import io
 import json
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 import threading
 import time
 from pathlib import Path
 
-import numpy as np
 import psutil
-import soundfile
 
 import petaudio
+from benchmarks.shards import noise, shard_of
 from petaudio.units import MIB
 
 CLIPS = 1000
 WORDS = ["one", "small", "manifest", "row", "holds", "about", "twelve", "spoken", "words", "of", "plain", "text"]
 
 
-def wav(seconds: float) -> bytes:
-    soundfile.write(file := io.BytesIO(), np.zeros(round(16000 * seconds), np.int16), 16000, format="WAV")
-    return file.getvalue()
-
-
 def write_manifest(folder: Path, rows: int) -> Path:
     """In NeMo's format. The rows share a thousand files, and each row's is opened and probed."""
     (folder / "wavs").mkdir(exist_ok=True)
     for number in range(CLIPS):
-        (folder / f"wavs/{number}.wav").write_bytes(wav(0.5))
+        (folder / f"wavs/{number}.wav").write_bytes(noise(0.5, 16000))
     with (path := folder / f"{rows}.json").open("w") as file:
         for number in range(rows):
             text = f"{' '.join(WORDS[number % 7 :])} {number}"
@@ -54,12 +46,7 @@ def write_manifest(folder: Path, rows: int) -> Path:
 def write_shards(folder: Path, shards: int, samples: int) -> str:
     """Return their pattern. All are hard links to one."""
     folder.mkdir()
-    with tarfile.open(folder / "0.tar", "w") as archive:
-        for number in range(samples):
-            for extension, content in (("wav", wav(0.5)), ("json", json.dumps({"text": " ".join(WORDS)}).encode())):
-                member = tarfile.TarInfo(f"{number}.{extension}")
-                member.size = len(content)
-                archive.addfile(member, io.BytesIO(content))
+    (folder / "0.tar").write_bytes(shard_of(samples, noise(0.5, 16000), "wav"))
     for number in range(1, shards):
         os.link(folder / "0.tar", folder / f"{number}.tar")
     return f"{folder}/{{0..{shards - 1}}}.tar"

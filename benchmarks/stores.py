@@ -5,25 +5,22 @@ that delays and counts requests run on the same cores as the loader.
 """
 
 import argparse
-import io
 import json
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-import soundfile
-
 import petaudio
+from benchmarks.memory import smallest_budget
 from benchmarks.notes import write_notes
 from benchmarks.peak import PeakGrowth
 from benchmarks.proxy import Proxy
 from benchmarks.s3_server import BUCKET, s3_server
+from benchmarks.shards import noise, shard_of
 from petaudio.storage.files import Storage
 from petaudio.units import MIB
 
@@ -34,6 +31,8 @@ NSYNTH = {"batch_size": 64, "shuffle": True}
 def run(url: str, recipe: str, options: dict) -> dict:
     spec, reach = petaudio.make_transform_spec(recipe), {"storage_options": options.get("storage_options")}
     list(petaudio.make_torch_dataloader(f"{url}-one", spec, batch_size=1, workers_count=1, **reach))
+    if options["memory_budget"] == "smallest":
+        options["memory_budget"] = smallest_budget(url, spec, options)
     started, rows = time.perf_counter(), 0
     with PeakGrowth() as peak, petaudio.make_torch_dataloader(url, spec, **options) as loader:
         for batch in loader:
@@ -41,7 +40,11 @@ def run(url: str, recipe: str, options: dict) -> dict:
         seconds = time.perf_counter() - started
     if rows != len(petaudio.open_dataset(url, **reach)):
         sys.exit(f"an epoch of {url} gave {rows} rows")
-    return {"rows_per_second": rows / seconds, "growth_bytes": peak.size_bytes}
+    return {
+        "rows_per_second": rows / seconds,
+        "growth_bytes": peak.size_bytes,
+        "budget_bytes": loader.stats.memory_budget,
+    }
 
 
 @dataclass
@@ -74,15 +77,16 @@ def report_speed(bench: Bench, places: dict[str, str], repeats: int) -> None:
             runs[name].append(bench.measure(url, memory_budget="1GiB", **NSYNTH))
     speeds = {name: [result["rows_per_second"] for result in results] for name, results in runs.items()}
     local = statistics.median(next(iter(speeds.values())))
-    print("| Embedded notes | Rows/s, median (range) | Share of local | Growth under 1 GiB | Under 384 MiB |")
+    print("| Embedded notes | Rows/s, median (range) | Share of local | Growth in 1 GiB | In the smallest budget |")
     print("|---|---|---|---|---|")
     for name, url in places.items():
         median, growth = statistics.median(speeds[name]), max(result["growth_bytes"] for result in runs[name])
-        tight = bench.measure(url, memory_budget="384MiB", **NSYNTH)
+        tight = bench.measure(url, memory_budget="smallest", **NSYNTH)
         print(
             f"| {name} | {median:,.0f} ({min(speeds[name]):,.0f}-{max(speeds[name]):,.0f}) | {median / local:.0%} "
             f"| {growth / MIB:.0f} MiB "
-            f"| {tight['growth_bytes'] / MIB:.0f} MiB, {tight['rows_per_second']:,.0f} rows/s |",
+            f"| {tight['growth_bytes'] / MIB:.0f} of {tight['budget_bytes'] / MIB:.0f} MiB, "
+            f"{tight['rows_per_second']:,.0f} rows/s |",
             flush=True,
         )
 
@@ -97,23 +101,11 @@ def report_cache(bench: Bench, url: str) -> None:
             print(f"With a cache, epoch {epoch}: {batches} batches, {requests:,} requests, {size / MIB:,.0f} MiB")
 
 
-def write_shard(clips: int, kind: str) -> bytes:
-    """6.5 s of 48 kHz noise and a caption for each clip."""
-    random = np.random.default_rng(0)
-    with tarfile.open(fileobj=(shard := io.BytesIO()), mode="w") as archive:
-        for number in range(clips):
-            soundfile.write(audio := io.BytesIO(), random.normal(0, 0.02, 312_000), 48000, format=kind)
-            for extension, content in ((kind.lower(), audio.getvalue()), ("json", b'{"text": ["a hiss"]}')):
-                member = tarfile.TarInfo(f"{number}.{extension}")
-                member.size = len(content)
-                archive.addfile(member, io.BytesIO(content))
-    return shard.getvalue()
-
-
 def report_crops(bench: Bench) -> None:
     print("\n| Tar members | Shards | Transferred | Share | Rows/s | Growth under 128 MiB |\n|---|---|---|---|---|---|")
     for kind in ("FLAC", "WAV"):
-        shard, shards = write_shard(128, kind), [f"{REMOTE}/{kind}/{number}.tar" for number in range(4)]
+        shard = shard_of(128, noise(6.5, 48000, kind), kind.lower())
+        shards = [f"{REMOTE}/{kind}/{number}.tar" for number in range(4)]
         for url in shards:
             Storage(bench.direct).write(url, shard)
         bench.convert(shards, url := f"{REMOTE}/{kind}-rows", "clap")

@@ -71,6 +71,8 @@ class Locator:
         if urls.is_absolute(name) or _DRIVE.match(name):
             old = urls.parent(name.replace("\\", "/"))
             remedy = f"if it has moved, give its new folder, as in path_map={{{old!r}: '/new/folder'}}"
+        elif urls.is_local(folder) and not self.storage.is_folder(folder):
+            remedy = f"there is no folder {one_line(folder)}, so correct audio_root"
         else:
             remedy = "set audio_root to its folder"
         raise AudioError(

@@ -51,7 +51,7 @@ def test_a_file_may_have_variables_and_paths_stay_as_typed(notes, tmp_path, caps
         (["OUT", "overwrite=maybe"], 2, "true or false"),
         (["OUT", "batch_size=${nope}"], 2, "cannot be read"),
         (["OUT", "--config", "absent.yaml"], 1, "absent.yaml: No such file"),
-        (["OUT", "--audio-root", "nowhere"], 1, "nowhere/audio/"),
+        (["OUT", "--audio-root", "nowhere"], 1, "nowhere, so correct audio_root"),
     ],
 )
 def test_a_mistake_gets_one_message_and_a_status(notes, tmp_path, capsys, arguments, status, message):
