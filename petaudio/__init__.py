@@ -7,6 +7,7 @@ from petaudio import steps
 from petaudio.api import convert, make_torch_dataloader, open_dataset, plan_row_groups
 from petaudio.audio.synthesis import synthesize_note
 from petaudio.dataset.dataset import Dataset
+from petaudio.dataset.mixture import mix
 from petaudio.errors import MemoryBudgetError, PetaudioError, PetaudioWarning
 from petaudio.integrations.converter import SparkDatasetConverter, make_spark_converter
 from petaudio.sizing.plan import RowGroupPlan
@@ -27,6 +28,7 @@ __all__ = [
     "make_spark_converter",
     "make_torch_dataloader",
     "make_transform_spec",
+    "mix",
     "open_dataset",
     "plan_row_groups",
     "steps",

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from petaudio.checks import require_flag, require_int
@@ -11,9 +11,10 @@ from petaudio.conversion.job import Output, write_dataset
 from petaudio.conversion.run import check_output
 from petaudio.conversion.task import Intake
 from petaudio.dataset.dataset import Dataset
+from petaudio.dataset.mixture import Mix
 from petaudio.dataset.writer import GroupRule
 from petaudio.errors import OptionError, PetaudioWarning
-from petaudio.finding import find_stored, open_for_loading
+from petaudio.finding import find_stored, open_and_bind
 from petaudio.sizing.plan import ReaderOptions, RowGroupPlan, group_rule, make_plan
 from petaudio.sizing.row_size import fit_row_size
 from petaudio.sizing.survey import survey
@@ -22,8 +23,7 @@ from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.storage.urls import PathLike
 from petaudio.tolerance import Tolerance
-from petaudio.transforms.audio_options import AudioOptions, has_remote_audio
-from petaudio.transforms.factory import bind
+from petaudio.transforms.audio_options import AudioOptions
 from petaudio.units import parse_bytes
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ def make_torch_dataloader(
     dataset: Any,
     transform_spec: Any = None,
     *,
-    batch_size: int = 32,
+    batch_size: int | None = None,
     memory_budget: int | str | None = None,
     device: Any = None,
     shuffle: bool = False,
@@ -147,7 +147,11 @@ def make_torch_dataloader(
     cur_shard: int | None = None,
     shard_count: int | None = None,
     even_batches: bool = True,
+    max_batch_seconds: float | None = None,
+    steps_per_epoch: int | None = None,
+    filters: Any = None,
     output: str = "dict",
+    collate_fn: Callable[[list[dict[str, Any]]], Any] | None = None,
     on_error: str = "raise",
     max_error_rate: float | None = 0.02,
     audio_root: PathLike | Sequence[PathLike] | None = None,
@@ -168,16 +172,24 @@ def make_torch_dataloader(
     rows may fail. `audio_root`, `audio_column` and `path_map` say where the audio is, if the dataset does not.
     `frame_rows` sets how many rows a spec's `func` sees at once; "group" gives it whole row groups.
 
-    `dataset` may also be any source that `convert` takes. It is then converted once into `cache_dir`, by default
-    ~/.cache/petaudio, while other ranks wait. With a `cache_dir`, up to `cache_limit` of what is read from an object
-    store is kept there too.
+    A batch has `batch_size` rows, by default 32. With `max_batch_seconds` it has clips of about one length, as many
+    as fill that time once padded, and `batch_size` is only a cap. `steps_per_epoch` fixes `len(loader)`; each epoch
+    then goes on where the last one ended. `filters`, in pyarrow's forms, picks rows by their metadata, such as
+    `("audio_seconds", "<", 20)`. `collate_fn` makes the batch from a list of unpadded rows.
+
+    `dataset` may also be a `petaudio.mix`, or any source that `convert` takes. A source is converted once into
+    `cache_dir`, by default ~/.cache/petaudio, while other ranks wait. With a `cache_dir`, up to `cache_limit` of what
+    is read from an object store is kept there too.
     """
-    from petaudio.loading.demand import Demand
     from petaudio.loading.device import parse_device  # These import torch, which a conversion never needs.
+    from petaudio.loading.feed import Feed
     from petaudio.loading.loader import Loader
     from petaudio.loading.options import Batching, Resources, Sharding
+    from petaudio.loading.position import Layout
 
-    batching = Batching(batch_size, shuffle, seed, drop_last, even_batches, num_epochs, output, frame_rows)
+    batch_size = 32 if batch_size is None and max_batch_seconds is None else batch_size
+    layout = Layout(1, batch_size, max_batch_seconds, steps_per_epoch, drop_last, even_batches)
+    batching = Batching(layout, shuffle, seed, num_epochs, output, collate_fn, frame_rows)
     sharding, resources = Sharding(cur_shard, shard_count), Resources.of(memory_budget, workers_count)
     tolerance, target = Tolerance(on_error, max_error_rate), parse_device(device)
     given: dict[str, Any] = {
@@ -187,9 +199,9 @@ def make_torch_dataloader(
         "tolerance": tolerance,
     }
     given |= {"storage_options": storage_options, "cache_dir": cache_dir, "cache_limit": cache_limit}
-    stored, inputs = open_for_loading(dataset, transform_spec, given)
-    transform = bind(transform_spec, inputs)
+    opened = open_and_bind(dataset, transform_spec, filters, given)
     if getattr(transform_spec, "training", False) and not shuffle:
         warnings.warn("the spec is for training and shuffle is off; pass shuffle=True", PetaudioWarning, stacklevel=2)
-    demand = Demand(stored, transform, remote_audio=has_remote_audio(transform_spec, stored, inputs))
-    return Loader(demand, batching, sharding, resources, tolerance, target)
+    feeds = [Feed(stored, transform, remote_audio=remote) for stored, transform, remote in opened]
+    weights = dataset.weights if isinstance(dataset, Mix) else None
+    return Loader(feeds, weights, batching, sharding, resources, tolerance, target)

@@ -5,11 +5,13 @@ import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from petaudio.conversion.cached import convert_once, default_cache_dir
 from petaudio.dataset import folder
 from petaudio.dataset.dataset import Dataset, stored_of
+from petaudio.dataset.filtering import filter_rows
+from petaudio.dataset.mixture import Mix, with_source
 from petaudio.dataset.stored import Stored, open_files, open_stored
 from petaudio.errors import OptionError
 from petaudio.sources.opening import as_table, open_parquet_files, source_files
@@ -18,10 +20,36 @@ from petaudio.storage.cache import RangeCache
 from petaudio.storage.files import Storage
 from petaudio.storage.patterns import entries
 from petaudio.tolerance import Tolerance
-from petaudio.transforms.audio_options import AudioOptions
-from petaudio.transforms.factory import require_spec
-from petaudio.transforms.transform import Inputs
+from petaudio.transforms.audio_options import AudioOptions, has_remote_audio
+from petaudio.transforms.factory import bind, require_spec
+from petaudio.transforms.labelling import Labelled
+from petaudio.transforms.transform import Inputs, Transform
 from petaudio.units import parse_bytes
+
+
+class Opened(NamedTuple):
+    stored: Stored
+    transform: Transform
+    remote_audio: bool
+
+
+def open_and_bind(dataset: Any, spec: Any, filters: Any, given: Mapping[str, Any]) -> list[Opened]:
+    """The one dataset, or each of a mix."""
+    mix = dataset if isinstance(dataset, Mix) else Mix((dataset,), None, ("",), None)
+    opened: list[Opened] = []
+    columns: dict[str, None] = {}
+    for each, name in zip(mix.datasets, mix.names, strict=True):
+        stored, inputs = open_for_loading(each, spec, given)
+        stored, names = filter_rows(stored, filters), list(inputs.names)
+        if mix is dataset and not stored.rows:
+            raise OptionError(f"{stored.url} has no rows; leave it out of the mix")
+        if mix.source_field:
+            stored, names = with_source(stored, mix.source_field, name), [*names, mix.source_field]
+        columns |= dict.fromkeys(names)  # In one order for all, as a tuple's fields are known by their places.
+        transform = bind(spec, dataclasses.replace(inputs, names=[column for column in columns if column in names]))
+        transform = Labelled(transform, mix.source_field, name) if mix.source_field else transform
+        opened.append(Opened(stored, transform, has_remote_audio(spec, stored, inputs)))
+    return opened
 
 
 def open_for_loading(dataset: Any, spec: Any, given: Mapping[str, Any]) -> tuple[Stored, Inputs]:

@@ -27,3 +27,7 @@ class Tolerance:
         if self.max_error_rate is None:
             return rows
         return max(int(self.max_error_rate * rows + 1e-9), min(_GRACE_ROWS, rows - 1))
+
+    def allowed_in_share(self, rows: int, all_rows: int) -> int:
+        """For a rank that has `rows` of them, however few those are."""
+        return max(self.allowed(rows), min(_GRACE_ROWS, self.allowed(all_rows)))

@@ -12,8 +12,8 @@ import numpy as np
 from petaudio.checks import require_flag, require_frame_rows, require_int, suggest
 from petaudio.errors import OptionError, TransformError
 from petaudio.finding import open_for_loading
-from petaudio.loading.demand import Demand
 from petaudio.loading.device import Batch, parse_device
+from petaudio.loading.feed import Feed
 from petaudio.loading.options import Resources, Sharding
 from petaudio.loading.order import Rank
 from petaudio.loading.stats import LoaderStats
@@ -174,8 +174,8 @@ def make_loader(
     spec = given["transform_spec"]
     stored, inputs = open_for_loading(converter, spec, given)
     transform = bind(spec, dataclasses.replace(inputs, names=_matching(inputs.names, given["schema_fields"])))
-    demand = Demand(stored, transform, remote_audio=has_remote_audio(spec, stored, inputs))
-    group_rows = int(demand.groups.rows.max(initial=0)) if given["shuffle_rows"] else 0
+    feed = Feed(stored, transform, remote_audio=has_remote_audio(spec, stored, inputs))
+    group_rows = int(feed.groups.rows.max(initial=0)) if given["shuffle_rows"] else 0
     options = Streaming(
         batch_size=batch_size,
         num_epochs=num_epochs,
@@ -186,7 +186,7 @@ def make_loader(
         shard_seed=given["shard_seed"],
         frame_rows=given["frame_rows"],
     )
-    stream = Stream(demand, options, resources, device)
+    stream = Stream(feed, options, resources, device)
     if data_loader_fn is None:
         return ConverterLoader(stream, batch_size, None)
     settings = {"batch_size": batch_size, "shuffling_queue_capacity": queue_capacity}

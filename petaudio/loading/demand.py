@@ -1,17 +1,13 @@
-"""The memory that a dataset and a transform call for."""
+"""The memory that a loader's datasets and transforms call for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from petaudio.dataset.read_ahead import read_share, request_bytes
-from petaudio.dataset.reader import reader_bytes
-from petaudio.dataset.stored import Stored
 from petaudio.loading.budget import MIN_SLOTS, Needs
-from petaudio.loading.order import ROW_COST, Groups, Mixing
-from petaudio.loading.row_cost import PIECE_BYTES, find_row_cost
+from petaudio.loading.feed import Feed
+from petaudio.loading.order import Groups, Mixing
+from petaudio.loading.row_cost import PIECE_BYTES, most_of
 from petaudio.storage.waiting import MAX_REQUESTS
-from petaudio.transforms.transform import Transform
 from petaudio.units import MIB
 
 _MAX_PIECE_ROWS = 8
@@ -22,11 +18,18 @@ _WAITING_THREAD_BYTES = MIB
 
 @dataclass(frozen=True)
 class Shape:
-    """The rows of a unit, of one call of the transform, and, where units are copied into batches, of a batch."""
+    """The rows of a unit, of one call of the transform, and, where units are copied into batches, of a batch.
+
+    Bucketed batches hold up to `padded_seconds` of audio, and their plan takes `plan_bytes`. A `collate_fn` makes
+    `copies` of a batch.
+    """
 
     unit_rows: int
     piece_rows: int
     rebatch_rows: int = 0
+    padded_seconds: float = 0
+    plan_bytes: int = 0
+    copies: int = 0
 
     @classmethod
     def of_groups(cls, groups: Groups, batch_size: int) -> "Shape":
@@ -35,18 +38,13 @@ class Shape:
 
 
 class Demand:
-    def __init__(self, stored: Stored, transform: Transform, *, remote_audio: bool = False) -> None:
-        self.stored, self.transform, self.remote_audio = stored, transform, remote_audio
-        index = stored.index
-        self.groups = Groups.of(
-            [rows for part in index.parts for rows in part.group_rows],
-            [size for part in index.parts for size in part.group_bytes],
-        )
-        self._read_share = read_share(stored, transform.columns)
-        self._stored_row_bytes = int(self._read_share * np.max(self.groups.sizes / self.groups.rows, initial=0))
-        self._reader_bytes = reader_bytes(stored, transform.columns)
-        self._request_bytes = request_bytes(stored, transform.columns)
-        self.cost = find_row_cost(stored, self.groups, transform)
+    """The feeds share one spec, so the first one's `transform` shows what kind of work they all do."""
+
+    def __init__(self, feeds: Sequence[Feed]) -> None:
+        self.feeds, self.transform, self.cost = feeds, feeds[0].transform, most_of([feed.cost for feed in feeds])
+        self.rows = sum(feed.stored.rows for feed in feeds)
+        self.remote_audio = any(feed.remote_audio for feed in feeds)
+        self._stored_row_bytes = max(feed.row_bytes for feed in feeds)
 
     def piece_rows(self, batch_rows: int) -> int:
         """Few enough to stop promptly and to share a batch among workers; never a function of workers or budget."""
@@ -59,32 +57,34 @@ class Demand:
     def frame_rows(self) -> int:
         """The rows of a frame that is to be re-batched."""
         row_bytes = max(1, self.cost.output_bytes, self._stored_row_bytes, self.cost.added_scratch_bytes)
-        return max(1, min(_MAX_FRAME_ROWS, self.stored.rows, PIECE_BYTES // row_bytes))
+        return max(1, min(_MAX_FRAME_ROWS, self.rows, PIECE_BYTES // row_bytes))
 
     def needs(self, mixing: Mixing, shape: Shape, workers: int) -> Needs:
         cost = self.cost
-        # Loose values come from malloc, which wastes some, and may then be stacked.
-        row_bytes = cost.slot_bytes + 5 * cost.loose_bytes // 2
         # What torch or a C library allocates is not seen, so a user's function is taken to need its output twice.
         least = 2 * cost.output_bytes if self.transform.calls_user_code else 0
         others = shape.piece_rows - 1 if self.transform.whole_frames else 0
         ahead = min(_MAX_FRAMES_AHEAD, max(2, -(-shape.rebatch_rows // shape.unit_rows)))
         worker_bytes = 2 * max(cost.scratch_bytes, least) + others * max(cost.added_scratch_bytes * 5 // 4, least)
         waiting = MAX_REQUESTS if self.remote_audio else 0
+        # Long clips may crowd into one of a bucketed plan's windows.
+        window_bytes = mixing.window_bytes * (2 if shape.padded_seconds else 1)
+        reading_bytes = sum(feed.reading_bytes(window_bytes) for feed in self.feeds) + shape.plan_bytes
+        stored_bytes, request_bytes = shape.unit_rows * self._stored_row_bytes, max(f.request_bytes for f in self.feeds)
         return Needs(
-            reading_bytes=self._reading_bytes(mixing) + shape.unit_rows * self._stored_row_bytes,
+            reading_bytes=reading_bytes + stored_bytes,
             worker_bytes=worker_bytes,
-            unit_bytes=shape.unit_rows * (row_bytes + self._stored_row_bytes) + cost.output_bytes,
+            unit_bytes=self._output_bytes(shape.unit_rows, shape) + stored_bytes + cost.output_bytes,
             unit_name=f"a {'frame' if shape.rebatch_rows else 'batch'} of {shape.unit_rows:,} rows",
             wanted_slots=1 + ahead + (workers + waiting) // -(-shape.unit_rows // shape.piece_rows),
-            rebatch_bytes=MIN_SLOTS * shape.rebatch_rows * row_bytes,
-            request_bytes=self._request_bytes + (worker_bytes + _WAITING_THREAD_BYTES if waiting else 0),
+            rebatch_bytes=MIN_SLOTS * self._output_bytes(shape.rebatch_rows, shape),
+            request_bytes=request_bytes + (worker_bytes + _WAITING_THREAD_BYTES if waiting else 0),
         )
 
-    def _reading_bytes(self, mixing: Mixing) -> int:
-        """A window is held twice while its runs are joined, and Arrow's buffers grow by doubling."""
-        stored_bytes, rows = int(self.groups.sizes.sum()), self.stored.rows
-        window_share = min(1.0, mixing.window_bytes / max(1, stored_bytes + ROW_COST * rows))
-        window = window_share * (3 * stored_bytes * self._read_share + 2 * ROW_COST * rows)
-        order = 96 * len(self.groups.rows)
-        return int(window) + 2 * self._stored_row_bytes + order + self._reader_bytes
+    def _output_bytes(self, rows: int, shape: Shape) -> int:
+        cost, loose_bytes = self.cost, rows * self.cost.loose_bytes
+        if shape.padded_seconds and cost.loose_bytes_per_second:
+            by_length = int(shape.padded_seconds * cost.loose_bytes_per_second)
+            loose_bytes = min(loose_bytes, by_length + 2 * cost.loose_bytes)
+        # Loose values come from malloc, which wastes some, and may then be stacked.
+        return (1 + shape.copies) * rows * cost.slot_bytes + (5 + 2 * shape.copies) * loose_bytes // 2

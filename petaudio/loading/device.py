@@ -1,7 +1,8 @@
 """From columns to tensors on the device that the caller asked for."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+import copy
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from petaudio.loading.buffers import Pin
 from petaudio.transforms.piece import Column
 
 Batch = dict[str, Any]
+Collate = Callable[[list[dict[str, Any]]], Any]
 
 # torch can hold these but do next to nothing with them.
 _WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64}
@@ -33,14 +35,17 @@ class Transfer:
 
     pin: Pin | None = None
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, device: torch.device, collate_fn: Collate | None) -> None:
+        self.device, self._collate_fn = device, collate_fn
 
-    def send(self, columns: Mapping[str, Column]) -> Batch:
-        batch: Batch = _map_leaves(dict(columns), np.ndarray, _to_tensor)
+    def send(self, columns: Mapping[str, Column]) -> Any:
+        if self._collate_fn:
+            batch = self._collate_fn(_as_rows(columns))
+        else:
+            batch = _map_leaves(dict(columns), np.ndarray, _to_tensor)
         return batch if self.device.type == "cpu" else _map_leaves(batch, torch.Tensor, self._copy)
 
-    def receive(self, batch: Batch) -> Batch:
+    def receive(self, batch: Any) -> Any:
         return batch
 
     def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -50,12 +55,13 @@ class Transfer:
 class CudaTransfer(Transfer):
     """Copies from pinned buffers on a stream of its own, so that the copy overlaps the caller's kernels."""
 
-    def __init__(self, device: torch.device) -> None:
-        super().__init__(torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index))
+    def __init__(self, device: torch.device, collate_fn: Collate | None) -> None:
+        index = torch.cuda.current_device() if device.index is None else device.index
+        super().__init__(torch.device("cuda", index), collate_fn)
         self._stream = torch.cuda.Stream(self.device)
         self.pin = self._pin
 
-    def send(self, columns: Mapping[str, Column]) -> Batch:
+    def send(self, columns: Mapping[str, Column]) -> Any:
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
             batch = super().send(columns)
             copied = torch.cuda.Event(blocking=True)
@@ -63,7 +69,7 @@ class CudaTransfer(Transfer):
             copied.synchronize()  # `columns` is still alive here, so no buffer is reused under the copy.
         return batch
 
-    def receive(self, batch: Batch) -> Batch:
+    def receive(self, batch: Any) -> Any:
         stream = torch.cuda.current_stream(self.device)
         _map_leaves(batch, torch.Tensor, lambda tensor: tensor.record_stream(stream))
         return batch
@@ -84,8 +90,15 @@ class CudaTransfer(Transfer):
         return unpin
 
 
-def make_transfer(device: torch.device) -> Transfer:
-    return CudaTransfer(device) if device.type == "cuda" else Transfer(device)
+def make_transfer(device: torch.device, collate_fn: Collate | None = None) -> Transfer:
+    return (CudaTransfer if device.type == "cuda" else Transfer)(device, collate_fn)
+
+
+def _as_rows(columns: Mapping[str, Column]) -> list[dict[str, Any]]:
+    """Arrays become tensors, and single numbers Python's."""
+    values = (each.tolist() if isinstance(each, np.ndarray) and each.ndim == 1 else each for each in columns.values())
+    rows = zip(*values, strict=True)
+    return [_map_leaves(dict(zip(columns, row, strict=True)), np.ndarray, _to_tensor) for row in rows]
 
 
 def _to_tensor(array: np.ndarray) -> torch.Tensor:
@@ -95,8 +108,12 @@ def _to_tensor(array: np.ndarray) -> torch.Tensor:
 def _map_leaves(value: Any, kind: type, function: Callable[[Any], Any]) -> Any:
     if isinstance(value, kind):
         return function(value)
-    if isinstance(value, dict):
-        return {key: _map_leaves(item, kind, function) for key, item in value.items()}
+    if isinstance(value, MutableMapping):
+        mapped = copy.copy(value)
+        mapped.update({key: _map_leaves(item, kind, function) for key, item in value.items()})
+        return mapped
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(_map_leaves(item, kind, function) for item in value)
     if isinstance(value, list) and not set(map(type, value)) <= {str, bytes}:
         return [_map_leaves(item, kind, function) for item in value]
     return value

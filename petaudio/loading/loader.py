@@ -2,23 +2,38 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Sized
 from typing import Any, Self
 
 import torch
 
 from petaudio.checks import require_int
 from petaudio.errors import TransformError
-from petaudio.loading.demand import Demand, Shape
-from petaudio.loading.device import Batch, Transfer, make_transfer
+from petaudio.loading.device import Transfer, make_transfer
+from petaudio.loading.feed import Feed
+from petaudio.loading.fitting import set_up
 from petaudio.loading.options import Batching, Resources, Sharding
-from petaudio.loading.order import SHUFFLED, STORED_ORDER, WHOLE_GROUPS
-from petaudio.loading.producer import Producer
+from petaudio.loading.position import Layout, Position, as_state, from_state
+from petaudio.loading.progress import Iteration, Progress
 from petaudio.loading.rebatch import Units, frame_work
-from petaudio.loading.shares import Share, frame_cuts, share_of
+from petaudio.loading.schedule import BatchLeg
+from petaudio.loading.stand_in import batch_leg, never_empty
 from petaudio.loading.stats import LoaderStats, RowAccount
+from petaudio.loading.whole_groups import GroupLeg
 from petaudio.tolerance import Tolerance
+
+
+class Sampler:
+    """Where trainers look for `set_epoch`. They may call it after `iter()`, so it also aims an unused iterator."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def set_epoch(self, epoch: int) -> None:
+        require_int("epoch", epoch, 0)
+        self._progress.choose_epoch(int(epoch), also_waiting=True)
 
 
 class Loader:
@@ -29,7 +44,8 @@ class Loader:
 
     def __init__(
         self,
-        demand: Demand,
+        feeds: Sequence[Feed],
+        weights: Sequence[float] | None,
         batching: Batching,
         sharding: Sharding,
         resources: Resources,
@@ -37,24 +53,26 @@ class Loader:
         device: torch.device,
     ) -> None:
         self._batching, self._sharding, self._tolerance, self._device = batching, sharding, tolerance, device
-        unit_rows = batching.batch_size if batching.drop_last else max(1, min(batching.batch_size, demand.stored.rows))
-        if batching.frame_rows == "group":
-            mixing, shape = WHOLE_GROUPS, Shape.of_groups(demand.groups, unit_rows)
-        else:
-            piece_rows = int(batching.frame_rows or demand.piece_rows(unit_rows))
-            mixing, shape = SHUFFLED, Shape(unit_rows, min(piece_rows, unit_rows))
-        mixing = mixing if batching.shuffle else STORED_ORDER
-        self._producer = Producer(demand, demand.groups, mixing, shape, resources, batching.seed)
+        self._stored, self._weights = [feed.stored for feed in feeds], weights
+        self._schedule, self._producer = set_up(feeds, weights, batching, self._place()[0], resources)
+        self._progress = Progress(self._schedule, batching.num_epochs)
         self._stats = LoaderStats(resources.budget_bytes, self._producer.allowance.workers)
-        self._next_epoch = [0]
+        self._lengths: dict[tuple[Layout, int], int] = {}
+        self.sampler = Sampler(self._progress)
 
     @property
-    def batch_size(self) -> int:
-        return self._batching.batch_size
+    def batch_size(self) -> int | None:
+        """None where only `max_batch_seconds` limits a batch."""
+        return self._batching.layout.batch_size
 
     @property
     def drop_last(self) -> bool:
-        return self._batching.drop_last
+        return self._batching.layout.drop_last
+
+    @property
+    def dataset(self) -> Sized:
+        """For trainers that ask for its `len`: the rows of an epoch, over all ranks."""
+        return range(self._schedule.epoch_rows(self._place()[0]))
 
     @property
     def stats(self) -> LoaderStats:
@@ -62,19 +80,29 @@ class Loader:
         return dataclasses.replace(self._stats)
 
     def __len__(self) -> int:
-        """The batches that this rank gets in one epoch."""
-        return len(self._share())
+        """The batches that this rank gets in one whole epoch."""
+        if (place := self._place()) not in self._lengths:
+            self._lengths[place] = len(self._schedule.leg(Position(0), *place).numbers)
+        return self._lengths[place]
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch that the next `iter()` starts."""
+        """Choose the epoch that the next `iter()` starts. A state that was restored into that epoch is kept."""
         require_int("epoch", epoch, 0)
-        self._next_epoch = [int(epoch)]
+        self._progress.choose_epoch(int(epoch))
+
+    def state_dict(self) -> dict[str, Any]:
+        """What has been delivered, as a little JSON. It is the same on all ranks that are at the same step."""
+        return as_state(self._progress.delivered(), self._sequence)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Have the next `iter()` go on from `state`. Ranks, batch size, workers and budget may have changed."""
+        position = from_state(state, self._sequence)
+        self._schedule.check(position)
+        self._progress.choose(position)
 
     def __iter__(self) -> Iterator[Any]:
-        first, count = self._next_epoch[0], self._batching.num_epochs
-        # A new list each time: an endless iterator moves the count on, but only until someone else chooses it.
-        self._next_epoch = next_epoch = [first + (count or 1)]
-        return self._iterate(first, first + (count or math.inf), next_epoch, self._share(), make_transfer(self._device))
+        transfer = make_transfer(self._device, self._batching.collate_fn)
+        return self._iterate(self._progress.begin(*self._place()), transfer)
 
     def close(self) -> None:
         """End the threads and free the buffers. The loader can be iterated again."""
@@ -86,86 +114,78 @@ class Loader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _share(self) -> Share:
+    @functools.cached_property
+    def _sequence(self) -> dict[str, Any]:
         batching = self._batching
-        return share_of(
-            self._producer.demand.stored.rows,
-            self._sharding.rank(),
-            batching.batch_size,
-            drop_last=batching.drop_last,
-            even_batches=batching.even_batches,
+        return {
+            "datasets": " ".join(stored.fingerprint() for stored in self._stored),
+            "weights": self._weights and " ".join(f"{weight:.9g}" for weight in self._weights),
+            "seed": int(batching.seed),
+            "shuffle": bool(batching.shuffle),
+            "whole_groups": batching.frame_rows == "group",
+            "fixed_steps": bool(batching.layout.steps_per_epoch),
+        }
+
+    def _place(self) -> tuple[Layout, int]:
+        rank = self._sharding.rank()
+        return dataclasses.replace(self._batching.layout, ranks=rank.total), rank.number
+
+    def _iterate(self, iteration: Iteration, transfer: Transfer) -> Generator[Any, None, None]:
+        self._progress.enter(iteration)
+        start, layout = iteration.reached, iteration.layout
+        epochs, leg = self._progress.epochs_left(start), self._schedule.leg(start, layout, iteration.rank)
+        all_rows = self._schedule.epoch_rows(layout)
+        account = functools.partial(
+            RowAccount,
+            stored=self._stored,
+            tolerance=self._tolerance,
+            epoch_rows=-(-all_rows // layout.ranks),
+            all_rows=all_rows,
         )
-
-    def _iterate(
-        self, first: int, stop: float, next_epoch: list[int], share: Share, transfer: Transfer
-    ) -> Generator[Any, None, None]:
-        batching, demand = self._batching, self._producer.demand
-        skip_errors = self._tolerance.on_error == "skip"
-        work = self._producer.work(
-            skip_errors=skip_errors,
-            send=transfer.send,
-            pad_to=batching.batch_size if batching.drop_last and batching.even_batches else 0,
-            keep_spare=batching.even_batches and (skip_errors or demand.transform.calls_user_code),
+        counts, delivered_in = account(self._stats), start.epoch - (not start.stints)
+        units = self._units(
+            leg, start.epoch + (epochs or math.inf), transfer, lambda: account(LoaderStats(0, 0), quiet=True)
         )
-
-        def units_until(stop: float) -> Units:
-            producer = self._producer
-            if batching.frame_rows != "group":
-                return producer.units(work, lambda order: share, first, stop, transfer.pin)
-            # A rank with too few rows for its batches has one position to a batch, the last of them repeated.
-            scarce = share.stop - share.start < len(share)
-            cut = (lambda order: share) if scarce else (lambda order: frame_cuts(order, share.start, share.stop, None))
-            frames = producer.units(frame_work(work), cut, first, stop)
-            return producer.rebatcher.planned_batches(frames, share, work, transfer.pin)
-
-        def new_account(stats: LoaderStats) -> RowAccount:
-            return RowAccount(stats, demand.stored, self._tolerance, max(1, share.stop - share.start))
-
-        account, delivered_in = new_account(self._stats), first - 1
-        if work.keep_spare:
-            units = _never_empty(units_until, first, stop, new_account(LoaderStats(0, 0)))
-        else:
-            units = units_until(stop)
+        del leg  # A bucketed one is large.
         with contextlib.closing(units):
             for unit in units:
-                account.add(unit)
-                next_epoch[0] = max(next_epoch[0], unit.job.epoch + 1)
-                rows = unit.rows + unit.repeated
-                if rows >= (batching.batch_size if batching.drop_last else 1):
-                    account.add_batch(rows, rows if share.repeats(unit.job.number) else unit.repeated)
-                    delivered_in = unit.job.epoch
+                counts.add(unit)
+                leg, number, rows = batch_leg(unit), unit.job.number, unit.rows + unit.repeated
+                iteration.entered = leg.start
+                if rows >= ((layout.drop_last and layout.batch_size) or 1):
+                    counts.add_batch(rows, rows if leg.route.repeats(number) else unit.repeated)
+                    delivered_in, iteration.reached = leg.epoch, leg.after(number + 1)
                     yield self._shaped(transfer.receive(unit.take_result()))
-                elif stop == math.inf and unit.job.epoch > delivered_in + 1:
+                elif not epochs and leg.epoch > delivered_in + 1:
                     raise TransformError(
                         f"epoch {delivered_in + 1} gave no batch, so neither would more; check the filter"
                     )
                 unit.discard()
+        iteration.reached = self._schedule.later(start, layout, epochs or 1)
 
-    def _shaped(self, batch: Batch) -> Any:
+    def _units(self, leg: BatchLeg, stop: float, transfer: Transfer, scout: Callable[[], RowAccount]) -> Units:
+        producer, layout, skip_errors = self._producer, leg.layout, self._tolerance.on_error == "skip"
+        work = producer.work(
+            skip_errors=skip_errors,
+            send=transfer.send,
+            pad_to=(layout.drop_last and layout.even_batches and layout.batch_size) or 0,
+            keep_spare=layout.even_batches and (skip_errors or producer.demand.transform.calls_user_code),
+        )
+        work = dataclasses.replace(work, collate=not self._batching.collate_fn)
+
+        def units_of(leg: BatchLeg, stop: float) -> Units:
+            if self._batching.frame_rows != "group":
+                return producer.units(work, leg, stop, transfer.pin)
+            frames = producer.units(frame_work(work), GroupLeg(leg), stop)
+            return producer.rebatcher.planned_batches(frames, work, transfer.pin)
+
+        return never_empty(units_of, leg, stop, scout) if work.keep_spare else units_of(leg, stop)
+
+    def _shaped(self, batch: Any) -> Any:
         return tuple(batch.values()) if self._batching.output == "tuple" else batch
 
 
-def _never_empty(units_until: Callable[[float], Units], first: int, stop: float, scout: RowAccount) -> Units:
-    """An empty unit takes the last row delivered. If the first is empty, it takes a row found by looking ahead."""
-    spare = None
-    while True:
-        with contextlib.closing(units_until(stop)) as units:
-            for unit in units:
-                if not (spare := unit.spare or spare):
-                    break
-                if not unit.rows:
-                    unit.stand_in(spare)
-                yield unit
-            else:
-                return
-        with contextlib.closing(units_until(first + 1)) as units:
-            for unit in units:
-                scout.add(unit)
-                unit.discard()
-                if spare := unit.spare:
-                    break
-            else:
-                raise TransformError(
-                    f"the transform dropped every row of epoch {first} on this rank, so there is no batch to give; "
-                    "check its filter, or set even_batches=False to allow an empty epoch"
-                )
+def batches_left(loader: Loader) -> int:
+    """How many batches the next `iter()` gives this rank until its first epoch ends."""
+    position = loader._progress.upcoming()
+    return len(loader._schedule.leg(position, *loader._place()).numbers) if position.stints else len(loader)

@@ -5,30 +5,35 @@ from dataclasses import dataclass
 from petaudio.checks import require_choice, require_flag, require_frame_rows, require_int
 from petaudio.errors import OptionError
 from petaudio.loading import host
+from petaudio.loading.device import Collate
 from petaudio.loading.order import Rank
+from petaudio.loading.position import Layout
 from petaudio.units import parse_bytes
 
 
 @dataclass(frozen=True)
 class Batching:
-    batch_size: int
+    """`layout` is that of a single rank."""
+
+    layout: Layout
     shuffle: bool
     seed: int
-    drop_last: bool
-    even_batches: bool
     num_epochs: int | None
     output: str
+    collate_fn: Collate | None
     frame_rows: int | str | None
 
     def __post_init__(self) -> None:
-        require_int("batch_size", self.batch_size)
         require_int("seed", self.seed, 0)
-        for name in ("shuffle", "drop_last", "even_batches"):
-            require_flag(name, getattr(self, name))
+        require_flag("shuffle", self.shuffle)
         if self.num_epochs is not None:
             require_int("num_epochs", self.num_epochs)
         require_choice("output", self.output, ("dict", "tuple"))
         require_frame_rows(self.frame_rows)
+        if self.collate_fn is not None and not callable(self.collate_fn):
+            raise OptionError(f"collate_fn={self.collate_fn!r:.60} must be a function of a list of rows")
+        if self.collate_fn and self.output != "dict":
+            raise OptionError("collate_fn decides the form of a batch, so output cannot go with it; drop either")
 
 
 @dataclass(frozen=True)

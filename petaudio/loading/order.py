@@ -4,6 +4,7 @@ Runs of row groups ("blocks") are shuffled, the result is cut into windows of eq
 each window are shuffled. A row's *position* is its place in that sequence.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from petaudio.units import KIB, MIB
 # A tiny group takes as long to read as a larger one, and a row has an id and a sort key.
 _MIN_GROUP_COST = 4 * KIB
 ROW_COST = 32
+_SPAN_BYTES = 512 * KIB
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Blocks:
     """Neighbouring groups, gathered into the units that are shuffled."""
 
     def __init__(self, groups: Groups, mixing: Mixing) -> None:
-        self.mixing, costs = mixing, groups.costs()
+        self.mixing, self.cost_per_row, costs = mixing, max(1, groups.cost_per_row()), groups.costs()
         bucket = (np.cumsum(costs) - costs) // (mixing.block_bytes or 1)
         gaps = np.diff(groups.starts, prepend=0) != np.roll(groups.rows, 1)
         firsts = np.flatnonzero((np.diff(bucket, prepend=-1) > 0) | gaps)
@@ -87,8 +89,25 @@ class Blocks:
         self.starts = groups.starts[firsts]
 
 
-class EpochOrder:
-    """`window_edges` and `block_edges` are positions, from 0 to the number of rows."""
+class Order(ABC):
+    """A sequence of dataset rows, read a window at a time. `window_edges` are positions, from 0 to its length."""
+
+    window_edges: np.ndarray
+
+    def window_at(self, position: int) -> int:
+        return int(np.searchsorted(self.window_edges, position, "right")) - 1
+
+    @abstractmethod
+    def row_ids(self, window: int) -> np.ndarray:
+        """The dataset rows at the window's positions."""
+
+    @abstractmethod
+    def reads(self, window: int) -> list[tuple[int, int]]:
+        """Disjoint runs of dataset rows that hold the window's rows, in the order in which to read them."""
+
+
+class EpochOrder(Order):
+    """Every row once. `block_edges` are positions too."""
 
     def __init__(self, blocks: Blocks, seed: int, epoch: int) -> None:
         self._mixing, self._key = blocks.mixing, (seed, epoch)
@@ -105,9 +124,6 @@ class EpochOrder:
             np.append(self.block_edges[block] + inside.astype(np.int64), self.block_edges[-1])
         )
 
-    def window_at(self, position: int) -> int:
-        return int(np.searchsorted(self.window_edges, position, "right")) - 1
-
     def ranges(self, window: int) -> list[tuple[int, int]]:
         """The runs of dataset rows in a window, before its rows are shuffled."""
         start, stop = self.window_edges[window : window + 2].tolist()
@@ -118,10 +134,42 @@ class EpochOrder:
         return list(zip((edges[:-1] + shifts).tolist(), (edges[1:] + shifts).tolist(), strict=True))
 
     def row_ids(self, window: int) -> np.ndarray:
-        """The dataset rows at the window's positions."""
-        ids = ids_of(self.ranges(window))
+        ids = np.concatenate([np.arange(start, stop) for start, stop in self.ranges(window)])
         return ids[permutation(len(ids), *self._key, window)] if self._mixing.shuffle_rows else ids
 
+    def reads(self, window: int) -> list[tuple[int, int]]:
+        """File by file. The first and the last run stay put, as each may share a group with the window beside it."""
+        ranges, whole = self.ranges(window), len(self.window_edges) == 2
+        ordered = sorted(ranges) if whole else [ranges[0], *sorted(ranges[1:-1]), *ranges[1:][-1:]]
+        merged = ordered[:1]
+        for start, stop in ordered[1:]:
+            if start == merged[-1][1]:
+                merged[-1] = (merged[-1][0], stop)
+            else:
+                merged.append((start, stop))
+        return merged
 
-def ids_of(ranges: list[tuple[int, int]]) -> np.ndarray:
-    return np.concatenate([np.arange(start, stop) for start, stop in ranges])
+    def ids_at(self, positions: np.ndarray) -> np.ndarray:
+        """`positions` are in rising order."""
+        ids, edges = np.empty_like(positions), np.searchsorted(positions, self.window_edges)
+        for window in np.flatnonzero(np.diff(edges)).tolist():
+            inside = slice(*edges[window : window + 2])
+            ids[inside] = self.row_ids(window)[positions[inside] - self.window_edges[window]]
+        return ids
+
+
+class Listed(Order):
+    """Any rows in any order. Those that lie close together are read at once, with the rows between them."""
+
+    def __init__(self, ids: np.ndarray, blocks: Blocks) -> None:
+        self._ids, self._span_rows = ids, max(1, _SPAN_BYTES // blocks.cost_per_row)
+        window_rows = max(1, blocks.mixing.window_bytes // blocks.cost_per_row)
+        self.window_edges = np.append(np.arange(0, len(ids), window_rows), len(ids))
+
+    def row_ids(self, window: int) -> np.ndarray:
+        return self._ids[slice(*self.window_edges[window : window + 2])]
+
+    def reads(self, window: int) -> list[tuple[int, int]]:
+        ids = np.sort(self.row_ids(window))
+        firsts = np.flatnonzero(np.diff(ids // self._span_rows, prepend=-1))
+        return list(zip(ids[firsts].tolist(), (ids[np.roll(firsts, -1) - 1] + 1).tolist(), strict=True))

@@ -16,22 +16,24 @@ import torch
 
 from petaudio.errors import PetaudioWarning
 from petaudio.loading.buffers import BufferPool
-from petaudio.loading.order import EpochOrder
+from petaudio.loading.jobs import Job
 from petaudio.loading.rows import RowStream, StoppedError
-from petaudio.loading.unit import Job, SharedUnit, Work
+from petaudio.loading.unit import SharedUnit, Work
 from petaudio.storage.waiting import taking_turns
 
 _JOIN_SECONDS = 5.0
 _EXIT_SECONDS = 60.0
 _RECHECK_SECONDS = 0.1
 _RUNNING: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()
+# Given the number of a dataset, and a way to tell that the pipeline has stopped.
+OpenRows = Callable[[int, Callable[[], bool]], RowStream]
 
 
 class Pipeline:
     def __init__(
         self,
-        jobs: Iterator[tuple[EpochOrder, Job]],
-        open_rows: Callable[[Callable[[], bool]], RowStream],
+        jobs: Iterator[Job],
+        open_rows: OpenRows,
         work: Work,
         pool: BufferPool,
         workers: int,
@@ -45,7 +47,8 @@ class Pipeline:
         self._undelivered: collections.deque[SharedUnit] = collections.deque()
         targets = [
             functools.partial(self._feed, jobs, open_rows, work),
-            *[functools.partial(self._work, work.transform.calls_user_code)] * (workers + waiting),
+            *[functools.partial(self._work, work.transforms[0].calls_user_code or not work.collate)]
+            * (workers + waiting),
         ]
         names = ["petaudio-reader", *(f"petaudio-worker-{number}" for number in range(workers + waiting))]
         self._threads = [
@@ -98,24 +101,22 @@ class Pipeline:
             message = f"a transform or a read is still running after {seconds:.0f} s; its thread ends when it returns"
             warnings.warn(message, PetaudioWarning, stacklevel=2)
 
-    def _feed(
-        self, jobs: Iterator[tuple[EpochOrder, Job]], open_rows: Callable[[Callable[[], bool]], RowStream], work: Work
-    ) -> None:
-        rows = None
+    def _feed(self, jobs: Iterator[Job], open_rows: OpenRows, work: Work) -> None:
+        streams: list[RowStream] = []
         try:
-            rows = open_rows(self._stop.is_set)
-            for order, job in jobs:
-                self._submit(
-                    SharedUnit(job, *rows.take(order, job.start, job.stop), self._pool.acquire(self._stop.is_set), work)
-                )
+            streams.extend(open_rows(source, self._stop.is_set) for source in range(len(work.transforms)))
+            for job in jobs:
+                taken = [streams[take.source].take(take) for take in job.takes]
+                self._submit(SharedUnit(job, taken, self._pool.acquire(self._stop.is_set), work))
+                del taken
             self._ready.put(None)
         except StoppedError:
             pass
         except BaseException as error:
             self._ready.put(error)
         finally:
-            if rows:
-                rows.close()
+            for stream in streams:
+                stream.close()
 
     def _submit(self, unit: SharedUnit) -> None:
         self._undelivered.append(unit)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Generator, Mapping
 
 from petaudio.loading.budget import MIN_SLOTS
 from petaudio.loading.buffers import BufferPool, Pin
-from petaudio.loading.shares import Share
-from petaudio.loading.unit import Job, Unit, Work
+from petaudio.loading.jobs import Job
+from petaudio.loading.unit import Unit, Work
+from petaudio.loading.whole_groups import GroupLeg
 from petaudio.transforms.piece import Column
 
 Units = Generator[Unit, None, None]
@@ -43,15 +44,18 @@ class Rebatcher:
             if batch:
                 yield self._end(batch)
 
-    def planned_batches(self, frames: Units, share: Share, work: Work, pin: Pin | None) -> Units:
-        """The batches of `share`. What a frame lost or gained is spread over the batches that its input rows are in."""
+    def planned_batches(self, frames: Units, work: Work, pin: Pin | None) -> Units:
+        """What a frame lost or gained is spread over the batches that its input rows are in."""
         with self._using(frames, pin):
-            batch, number = None, 0
+            batch, leg, number = None, None, 0
             for frame in frames:
-                columns, (epoch, _, first, last) = frame.take_result(), frame.job
-                position, bad_rows = first, frame.bad_rows
+                columns, (groups, _, first, last, _) = frame.take_result(), frame.job
+                assert isinstance(groups, GroupLeg)
+                if leg is not groups.batches:
+                    leg, number = groups.batches, groups.batches.first
+                position, bad_rows = max(first, leg.route.span(number)[0]), frame.bad_rows
                 while position < last:
-                    batch = batch or self._begin(Job(epoch, number, *share[number]), work)
+                    batch = batch or self._begin(Job(leg, number, *leg.route.span(number)), work)
                     batch.bad_rows, bad_rows = [*batch.bad_rows, *bad_rows], []
                     stop = min(last, batch.job.stop)
                     begin, end = ((edge - first) * frame.rows // (last - first) for edge in (position, stop))
@@ -59,7 +63,7 @@ class Rebatcher:
                     position = stop
                     if stop == batch.job.stop:
                         yield self._end(batch)
-                        batch, number = None, (number + 1) % len(share)
+                        batch, number = None, number + 1
                 del columns
 
     @contextlib.contextmanager

@@ -1,7 +1,8 @@
 """What one row of a dataset costs a loader, found by running the transform on a few."""
 
+import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from petaudio.dataset.reader import RowReader
 from petaudio.dataset.stored import Stored
+from petaudio.errors import OptionError
 from petaudio.loading.order import Groups
 from petaudio.sizing.measure import ArrayKind, MeasuredRow, added_scratch_bytes, array_kinds, measure, varying_fields
 from petaudio.sources.base import spread
@@ -27,7 +29,8 @@ class RowCost:
     The arrays in `slotted` had one shape and dtype throughout, and go straight into a batch. `loose_bytes` are held
     on their own: text, scalars, the `varying` arrays, and all output of a function that adds rows. Each row of a
     frame after the first needs `added_scratch_bytes`. The fields in `padded_bytes` count as varying and loose, since
-    each row is held by itself until the width of its batch is known.
+    each row is held by itself until the width of its batch is known. `loose_bytes_per_second` is 0 where clips'
+    lengths are unknown.
     """
 
     slotted: Mapping[str, ArrayKind]
@@ -35,8 +38,13 @@ class RowCost:
     scratch_bytes: int
     added_scratch_bytes: int
     varying: frozenset[str]
-    measured: bool
     padded_bytes: Mapping[str, int]
+    loose_bytes_per_second: float
+    fields: frozenset[str]
+
+    @property
+    def measured(self) -> bool:
+        return bool(self.fields)
 
     @property
     def slot_bytes(self) -> int:
@@ -62,6 +70,11 @@ def find_row_cost(stored: Stored, groups: Groups, transform: Transform) -> RowCo
         sum(size for name, size in row.field_bytes.items() if name not in slotted and name not in padded)
         for row in measured
     )
+    per_second = (
+        sum(size for name, size in row.field_bytes.items() if name not in slotted) / row.seconds
+        for row in measured
+        if row.seconds
+    )
     kinds = array_kinds(measured)
     padded_bytes = {name: _padded_bytes(kinds.get(name, ()), padding) for name, padding in padded.items()}
     return RowCost(
@@ -72,8 +85,32 @@ def find_row_cost(stored: Stored, groups: Groups, transform: Transform) -> RowCo
         if transform.whole_frames and transform.computes
         else 0,
         varying=frozenset(varying),
-        measured=bool(usable),
         padded_bytes=padded_bytes,
+        loose_bytes_per_second=max(per_second, default=0),
+        fields=frozenset(name for row in measured for name in row.field_bytes),
+    )
+
+
+def most_of(costs: Sequence[RowCost]) -> RowCost:
+    """The cost of a row that may come from any of several datasets."""
+    first, *others = costs = [cost for cost in costs if cost.measured] or costs
+    if odd := {name for cost in others for name in cost.fields ^ first.fields}:
+        raise OptionError(
+            f"only some datasets of the mix give {', '.join(map(repr, sorted(odd)))}; choose the fields that all "
+            "have, with the recipe's keep= or a TransformSpec's selected_fields="
+        )
+    shared = {name: kind for name, kind in first.slotted.items() if all(c.slotted.get(name) == kind for c in others)}
+    shared_bytes = dataclasses.replace(first, slotted=shared).slot_bytes
+    alike = all(cost.loose_bytes_per_second and cost.slotted == shared for cost in costs)
+    return RowCost(
+        slotted=shared,
+        loose_bytes=max(cost.output_bytes for cost in costs) - shared_bytes,
+        scratch_bytes=max(cost.scratch_bytes for cost in costs),
+        added_scratch_bytes=max(cost.added_scratch_bytes for cost in costs),
+        varying=frozenset(name for cost in costs for name in (*cost.varying, *cost.slotted) if name not in shared),
+        padded_bytes={name: max(cost.padded_bytes[name] for cost in costs) for name in first.padded_bytes},
+        loose_bytes_per_second=max(cost.loose_bytes_per_second for cost in costs) if alike else 0,
+        fields=first.fields,
     )
 
 

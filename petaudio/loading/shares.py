@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from petaudio.loading.order import EpochOrder, Rank
+from petaudio.loading.order import Rank
 
 
 class Cuts(Protocol):
@@ -41,6 +41,10 @@ class Share:
         """Whether this batch's row was delivered before, here or on another rank."""
         return self.start + number >= self.stop
 
+    def reached(self, steps: int) -> int:
+        """The first position that is still to come after that many batches."""
+        return self.stop if steps >= self.batches or self.repeats(steps) else self[steps][0]
+
     def _edge(self, number: int) -> int:
         """Batches are full, except that each later one is left at least a row."""
         return min(self.start + number * self.batch_size, self.stop - (self.batches - number))
@@ -55,9 +59,9 @@ def share_of(rows: int, rank: Rank, batch_size: int, *, drop_last: bool, even_ba
     return Share(start, stop, -(-most // batch_size), batch_size)
 
 
-def frame_cuts(order: EpochOrder, start: int, stop: int, rows: int | None) -> Cuts:
-    """Runs of `rows` positions; or with None, the order's blocks, which must be single groups."""
-    if rows is not None:
-        return Share(start, stop, -(-(stop - start) // rows), rows)
-    edges = np.unique(np.clip(order.block_edges, start, stop)).tolist()
-    return list(itertools.pairwise(edges))
+def even_cuts(rows: int, size: int) -> Cuts:
+    return Share(0, rows, -(-rows // size), size)
+
+
+def cuts_at(edges: np.ndarray, start: int, stop: int) -> Cuts:
+    return list(itertools.pairwise(np.unique(np.clip(edges, start, stop)).tolist()))

@@ -1,6 +1,7 @@
 """What a loader has done, and its account of rows that failed."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from petaudio.dataset.stored import Stored
@@ -31,13 +32,23 @@ class LoaderStats:
 
 
 class RowAccount:
-    """For one iteration over epochs of `epoch_rows` rows."""
+    """For one iteration over epochs of `all_rows` rows, of which `epoch_rows` are this rank's."""
 
     def __init__(
-        self, stats: LoaderStats, stored: Stored, tolerance: Tolerance, epoch_rows: int, *, can_skip: bool = True
+        self,
+        stats: LoaderStats,
+        stored: Sequence[Stored],
+        tolerance: Tolerance,
+        epoch_rows: int,
+        all_rows: int,
+        *,
+        can_skip: bool = True,
+        quiet: bool = False,
     ) -> None:
         self._remedy = "To pass over such rows, set on_error='skip'" if can_skip else "Mend the row, or filter it out"
         self._stats, self._stored, self._tolerance, self._epoch_rows = stats, stored, tolerance, epoch_rows
+        self._warn = (lambda message: None) if quiet else _warn
+        self._allowed = tolerance.allowed_in_share(epoch_rows, all_rows)
         self._epoch, self._skipped, self._warned_of_repeats = -1, 0, False
 
     def add(self, unit: Unit) -> None:
@@ -56,22 +67,23 @@ class RowAccount:
         self._stats.repeated_rows += repeated
         if repeated and not self._warned_of_repeats:
             self._warned_of_repeats = True
-            _warn(
+            self._warn(
                 "rows are being repeated, so that no batch is empty, or short under drop_last, and every rank gets "
                 "len(loader) batches; stats.repeated_rows counts them, and even_batches=False turns this off"
             )
 
     def _add_bad_row(self, row: BadRow) -> None:
-        part, position = self._stored.find(row.row_id)[0], self._stored.positions(row.row_id, row.row_id + 1)[0]
-        what = f"{self._stored.part_url(part)} row {position}{f' ({row.label})' if row.label else ''}: {row.reason}"
+        stored = self._stored[row.source]
+        part, position = stored.find(row.row_id)[0], stored.positions(row.row_id, row.row_id + 1)[0]
+        what = f"{stored.part_url(part)} row {position}{f' ({row.label})' if row.label else ''}: {row.reason}"
         if self._tolerance.on_error == "raise":
             raise TransformError(f"{what}. {self._remedy}") from row.error
         if not row.lost:
-            _warn(what)
+            self._warn(what)
             return
         self._skipped += 1
         self._stats.skipped_rows += 1
-        if self._skipped > (allowed := self._tolerance.allowed(self._epoch_rows)):
+        if self._skipped > (allowed := self._allowed):
             raise TransformError(
                 f"{self._skipped:,} rows have failed in epoch {self._epoch}, and max_error_rate="
                 f"{self._tolerance.max_error_rate} allows {allowed:,} of {self._epoch_rows:,}; mend them, or raise it. "
@@ -79,7 +91,7 @@ class RowAccount:
             )
         if self._skipped <= _WARNINGS_PER_EPOCH:
             more = " (later ones in this epoch are only counted)" if self._skipped == _WARNINGS_PER_EPOCH else ""
-            _warn(f"skipped {what}{more}")
+            self._warn(f"skipped {what}{more}")
 
 
 def _warn(message: str) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +12,13 @@ import torch
 from petaudio.errors import OptionError, TransformError
 from petaudio.loading.demand import Demand, Shape
 from petaudio.loading.device import Batch, make_transfer
+from petaudio.loading.feed import Feed
+from petaudio.loading.jobs import Job, Take
 from petaudio.loading.options import Resources
-from petaudio.loading.order import SHUFFLED, STORED_ORDER, WHOLE_GROUPS, Mixing, Rank
+from petaudio.loading.order import SHUFFLED, STORED_ORDER, WHOLE_GROUPS, Blocks, EpochOrder, Mixing, Rank
 from petaudio.loading.producer import Producer
 from petaudio.loading.rebatch import Units, frame_work
-from petaudio.loading.shares import frame_cuts
+from petaudio.loading.shares import Cuts, cuts_at, even_cuts
 from petaudio.loading.stats import LoaderStats, RowAccount
 from petaudio.loading.unit import Work
 from petaudio.tolerance import Tolerance
@@ -37,19 +39,34 @@ class Streaming:
     frame_rows: int | str | None
 
 
+class _Epoch:
+    def __init__(self, blocks: Blocks, seed: int, epoch: int, cut: Callable[[EpochOrder], Cuts]) -> None:
+        self._blocks, self._seed, self.epoch, self._cut = blocks, seed, epoch, cut
+        self._order = EpochOrder(blocks, seed, epoch)
+        self._cuts = cut(self._order)
+        self.numbers = range(len(self._cuts))
+
+    def job(self, number: int) -> Job:
+        start, stop = self._cuts[number]
+        return Job(self, number, start, stop, [Take(0, self._order, start, stop)])
+
+    def following(self) -> "_Epoch":
+        return _Epoch(self._blocks, self._seed, self.epoch + 1, self._cut)
+
+
 class Stream:
     """Each call of `frames` or `batches` goes on from the epoch after the last one begun."""
 
-    def __init__(self, demand: Demand, options: Streaming, resources: Resources, device: torch.device) -> None:
+    def __init__(self, feed: Feed, options: Streaming, resources: Resources, device: torch.device) -> None:
         self._options, self._device, self._next_epoch = options, device, 0
-        groups = demand.groups.shard(options.rank, options.shard_seed)
+        demand, groups = Demand([feed]), feed.groups.shard(options.rank, options.shard_seed)
         self._rows = int(groups.rows.sum())
         if not self._rows and options.rank.total > 1:
             raise OptionError(
                 f"shard_count={options.rank.total} leaves shard {options.rank.number} none of the "
-                f"{demand.stored.rows} rows; use fewer shards"
+                f"{demand.rows} rows; use fewer shards"
             )
-        mixing = _mixing(demand, options)
+        mixing = _mixing(feed, options)
         whole = Shape.of_groups(groups, options.batch_size)
         fits = (
             demand.needs(mixing, whole, resources.workers).smallest_budget(resources.workers) <= resources.budget_bytes
@@ -60,7 +77,8 @@ class Stream:
         self._whole_groups = options.frame_rows == "group" or (options.frame_rows is None and wanted and fits)
         rows = options.frame_rows if isinstance(options.frame_rows, int) else demand.frame_rows()
         shape = whole if self._whole_groups else Shape(rows, rows, options.batch_size)
-        self._producer = Producer(demand, groups, mixing, shape, resources, options.seed)
+        self._producer = Producer(demand, mixing, shape, resources, options.seed)
+        self._blocks = Blocks(groups, mixing)
         self.stats = LoaderStats(resources.budget_bytes, self._producer.allowance.workers)
 
     def frames(self) -> Generator[Mapping[str, Column], None, None]:
@@ -84,14 +102,13 @@ class Stream:
         self._producer.close()
 
     def _units(self, work: Work) -> Units:
-        first, stored = self._next_epoch, self._producer.demand.stored
+        first, stored = self._next_epoch, self._producer.demand.feeds[0].stored
         stop = first + (self._options.num_epochs or math.inf)
         account, last_with_rows = (
-            RowAccount(self.stats, stored, Tolerance("raise", None), self._rows, can_skip=False),
+            RowAccount(self.stats, [stored], Tolerance("raise", None), self._rows, self._rows, can_skip=False),
             first - 1,
         )
-        step = None if self._whole_groups else self._producer.shape.unit_rows
-        units = self._producer.units(work, lambda order: frame_cuts(order, 0, self._rows, step), first, stop)
+        units = self._producer.units(work, _Epoch(self._blocks, self._options.seed, first, self._cut), stop)
         with contextlib.closing(units):
             for unit in units:
                 account.add(unit)
@@ -102,8 +119,13 @@ class Stream:
                     raise TransformError("the transform dropped every row of a whole epoch; check its filter")
                 yield unit
 
+    def _cut(self, order: EpochOrder) -> Cuts:
+        if self._whole_groups:
+            return cuts_at(order.block_edges, 0, self._rows)
+        return even_cuts(self._rows, self._producer.shape.unit_rows)
 
-def _mixing(demand: Demand, options: Streaming) -> Mixing:
+
+def _mixing(feed: Feed, options: Streaming) -> Mixing:
     if not options.mixed_rows:
         return WHOLE_GROUPS if options.shuffle_groups else STORED_ORDER
     if options.frame_rows == "group":
@@ -111,7 +133,7 @@ def _mixing(demand: Demand, options: Streaming) -> Mixing:
             "frame_rows='group' keeps a group's rows together, and shuffling rows parts them; drop either"
         )
     # Windows are cut evenly, so one may be half of this size.
-    window_bytes = max(STORED_ORDER.window_bytes, 2 * options.mixed_rows * demand.groups.cost_per_row())
+    window_bytes = max(STORED_ORDER.window_bytes, 2 * options.mixed_rows * feed.groups.cost_per_row())
     return dataclasses.replace(SHUFFLED, window_bytes=window_bytes, block_bytes=1 if options.shuffle_groups else None)
 
 

@@ -1,34 +1,25 @@
 """One job of the pipeline: stored rows in, a finished batch or frame out."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-
-import numpy as np
-import pyarrow as pa
 
 from petaudio.dataset.columns import row_label
 from petaudio.errors import MemoryBudgetError, PetaudioError
 from petaudio.loading.assembly import Assembly
 from petaudio.loading.buffers import Lease
+from petaudio.loading.jobs import Job
 from petaudio.loading.row_cost import RowCost
+from petaudio.loading.rows import Rows
 from petaudio.transforms.piece import Column, Failure
 from petaudio.transforms.transform import Collation, Draws, Transform
-
-
-class Job(NamedTuple):
-    """Job `number` of an epoch: the positions from `start` to `stop`."""
-
-    epoch: int
-    number: int
-    start: int
-    stop: int
 
 
 class BadRow(NamedTuple):
     """`error` is kept only if it will be raised, since its traceback holds on to a batch's memory."""
 
+    source: int
     row_id: int
     label: str
     reason: str
@@ -38,22 +29,22 @@ class BadRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Work:
-    """How every unit of a loader is made.
+    """How every unit of a loader is made, with a transform for each of its datasets.
 
     `pad_to` is the number of rows that a short unit is filled up to. With `keep_spare`, a unit keeps a copy of
     one row, to stand in for a later unit that comes out empty. `send` turns columns into the result. With
     `stack_varying`, even an array known to vary is stacked in a unit where it happens not to. Without
-    `collate`, the unit is a frame, whose rows are neither padded nor sorted until they are in a batch.
+    `collate`, rows are neither padded nor sorted: the unit is a frame, or `send` collates it.
     """
 
-    transform: Transform
+    transforms: Sequence[Transform]
     cost: RowCost
     seed: int
     capacity: int
     piece_rows: int
     skip_errors: bool
     grown: Callable[[int], None]
-    send: Callable[[Mapping[str, Column]], dict[str, Any]]
+    send: Callable[[Mapping[str, Column]], Any]
     pad_to: int = 0
     keep_spare: bool = False
     stack_varying: bool = False
@@ -61,7 +52,7 @@ class Work:
 
     def assembly(self, lease: Lease) -> Assembly:
         listed = () if self.stack_varying else self.cost.varying
-        collation = self.transform.collation if self.collate else Collation()
+        collation = self.transforms[0].collation if self.collate else Collation()
         return Assembly(lease, self.capacity, self.cost, listed, collation, self.grown)
 
 
@@ -70,7 +61,7 @@ class Unit:
 
     def __init__(self, job: Job, lease: Lease, work: Work) -> None:
         self.job, self.lease, self._work = job, lease, work
-        self.result: dict[str, Any] = {}
+        self.result: Any = {}
         self.spare: dict[str, Any] | None = None
         self.bad_rows: list[BadRow] = []
         self.rows = self.repeated = 0
@@ -92,7 +83,7 @@ class Unit:
             self.repeated = max(0, self._work.pad_to - self.rows)
             self.result = self._work.send(columns)
 
-    def take_result(self) -> dict[str, Any]:
+    def take_result(self) -> Any:
         result, self.result = self.result, {}
         return result
 
@@ -111,14 +102,18 @@ class Unit:
 class SharedUnit(Unit):
     """A unit that workers make from stored rows, piece by piece. Once `done`, it is finished or has a `fault`."""
 
-    def __init__(self, job: Job, table: pa.Table, row_ids: np.ndarray, lease: Lease, work: Work) -> None:
+    def __init__(self, job: Job, taken: Sequence[Rows], lease: Lease, work: Work) -> None:
         super().__init__(job, lease, work)
-        self.piece_starts = range(0, table.num_rows, work.piece_rows)
+        self._inputs: dict[int, tuple[Rows, int]] = {}
+        total = 0
+        for rows in taken:
+            self._inputs |= {total + first: (rows, first) for first in range(0, len(rows.ids), work.piece_rows)}
+            total += len(rows.ids)
+        self.piece_starts = list(self._inputs)
         self.done = threading.Event()
         self.fault: BaseException | None = None
-        self._table, self._row_ids = table, row_ids
         self._bad: dict[int, BadRow] = {}
-        self._first_bad = table.num_rows
+        self._first_bad = total
         self._pieces_left = len(self.piece_starts)
         self._lock = threading.Lock()
 
@@ -140,17 +135,17 @@ class SharedUnit(Unit):
         except BaseException as error:
             self.fault = error
         self._assembly.discard()
-        self._table = None
+        self._inputs = {}
         self.done.set()
 
     def _transform(self, start: int, stopped: Callable[[], bool]) -> None:
-        work = self._work
-        table = self._table.slice(start, work.piece_rows)
+        work, (rows, first) = self._work, self._inputs[start]
+        source, table, ids, keys = rows.part(first, work.piece_rows)
         stop = start + table.num_rows
         failures: list[Failure] = []
         piece = self._assembly.new_piece(start, stop, lambda: stopped() or (bool(failures) and not work.skip_errors))
         piece.failures = failures
-        work.transform.run(table, Draws(work.seed, self.job.epoch, self._row_ids[start:stop].tolist()), piece)
+        work.transforms[source].run(table, Draws(work.seed, self.job.epoch, keys.tolist()), piece)
         while failures:
             position, error, lost = failures.pop()
             if isinstance(error, MemoryBudgetError | MemoryError):  # No fault of the row's.
@@ -158,7 +153,7 @@ class SharedUnit(Unit):
             label = row_label(table.slice(position, 1).to_pylist()[0])
             reason = str(error) if isinstance(error, PetaudioError) else f"{type(error).__name__}: {error}"
             with self._lock:
-                row_id = int(self._row_ids[start + position])
-                self._bad[start + position] = BadRow(row_id, label, reason, None if work.skip_errors else error, lost)
+                cause = None if work.skip_errors else error
+                self._bad[start + position] = BadRow(source, int(ids[position]), label, reason, cause, lost)
                 self._first_bad = min(self._first_bad, start + position)
         self._assembly.count(piece)

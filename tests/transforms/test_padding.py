@@ -9,7 +9,7 @@ from benchmarks.memory import measure
 from petaudio import make_torch_dataloader, make_transform_spec
 from petaudio.dataset.dataset import stored_of
 from petaudio.loading import buffers
-from petaudio.loading.demand import Demand
+from petaudio.loading.feed import Feed
 from petaudio.loading.options import Resources
 from petaudio.loading.order import Rank
 from petaudio.loading.stream import Stream, Streaming
@@ -83,7 +83,7 @@ def test_a_tuple_has_the_fields_in_order(dataset):
 
 @pytest.mark.parametrize("frame_rows", [None, 4, "group"])
 def test_the_converters_loader_pads_batches_and_not_frames(dataset, frame_rows):
-    demand = Demand(stored_of(dataset), bind(spec(lambda n: n % 3), Inputs(dataset.schema.names)))
+    feed = Feed(stored_of(dataset), bind(spec(lambda n: n % 3), Inputs(dataset.schema.names)))
     options = Streaming(
         batch_size=5,
         num_epochs=2,
@@ -94,7 +94,7 @@ def test_the_converters_loader_pads_batches_and_not_frames(dataset, frame_rows):
         shard_seed=None,
         frame_rows=frame_rows,
     )
-    batches = list(Stream(demand, options, Resources.of("256MiB", 2), torch.device("cpu")).batches())
+    batches = list(Stream(feed, options, Resources.of("256MiB", 2), torch.device("cpu")).batches())
     numbers = [number for number in range(ROWS) if number % 3] * 2
     for batch, start in zip(batches, range(0, len(numbers), 5), strict=True):
         assert_batch(batch, numbers[start : start + 5])
