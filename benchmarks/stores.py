@@ -5,6 +5,7 @@ that delays and counts requests run on the same cores as the loader.
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import subprocess
@@ -26,19 +27,21 @@ from petaudio.units import MIB
 
 REMOTE = f"s3://{BUCKET}"
 NSYNTH = {"batch_size": 64, "shuffle": True}
+TIGHT_BATCHES = 32  # The smallest budget is slow, so it does not run a whole epoch.
 
 
 def run(url: str, recipe: str, options: dict) -> dict:
     spec, reach = petaudio.make_transform_spec(recipe), {"storage_options": options.get("storage_options")}
     list(petaudio.make_torch_dataloader(f"{url}-one", spec, batch_size=1, workers_count=1, **reach))
+    batches = None
     if options["memory_budget"] == "smallest":
-        options["memory_budget"] = smallest_budget(url, spec, options)
+        options["memory_budget"], batches = smallest_budget(url, spec, options), TIGHT_BATCHES
     started, rows = time.perf_counter(), 0
     with PeakGrowth() as peak, petaudio.make_torch_dataloader(url, spec, **options) as loader:
-        for batch in loader:
+        for batch in itertools.islice(loader, batches):
             rows += len(next(iter(batch.values())))
         seconds = time.perf_counter() - started
-    if rows != len(petaudio.open_dataset(url, **reach)):
+    if not batches and rows != len(petaudio.open_dataset(url, **reach)):
         sys.exit(f"an epoch of {url} gave {rows} rows")
     return {
         "rows_per_second": rows / seconds,
@@ -98,7 +101,10 @@ def report_cache(bench: Bench, url: str) -> None:
             bench.proxy.reset()
             batches = sum(1 for _ in loader)
             requests, size = len(bench.proxy.requests), bench.proxy.answered_bytes
-            print(f"With a cache, epoch {epoch}: {batches} batches, {requests:,} requests, {size / MIB:,.0f} MiB")
+            print(
+                f"With a cache, epoch {epoch}: {batches} batches, {requests:,} requests, {size / MIB:,.0f} MiB",
+                flush=True,
+            )
 
 
 def report_crops(bench: Bench) -> None:
