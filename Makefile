@@ -1,13 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 FLOOR ?= .venv-floor
+LEARNING ?= .venv-learning
 # Installed before the rest, so that pip does not pick a build of its own. For another: make TORCH='torch==2.9.1'
 TORCH ?= torch==2.13.0
 
 BIN := $(abspath $(VENV))/bin
 export SPARK_LOCAL_IP ?= 127.0.0.1
 
-.PHONY: demo test test-floor test-spark test-install lint bench bench-memory bench-petastorm install clean
+.PHONY: demo test test-floor test-spark test-install test-learning lint install clean
+.PHONY: bench bench-memory bench-petastorm bench-scale bench-stores
 
 demo: install
 	"$(BIN)/python" -m benchmarks.demo
@@ -16,7 +18,7 @@ test: install
 	"$(BIN)/python" -m pytest $(ARGS)
 
 test-floor: $(FLOOR)/installed
-	PETAUDIO_TEST_FLOOR=1 "$(FLOOR)/bin/python" -m pytest $(ARGS)
+	PETAUDIO_TEST_FLOOR=1 "$(FLOOR)/bin/python" -m pytest -m 'not ranks' $(ARGS)
 
 test-spark: install
 	PETAUDIO_TEST_SPARK=connect "$(BIN)/python" -m pytest -m 'spark and not own_spark' $(ARGS)
@@ -24,6 +26,10 @@ test-spark: install
 
 test-install: install
 	TORCH='$(TORCH)' "$(BIN)/python" -m tests.check_install
+
+test-learning: $(LEARNING)/installed
+	"$(LEARNING)/bin/python" -m pytest -s tests/learning \
+		tests/integrations/test_lightning.py $(ARGS)
 
 lint: install
 	"$(BIN)/ruff" check .
@@ -40,6 +46,12 @@ bench-memory: install
 bench-petastorm: $(FLOOR)/installed
 	"$(FLOOR)/bin/python" -m benchmarks.petastorm_memory
 
+bench-scale: install
+	"$(BIN)/python" -m benchmarks.scale $(ARGS)
+
+bench-stores: install
+	"$(BIN)/python" -m benchmarks.stores $(ARGS)
+
 install: $(VENV)/installed
 
 $(VENV)/installed: setup.cfg pyproject.toml
@@ -54,8 +66,16 @@ $(FLOOR)/installed: setup.cfg pyproject.toml tests/floor.txt
 	$(PYTHON) -m venv $(FLOOR)
 	"$(FLOOR)/bin/python" -m pip install --quiet $(TORCH)
 	"$(FLOOR)/bin/python" -m pip install --quiet -c tests/floor.txt --editable '.[spark,ffmpeg,plot]' \
-		hypothesis lightning 'moto[server]' pytest
+		accelerate hypothesis lightning 'moto[server]' pytest
 	"$(FLOOR)/bin/python" -m pip install --quiet -c tests/floor.txt --no-warn-conflicts petastorm
+	touch $@
+
+# NeMo holds Lightning at an older release than the other environments have.
+$(LEARNING)/installed: setup.cfg pyproject.toml
+	$(PYTHON) -m venv $(LEARNING)
+	"$(LEARNING)/bin/python" -m pip install --quiet $(TORCH)
+	"$(LEARNING)/bin/python" -m pip install --quiet $(TORCH) --editable . \
+		hypothesis 'nemo_toolkit[asr]' pytest transformers
 	touch $@
 
 clean:

@@ -10,6 +10,7 @@ from petaudio.dataset.dataset import Dataset
 from petaudio.dataset.mixture import mix
 from petaudio.errors import MemoryBudgetError, PetaudioError, PetaudioWarning
 from petaudio.integrations.converter import SparkDatasetConverter, make_spark_converter
+from petaudio.integrations.dataloaders import make_dataloaders
 from petaudio.sizing.plan import RowGroupPlan
 from petaudio.transforms.factory import make_transform_spec
 from petaudio.transforms.spec import TransformSpec
@@ -25,6 +26,7 @@ __all__ = [
     "TransformSpec",
     "__version__",
     "convert",
+    "make_dataloaders",
     "make_spark_converter",
     "make_torch_dataloader",
     "make_transform_spec",

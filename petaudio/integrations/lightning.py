@@ -1,0 +1,18 @@
+"""For a Trainer of `lightning.pytorch`. A loader itself goes straight to `Trainer.fit`, and needs nothing from here."""
+
+from lightning.pytorch import Callback, LightningDataModule
+
+from petaudio.integrations.lightning_data import DataHooks
+from petaudio.integrations.lightning_resume import ResumeHooks
+
+__all__ = ["DataModule", "ExactResume"]
+
+
+class ExactResume(ResumeHooks, Callback):
+    """Makes a restored run go on with the next batch, wherever its checkpoint was saved and at any world size."""
+
+
+class DataModule(DataHooks, LightningDataModule):
+    """The loaders of `petaudio.make_dataloaders`, from the same arguments. It adds `ExactResume` to its Trainer."""
+
+    _resume = ExactResume

@@ -1,0 +1,118 @@
+"""One section of a training config, as the arguments of a loader."""
+
+import inspect
+import warnings
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from petaudio.api import make_torch_dataloader
+from petaudio.checks import require_choice, suggest
+from petaudio.errors import OptionError, PetaudioWarning
+from petaudio.integrations import nemo_keys
+from petaudio.integrations.config import TRAIN
+from petaudio.transforms.factory import make_transform_spec
+from petaudio.transforms.recipes import RECIPES
+from petaudio.transforms.spec import TransformSpec
+from petaudio.transforms.step import Row, RowContext, Step
+from petaudio.transforms.transform import Field
+
+if TYPE_CHECKING:
+    from petaudio.loading.loader import Loader
+
+_LOADER_OPTIONS = tuple(inspect.signature(make_torch_dataloader).parameters)[2:]
+_SPEC_OPTIONS = ("keep", "removed_fields")
+
+
+@dataclass(frozen=True)
+class LoaderPlan:
+    """Reads no data until `make`, and can be pickled for a spawned rank."""
+
+    source: Any
+    spec: TransformSpec
+    options: Mapping[str, Any]
+    unhonoured: tuple[str, ...]
+
+    @classmethod
+    def of(cls, name: str, section: Mapping[str, Any], given: Mapping[str, Any]) -> "LoaderPlan":
+        """The caller's `given` options come before the section's own, and those before NeMo's keys."""
+        keys, given, training = dict(section), dict(given), name == TRAIN
+        source, recipe = nemo_keys.take_source(keys), keys.pop("recipe")
+        recipe = given.pop("recipe", recipe)
+        steps = list(recipe) if isinstance(recipe, list | tuple) else [recipe]
+        accepted = _recipe_options(steps)
+        for option in given.keys() - {*_LOADER_OPTIONS, *accepted}:
+            known = dict.fromkeys([*accepted, *_LOADER_OPTIONS])
+            raise OptionError(f"{option} is an option of neither the loader nor its recipe; {suggest(option, known)}")
+
+        options: dict[str, Any] = {"shuffle": training} | nemo_keys.take_loader_options(name, keys)
+        durations = options.pop("filters", [])
+        options |= {key: keys.pop(key) for key in _LOADER_OPTIONS if _is_ours(key, keys.get(key))}
+        options |= {key: given.pop(key) for key in _LOADER_OPTIONS if key in given}
+        if (filters := nemo_keys.both_filters(options.pop("filters", None), durations)) is not None:
+            options["filters"] = filters
+
+        settings = keys.pop("transform") | given
+        if settings.get("tokenizer") is not None:
+            keys.update(labels=None, tokenizer=None)
+            settings.pop("labels", None)
+        settings = {"training": training} | nemo_keys.take_recipe_options(keys, accepted, training) | settings
+        require_choice(f"{name}.output", options.get("output", "dict"), ("dict", "tuple", "nemo"))
+        if options.get("output") == "nemo":
+            options["output"] = "tuple"
+            _as_nemo_takes(steps, settings)
+        left = tuple(f"{name}.{key}" for key in nemo_keys.unhonoured(keys))
+        return cls(source, make_transform_spec(steps, **settings), options, left)
+
+    def make(self) -> "Loader":
+        loader = make_torch_dataloader(self.source, self.spec, **self.options)
+        vars(loader).setdefault("batch_sampler", None)  # Lightning reads it of an evaluation loader with a sampler.
+        return loader
+
+
+def warn_of_unhonoured(plans: Iterable[LoaderPlan], stacklevel: int) -> None:
+    if keys := dict.fromkeys(key for plan in plans for key in plan.unhonoured):
+        message = f"petaudio does not honour these keys of the config: {', '.join(keys)}; remove them to silence this"
+        warnings.warn(message, PetaudioWarning, stacklevel=stacklevel + 1)
+
+
+def _recipe_options(steps: list[Any]) -> list[str]:
+    options = list(_SPEC_OPTIONS)
+    for step in steps:
+        if isinstance(step, str):
+            require_choice("recipe", step, RECIPES)
+            options += [option for option in inspect.signature(RECIPES[step]).parameters if option != "training"]
+    return options
+
+
+def _is_ours(key: str, value: Any) -> bool:
+    """NeMo also takes words for a seed, which ask for one that differs from run to run."""
+    return value is not None and not (key == "seed" and value in ("trng", "randomized"))
+
+
+def _as_nemo_takes(steps: list[Any], settings: dict[str, Any]) -> None:
+    """Signal, its lengths, targets and theirs."""
+    if "classification" in steps:
+        steps.append(_LabelLengths())
+        dropped = ["features", "feature_lengths"]
+    elif "asr" in steps:
+        if settings.get("labels") is None and settings.get("tokenizer") is None:
+            raise OptionError("output='nemo' has tokens, and nothing says how to make them; give labels or a tokenizer")
+        dropped = ["text"]
+    else:
+        raise OptionError("output='nemo' is for the recipes asr and classification; use output='tuple'")
+    settings["removed_fields"] = [*dropped, *settings.get("removed_fields", ())]
+
+
+@dataclass(frozen=True)
+class _LabelLengths(Step):
+    def needs(self) -> Collection[str]:
+        return ()
+
+    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
+        return {"label_lengths": Field(np.int64, ())}
+
+    def apply(self, row: Row, context: RowContext) -> None:
+        row["label_lengths"] = np.int64(1)

@@ -1,0 +1,126 @@
+"""What the keys of a NeMo dataset section mean to a petaudio loader and its recipe."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import pyarrow.compute as pc
+
+from petaudio.dataset.mixture import mix
+from petaudio.errors import OptionError
+from petaudio.integrations.config import MANIFEST
+from petaudio.transforms.recipes.augmentor import AUGMENTOR_KEYS
+
+_SECONDS = "audio_seconds"
+# Values that ask for what petaudio does anyway. Null and false do so for every key.
+_NEUTRAL: Mapping[str, tuple[Any, ...]] = {
+    "blank_index": (-1,),
+    "channel_selector": ("average",),
+    "defer_setup": (True,),
+    "max_utts": (0,),
+    "num_workers": (0,),
+    "parser": ("en", "base"),
+    "tarred_shard_strategy": ("scatter",),
+    "unk_index": (-1,),
+}
+
+
+def take_source(keys: dict[str, Any]) -> Any:
+    """Remove from `keys` those that say which rows there are."""
+    source = keys.pop(MANIFEST)
+    if not (keys.get("is_concat") and keys.get("concat_sampling_technique") == "random" and isinstance(source, list)):
+        return _flattened(source)
+    del keys["is_concat"], keys["concat_sampling_technique"]
+    return mix(list(map(_flattened, source)), keys.pop("concat_sampling_probabilities", None), source_field=None)
+
+
+def take_loader_options(name: str, keys: dict[str, Any]) -> dict[str, Any]:
+    """Remove from `keys` those of NeMo's that have a counterpart among the loader's options."""
+    options: dict[str, Any] = {}
+    if keys.get("num_workers"):
+        options["workers_count"] = keys.pop("num_workers")
+    if keys.get("batch_duration") is not None:
+        options["max_batch_seconds"] = keys.pop("batch_duration")
+    shards = keys.pop("tarred_audio_filepaths", None)
+    if keys.pop("is_tarred", True) and shards:
+        options["audio_root"] = _flattened(shards)
+    bounds = [(key, sign, keys.pop(key, None)) for key, sign in (("min_duration", ">="), ("max_duration", "<="))]
+    for key, sign, seconds in bounds:
+        if seconds is not None and not isinstance(seconds, int | float):
+            raise OptionError(f"{name}.{key}={seconds!r} must be a number of seconds, or null")
+        if seconds is not None and math.isfinite(seconds) and seconds > 0:
+            options.setdefault("filters", []).append((_SECONDS, sign, seconds))
+    return options
+
+
+def take_recipe_options(keys: dict[str, Any], accepted: Collection[str], training: bool) -> dict[str, Any]:
+    """Remove from `keys` those of NeMo's that have a counterpart among the recipe's `accepted` options.
+
+    What is left of `augmentor` is its kinds and keys that petaudio lacks, each under a dotted name.
+    """
+    options: dict[str, Any] = {}
+    for key, option in (("sample_rate", "sample_rate"), ("labels", "labels"), ("text_field", "text_column")):
+        if option in accepted and keys.get(key) is not None:
+            options[option] = keys.pop(key)
+    if "labels" in options and "lowercase" in accepted:
+        options["lowercase"] = bool(keys.get("normalize_transcripts"))
+        if keys.get("parser") == "base":  # Its normalising is no more than lower-casing.
+            keys.pop("normalize_transcripts", None)
+        if keys.get("unk_index") not in (None, -1):
+            if (unknown := keys.pop("unk_index")) == keys.get("blank_index"):
+                del keys["blank_index"]
+            else:
+                options["unknown_id"] = unknown
+    if training and "augmentor" in accepted and isinstance(keys.get("augmentor"), Mapping):
+        options["augmentor"] = {}
+        for kind, given in keys.pop("augmentor").items():
+            if kind not in AUGMENTOR_KEYS or not isinstance(given, Mapping):
+                keys[f"augmentor.{kind}"] = given
+                continue
+            known = AUGMENTOR_KEYS[kind]
+            options["augmentor"][kind] = {key: value for key, value in given.items() if key in known}
+            keys.update({f"augmentor.{kind}.{key}": value for key, value in given.items() if key not in known})
+    return options
+
+
+def unhonoured(keys: Mapping[str, Any]) -> list[str]:
+    """Those of the keys left over that ask for something."""
+    return [
+        key
+        for key, value in keys.items()
+        if value is not None and value is not False and value not in _NEUTRAL.get(key, ())
+    ]
+
+
+def both_filters(given: Any, durations: list[tuple[str, str, float]]) -> Any:
+    """`given` is in any of pyarrow's forms, with lists for its tuples if it comes from YAML."""
+    if isinstance(given, pc.Expression):
+        for name, sign, seconds in durations:
+            given &= pc.field(name) >= seconds if sign == ">=" else pc.field(name) <= seconds
+        return given
+    if not given or not isinstance(given, list | tuple):
+        return given or durations or None
+    if _is_comparison(given):
+        return [tuple(given), *durations]
+    if all(map(_is_comparison, given)):
+        return [*map(tuple, given), *durations]
+    if all(isinstance(each, list | tuple) and all(map(_is_comparison, each)) for each in given):
+        return [[*map(tuple, each), *durations] for each in given]
+    return given
+
+
+def _is_comparison(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], str)
+
+
+def _flattened(value: Any) -> Any:
+    """NeMo's buckets are lists of lists."""
+    return list(_leaves(value)) if isinstance(value, list | tuple) else value
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value

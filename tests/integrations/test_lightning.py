@@ -1,0 +1,144 @@
+import pickle
+
+import lightning.pytorch
+import pytest
+import pytorch_lightning
+import torch
+
+import petaudio
+import petaudio.integrations.lightning
+import petaudio.integrations.pytorch_lightning
+from tests.integrations.learner import learner_class, make_trainer
+from tests.support import ids, numbered
+
+ROWS, BATCHES, EPOCHS = 14, 4, 3
+OURS = {lightning.pytorch: petaudio.integrations.lightning, pytorch_lightning: petaudio.integrations.pytorch_lightning}
+
+pytestmark = pytest.mark.filterwarnings("ignore:You defined a `validation_step`", "ignore:.*LeafSpec")
+
+
+@pytest.fixture(params=OURS, ids=lambda package: package.__name__)
+def pl(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    return numbered(tmp_path_factory.mktemp("numbered"), ROWS)
+
+
+def shuffled(dataset):
+    return petaudio.make_torch_dataloader(dataset, batch_size=4, shuffle=True)
+
+
+def plain_loop(dataset, limit=BATCHES):
+    loader = shuffled(dataset)
+    return [(epoch, number, rows) for epoch in range(EPOCHS) for number, rows in enumerate(ids(loader)[:limit])]
+
+
+def fit(pl, dataset, *callbacks, checkpoint=None, validate=False, asks_for_steps=False, **options):
+    model, trainer = learner_class(pl)(asks_for_steps), make_trainer(pl, *callbacks, **options)
+    config = {"recipe": [], "validation_ds": {"manifest_filepath": dataset if validate else None}}
+    held_out = petaudio.make_dataloaders(config).validation
+    trainer.fit(model, shuffled(dataset), held_out, ckpt_path=checkpoint)
+    return model, trainer
+
+
+@pytest.mark.xfail(raises=AttributeError, reason="Lightning reads `batch_sampler` of a validation loader")
+def test_loaders_go_straight_to_the_trainer(pl, dataset):
+    model, trainer = learner_class(pl)(), make_trainer(pl, max_epochs=EPOCHS, num_sanity_val_steps=1)
+    trainer.fit(model, shuffled(dataset), petaudio.make_torch_dataloader(dataset))
+    assert model.trained == plain_loop(dataset)
+    assert model.validated == [(epoch, list(range(ROWS))) for epoch in (0, *range(EPOCHS))]
+
+
+def test_the_loaders_state_rides_in_the_checkpoint(pl, dataset, tmp_path):
+    saver = pl.callbacks.ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
+    fit(pl, dataset, saver, max_epochs=2)
+    for step in (2, 5):
+        model, _ = fit(pl, dataset, checkpoint=tmp_path / f"step={step}.ckpt", max_epochs=EPOCHS)
+        assert [rows for *_, rows in model.trained] == [rows for *_, rows in plain_loop(dataset)[step:]]
+
+
+@pytest.mark.parametrize("end", ["max_epochs", "max_steps"])
+@pytest.mark.parametrize(
+    ("saving", "options"),
+    [
+        ({"every_n_train_steps": 1}, {}),
+        ({"every_n_train_steps": 1}, {"validate": True}),
+        ({"every_n_train_steps": 1}, {"limit_train_batches": 3}),
+        ({"every_n_train_steps": 1}, {"asks_for_steps": True}),
+        ({"every_n_train_steps": 1}, {"accumulate_grad_batches": 2}),
+        ({"save_on_train_epoch_end": True}, {}),
+        ({"save_on_train_epoch_end": True}, {"validate": True}),
+        ({"save_on_train_epoch_end": False}, {"validate": True, "val_check_interval": 2}),
+    ],
+    ids=lambda keys: ",".join(keys),
+)
+def test_any_checkpoint_goes_on_as_the_unbroken_run(pl, dataset, tmp_path, saving, options, end):
+    expected = plain_loop(dataset, options.get("limit_train_batches", BATCHES))
+    accumulated = options.get("accumulate_grad_batches", 1)
+    options = options | {end: EPOCHS if end == "max_epochs" else len(expected) // accumulated}
+    saver = pl.callbacks.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **saving)
+    torch.manual_seed(0)
+    unbroken, _ = fit(pl, dataset, saver, **options)
+    checkpoints = {int(path.stem.removeprefix("step=")) * accumulated: path for path in tmp_path.iterdir()}
+    assert unbroken.trained == expected and len(checkpoints) >= EPOCHS
+    for done, path in checkpoints.items():
+        model, _ = fit(pl, dataset, OURS[pl].ExactResume(), checkpoint=path, **options)
+        assert model.trained == expected[done:], path.name
+        assert torch.equal(model.layer.weight, unbroken.layer.weight)
+        later = {epoch for epoch, *_ in model.trained} if options.get("validate") else set()
+        assert later <= {epoch for epoch, _ in model.validated}
+
+
+def test_a_run_stopped_after_every_step_is_the_unbroken_run(pl, dataset, tmp_path):
+    trained, checkpoint = [], None
+    for steps in range(1, 2 * BATCHES + 2):
+        model, trainer = fit(pl, dataset, OURS[pl].ExactResume(), checkpoint=checkpoint, max_steps=steps)
+        trainer.save_checkpoint(checkpoint := tmp_path / "last.ckpt")
+        trained += model.trained
+    model, _ = fit(pl, dataset, OURS[pl].ExactResume(), checkpoint=checkpoint, max_epochs=EPOCHS)
+    assert trained + model.trained == plain_loop(dataset)
+
+
+def test_the_callback_leaves_another_loader_to_lightning(pl, tmp_path):
+    def run(*callbacks, checkpoint=None, max_epochs):
+        model, trainer = learner_class(pl)(), make_trainer(pl, *callbacks, max_epochs=max_epochs)
+        trainer.fit(model, Loader(), ckpt_path=checkpoint)
+        return model.trained
+
+    class Loader:
+        def __iter__(self):
+            return iter([{"id": torch.tensor([number])} for number in range(3)])
+
+        def __len__(self):
+            return 3
+
+        def state_dict(self):
+            return {"epoch": 7, "version": 1}
+
+        def load_state_dict(self, state):
+            assert state == self.state_dict()
+
+    run(pl.callbacks.ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1), max_epochs=1)
+    options = {"checkpoint": tmp_path / "step=2.ckpt", "max_epochs": 2}
+    assert run(OURS[pl].ExactResume(), **options) == run(**options) != []
+
+
+def test_a_datamodule_serves_each_stage_and_resumes(pl, dataset, tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text(
+        "recipe: []\ntrain_ds:\n  manifest_filepath: ???\n  batch_size: 4\n"
+        "validation_ds: {manifest_filepath: null}\ntest_ds: {manifest_filepath: '${train_ds.manifest_filepath}'}\n"
+    )
+    module = OURS[pl].DataModule(config, [f"train_ds.manifest_filepath={dataset.url}"])
+    first, trainer = learner_class(pl)(), make_trainer(pl, max_steps=6)
+    trainer.fit(first, datamodule=pickle.loads(pickle.dumps(module)))
+    trainer.save_checkpoint(tmp_path / "last.ckpt")
+    second, trainer = learner_class(pl)(), make_trainer(pl, max_epochs=EPOCHS)
+    trainer.fit(second, datamodule=module, ckpt_path=tmp_path / "last.ckpt")
+    trainer.test(second, datamodule=module, ckpt_path=tmp_path / "last.ckpt", verbose=False)
+    assert first.trained + second.trained == plain_loop(dataset)
+    assert second.tested == list(range(ROWS)) and not second.validated
+    assert sum(isinstance(each, OURS[pl].ExactResume) for each in trainer.callbacks) == 1

@@ -1,0 +1,80 @@
+"""Real processes over gloo. One clip is corrupt, so one rank loses a row in every epoch."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import REPOSITORY, convert, write_lines, write_noise
+
+ROWS, CORRUPT = 45, 17
+SOUND = [row for row in range(ROWS) if row != CORRUPT]
+
+pytestmark = pytest.mark.ranks
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    clips = [write_noise(folder / f"{row}.wav", 0.05 + row % 5 / 50, seed=row) for row in range(ROWS)]
+    rows = [{"id": row, "audio_filepath": clip.name} for row, clip in enumerate(clips)]
+    dataset = convert(write_lines(folder / "clips.json", rows), folder / "dataset", rows_per_group=7)
+    clips[CORRUPT].write_bytes(b"no longer audio")
+    return dataset.url
+
+
+def launch(kind, ranks, url, folder):
+    """What each rank saw."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    command += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
+    command += ["-m", "tests.integrations.rank_program", kind, url, folder]
+    with subprocess.Popen(command, cwd=REPOSITORY, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
+        try:
+            output, _ = run.communicate(timeout=300)
+        finally:
+            run.terminate()  # torchrun then ends its ranks, which a kill would leave hanging.
+    assert run.returncode == 0, output
+    return [json.loads((folder / f"{kind}-{rank}.json").read_text()) for rank in range(ranks)]
+
+
+def rows_in(batches_of_ranks):
+    """Sorted, after a check that the ranks had equal counts of batches."""
+    assert len(set(map(len, batches_of_ranks))) == 1
+    assert all(batch for batches in batches_of_ranks for batch in batches)
+    return sorted(row for batches in batches_of_ranks for batch in batches for row in batch)
+
+
+def in_epoch(steps, epoch):
+    return [step[-1] for step in steps if step[0] == epoch]
+
+
+def test_ranks_under_torchrun_keep_in_step(url, tmp_path):
+    seen = launch("torchrun", 3, url, tmp_path)
+    assert rows_in([rank["fours"] for rank in seen]) == SOUND
+    assert sorted(set(rows_in([rank["bucketed"] for rank in seen]))) == SOUND
+    ones = rows_in([rank["ones"] for rank in seen])
+    assert len(ones) == ROWS and sorted(set(ones)) == SOUND  # A row is repeated in the batch that would be empty.
+
+
+def test_accelerate_does_not_shard_again_and_saves_the_state(url, tmp_path):
+    seen = launch("accelerate", 2, url, tmp_path)
+    assert rows_in([rank["prepared"] for rank in seen]) == SOUND
+    assert all(rank["prepared"] == rank["alone"] and rank["restored"] == rank["unbroken"] for rank in seen)
+    assert rows_in([rank["before"] + rank["restored"] for rank in seen]) == SOUND
+
+
+def test_lightning_goes_from_two_ranks_to_three(url, tmp_path):
+    two = launch("lightning", 2, url, tmp_path)
+    for stage in ("trained", "validated"):
+        assert all(rows_in([in_epoch(rank[stage], epoch) for rank in two]) == SOUND for epoch in (0, 1))
+    three = launch("lightning", 3, url, tmp_path)
+    for step in range(1, 7):
+        runs = [rank[str(step)] for rank in three]
+        before = rows_in([in_epoch(rank["trained"], 0)[:step] for rank in two])
+        assert sorted(before + rows_in([in_epoch(run["trained"], 0) for run in runs])) == SOUND, step
+        assert rows_in([in_epoch(run["trained"], 1) for run in runs]) == SOUND
+        assert step == 6 or rows_in([in_epoch(run["validated"], 0) for run in runs]) == SOUND
