@@ -22,6 +22,7 @@ from benchmarks.shards import noise, shard_of
 from petaudio.units import MIB
 
 CLIPS = 1000
+TIMES = ("seconds", "cpu")
 WORDS = ["one", "small", "manifest", "row", "holds", "about", "twelve", "spoken", "words", "of", "plain", "text"]
 
 
@@ -56,6 +57,15 @@ def peak_bytes(pid: int) -> int:
     return 1024 * int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
 
 
+def cpu_seconds() -> float:
+    """Of this process and all below it, Spark's JVM included. Other work on the machine changes it little."""
+    total = 0.0
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with contextlib.suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
 def watch_workers(peaks: dict[int, int], ended: threading.Event) -> None:
     """Spark may end a Python worker at any time, so their marks are read while they live."""
     while not ended.wait(0.25):
@@ -75,12 +85,13 @@ def run(engine: str, folder: Path, sources: list[str]) -> list[dict]:
     peaks, ended, results = dict[int, int](), threading.Event(), []
     threading.Thread(target=watch_workers, args=(peaks, ended), daemon=True).start()
     for number, source in enumerate(sources):
-        started = time.perf_counter()
+        started, cpu = time.perf_counter(), cpu_seconds()
         dataset = petaudio.convert(
             source, folder / f"{engine}-{number}", engine=engine, on_error="raise", progress=False
         )
         seconds, workers = time.perf_counter() - started, max(peaks.values(), default=0)
-        results.append({"rows": len(dataset), "seconds": seconds, "driver": peak_bytes(os.getpid()), "worker": workers})
+        memory = {"driver": peak_bytes(os.getpid()), "worker": workers}
+        results.append({"rows": len(dataset), "seconds": seconds, "cpu": cpu_seconds() - cpu} | memory)
     ended.set()
     return results
 
@@ -94,14 +105,17 @@ def measure(engine: str, sources: list, warm_up: Path) -> list[dict]:
 
 def report_lines(folder: Path, engines: list[str], rows: int, warm_up: Path) -> None:
     manifests = [write_manifest(folder, count) for count in (rows // 10, rows)]
-    print("| Engine | Rows | Time | Against a tenth of the rows | Python driver | Largest Python worker |")
+    print("| Engine | Rows | Time | CPU time | Python driver | Largest Python worker |")
     print("|---|---|---|---|---|---|")
     for engine in engines:
         small, large = measure(engine, manifests, warm_up)
-        for result, ratio in ((small, ""), (large, f"{large['seconds'] / small['seconds']:.1f}x")):
+        for result in (small, large):
             worker = f"{result['worker'] / MIB:.0f} MiB" if result["worker"] else ""
+            times = [
+                f"{result[key]:.1f} s" + f" ({result[key] / small[key]:.1f}x)" * (result is large) for key in TIMES
+            ]
             print(
-                f"| {engine} | {result['rows']:,} | {result['seconds']:.1f} s | {ratio} "
+                f"| {engine} | {result['rows']:,} | {' | '.join(times)} "
                 f"| {result['driver'] / MIB:.0f} MiB | {worker} |",
                 flush=True,
             )
