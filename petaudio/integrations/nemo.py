@@ -17,6 +17,7 @@ _RECIPES = {
     "EncDecRNNTBPEModelWithPrompt": None,
     "EncDecHybridRNNTCTCBPEModelWithPrompt": None,
     "EncDecMultiTalkerRNNTBPEModel": None,
+    "EncDecFrameClassificationModel": None,
     "EncDecCTCModel": "asr",
     "EncDecRNNTModel": "asr",
     "EncDecClassificationModel": "classification",

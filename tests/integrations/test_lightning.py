@@ -9,7 +9,7 @@ import petaudio
 import petaudio.integrations.lightning
 import petaudio.integrations.pytorch_lightning
 from tests.integrations.learner import learner_class, make_trainer
-from tests.support import ids, numbered
+from tests.support import convert, ids, numbered, write_lines, write_noise
 
 ROWS, BATCHES, EPOCHS = 14, 4, 3
 OURS = {lightning.pytorch: petaudio.integrations.lightning, pytorch_lightning: petaudio.integrations.pytorch_lightning}
@@ -100,6 +100,27 @@ def test_a_run_stopped_after_every_step_is_the_unbroken_run(pl, dataset, tmp_pat
         trained += model.trained
     model, _ = fit(pl, dataset, OURS[pl].ExactResume(), checkpoint=checkpoint, max_epochs=EPOCHS)
     assert trained + model.trained == plain_loop(dataset)
+
+
+@pytest.mark.parametrize("options", [{"max_batch_seconds": 0.6}, {"batch_size": 3, "steps_per_epoch": 4}], ids=str)
+@pytest.mark.parametrize("mixed", [False, True])
+def test_buckets_fixed_epochs_and_mixes_resume_too(tmp_path, options, mixed):
+    pl = lightning.pytorch
+    clips = [write_noise(tmp_path / f"{row}.wav", 0.1 + row % 4 / 20) for row in range(ROWS)]
+    rows = [{"id": row, "audio_filepath": clip.name} for row, clip in enumerate(clips)]
+    halves = [convert(write_lines(tmp_path / f"{at}.json", rows[at::2]), tmp_path / str(at)) for at in (0, 1)]
+    config = {"train_ds": {"manifest_filepath": petaudio.mix(halves, [1, 3]) if mixed else halves[0], **options}}
+
+    def run(*callbacks, checkpoint=None):
+        model, module = learner_class(pl)(), OURS[pl].DataModule(config, keep=["id"])
+        make_trainer(pl, *callbacks, max_epochs=EPOCHS).fit(model, datamodule=module, ckpt_path=checkpoint)
+        return [rows for *_, rows in model.trained]
+
+    loader = petaudio.make_dataloaders(config, keep=["id"]).train
+    expected = [rows for _ in range(EPOCHS) for rows in ids(loader)]
+    assert run(pl.callbacks.ModelCheckpoint(tmp_path / "c", "{step}", every_n_train_steps=1, save_top_k=-1)) == expected
+    for step in range(1, len(expected)):
+        assert run(checkpoint=tmp_path / f"c/step={step}.ckpt") == expected[step:]
 
 
 def test_the_callback_leaves_another_loader_to_lightning(pl, tmp_path):

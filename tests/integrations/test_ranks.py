@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.integrations.test_databricks import run_notebook
 from tests.support import REPOSITORY, convert, write_lines, write_noise
 
 ROWS, CORRUPT = 45, 17
@@ -78,3 +79,10 @@ def test_lightning_goes_from_two_ranks_to_three(url, tmp_path):
         assert sorted(before + rows_in([in_epoch(run["trained"], 0) for run in runs])) == SOUND, step
         assert rows_in([in_epoch(run["trained"], 1) for run in runs]) == SOUND
         assert step == 6 or rows_in([in_epoch(run["validated"], 0) for run in runs]) == SOUND
+
+
+@pytest.mark.own_spark
+def test_the_lightning_notebook_trains_on_two_processes(spark, notes, tmp_path, monkeypatch):
+    monkeypatch.setenv("PET_LOCAL_ADDR", "127.0.0.1")
+    names, _ = run_notebook("lightning_training", spark, source=notes, output=tmp_path, epochs=2)
+    assert names["first_rank"] == {"steps": 6, "rows": 40} and (tmp_path / "checkpoints/last.ckpt").exists()
