@@ -1,5 +1,6 @@
 """The public functions."""
 
+import dataclasses
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -139,11 +140,14 @@ def make_torch_dataloader(
     batch_size: int | None = None,
     memory_budget: int | str | None = None,
     device: Any = None,
+    device_features: bool | None = None,
+    device_memory_budget: int | str | None = None,
     shuffle: bool = False,
     seed: int = 0,
     drop_last: bool = False,
     num_epochs: int | None = 1,
     workers_count: int | None = None,
+    process: bool = False,
     cur_shard: int | None = None,
     shard_count: int | None = None,
     even_batches: bool = True,
@@ -177,21 +181,29 @@ def make_torch_dataloader(
     then goes on where the last one ended. `filters`, in pyarrow's forms, picks rows by their metadata, such as
     `("audio_seconds", "<", 20)`. `collate_fn` makes the batch from a list of unpadded rows.
 
+    With `device_features`, the default on CUDA, waveforms are sent and features are made on the device, where the
+    loader keeps to `device_memory_budget`. With `process`, all else runs in one process of its own, which
+    `memory_budget` then covers too.
+
     `dataset` may also be a `petaudio.mix`, or any source that `convert` takes. A source is converted once into
     `cache_dir`, by default ~/.cache/petaudio, while other ranks wait. With a `cache_dir`, up to `cache_limit` of what
     is read from an object store is kept there too.
     """
-    from petaudio.loading.device import parse_device  # These import torch, which a conversion never needs.
-    from petaudio.loading.feed import Feed
+    # These import torch, which a conversion never needs.
+    from petaudio.loading.device import Destination, Placing
+    from petaudio.loading.fitting import Commission
     from petaudio.loading.loader import Loader
     from petaudio.loading.options import Batching, Resources, Sharding
     from petaudio.loading.position import Layout
 
+    started = time.perf_counter()
+    require_flag("process", process)
     batch_size = 32 if batch_size is None and max_batch_seconds is None else batch_size
     layout = Layout(1, batch_size, max_batch_seconds, steps_per_epoch, drop_last, even_batches)
     batching = Batching(layout, shuffle, seed, num_epochs, output, collate_fn, frame_rows)
     sharding, resources = Sharding(cur_shard, shard_count), Resources.of(memory_budget, workers_count)
-    tolerance, target = Tolerance(on_error, max_error_rate), parse_device(device)
+    tolerance = Tolerance(on_error, max_error_rate)
+    placing = Placing.of(device, device_features, device_memory_budget, collate_fn)
     given: dict[str, Any] = {
         "audio_root": audio_root,
         "audio_column": audio_column,
@@ -199,9 +211,17 @@ def make_torch_dataloader(
         "tolerance": tolerance,
     }
     given |= {"storage_options": storage_options, "cache_dir": cache_dir, "cache_limit": cache_limit}
-    opened = open_and_bind(dataset, transform_spec, filters, given)
+    opened = open_and_bind(dataset, transform_spec, filters, given, for_device=placing.features)
     if getattr(transform_spec, "training", False) and not shuffle:
         warnings.warn("the spec is for training and shuffle is off; pass shuffle=True", PetaudioWarning, stacklevel=2)
-    feeds = [Feed(stored, transform, remote_audio=remote) for stored, transform, remote in opened]
-    weights = dataset.weights if isinstance(dataset, Mix) else None
-    return Loader(feeds, weights, batching, sharding, resources, tolerance, target)
+    deferred, padded = opened[0].deferred, opened[0].transform.collation.padded
+    commission = Commission(
+        [each[:3] for each in opened],
+        dataset.weights if isinstance(dataset, Mix) else None,
+        batching,
+        dataclasses.replace(layout, ranks=sharding.rank().total),
+        dataclasses.replace(resources, device=placing.budget(deferred)),
+        tolerance,
+    )
+    destination = Destination(placing.device, collate_fn, deferred, padded)
+    return Loader(commission, sharding, destination, process=process, started=started)

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +21,8 @@ from petaudio.storage.files import Storage
 from petaudio.storage.patterns import entries
 from petaudio.tolerance import Tolerance
 from petaudio.transforms.audio_options import AudioOptions, has_remote_audio
-from petaudio.transforms.factory import bind, require_spec
+from petaudio.transforms.deferred import Deferred
+from petaudio.transforms.factory import bind, deferring, require_spec
 from petaudio.transforms.labelling import Labelled
 from petaudio.transforms.transform import Inputs, Transform
 from petaudio.units import parse_bytes
@@ -31,10 +32,11 @@ class Opened(NamedTuple):
     stored: Stored
     transform: Transform
     remote_audio: bool
+    deferred: Sequence[Deferred]
 
 
-def open_and_bind(dataset: Any, spec: Any, filters: Any, given: Mapping[str, Any]) -> list[Opened]:
-    """The one dataset, or each of a mix."""
+def open_and_bind(dataset: Any, spec: Any, filters: Any, given: Mapping[str, Any], *, for_device: bool) -> list[Opened]:
+    """The one dataset, or each of a mix. `for_device`, the steps that can run there are deferred."""
     mix = dataset if isinstance(dataset, Mix) else Mix((dataset,), None, ("",), None)
     opened: list[Opened] = []
     columns: dict[str, None] = {}
@@ -46,9 +48,10 @@ def open_and_bind(dataset: Any, spec: Any, filters: Any, given: Mapping[str, Any
         if mix.source_field:
             stored, names = with_source(stored, mix.source_field, name), [*names, mix.source_field]
         columns |= dict.fromkeys(names)  # In one order for all, as a tuple's fields are known by their places.
-        transform = bind(spec, dataclasses.replace(inputs, names=[column for column in columns if column in names]))
+        host_spec, deferred = deferring(spec, names) if for_device else (spec, [])
+        transform = bind(host_spec, dataclasses.replace(inputs, names=[each for each in columns if each in names]))
         transform = Labelled(transform, mix.source_field, name) if mix.source_field else transform
-        opened.append(Opened(stored, transform, has_remote_audio(spec, stored, inputs)))
+        opened.append(Opened(stored, transform, has_remote_audio(spec, stored, inputs), deferred))
     return opened
 
 

@@ -15,7 +15,7 @@ from petaudio.errors import OptionError
 
 # Slaney's scale is linear up to 1 kHz, which is 15 mels, and then has 27 mels for each factor of 6.4.
 _KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000.0, 15.0, math.log(6.4) / 27
-_SMALLEST_POWER = 1e-10
+SMALLEST_POWER = 1e-10
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def fill_cepstrum(mel: np.ndarray, top_db: float | None, cepstrum: np.ndarray) -
     from petaudio.audio.mel_kernel import multiply
 
     require_output(cepstrum, len(cepstrum), mel.shape[1])
-    floor = _SMALLEST_POWER
+    floor = SMALLEST_POWER
     if top_db is not None:
         floor = max(floor, float(mel.max(initial=0)) * 10 ** (-top_db / 10))
     np.log(np.maximum(mel, np.float32(floor), out=mel), out=mel)
@@ -103,10 +103,14 @@ def _mel_bands(mel: Mel, sample_rate: int) -> tuple[np.ndarray, np.ndarray, np.n
 
 @functools.lru_cache(maxsize=32)
 def _cosine_bands(n_mfcc: int, n_mels: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Scaled to turn natural logarithms into decibels."""
+    return _bands(cepstral_matrix(n_mfcc, n_mels))
+
+
+def cepstral_matrix(n_mfcc: int, n_mels: int) -> np.ndarray:
+    """An orthonormal DCT-II, scaled to turn natural logarithms into decibels."""
     cosines = np.cos(np.pi / n_mels * np.outer(np.arange(n_mfcc), np.arange(n_mels) + 0.5))
     cosines[0] /= math.sqrt(2)
-    return _bands(cosines * math.sqrt(2 / n_mels) * 10 / math.log(10))
+    return cosines * math.sqrt(2 / n_mels) * 10 / math.log(10)
 
 
 def _bands(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

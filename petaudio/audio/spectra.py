@@ -39,6 +39,11 @@ class Stft:
     def bins(self) -> int:
         return self.n_fft // 2 + 1
 
+    @property
+    def taper(self) -> np.ndarray:
+        """The window, as [n_fft]."""
+        return _window(self)
+
     def whole_frames(self, samples: int) -> int:
         """0 for a clip shorter than one frame."""
         padded = samples + (self.n_fft // 2 * 2 if self.center else 0)

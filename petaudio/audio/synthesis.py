@@ -29,9 +29,7 @@ def synthesize_note(
     """
     from petaudio.audio.synthesis_kernel import BLOCK, render  # Executors never need numba, which is slow to import.
 
-    require_midi(pitch, velocity)
-    hertz = 440 * 2 ** ((float(pitch) - 69) / 12)
-    audible = max(0, min(harmonics, math.ceil(sample_rate / 2 / hertz) - 1))
+    hertz, audible, gain = tone(pitch, velocity, sample_rate, harmonics)
     frames = round(seconds * sample_rate)
     note = np.empty(-(-frames // BLOCK) * BLOCK, np.float32)
     render(
@@ -40,7 +38,7 @@ def synthesize_note(
         np.empty(2 * audible, np.float32),
         2 * math.pi * hertz / sample_rate,
         audible,
-        (float(velocity) / 127) ** 2 / 2,
+        gain,
         max(attack_seconds * sample_rate, 1.0),
         max(decay_seconds * sample_rate, 1.0),
         float(sustain),
@@ -48,6 +46,13 @@ def synthesize_note(
         max(release_seconds * sample_rate, 1.0),
     )
     return note[:frames]
+
+
+def tone(pitch: float, velocity: float, sample_rate: int, harmonics: int) -> tuple[float, int, float]:
+    """A note's frequency, how many of its harmonics sound, and its gain."""
+    require_midi(pitch, velocity)
+    hertz = 440 * 2 ** ((float(pitch) - 69) / 12)
+    return hertz, max(0, min(harmonics, math.ceil(sample_rate / 2 / hertz) - 1)), (float(velocity) / 127) ** 2 / 2
 
 
 def require_midi(pitch: float, velocity: float) -> None:

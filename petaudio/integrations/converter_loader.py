@@ -1,9 +1,11 @@
 """The converter's loader: Petastorm's arguments, and its reader for a `data_loader_fn`."""
 
 import collections
+import copy
 import dataclasses
 import re
 import secrets
+import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -69,7 +71,7 @@ class ConverterLoader:
 
     @property
     def stats(self) -> LoaderStats:
-        return dataclasses.replace(self._stream.stats)
+        return copy.deepcopy(self._stream.stats)
 
     def __iter__(self) -> Iterator[Batch]:
         return iter(self.__enter__()) if self._wrap else self._stream.batches()
@@ -152,7 +154,7 @@ def make_loader(
     data_loader_fn: Callable[..., Any] | None,
     arguments: Mapping[str, Any],
 ) -> ConverterLoader:
-    given = _honoured(arguments)
+    started, given = time.perf_counter(), _honoured(arguments)
     require_int("batch_size", batch_size)
     require_int("shuffling_queue_capacity", queue_capacity, 0)
     for name, value, minimum in (
@@ -187,6 +189,7 @@ def make_loader(
         frame_rows=given["frame_rows"],
     )
     stream = Stream(feed, options, resources, device)
+    stream.stats.creation_seconds = time.perf_counter() - started
     if data_loader_fn is None:
         return ConverterLoader(stream, batch_size, None)
     settings = {"batch_size": batch_size, "shuffling_queue_capacity": queue_capacity}

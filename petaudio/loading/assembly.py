@@ -97,9 +97,9 @@ class Assembly:
             block = self._array(name, *padded_kind(name, columns[name], padding))
             columns[name] = pad(columns[name], padding, block)
 
-    def _array(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    def _array(self, name: str, shape: tuple[int, ...], dtype: np.dtype, *, staging: bool = False) -> np.ndarray:
         self._grow(math.prod(shape) * dtype.itemsize)
-        return self._lease.array(name, shape, dtype)
+        return self._lease.array(name, shape, dtype, staging=staging)
 
     def _grow(self, size_bytes: int) -> None:
         self._size_bytes += size_bytes
@@ -110,7 +110,7 @@ class Assembly:
     ) -> np.ndarray | None:
         if staging := self._staging.get(name):
             with self._lock:
-                return staging.take(shape, dtype, functools.partial(self._array, f"{name} (unpadded)"))
+                return staging.take(shape, dtype, functools.partial(self._array, f"{name} (unpadded)", staging=True))
         if start + row >= stop or self._slotted.get(name) != (shape, dtype):
             return None
         if (block := self._blocks.get(name)) is None:

@@ -20,7 +20,8 @@ class Needs:
     """A *unit* is what the workers make together: a batch, or a frame whose rows are then copied into batches.
 
     `rebatch_bytes` is the memory of those batches. `wanted_slots` is the number of units beyond which more memory
-    would buy no speed. Each request in flight to an object store takes `request_bytes`.
+    would buy no speed. Each request in flight to an object store takes `request_bytes`. A process of the loader's own
+    takes `process_bytes`.
     """
 
     reading_bytes: int
@@ -30,12 +31,14 @@ class Needs:
     wanted_slots: int
     rebatch_bytes: int = 0
     request_bytes: int = 0
+    process_bytes: int = 0
 
     def smallest_budget(self, workers: int = 1) -> int:
         return self.outside_units(workers) + MIN_SLOTS * self.unit_bytes
 
     def outside_units(self, workers: int) -> int:
-        return _OVERHEAD_BYTES + self.reading_bytes + self.rebatch_bytes + workers * (self.worker_bytes + _THREAD_BYTES)
+        fixed = _OVERHEAD_BYTES + self.reading_bytes + self.rebatch_bytes + self.process_bytes
+        return fixed + workers * (self.worker_bytes + _THREAD_BYTES)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Allowance:
         outside += self.requests * self.needs.request_bytes
         slots = (self.budget_bytes - outside + _SLACK_BYTES) // max(1, unit_bytes)
         if slots < MIN_SLOTS:
-            needed = _whole_mib(outside + MIN_SLOTS * unit_bytes)
+            needed = whole_mib(outside + MIN_SLOTS * unit_bytes)
             raise MemoryBudgetError(
                 f"rows have turned out larger than those measured, and two batches of them do not fit "
                 f"memory_budget={format_bytes(self.budget_bytes)}. Raise it to at least {needed // MIB}MiB, "
@@ -70,13 +73,14 @@ def divide(budget_bytes: int, needs: Needs, workers: int) -> Allowance:
         shares = [
             f"two of {needs.unit_name}, {format_bytes(needs.unit_bytes)} each",
             *([f"two batches, {format_bytes(needs.rebatch_bytes)}"] if needs.rebatch_bytes else []),
+            *([f"the loader's process, {format_bytes(needs.process_bytes)}"] if needs.process_bytes else []),
             f"reading Parquet, {format_bytes(needs.reading_bytes)}",
             f"one worker and overhead, {format_bytes(needs.worker_bytes + _THREAD_BYTES + _OVERHEAD_BYTES)}",
         ]
         raise MemoryBudgetError(
             f"memory_budget={format_bytes(budget_bytes)} is too small; the smallest that works is "
-            f"{_whole_mib(smallest) // MIB}MiB ({'; '.join(shares)}). Raise it, or lower batch_size",
-            _whole_mib(smallest),
+            f"{whole_mib(smallest) // MIB}MiB ({'; '.join(shares)}). Raise it, or lower batch_size",
+            whole_mib(smallest),
         )
     workers = min(workers, 1 + (budget_bytes - smallest) // (needs.worker_bytes + _THREAD_BYTES))
     spare = budget_bytes - needs.smallest_budget(workers)
@@ -85,5 +89,5 @@ def divide(budget_bytes: int, needs: Needs, workers: int) -> Allowance:
     return Allowance(budget_bytes, needs, workers, max(MIN_SLOTS, min(slots, needs.wanted_slots)), requests)
 
 
-def _whole_mib(size: int) -> int:
+def whole_mib(size: int) -> int:
     return -(-size // MIB) * MIB

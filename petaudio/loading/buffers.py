@@ -14,6 +14,7 @@ from collections.abc import Callable
 import numpy as np
 
 from petaudio.loading.rows import StoppedError
+from petaudio.loading.shared import SharedMemory
 from petaudio.units import KIB, MIB
 
 _SMALLEST_MAPPED_BYTES = 128 * KIB
@@ -24,8 +25,9 @@ Pin = Callable[[int, int], Callable[[], None]]
 
 
 class _Buffer:
-    def __init__(self, size_bytes: int, pin: Pin | None) -> None:
-        self.memory = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    def __init__(self, size_bytes: int, pin: Pin | None, shared: bool) -> None:
+        private = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        self.memory = SharedMemory.new(size_bytes) if shared else mmap.mmap(-1, size_bytes, flags=private)
         if size_bytes >= 4 * MIB and hasattr(mmap, "MADV_HUGEPAGE"):
             with contextlib.suppress(OSError):
                 self.memory.madvise(mmap.MADV_HUGEPAGE)
@@ -41,11 +43,12 @@ class Lease:
         self.pool = pool
         self.lent = 0
 
-    def array(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    def array(self, name: str, shape: tuple[int, ...], dtype: np.dtype, *, staging: bool = False) -> np.ndarray:
+        """`staging` memory never leaves the unit, so it is neither pinned nor shared."""
         count = math.prod(shape)
         if count * dtype.itemsize < _SMALLEST_MAPPED_BYTES:
             return np.empty(shape, dtype)
-        buffer = self.pool.lend(self, name, count * dtype.itemsize)
+        buffer = self.pool.lend(self, name, count * dtype.itemsize, staging)
         root = np.frombuffer(buffer.memory, dtype, count)
         # Every view and every tensor refers to `root`. A finaliser on a tensor would fire while its aliases live.
         weakref.finalize(root, self.pool.give_back, self, name, buffer).atexit = False
@@ -59,8 +62,8 @@ class BufferPool:
     caller asks for yet another: then the caller is evidently keeping it, and its memory is the caller's.
     """
 
-    def __init__(self, slots: int) -> None:
-        self._slots = slots
+    def __init__(self, slots: int, *, shared: bool = False) -> None:
+        self._slots, self._shared = slots, shared
         self._pin: Pin | None = None
         self._changed = threading.Condition()
         self._counted: set[Lease] = set()
@@ -120,14 +123,14 @@ class BufferPool:
             self._previous, self._last = self._last, lease
             self._changed.notify_all()
 
-    def lend(self, lease: Lease, name: str, size_bytes: int) -> _Buffer:
+    def lend(self, lease: Lease, name: str, size_bytes: int, staging: bool) -> _Buffer:
         with self._changed:
             self._settle()
             lease.lent += 1
             spare = self._free.get(name)
             if spare and len((buffer := spare.pop()).memory) >= size_bytes:
                 return buffer
-            return _Buffer(size_bytes, self._pin)
+            return _Buffer(size_bytes, None if staging else self._pin, self._shared and not staging)
 
     def give_back(self, lease: Lease, name: str, buffer: _Buffer) -> None:
         """A finaliser: it can run in any thread at any moment, even inside this class, so it only leaves a note."""

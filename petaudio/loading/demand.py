@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from petaudio.loading.budget import MIN_SLOTS, Needs
 from petaudio.loading.feed import Feed
 from petaudio.loading.order import Groups, Mixing
-from petaudio.loading.row_cost import PIECE_BYTES, most_of
+from petaudio.loading.row_cost import PIECE_BYTES, RowCost, most_of
 from petaudio.storage.waiting import MAX_REQUESTS
 from petaudio.units import MIB
 
@@ -36,6 +36,13 @@ class Shape:
         rows = int(groups.rows.max(initial=1))
         return cls(rows, rows, batch_size)
 
+    def loose_bytes(self, rows: int, cost: RowCost) -> int:
+        if not (self.padded_seconds and cost.loose_bytes_per_second):
+            return rows * cost.loose_bytes
+        return min(
+            rows * cost.loose_bytes, int(self.padded_seconds * cost.loose_bytes_per_second) + 2 * cost.loose_bytes
+        )
+
 
 class Demand:
     """The feeds share one spec, so the first one's `transform` shows what kind of work they all do."""
@@ -59,7 +66,8 @@ class Demand:
         row_bytes = max(1, self.cost.output_bytes, self._stored_row_bytes, self.cost.added_scratch_bytes)
         return max(1, min(_MAX_FRAME_ROWS, self.rows, PIECE_BYTES // row_bytes))
 
-    def needs(self, mixing: Mixing, shape: Shape, workers: int) -> Needs:
+    def needs(self, mixing: Mixing, shape: Shape, workers: int, process_bytes: int = 0) -> Needs:
+        """With a process of its own, the loader's plan is made in both, and the caller's batches are mapped in both."""
         cost = self.cost
         # What torch or a C library allocates is not seen, so a user's function is taken to need its output twice.
         least = 2 * cost.output_bytes if self.transform.calls_user_code else 0
@@ -71,6 +79,7 @@ class Demand:
         window_bytes = mixing.window_bytes * (2 if shape.padded_seconds else 1)
         reading_bytes = sum(feed.reading_bytes(window_bytes) for feed in self.feeds) + shape.plan_bytes
         stored_bytes, request_bytes = shape.unit_rows * self._stored_row_bytes, max(f.request_bytes for f in self.feeds)
+        batch_bytes = self._output_bytes(shape.rebatch_rows or shape.unit_rows, shape)
         return Needs(
             reading_bytes=reading_bytes + stored_bytes,
             worker_bytes=worker_bytes,
@@ -79,12 +88,10 @@ class Demand:
             wanted_slots=1 + ahead + (workers + waiting) // -(-shape.unit_rows // shape.piece_rows),
             rebatch_bytes=MIN_SLOTS * self._output_bytes(shape.rebatch_rows, shape),
             request_bytes=request_bytes + (worker_bytes + _WAITING_THREAD_BYTES if waiting else 0),
+            process_bytes=process_bytes and process_bytes + shape.plan_bytes + MIN_SLOTS * batch_bytes,
         )
 
     def _output_bytes(self, rows: int, shape: Shape) -> int:
-        cost, loose_bytes = self.cost, rows * self.cost.loose_bytes
-        if shape.padded_seconds and cost.loose_bytes_per_second:
-            by_length = int(shape.padded_seconds * cost.loose_bytes_per_second)
-            loose_bytes = min(loose_bytes, by_length + 2 * cost.loose_bytes)
+        cost, loose_bytes = self.cost, shape.loose_bytes(rows, self.cost)
         # Loose values come from malloc, which wastes some, and may then be stacked.
         return (1 + shape.copies) * rows * cost.slot_bytes + (5 + 2 * shape.copies) * loose_bytes // 2

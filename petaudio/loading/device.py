@@ -2,18 +2,27 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Mapping, MutableMapping
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 
+from petaudio.checks import require_flag
 from petaudio.errors import OptionError
 from petaudio.loading.buffers import Pin
+from petaudio.loading.device_budget import DeviceBudget
+from petaudio.loading.device_features import add_features
+from petaudio.loading.options import Collate
+from petaudio.transforms.deferred import Deferred
 from petaudio.transforms.piece import Column
+from petaudio.transforms.transform import Padding
+from petaudio.units import parse_bytes
 
 Batch = dict[str, Any]
-Collate = Callable[[list[dict[str, Any]]], Any]
 
 # torch can hold these but do next to nothing with them.
 _WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64}
@@ -30,52 +39,107 @@ def parse_device(device: Any) -> torch.device:
     return parsed
 
 
+@dataclass(frozen=True)
+class Placing:
+    """A loader's options on its device, checked."""
+
+    device: torch.device
+    features: bool
+    budget_bytes: int | None
+
+    @classmethod
+    def of(cls, device: Any, features: bool | None, budget: int | str | None, collate_fn: Collate | None) -> "Placing":
+        parsed = parse_device(device)
+        if features is not None:
+            require_flag("device_features", features)
+        if features and collate_fn:
+            raise OptionError("collate_fn takes rows on the host, so device_features cannot go with it; drop either")
+        if budget is None and parsed.type == "cuda":
+            budget = torch.cuda.get_device_properties(parsed).total_memory // 4
+        chosen = parsed.type == "cuda" and not collate_fn if features is None else features
+        return cls(parsed, chosen, None if budget is None else parse_bytes(budget, "device_memory_budget"))
+
+    def budget(self, deferred: Sequence[Deferred]) -> DeviceBudget | None:
+        used = self.device.type != "cpu" or deferred
+        return DeviceBudget(self.budget_bytes, deferred) if used and self.budget_bytes is not None else None
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A batch is made by `collate_fn`; or else the `deferred` steps finish it on the device, `padded` as it says."""
+
+    device: torch.device
+    collate_fn: Collate | None = None
+    deferred: Sequence[Deferred] = ()
+    padded: Mapping[str, Padding] = field(default_factory=dict)
+
+
 class Transfer:
-    """`send` runs where a batch is finished, and `receive` in the caller's thread."""
+    """`send` runs where a batch is finished, and `receive` in the caller's thread. `heard` is told its bytes."""
 
     pin: Pin | None = None
 
-    def __init__(self, device: torch.device, collate_fn: Collate | None) -> None:
-        self.device, self._collate_fn = device, collate_fn
+    def __init__(self, destination: Destination) -> None:
+        self._destination, self.device = destination, destination.device
+        self._turn = threading.Lock()  # So that there is one batch's scratch at a time.
 
-    def send(self, columns: Mapping[str, Column]) -> Any:
-        if self._collate_fn:
-            batch = self._collate_fn(_as_rows(columns))
-        else:
-            batch = _map_leaves(dict(columns), np.ndarray, _to_tensor)
-        return batch if self.device.type == "cpu" else _map_leaves(batch, torch.Tensor, self._copy)
+    def send(self, columns: Mapping[str, Column], heard: Callable[[int], None] = lambda size_bytes: None) -> Any:
+        to = self._destination
+        if to.collate_fn:
+            return self.place(to.collate_fn(_as_rows(columns)), heard)
+        with self._streaming():
+            batch = self._moved(_map_leaves(dict(columns), np.ndarray, _to_tensor))
+            if to.deferred:
+                with self._turn:
+                    add_features(to.deferred, to.padded, columns, batch)
+        return self._weighed(batch, heard)
+
+    def place(self, batch: Any, heard: Callable[[int], None] = lambda size_bytes: None) -> Any:
+        """Send what `collate_fn` made."""
+        with self._streaming():
+            return self._weighed(self._moved(batch), heard)
 
     def receive(self, batch: Any) -> Any:
         return batch
 
-    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(self.device)
+    def _streaming(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def _moved(self, batch: Any) -> Any:
+        if self.device.type == "cpu":
+            return batch
+        return _map_leaves(batch, torch.Tensor, lambda tensor: tensor.to(self.device, non_blocking=bool(self.pin)))
+
+    def _weighed(self, batch: Any, heard: Callable[[int], None]) -> Any:
+        if self.device.type != "cpu" or self._destination.deferred:
+            sizes: list[int] = []
+            _map_leaves(batch, torch.Tensor, lambda tensor: sizes.append(tensor.nbytes))
+            heard(sum(sizes))
+        return batch
 
 
 class CudaTransfer(Transfer):
-    """Copies from pinned buffers on a stream of its own, so that the copy overlaps the caller's kernels."""
+    """Copies from pinned buffers and makes features on a stream of its own, which overlaps the caller's kernels."""
 
-    def __init__(self, device: torch.device, collate_fn: Collate | None) -> None:
-        index = torch.cuda.current_device() if device.index is None else device.index
-        super().__init__(torch.device("cuda", index), collate_fn)
-        self._stream = torch.cuda.Stream(self.device)
+    def __init__(self, destination: Destination) -> None:
+        super().__init__(destination)
+        if self.device.index is None:
+            self.device = torch.device("cuda", torch.cuda.current_device())
+        self._stream = _side_stream(self.device)
         self.pin = self._pin
-
-    def send(self, columns: Mapping[str, Column]) -> Any:
-        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
-            batch = super().send(columns)
-            copied = torch.cuda.Event(blocking=True)
-            copied.record(self._stream)
-            copied.synchronize()  # `columns` is still alive here, so no buffer is reused under the copy.
-        return batch
 
     def receive(self, batch: Any) -> Any:
         stream = torch.cuda.current_stream(self.device)
         _map_leaves(batch, torch.Tensor, lambda tensor: tensor.record_stream(stream))
         return batch
 
-    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(self.device, non_blocking=True)
+    @contextlib.contextmanager
+    def _streaming(self) -> Iterator[None]:
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            yield
+            done = torch.cuda.Event(blocking=True)
+            done.record(self._stream)
+            done.synchronize()  # The columns are still alive here, so no buffer is reused under its copy.
 
     def _pin(self, address: int, size_bytes: int) -> Callable[[], None]:
         """In place: torch's own pinned allocator rounds up to a power of two, and never frees."""
@@ -90,8 +154,14 @@ class CudaTransfer(Transfer):
         return unpin
 
 
-def make_transfer(device: torch.device, collate_fn: Collate | None = None) -> Transfer:
-    return (CudaTransfer if device.type == "cuda" else Transfer)(device, collate_fn)
+@functools.cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """The same for every epoch, since torch keeps freed memory for the stream that took it."""
+    return torch.cuda.Stream(device)
+
+
+def make_transfer(destination: Destination) -> Transfer:
+    return (CudaTransfer if destination.device.type == "cuda" else Transfer)(destination)
 
 
 def _as_rows(columns: Mapping[str, Column]) -> list[dict[str, Any]]:

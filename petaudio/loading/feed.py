@@ -10,13 +10,17 @@ from petaudio.loading.row_cost import find_row_cost
 from petaudio.transforms.transform import Transform
 
 
+def groups_of(stored: Stored) -> Groups:
+    parts = stored.index.parts
+    return Groups.of(
+        [rows for part in parts for rows in part.group_rows], [size for part in parts for size in part.group_bytes]
+    )
+
+
 class Feed:
     def __init__(self, stored: Stored, transform: Transform, *, remote_audio: bool = False) -> None:
         self.stored, self.transform, self.remote_audio = stored, transform, remote_audio
-        parts = stored.index.parts
-        self.groups = Groups.of(
-            [rows for part in parts for rows in part.group_rows], [size for part in parts for size in part.group_bytes]
-        )
+        self.groups = groups_of(stored)
         self._read_share = read_share(stored, transform.columns)
         self.row_bytes = int(self._read_share * np.max(self.groups.sizes / self.groups.rows, initial=0))
         self._reader_bytes = reader_bytes(stored, transform.columns)

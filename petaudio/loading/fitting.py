@@ -3,42 +3,68 @@
 import dataclasses
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from petaudio.dataset.durations import scan_seconds
+from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.loading.blend import Blend
 from petaudio.loading.buckets import TICKS_PER_SECOND
 from petaudio.loading.demand import Demand, Shape
-from petaudio.loading.feed import Feed
+from petaudio.loading.feed import Feed, groups_of
 from petaudio.loading.options import Batching, Resources
 from petaudio.loading.order import SHUFFLED, STORED_ORDER, WHOLE_GROUPS, Blocks, Mixing
 from petaudio.loading.plans import PLAN_BYTES_PER_ROW
 from petaudio.loading.position import Layout
 from petaudio.loading.producer import Producer
 from petaudio.loading.schedule import Schedule
+from petaudio.tolerance import Tolerance
+from petaudio.transforms.transform import Transform
 from petaudio.units import MIB
 
 _SMALLEST_WINDOW_BYTES = 4 * MIB
 
 
-def set_up(
-    feeds: Sequence[Feed], weights: Sequence[float] | None, batching: Batching, layout: Layout, resources: Resources
-) -> tuple[Schedule, Producer]:
-    demand, resampled = Demand(feeds), bool(layout.steps_per_epoch)
-    if batching.frame_rows == "group" and (resampled or layout.max_batch_seconds or len(feeds) > 1):
+@dataclass(frozen=True)
+class Commission:
+    """All that a loader's engine is made from. `inputs` has the arguments of each dataset's Feed."""
+
+    inputs: Sequence[tuple[Stored, Transform, bool]]
+    weights: Sequence[float] | None
+    batching: Batching
+    layout: Layout
+    resources: Resources
+    tolerance: Tolerance
+
+    @property
+    def stored(self) -> list[Stored]:
+        return [stored for stored, _, _ in self.inputs]
+
+    def feeds(self) -> list[Feed]:
+        return [Feed(stored, transform, remote_audio=remote) for stored, transform, remote in self.inputs]
+
+
+def make_schedule(commission: Commission) -> Schedule:
+    stored, batching, layout = commission.stored, commission.batching, commission.layout
+    resampled = bool(layout.steps_per_epoch)
+    if batching.frame_rows == "group" and (resampled or layout.max_batch_seconds or len(stored) > 1):
         raise OptionError(
             "frame_rows='group' keeps a group's rows together, and max_batch_seconds, steps_per_epoch and mix part "
             "them; give frame_rows as a number"
         )
-    if not demand.rows and (resampled or layout.max_batch_seconds):
-        raise OptionError(f"{feeds[0].stored.url} has no rows to make batches of; check its conversion's rejects")
-    mixing = _mixing(batching, len(feeds))
-    blend = Blend([Blocks(feed.groups, mixing) for feed in feeds], weights, batching.seed, resampled)
-    schedule = Schedule(blend, batching.shuffle, lambda: [_lengths(feed) for feed in feeds])
-    shape = _shape(demand, schedule, batching, layout)
-    return schedule, Producer(demand, mixing, shape, resources, batching.seed)
+    if not stored[0].rows and (resampled or layout.max_batch_seconds):
+        raise OptionError(f"{stored[0].url} has no rows to make batches of; check its conversion's rejects")
+    blocks = [Blocks(groups_of(each), _mixing(batching, len(stored))) for each in stored]
+    blend = Blend(blocks, commission.weights, batching.seed, resampled)
+    return Schedule(blend, batching.shuffle, lambda: list(map(_lengths, stored)))
+
+
+def make_producer(commission: Commission, feeds: Sequence[Feed], schedule: Schedule) -> Producer:
+    demand, batching = Demand(feeds), commission.batching
+    shape = _shape(demand, schedule, batching, commission.layout)
+    return Producer(demand, _mixing(batching, len(feeds)), shape, commission.resources, batching.seed)
 
 
 def _mixing(batching: Batching, datasets: int) -> Mixing:
@@ -73,6 +99,6 @@ def _shape(demand: Demand, schedule: Schedule, batching: Batching, layout: Layou
     return dataclasses.replace(shape, padded_seconds=seconds, plan_bytes=plan_bytes, copies=bool(batching.collate_fn))
 
 
-def _lengths(feed: Feed) -> np.ndarray:
-    ticks = (np.clip(np.rint(each * TICKS_PER_SECOND), 1, 2**31 - 1) for each in scan_seconds(feed.stored))
+def _lengths(stored: Stored) -> np.ndarray:
+    ticks = (np.clip(np.rint(each * TICKS_PER_SECOND), 1, 2**31 - 1) for each in scan_seconds(stored))
     return np.concatenate([each.astype(np.int32) for each in ticks])

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 import psutil
-import torch.distributed
 
 from petaudio.loading.order import Rank
 
@@ -22,6 +21,8 @@ _DEFAULT_MEMORY_SHARE = 0.25
 
 
 def detect_rank() -> Rank:
+    import torch.distributed  # A loader's own process is smaller without torch, and is told its rank.
+
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return Rank(torch.distributed.get_rank(), torch.distributed.get_world_size())
     for names in _RANK_VARIABLES:
@@ -62,6 +63,8 @@ def cgroup_free_bytes(root: Path = Path("/sys/fs/cgroup"), membership: Path = Pa
 
 
 def _local_ranks() -> int:
+    import torch
+
     told = next(filter(None, map(_number, _LOCAL_RANK_VARIABLES)), None)
     return told or min(detect_rank().total, max(1, torch.cuda.device_count()))
 

@@ -1,28 +1,24 @@
 """The loader that `make_torch_dataloader` returns."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Sized
+import time
+from collections.abc import Generator, Iterator, Mapping, Sized
 from typing import Any, Self
 
-import torch
-
 from petaudio.checks import require_int
-from petaudio.errors import TransformError
-from petaudio.loading.device import Transfer, make_transfer
-from petaudio.loading.feed import Feed
-from petaudio.loading.fitting import set_up
-from petaudio.loading.options import Batching, Resources, Sharding
+from petaudio.loading.device import Destination, Transfer, make_transfer
+from petaudio.loading.engine import Course, Engine
+from petaudio.loading.fitting import Commission, make_schedule
+from petaudio.loading.meter import Meter
+from petaudio.loading.options import Sharding
 from petaudio.loading.position import Layout, Position, as_state, from_state
+from petaudio.loading.process import ProcessEngine
 from petaudio.loading.progress import Iteration, Progress
-from petaudio.loading.rebatch import Units, frame_work
-from petaudio.loading.schedule import BatchLeg
-from petaudio.loading.stand_in import batch_leg, never_empty
-from petaudio.loading.stats import LoaderStats, RowAccount
-from petaudio.loading.whole_groups import GroupLeg
-from petaudio.tolerance import Tolerance
+from petaudio.loading.stats import LoaderStats
 
 
 class Sampler:
@@ -43,20 +39,14 @@ class Loader:
     """
 
     def __init__(
-        self,
-        feeds: Sequence[Feed],
-        weights: Sequence[float] | None,
-        batching: Batching,
-        sharding: Sharding,
-        resources: Resources,
-        tolerance: Tolerance,
-        device: torch.device,
+        self, commission: Commission, sharding: Sharding, destination: Destination, *, process: bool, started: float
     ) -> None:
-        self._batching, self._sharding, self._tolerance, self._device = batching, sharding, tolerance, device
-        self._stored, self._weights = [feed.stored for feed in feeds], weights
-        self._schedule, self._producer = set_up(feeds, weights, batching, self._place()[0], resources)
-        self._progress = Progress(self._schedule, batching.num_epochs)
-        self._stats = LoaderStats(resources.budget_bytes, self._producer.allowance.workers)
+        self._commission, self._batching = commission, commission.batching
+        self._sharding, self._destination, self._schedule = sharding, destination, make_schedule(commission)
+        self._engine = ProcessEngine(commission) if process else Engine(commission, commission.feeds(), self._schedule)
+        self._progress = Progress(self._schedule, self._batching.num_epochs)
+        self._meter = Meter(self._engine.stats, self._engine.resident_elsewhere)
+        self._engine.stats.creation_seconds = time.perf_counter() - started
         self._lengths: dict[tuple[Layout, int], int] = {}
         self.sampler = Sampler(self._progress)
 
@@ -76,8 +66,8 @@ class Loader:
 
     @property
     def stats(self) -> LoaderStats:
-        """A snapshot of the counts so far."""
-        return dataclasses.replace(self._stats)
+        """A snapshot of the counts and timings so far."""
+        return copy.deepcopy(self._engine.stats)
 
     def __len__(self) -> int:
         """The batches that this rank gets in one whole epoch."""
@@ -101,12 +91,11 @@ class Loader:
         self._progress.choose(position)
 
     def __iter__(self) -> Iterator[Any]:
-        transfer = make_transfer(self._device, self._batching.collate_fn)
-        return self._iterate(self._progress.begin(*self._place()), transfer)
+        return self._meter.timed(self._iterate(self._progress.begin(*self._place()), make_transfer(self._destination)))
 
     def close(self) -> None:
-        """End the threads and free the buffers. The loader can be iterated again."""
-        self._producer.close()
+        """End the threads or the process, and free the buffers. The loader can be iterated again."""
+        self._engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -116,10 +105,10 @@ class Loader:
 
     @functools.cached_property
     def _sequence(self) -> dict[str, Any]:
-        batching = self._batching
+        batching, weights = self._batching, self._commission.weights
         return {
-            "datasets": " ".join(stored.fingerprint() for stored in self._stored),
-            "weights": self._weights and " ".join(f"{weight:.9g}" for weight in self._weights),
+            "datasets": " ".join(stored.fingerprint() for stored in self._commission.stored),
+            "weights": weights and " ".join(f"{weight:.9g}" for weight in weights),
             "seed": int(batching.seed),
             "shuffle": bool(batching.shuffle),
             "whole_groups": batching.frame_rows == "group",
@@ -132,54 +121,13 @@ class Loader:
 
     def _iterate(self, iteration: Iteration, transfer: Transfer) -> Generator[Any, None, None]:
         self._progress.enter(iteration)
-        start, layout = iteration.reached, iteration.layout
-        epochs, leg = self._progress.epochs_left(start), self._schedule.leg(start, layout, iteration.rank)
-        all_rows = self._schedule.epoch_rows(layout)
-        account = functools.partial(
-            RowAccount,
-            stored=self._stored,
-            tolerance=self._tolerance,
-            epoch_rows=-(-all_rows // layout.ranks),
-            all_rows=all_rows,
-        )
-        counts, delivered_in = account(self._stats), start.epoch - (not start.stints)
-        units = self._units(
-            leg, start.epoch + (epochs or math.inf), transfer, lambda: account(LoaderStats(0, 0), quiet=True)
-        )
-        del leg  # A bucketed one is large.
-        with contextlib.closing(units):
-            for unit in units:
-                counts.add(unit)
-                leg, number, rows = batch_leg(unit), unit.job.number, unit.rows + unit.repeated
-                iteration.entered = leg.start
-                if rows >= ((layout.drop_last and layout.batch_size) or 1):
-                    counts.add_batch(rows, rows if leg.route.repeats(number) else unit.repeated)
-                    delivered_in, iteration.reached = leg.epoch, leg.after(number + 1)
-                    yield self._shaped(transfer.receive(unit.take_result()))
-                elif not epochs and leg.epoch > delivered_in + 1:
-                    raise TransformError(
-                        f"epoch {delivered_in + 1} gave no batch, so neither would more; check the filter"
-                    )
-                unit.discard()
+        start, layout, epochs = iteration.reached, iteration.layout, self._progress.epochs_left(iteration.reached)
+        course = Course(start, start.epoch + (epochs or math.inf), layout, iteration.rank)
+        with contextlib.closing(self._engine.deliveries(course, transfer)) as deliveries:
+            for delivery in deliveries:
+                iteration.entered, iteration.reached = delivery.entered, delivery.reached
+                yield self._shaped(transfer.receive(delivery.take()))
         iteration.reached = self._schedule.later(start, layout, epochs or 1)
-
-    def _units(self, leg: BatchLeg, stop: float, transfer: Transfer, scout: Callable[[], RowAccount]) -> Units:
-        producer, layout, skip_errors = self._producer, leg.layout, self._tolerance.on_error == "skip"
-        work = producer.work(
-            skip_errors=skip_errors,
-            send=transfer.send,
-            pad_to=(layout.drop_last and layout.even_batches and layout.batch_size) or 0,
-            keep_spare=layout.even_batches and (skip_errors or producer.demand.transform.calls_user_code),
-        )
-        work = dataclasses.replace(work, collate=not self._batching.collate_fn)
-
-        def units_of(leg: BatchLeg, stop: float) -> Units:
-            if self._batching.frame_rows != "group":
-                return producer.units(work, leg, stop, transfer.pin)
-            frames = producer.units(frame_work(work), GroupLeg(leg), stop)
-            return producer.rebatcher.planned_batches(frames, work, transfer.pin)
-
-        return never_empty(units_of, leg, stop, scout) if work.keep_spare else units_of(leg, stop)
 
     def _shaped(self, batch: Any) -> Any:
         return tuple(batch.values()) if self._batching.output == "tuple" else batch

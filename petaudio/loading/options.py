@@ -1,14 +1,18 @@
 """A loader's options, checked."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from petaudio.checks import require_choice, require_flag, require_frame_rows, require_int
 from petaudio.errors import OptionError
 from petaudio.loading import host
-from petaudio.loading.device import Collate
+from petaudio.loading.device_budget import DeviceBudget
 from petaudio.loading.order import Rank
 from petaudio.loading.position import Layout
 from petaudio.units import parse_bytes
+
+Collate = Callable[[list[dict[str, Any]]], Any]
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,12 @@ class Sharding:
 
 @dataclass(frozen=True)
 class Resources:
+    """`process_bytes` is what the loader's own process, if it has one, takes when idle."""
+
     budget_bytes: int
     workers: int
+    device: DeviceBudget | None = None
+    process_bytes: int = 0
 
     @classmethod
     def of(cls, memory_budget: int | str | None, workers_count: int | None) -> "Resources":

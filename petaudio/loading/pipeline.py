@@ -6,18 +6,19 @@ import contextlib
 import ctypes
 import functools
 import queue
+import sys
 import threading
 import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
 
-import torch
-
 from petaudio.errors import PetaudioWarning
+from petaudio.loading.bottleneck import READ
 from petaudio.loading.buffers import BufferPool
 from petaudio.loading.jobs import Job
 from petaudio.loading.rows import RowStream, StoppedError
+from petaudio.loading.stats import Spent
 from petaudio.loading.unit import SharedUnit, Work
 from petaudio.storage.waiting import taking_turns
 
@@ -106,8 +107,10 @@ class Pipeline:
         try:
             streams.extend(open_rows(source, self._stop.is_set) for source in range(len(work.transforms)))
             for job in jobs:
-                taken = [streams[take.source].take(take) for take in job.takes]
-                self._submit(SharedUnit(job, taken, self._pool.acquire(self._stop.is_set), work))
+                spent = Spent()
+                with spent.on(READ):
+                    taken = [streams[take.source].take(take) for take in job.takes]
+                self._submit(SharedUnit(job, taken, self._pool.acquire(self._stop.is_set), work, spent))
                 del taken
             self._ready.put(None)
         except StoppedError:
@@ -138,6 +141,8 @@ def _keep_torch_to_this_thread() -> None:
     `torch.set_num_threads` would leak to the caller's later threads. OpenMP's limit belongs to the calling thread
     alone; it is looked up through torch's library, so it is that of the OpenMP that torch uses.
     """
+    if not (torch := sys.modules.get("torch")):
+        return
     torch.get_num_threads()  # On its first call in a thread, torch sets the limit itself.
     with contextlib.suppress(OSError, AttributeError):  # A build without OpenMP.
         ctypes.CDLL(torch._C.__file__).omp_set_num_threads(1)

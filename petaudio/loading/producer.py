@@ -14,6 +14,7 @@ from petaudio.loading.order import Mixing
 from petaudio.loading.pipeline import Pipeline
 from petaudio.loading.rebatch import Rebatcher
 from petaudio.loading.rows import RowStream, StoppedError
+from petaudio.loading.stats import LoaderStats
 from petaudio.loading.unit import Unit, Work
 
 
@@ -22,12 +23,17 @@ class Producer:
 
     def __init__(self, demand: Demand, mixing: Mixing, shape: Shape, resources: Resources, seed: int) -> None:
         self.demand, self.shape, self._seed = demand, shape, seed
-        needs = demand.needs(mixing, shape, resources.workers)
+        needs = demand.needs(mixing, shape, resources.workers, resources.process_bytes)
         self.allowance = allowance = divide(resources.budget_bytes, needs, resources.workers)
-        self._pool = pool = BufferPool(allowance.slots)
+        self._device, shared = resources.device, bool(resources.process_bytes)
+        self._pool = pool = BufferPool(allowance.slots, shared=shared and not shape.rebatch_rows)
         self.rebatcher = Rebatcher(
-            shape.rebatch_rows, lambda size_bytes: pool.limit(allowance.slots_for(needs.unit_bytes, size_bytes))
+            shape.rebatch_rows,
+            lambda size_bytes: pool.limit(allowance.slots_for(needs.unit_bytes, size_bytes)),
+            shared=shared,
         )
+        if self._device:
+            self._limit_on_device(self._device.planned_slots(demand.cost, shape))
         for each in (pool, self.rebatcher.pool):
             weakref.finalize(self, each.close)  # A batch that the caller keeps refers to its pool.
         self._pipeline: Pipeline | None = None
@@ -47,6 +53,16 @@ class Producer:
             pad_to,
             keep_spare,
         )
+
+    def new_stats(self) -> LoaderStats:
+        allowance = self.allowance
+        limited = allowance.slots < allowance.needs.wanted_slots
+        return LoaderStats(allowance.budget_bytes, allowance.workers, budget_limited=limited)
+
+    def on_device(self, batch_bytes: int) -> None:
+        """Hear of a batch's size there, which may be more than was measured."""
+        if self._device:
+            self._limit_on_device(self._device.slots(batch_bytes))
 
     def units(self, work: Work, leg: Leg, stop_epoch: float, pin: Pin | None = None) -> Generator[Unit, None, None]:
         pipeline, first, feeds, requests = None, 0, self.demand.feeds, self.allowance.requests
@@ -84,6 +100,10 @@ class Producer:
         self._stop_pipeline()
         self._pool.close()
         self.rebatcher.pool.close()
+
+    def _limit_on_device(self, slots: int) -> None:
+        if not self.shape.rebatch_rows:  # Frames stay on the host.
+            self._pool.limit(slots)
 
     def _stop_pipeline(self) -> None:
         if pipeline := self._pipeline:

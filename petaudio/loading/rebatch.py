@@ -22,9 +22,9 @@ def frame_work(work: Work) -> Work:
 class Rebatcher:
     """Runs in the caller's thread, with a pool of its own: one batch with the caller, and one being filled."""
 
-    def __init__(self, batch_size: int, grown: Callable[[int], None]) -> None:
+    def __init__(self, batch_size: int, grown: Callable[[int], None], *, shared: bool = False) -> None:
         self._batch_size, self._grown = batch_size, grown
-        self.pool = BufferPool(MIN_SLOTS)
+        self.pool = BufferPool(MIN_SLOTS, shared=shared)
 
     def full_batches(self, frames: Units, work: Work, pin: Pin | None) -> Units:
         """Every batch but the last has `batch_size` rows, however many the frames have."""
@@ -57,6 +57,7 @@ class Rebatcher:
                 while position < last:
                     batch = batch or self._begin(Job(leg, number, *leg.route.span(number)), work)
                     batch.bad_rows, bad_rows = [*batch.bad_rows, *bad_rows], []
+                    batch.spent.take_from(frame.spent)
                     stop = min(last, batch.job.stop)
                     begin, end = ((edge - first) * frame.rows // (last - first) for edge in (position, stop))
                     _copy(columns, begin, end, batch)

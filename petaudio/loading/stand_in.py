@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from petaudio.errors import TransformError
+from petaudio.loading.account import RowAccount
 from petaudio.loading.rebatch import Units
 from petaudio.loading.schedule import BatchLeg
-from petaudio.loading.stats import RowAccount
 from petaudio.loading.unit import Unit
 
 # The units of a leg and of later ones, until an epoch.

@@ -1,22 +1,28 @@
-"""What a loader has done, and its account of rows that failed."""
+"""What a loader has done, and where its time went."""
 
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+import collections
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
-from petaudio.dataset.stored import Stored
-from petaudio.display import as_html
-from petaudio.errors import PetaudioWarning, TransformError
-from petaudio.loading.unit import BadRow, Unit
-from petaudio.tolerance import Tolerance
+from petaudio.display import Lines, as_html, as_text
+from petaudio.loading.bottleneck import name_bottleneck
 from petaudio.units import format_bytes
 
-_WARNINGS_PER_EPOCH = 10
+_COUNTS = ("batches", "rows", "skipped_rows", "filtered_rows", "repeated_rows", "audio_seconds", "busy_seconds")
 
 
 @dataclass
 class LoaderStats:
-    """Counts since the loader was made, on this rank. `workers` may be fewer than asked for, to fit the budget."""
+    """Since the loader was made, on this rank. `workers` may be fewer than asked for, to fit the budget.
+
+    `seconds` runs from each `iter()`'s first request to its last batch, and the caller waited for `wait_seconds` of
+    that. `stage_seconds` are summed over threads, which were on a core for `busy_seconds` of them. `peak_bytes` is
+    the most by which resident memory, the caller's included, had grown at a delivery.
+    """
 
     memory_budget: int
     workers: int
@@ -25,74 +31,101 @@ class LoaderStats:
     skipped_rows: int = 0
     filtered_rows: int = 0
     repeated_rows: int = 0
+    audio_seconds: float = 0.0
+    creation_seconds: float = 0.0
+    first_batch_seconds: float | None = None
+    seconds: float = 0.0
+    wait_seconds: float = 0.0
+    busy_seconds: float = 0.0
+    stage_seconds: dict[str, float] = field(default_factory=dict)
+    peak_bytes: int = 0
+    budget_limited: bool = False
+
+    @property
+    def rows_per_second(self) -> float:
+        return self.rows / self.seconds if self.seconds else 0.0
+
+    @property
+    def audio_hours_per_second(self) -> float:
+        """By the stored clips' lengths, before any crop."""
+        return self.audio_seconds / 3600 / self.seconds if self.seconds else 0.0
+
+    @property
+    def bottleneck(self) -> str:
+        """What limits the rate, and the remedy."""
+        return name_bottleneck(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        derived = ("rows_per_second", "audio_hours_per_second", "bottleneck")
+        return vars(self) | {name: getattr(self, name) for name in derived}
+
+    def __str__(self) -> str:
+        return as_text("Loader", self._lines())
 
     def _repr_html_(self) -> str:
-        values = {name: f"{value:,}" for name, value in vars(self).items()}
-        return as_html("Loader", list((values | {"memory_budget": format_bytes(self.memory_budget)}).items()))
+        return as_html("Loader", self._lines())
+
+    def _lines(self) -> Lines:
+        odd = {"skipped": self.skipped_rows, "filtered": self.filtered_rows, "repeated": self.repeated_rows}
+        total, first = sum(self.stage_seconds.values()) or 1, self.first_batch_seconds
+        audio = f", {self.audio_hours_per_second:.3g} audio hours/s" if self.audio_seconds else ""
+        return [
+            (
+                "rows",
+                f"{self.rows:,} in {self.batches:,} batches" + "".join(f", {n:,} {k}" for k, n in odd.items() if n),
+            ),
+            ("creation", f"{self.creation_seconds:.2f} s"),
+            ("first batch", "not yet" if first is None else f"{first:.2f} s"),
+            ("iterating", f"{self.seconds:.2f} s, of which the caller waited {self.wait_seconds:.2f} s"),
+            ("rate", f"{self.rows_per_second:,.0f} rows/s{audio}, with {self.workers} worker(s)"),
+            ("peak memory", f"{format_bytes(self.peak_bytes)} of a budget of {format_bytes(self.memory_budget)}"),
+            *(
+                (f"  {stage}", f"{seconds:.2f} s ({seconds / total:.0%})")
+                for stage, seconds in sorted(self.stage_seconds.items(), key=lambda item: -item[1])
+                if seconds >= total / 200
+            ),
+            ("bottleneck", self.bottleneck),
+        ]
 
 
-class RowAccount:
-    """For one iteration over epochs of `all_rows` rows, of which `epoch_rows` are this rank's."""
-
-    def __init__(
-        self,
-        stats: LoaderStats,
-        stored: Sequence[Stored],
-        tolerance: Tolerance,
-        epoch_rows: int,
-        all_rows: int,
-        *,
-        can_skip: bool = True,
-        quiet: bool = False,
-    ) -> None:
-        self._remedy = "To pass over such rows, set on_error='skip'" if can_skip else "Mend the row, or filter it out"
-        self._stats, self._stored, self._tolerance, self._epoch_rows = stats, stored, tolerance, epoch_rows
-        self._warn = (lambda message: None) if quiet else _warn
-        self._allowed = tolerance.allowed_in_share(epoch_rows, all_rows)
-        self._epoch, self._skipped, self._warned_of_repeats = -1, 0, False
-
-    def add(self, unit: Unit) -> None:
-        """Count a unit's lost rows, and raise if they are too many."""
-        if unit.job.epoch != self._epoch:
-            self._epoch, self._skipped = unit.job.epoch, 0
-        for row in unit.bad_rows:
-            self._add_bad_row(row)
-        lost = sum(row.lost for row in unit.bad_rows)
-        self._stats.filtered_rows += max(0, unit.job.stop - unit.job.start - lost - unit.rows)
-
-    def add_batch(self, rows: int, repeated: int = 0) -> None:
-        """`rows` includes the `repeated`."""
-        self._stats.batches += 1
-        self._stats.rows += rows
-        self._stats.repeated_rows += repeated
-        if repeated and not self._warned_of_repeats:
-            self._warned_of_repeats = True
-            self._warn(
-                "rows are being repeated, so that no batch is empty, or short under drop_last, and every rank gets "
-                "len(loader) batches; stats.repeated_rows counts them, and even_batches=False turns this off"
-            )
-
-    def _add_bad_row(self, row: BadRow) -> None:
-        stored = self._stored[row.source]
-        part, position = stored.find(row.row_id)[0], stored.positions(row.row_id, row.row_id + 1)[0]
-        what = f"{stored.part_url(part)} row {position}{f' ({row.label})' if row.label else ''}: {row.reason}"
-        if self._tolerance.on_error == "raise":
-            raise TransformError(f"{what}. {self._remedy}") from row.error
-        if not row.lost:
-            self._warn(what)
-            return
-        self._skipped += 1
-        self._stats.skipped_rows += 1
-        if self._skipped > (allowed := self._allowed):
-            raise TransformError(
-                f"{self._skipped:,} rows have failed in epoch {self._epoch}, and max_error_rate="
-                f"{self._tolerance.max_error_rate} allows {allowed:,} of {self._epoch_rows:,}; mend them, or raise it. "
-                f"The last: {what}"
-            )
-        if self._skipped <= _WARNINGS_PER_EPOCH:
-            more = " (later ones in this epoch are only counted)" if self._skipped == _WARNINGS_PER_EPOCH else ""
-            self._warn(f"skipped {what}{more}")
+def add_counts(stats: LoaderStats, more: LoaderStats) -> None:
+    for name in _COUNTS:
+        setattr(stats, name, getattr(stats, name) + getattr(more, name))
+    for stage, seconds in more.stage_seconds.items():
+        stats.stage_seconds[stage] = stats.stage_seconds.get(stage, 0.0) + seconds
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, PetaudioWarning, stacklevel=2)
+def drain_counts(stats: LoaderStats) -> LoaderStats:
+    """A copy, after which `stats` counts from nothing again."""
+    drained = dataclasses.replace(stats)
+    vars(stats).update(dict.fromkeys(_COUNTS, 0), stage_seconds={})
+    return drained
+
+
+class Spent:
+    """The time that a unit, or a piece of it, took."""
+
+    def __init__(self) -> None:
+        self.stages: collections.Counter[str] = collections.Counter()
+        self.busy_seconds = self.audio_seconds = 0.0
+
+    @contextlib.contextmanager
+    def on(self, stage: str) -> Iterator[None]:
+        started, busy = time.perf_counter(), time.thread_time()
+        try:
+            yield
+        finally:
+            self.stages.update({stage: time.perf_counter() - started})
+            self.busy_seconds += time.thread_time() - busy
+
+    def take_from(self, other: "Spent") -> None:
+        self.stages.update(other.stages)
+        self.busy_seconds += other.busy_seconds
+        self.audio_seconds += other.audio_seconds
+        other.stages.clear()
+        other.busy_seconds = other.audio_seconds = 0.0
+
+    def add_to(self, stats: LoaderStats) -> None:
+        more = LoaderStats(0, 0, audio_seconds=self.audio_seconds, busy_seconds=self.busy_seconds)
+        more.stage_seconds = dict(self.stages)
+        add_counts(stats, more)

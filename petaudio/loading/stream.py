@@ -10,16 +10,17 @@ import numpy as np
 import torch
 
 from petaudio.errors import OptionError, TransformError
+from petaudio.loading.account import RowAccount
 from petaudio.loading.demand import Demand, Shape
-from petaudio.loading.device import Batch, make_transfer
+from petaudio.loading.device import Batch, Destination, make_transfer
 from petaudio.loading.feed import Feed
 from petaudio.loading.jobs import Job, Take
+from petaudio.loading.meter import Meter
 from petaudio.loading.options import Resources
 from petaudio.loading.order import SHUFFLED, STORED_ORDER, WHOLE_GROUPS, Blocks, EpochOrder, Mixing, Rank
 from petaudio.loading.producer import Producer
 from petaudio.loading.rebatch import Units, frame_work
 from petaudio.loading.shares import Cuts, cuts_at, even_cuts
-from petaudio.loading.stats import LoaderStats, RowAccount
 from petaudio.loading.unit import Work
 from petaudio.tolerance import Tolerance
 from petaudio.transforms.piece import Column
@@ -79,7 +80,8 @@ class Stream:
         shape = whole if self._whole_groups else Shape(rows, rows, options.batch_size)
         self._producer = Producer(demand, mixing, shape, resources, options.seed)
         self._blocks = Blocks(groups, mixing)
-        self.stats = LoaderStats(resources.budget_bytes, self._producer.allowance.workers)
+        self.stats = self._producer.new_stats()
+        self._meter = Meter(self.stats)
 
     def frames(self) -> Generator[Mapping[str, Column], None, None]:
         with contextlib.closing(self._units(self._producer.work(skip_errors=False, send=dict))) as frames:
@@ -88,12 +90,16 @@ class Stream:
                     yield frame.take_result()
 
     def batches(self) -> Generator[Batch, None, None]:
-        transfer = make_transfer(self._device)
+        return self._meter.timed(self._batches())
+
+    def _batches(self) -> Generator[Batch, None, None]:
+        transfer = make_transfer(Destination(self._device))
         work = self._producer.work(skip_errors=False, send=lambda columns: transfer.send(_without_booleans(columns)))
         work = dataclasses.replace(work, stack_varying=True)
         batches = self._producer.rebatcher.full_batches(self._units(frame_work(work)), work, transfer.pin)
         with contextlib.closing(batches):
             for batch in batches:
+                batch.spent.add_to(self.stats)
                 self.stats.batches += 1
                 self.stats.rows += batch.rows
                 yield transfer.receive(batch.take_result())

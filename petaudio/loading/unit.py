@@ -5,13 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from petaudio.dataset.columns import row_label
+from petaudio.dataset.columns import clip_seconds, row_label
 from petaudio.errors import MemoryBudgetError, PetaudioError
 from petaudio.loading.assembly import Assembly
+from petaudio.loading.bottleneck import COLLATE, FUNC, SEND
 from petaudio.loading.buffers import Lease
 from petaudio.loading.jobs import Job
 from petaudio.loading.row_cost import RowCost
 from petaudio.loading.rows import Rows
+from petaudio.loading.stats import Spent
 from petaudio.transforms.piece import Column, Failure
 from petaudio.transforms.transform import Collation, Draws, Transform
 
@@ -65,6 +67,7 @@ class Unit:
         self.spare: dict[str, Any] | None = None
         self.bad_rows: list[BadRow] = []
         self.rows = self.repeated = 0
+        self.spent = Spent()
         self._assembly = work.assembly(lease)
 
     def append(self, columns: Mapping[str, Column], rows: int) -> None:
@@ -78,10 +81,12 @@ class Unit:
         self.rows = self._assembly.rows
         if self.rows and self._work.keep_spare:
             self.spare = self._assembly.copy_last_row()
-        columns = self._assembly.finish(self._work.pad_to)
+        with self.spent.on(COLLATE):
+            columns = self._assembly.finish(self._work.pad_to)
         if self.rows:
             self.repeated = max(0, self._work.pad_to - self.rows)
-            self.result = self._work.send(columns)
+            with self.spent.on(SEND):
+                self.result = self._work.send(columns)
 
     def take_result(self) -> Any:
         result, self.result = self.result, {}
@@ -102,8 +107,9 @@ class Unit:
 class SharedUnit(Unit):
     """A unit that workers make from stored rows, piece by piece. Once `done`, it is finished or has a `fault`."""
 
-    def __init__(self, job: Job, taken: Sequence[Rows], lease: Lease, work: Work) -> None:
+    def __init__(self, job: Job, taken: Sequence[Rows], lease: Lease, work: Work, spent: Spent) -> None:
         super().__init__(job, lease, work)
+        self.spent, spent.audio_seconds = spent, sum(float(clip_seconds(rows.table).sum()) for rows in taken)
         self._inputs: dict[int, tuple[Rows, int]] = {}
         total = 0
         for rows in taken:
@@ -145,7 +151,12 @@ class SharedUnit(Unit):
         failures: list[Failure] = []
         piece = self._assembly.new_piece(start, stop, lambda: stopped() or (bool(failures) and not work.skip_errors))
         piece.failures = failures
-        work.transforms[source].run(table, Draws(work.seed, self.job.epoch, keys.tolist()), piece)
+        transform, spent = work.transforms[source], Spent()
+        with spent.on(stage := FUNC if transform.whole_frames and transform.computes else COLLATE):
+            transform.run(table, Draws(work.seed, self.job.epoch, keys.tolist()), piece)
+        spent.stages.update({**piece.step_seconds, stage: -sum(piece.step_seconds.values())})
+        with self._lock:
+            self.spent.take_from(spent)
         while failures:
             position, error, lost = failures.pop()
             if isinstance(error, MemoryBudgetError | MemoryError):  # No fault of the row's.

@@ -207,13 +207,18 @@ class SpecAugment(_Augmentation):
     def _changed(self, values: np.ndarray, context: RowContext) -> np.ndarray:
         masked = context.empty(self.field, values.shape)
         masked[...] = values
-        bands, frames = values.shape[-2:]
-        time_width = self.time_width * (1 if isinstance(self.time_width, numbers.Integral) else frames)
-        for _ in range(self.freq_masks):
-            masked[..., _run(bands, self.freq_width, context.random), :] = self.value
-        for _ in range(self.time_masks):
-            masked[..., _run(frames, int(time_width), context.random)] = self.value
+        runs = self._runs(values.shape[-2], values.shape[-1], context.random)
+        for run in runs[: self.freq_masks]:
+            masked[..., run, :] = self.value
+        for run in runs[self.freq_masks :]:
+            masked[..., run] = self.value
         return masked
+
+    def _runs(self, bands: int, frames: int, random: np.random.Generator) -> list[slice]:
+        """Those of bands, then those of frames."""
+        time_width = int(self.time_width * (1 if isinstance(self.time_width, numbers.Integral) else frames))
+        sizes = [(bands, self.freq_width)] * self.freq_masks + [(frames, time_width)] * self.time_masks
+        return [_run(size, widest, random) for size, widest in sizes]
 
 
 def _run(size: int, widest: int, random: np.random.Generator) -> slice:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import secrets
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -104,6 +105,7 @@ class ChainTransform:
         chain = chain.among(inputs.names)
         self._removed = chain.removed
         self._steps = bind_steps(with_true_lengths(chain.steps), inputs)
+        self._titles = [step.title for step in self._steps]
         # A loader prepares for dropped rows where it is told of user code.
         self.calls_user_code = any(step.calls_user_code or step.drops_rows for step in self._steps)
         self.declared: Mapping[str, Field] = chain.declared()
@@ -154,8 +156,11 @@ class ChainTransform:
                 piece.failures.append(Failure(position, error))
 
     def _run_row(self, row: dict[str, Any], context: RowContext, piece: Piece) -> None:
-        for step, context.final in zip(self._steps, self._final, strict=True):
+        seconds, before = piece.step_seconds, time.perf_counter()
+        for step, title, context.final in zip(self._steps, self._titles, self._final, strict=True):
             if step.apply(row, context) is False:
                 return
+            seconds[title] += (now := time.perf_counter()) - before
+            before = now
         names: Sequence[str] = [*self.outputs, *(name for name in context.written if name not in self._removed)]
         piece.add_row({name: row[name] for name in names})

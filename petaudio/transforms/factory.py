@@ -8,6 +8,7 @@ from petaudio.checks import require_choice, require_flag, require_names, suggest
 from petaudio.errors import OptionError
 from petaudio.transforms import custom
 from petaudio.transforms.chain import Chain, ChainSpec, ChainTransform
+from petaudio.transforms.deferred import Deferred, defer
 from petaudio.transforms.frames import FrameTransform
 from petaudio.transforms.load import LoadAudio
 from petaudio.transforms.padding import Pad
@@ -84,6 +85,14 @@ def audio_loader(spec: Any) -> LoadAudio | None:
     """The first step of a spec that loads audio."""
     steps = spec.func.steps if spec is not None and isinstance(spec.func, Chain) else ()
     return next((step for step in steps if isinstance(step, LoadAudio)), None)
+
+
+def deferring(spec: Any, columns: Sequence[str]) -> tuple[Any, list[Deferred]]:
+    """The spec that is left for the host, and the steps for the device."""
+    if not (isinstance(spec, ChainSpec) and spec.func is spec.chain):
+        return spec, []
+    chain, deferred = defer(spec.chain.among(columns))
+    return ChainSpec(chain, training=spec.training) if deferred else spec, deferred
 
 
 def bind(spec: Any, inputs: Inputs) -> Transform:

@@ -82,6 +82,10 @@ class _Load(Step):
     storage: Storage
     crop: tuple[int, int | None] | None = None
 
+    @property
+    def title(self) -> str:
+        return self.options.title
+
     def needs(self) -> Collection[str]:
         return self.clips.columns
 

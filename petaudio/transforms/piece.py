@@ -1,5 +1,6 @@
 """The output of a transform for a few rows, put in its final place as it is made."""
 
+import collections
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ class Piece:
         self.failures: list[Failure] = []
         self.slotted_rows: dict[str, int] = {}
         self.loose_bytes = 0
+        self.step_seconds: collections.defaultdict[str, float] = collections.defaultdict(float)
         self.stopped = stopped
         self._find_slot = find_slot
         self._reserved: dict[str, np.ndarray] = {}

@@ -45,6 +45,11 @@ class Step:
     """Changes one row. Subclasses are frozen dataclasses. This is internal; users derive from `custom.Step`."""
 
     @property
+    def title(self) -> str:
+        """Its name among a loader's stages."""
+        return type(self).__name__
+
+    @property
     def calls_user_code(self) -> bool:
         return False
 

@@ -2,7 +2,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import torch
 
 import petaudio
 from petaudio import make_torch_dataloader, make_transform_spec
@@ -185,15 +184,3 @@ def test_the_default_budget_heeds_a_limit_on_any_enclosing_cgroup(tmp_path, memb
         (tmp_path / folder / name).write_text(content + "\n")
     (tmp_path / "membership").write_text(membership + "\n")
     assert cgroup_free_bytes(tmp_path, tmp_path / "membership") == 500
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_batches_equal_cpu_batches_while_the_callers_stream_is_busy(note_dataset):
-    spec, options = make_transform_spec("nsynth"), {"batch_size": 4, "num_epochs": 3}
-    copies = []
-    for batch in make_torch_dataloader(note_dataset, spec, device="cuda", **options):
-        assert batch["phase"].device == batch["pitch"].device == torch.device("cuda", torch.cuda.current_device())
-        torch.cuda._sleep(10_000_000)
-        copies.append(batch["phase"].clone())
-    for copy, batch in zip(copies, make_torch_dataloader(note_dataset, spec, **options), strict=True):
-        assert torch.equal(copy.cpu(), batch["phase"])

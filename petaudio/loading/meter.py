@@ -1,0 +1,41 @@
+"""Timing an iteration as its caller sees it."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Generator
+from typing import Any
+
+import psutil
+
+from petaudio.loading.stats import LoaderStats
+
+_SAMPLE_SECONDS = 0.01
+
+
+def resident_bytes(pid: int | None = None) -> int:
+    return int(psutil.Process(pid).memory_info().rss)
+
+
+class Meter:
+    """`elsewhere` gives the resident bytes of the loader's own process."""
+
+    def __init__(self, stats: LoaderStats, elsewhere: Callable[[], int] = int) -> None:
+        self._stats, self._elsewhere = stats, elsewhere
+        self._idle_bytes: int | None = None
+        self._sampled = 0.0
+
+    def timed(self, batches: Generator[Any, None, None]) -> Generator[Any, None, None]:
+        stats, self._idle_bytes = self._stats, self._idle_bytes or resident_bytes()
+        asked = last = time.perf_counter()
+        with contextlib.closing(batches):
+            while held := list(itertools.islice(batches, 1)):  # A name for the batch would keep its memory.
+                now = time.perf_counter()
+                stats.wait_seconds += now - asked
+                stats.seconds += now - last
+                stats.first_batch_seconds, last = stats.first_batch_seconds or now - asked, now
+                if now - self._sampled > _SAMPLE_SECONDS:
+                    grown = resident_bytes() - self._idle_bytes + self._elsewhere()
+                    stats.peak_bytes, self._sampled = max(stats.peak_bytes, grown), now
+                yield held.pop()
+                asked = time.perf_counter()

@@ -1,0 +1,171 @@
+"""An engine in a process of its own, whose batches arrive through shared memory."""
+
+import contextlib
+import itertools
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import warnings
+import weakref
+from collections.abc import Generator
+from typing import Any
+
+import numpy as np
+import psutil
+
+from petaudio.errors import OptionError, PetaudioError
+from petaudio.loading import channel
+from petaudio.loading.bottleneck import SEND
+from petaudio.loading.child import NUMBER_BYTES, Reply
+from petaudio.loading.device import Transfer
+from petaudio.loading.engine import Course, Delivery
+from petaudio.loading.fitting import Commission
+from petaudio.loading.meter import resident_bytes
+from petaudio.loading.shared import Block, Mapped
+from petaudio.loading.stats import LoaderStats, Spent, add_counts
+
+# A new interpreter, as multiprocessing would run the trainer's script again, and a fork would copy its threads' locks.
+_PROGRAM = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "from petaudio.loading.child import serve; serve(*map(int, sys.argv[2:]))"
+)
+
+
+class _Child:
+    def __init__(self) -> None:
+        (self.connection, theirs), (self._releases, released) = socket.socketpair(), socket.socketpair()
+        self.connection.setblocking(True)
+        self._releases.setblocking(False)
+        self._owner, descriptors = os.getpid(), (theirs.fileno(), released.fileno())
+        path = json.dumps(list(map(str, sys.path)))
+        with theirs, released:
+            theirs.setblocking(True)
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _PROGRAM, path, *map(str, descriptors), str(self._owner)],
+                stdin=subprocess.DEVNULL,
+                pass_fds=descriptors,
+            )
+        self.end = weakref.finalize(self, _end, self.process, self._owner, self.connection, self._releases)
+
+    @property
+    def usable(self) -> bool:
+        return self.end.alive and self._owner == os.getpid()
+
+    def tell(self, number: int) -> None:
+        """That a delivery of that number is let go of; or below 0, that the run ~number has ended."""
+        _tell(self._releases, self._owner, number)
+
+    def unshare(self, reply: Reply, descriptors: list[int]) -> None:
+        """Map the delivery's blocks. The child hears when the last of them is let go of."""
+        try:
+            if descriptors:
+                batch, loan = reply.value.batch, _Loan()
+                weakref.finalize(loan, _tell, self._releases, self._owner, reply.number).atexit = False
+                names = [name for name, column in batch.items() if isinstance(column, Block)]
+                for name, descriptor in zip(names, descriptors, strict=True):
+                    batch[name] = np.asarray(Mapped(batch[name], descriptor, loan))
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+
+class _Loan:
+    pass
+
+
+def _tell(releases: socket.socket, owner: int, number: int) -> None:
+    with contextlib.suppress(OSError):
+        if os.getpid() == owner:
+            releases.send(number.to_bytes(NUMBER_BYTES, signed=True))
+
+
+def _end(process: subprocess.Popen, owner: int, *connections: socket.socket) -> None:
+    if os.getpid() == owner:
+        process.kill()
+        process.wait()
+    for connection in connections:
+        connection.close()
+
+
+class ProcessEngine:
+    """The position is kept on this side, so the process can be ended at any moment and another started."""
+
+    def __init__(self, commission: Commission) -> None:
+        try:
+            self._start = channel.pack(("start", commission))
+        except Exception as error:
+            raise OptionError(
+                f"process=True sends the spec and collate_fn to another process, and they cannot be pickled ({error}); "
+                "make what they hold inside the function, or pass process=False"
+            ) from error
+        self._collated = bool(commission.batching.collate_fn)
+        self._turn, self._runs = threading.RLock(), itertools.count()
+        self._child: _Child | None = None
+        self.stats = LoaderStats(commission.resources.budget_bytes, 0)
+        self._running()
+
+    def deliveries(self, course: Course, transfer: Transfer) -> Generator[Delivery, None, None]:
+        run, child = next(self._runs), None
+        try:
+            while True:
+                with self._turn:
+                    begun, child = child, self._running()
+                    delivery = self._ask(child, channel.pack(("next", run, None if child is begun else course)))
+                if not delivery:
+                    return
+                course, spent = course._replace(start=delivery.reached), Spent()
+                with spent.on(SEND):
+                    delivery.batch = (transfer.place if self._collated else transfer.send)(delivery.take())
+                spent.add_to(self.stats)
+                yield delivery
+                if course.start.epoch >= course.stop:
+                    return
+        finally:
+            # Told on the side, as the garbage collector may close an iterator in the middle of another's request.
+            if child:
+                child.tell(~run)
+
+    def resident_elsewhere(self) -> int:
+        with contextlib.suppress(psutil.Error):
+            return resident_bytes(child.process.pid) if (child := self._child) and child.usable else 0
+        return 0
+
+    def close(self) -> None:
+        if self._child:
+            self._child.end()
+
+    def _running(self) -> _Child:
+        if not (self._child and self._child.usable):
+            self._child = _Child()
+            try:
+                self._ask(self._child, self._start)
+            except BaseException:
+                self.close()
+                raise
+        return self._child
+
+    def _ask(self, child: _Child, request: bytes) -> Any:
+        try:
+            channel.send(child.connection, request)
+            packed, descriptors = channel.receive(child.connection)
+            child.unshare(reply := channel.unpack(packed), descriptors)
+        except (EOFError, ConnectionError):
+            child.end()
+            raise PetaudioError(
+                f"the loader's process ended with status {child.process.returncode} (-9 is a kill, as for want of "
+                "memory); to go on from the last batch, load the loader's own state_dict() and iterate again"
+            ) from None
+        except BaseException:  # Such as Ctrl-C, after which the next reply would be this one.
+            child.end()
+            raise
+        if reply.counts:
+            self.stats.workers, self.stats.budget_limited = reply.counts.workers, reply.counts.budget_limited
+            add_counts(self.stats, reply.counts)
+        for message, category in reply.warned:
+            warnings.warn(message, category, stacklevel=2)
+        if reply.error:
+            raise reply.error
+        return reply.value
