@@ -4,7 +4,7 @@ The names listed here, and those in `petaudio.steps`, are the public interface.
 """
 
 from petaudio import steps
-from petaudio.api import convert, make_torch_dataloader, open_dataset, plan_row_groups
+from petaudio.api import convert, inspect_dataset, make_torch_dataloader, open_dataset, plan_row_groups
 from petaudio.audio.synthesis import synthesize_note
 from petaudio.dataset.dataset import Dataset
 from petaudio.dataset.mixture import mix
@@ -26,6 +26,7 @@ __all__ = [
     "TransformSpec",
     "__version__",
     "convert",
+    "inspect_dataset",
     "make_dataloaders",
     "make_spark_converter",
     "make_torch_dataloader",

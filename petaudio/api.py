@@ -16,6 +16,7 @@ from petaudio.dataset.mixture import Mix
 from petaudio.dataset.writer import GroupRule
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.finding import find_stored, open_and_bind
+from petaudio.report.report import Report
 from petaudio.sizing.plan import ReaderOptions, RowGroupPlan, group_rule, make_plan
 from petaudio.sizing.row_size import fit_row_size
 from petaudio.sizing.survey import survey
@@ -131,6 +132,22 @@ def convert(
 def open_dataset(url: PathLike | Sequence[PathLike], *, storage_options: Mapping[str, Any] | None = None) -> Dataset:
     """Open what `convert` wrote, or plain Parquet: a folder, a file or a list of files."""
     return Dataset(find_stored(url, Storage(storage_options)))
+
+
+def inspect_dataset(
+    dataset: Any,
+    *,
+    rows: int = 4,
+    audio_root: PathLike | None = None,
+    path_map: Mapping[str, PathLike] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Report:
+    """A report on a dataset, its URL or plain Parquet: `print` it, show it in a notebook, or save its `to_html()`.
+
+    The page has `rows` rows with their audio; `audio_root` and `path_map` say where that is, if it has moved.
+    """
+    require_int("rows", rows, 0)
+    return Report(find_stored(dataset, Storage(storage_options)), rows, AudioOptions.of(audio_root, None, path_map))
 
 
 def make_torch_dataloader(

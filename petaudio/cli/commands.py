@@ -11,6 +11,9 @@ from petaudio import api
 from petaudio.dataset.dataset import stored_of
 from petaudio.dataset.summary import summarize
 from petaudio.errors import OptionError
+from petaudio.storage import urls
+from petaudio.storage.credentials import redact
+from petaudio.storage.files import Storage
 from petaudio.transforms.factory import make_transform_spec
 
 
@@ -20,7 +23,9 @@ def _keywords(function: Callable[..., Any]) -> list[str]:
 
 
 # One file serves every command, so each accepts all keys and uses its own.
-KEYS = ("source", "output", "recipe", "transform", *_keywords(api.convert))
+_OWN_KEYS = ("source", "output", "dataset", "recipe", "transform", "html", "batches")
+_FUNCTIONS = (api.convert, api.make_torch_dataloader, api.inspect_dataset)
+KEYS = tuple(dict.fromkeys([*_OWN_KEYS, *(key for function in _FUNCTIONS for key in _keywords(function))]))
 
 
 def convert(settings: dict[str, Any], *, as_json: bool) -> None:
@@ -36,6 +41,34 @@ def size(settings: dict[str, Any], *, as_json: bool) -> None:
         _required(settings, "source"), _spec(settings), **_options(settings, api.plan_row_groups)
     )
     print(json.dumps(plan.to_dict(), indent=2) if as_json else plan)
+
+
+def inspect_dataset(settings: dict[str, Any], *, as_json: bool) -> None:
+    report = api.inspect_dataset(_dataset(settings), **_options(settings, api.inspect_dataset))
+    print(json.dumps(report.to_dict(), indent=2) if as_json else report)
+    if page := settings.get("html"):
+        Storage(settings.get("storage_options")).write(urls.normalize(page), report.to_html().encode())
+        print(f"Wrote {redact(str(page))}", file=sys.stderr)
+
+
+def bench(settings: dict[str, Any], *, as_json: bool) -> None:
+    from petaudio.cli.bench import run_loader  # It imports torch.
+
+    options = {"shuffle": True, **_options(settings, api.make_torch_dataloader), "output": "dict"}
+    with contextlib.redirect_stdout(sys.stderr):  # A raw source is converted first.
+        rank, stats = run_loader(
+            _dataset(settings), _spec(settings), options, settings.get("batches"), settings.get("progress", True)
+        )
+    if as_json:
+        print(json.dumps({"rank": rank.number, "ranks": rank.total, **stats.to_dict()}), flush=True)
+    else:
+        print(f"Rank {rank.number} of {rank.total}: {stats}" if rank.total > 1 else stats, flush=True)
+
+
+def _dataset(settings: dict[str, Any]) -> Any:
+    """By default, the one that the same configuration converts."""
+    dataset = _required({"dataset": settings.get("output")} | settings, "dataset")
+    return dataset[0] if isinstance(dataset, list) and len(dataset) == 1 else dataset
 
 
 def _required(settings: dict[str, Any], key: str) -> Any:

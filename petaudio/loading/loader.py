@@ -38,6 +38,8 @@ class Loader:
     Threads run only while an iterator is in use, and end when it is exhausted, dropped or interrupted.
     """
 
+    batch_sampler = None  # Lightning reads it.
+
     def __init__(
         self, commission: Commission, sharding: Sharding, destination: Destination, *, process: bool, started: float
     ) -> None:

@@ -1,0 +1,29 @@
+"""One pass of a loader, with nothing to train."""
+
+import itertools
+import os
+from typing import Any
+
+from tqdm import tqdm
+
+from petaudio import api
+from petaudio.checks import require_int
+from petaudio.loading.options import Sharding
+from petaudio.loading.order import Rank
+from petaudio.loading.stats import LoaderStats
+
+
+def run_loader(
+    dataset: Any, spec: Any, options: dict[str, Any], most_batches: int | None, progress: bool
+) -> tuple[Rank, LoaderStats]:
+    if most_batches is not None:
+        require_int("batches", most_batches)
+    if options.get("device") == "cuda" and (local_rank := os.environ.get("LOCAL_RANK")):
+        options = options | {"device": f"cuda:{local_rank}"}
+    rank = Sharding(options.get("cur_shard"), options.get("shard_count")).rank()
+    with api.make_torch_dataloader(dataset, spec, **options) as loader:
+        total = min(len(loader), most_batches or len(loader))
+        with tqdm(desc="loading", total=total, unit=" batches", disable=not progress or rank.number > 0) as bar:
+            for _ in itertools.islice(loader, total):
+                bar.update()
+        return rank, loader.stats

@@ -1,0 +1,81 @@
+"""Each command's flags. A flag that is not given sets nothing, so a configuration file can."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from petaudio.transforms.recipes import RECIPES
+
+Add = Callable[..., Any]
+
+
+def size(add: Add) -> None:
+    _audio(add)
+    _recipe(add)
+    add("--memory-budget", metavar="SIZE", help="the future reader's memory (default: 1GiB)")
+    add("--workers-count", type=int, metavar="N", help="the future reader's workers (default: 4)")
+    add("--batch-size", type=int, metavar="N", help="the future reader's batch size (default: 64)")
+    add("--reader", help="petastorm (default) or petaudio")
+    add("--engine", help="auto (default), local or spark")
+
+
+def convert(add: Add) -> None:
+    size(add)
+    add("--rows-per-group", type=int, metavar="N", help="use this group size, and measure nothing")
+    add("--on-error", metavar="ACTION", help="skip (default): a bad row goes to the rejects; raise: it stops the job")
+    add("--max-error-rate", type=_rate, metavar="SHARE", help="the share that may be bad (default: 0.02), or none")
+    add("--embed-audio", action="store_true", help="store each row's audio in the Parquet files")
+    add("--shuffle", action=argparse.BooleanOptionalAction, help="store rows in random order (default: if embedding)")
+    add("--seed", type=int, metavar="N", help="for --shuffle (default: 0)")
+    add("--limit", type=int, metavar="N", help="convert only the first N rows, as a trial")
+    add("--overwrite", action="store_true", help="replace the dataset in OUTPUT")
+    add("--no-progress", dest="progress", action="store_false", help="print no bar and no summary")
+
+
+def inspect(add: Add) -> None:
+    _audio(add, choose_column=False)
+    add("--html", metavar="FILE", help="also write a page with charts, players and the rejects")
+    add("--rows", type=int, metavar="N", help="the rows that the page shows (default: 4)")
+
+
+def bench(add: Add) -> None:
+    _audio(add)
+    _recipe(add)
+    add("--memory-budget", metavar="SIZE", help="the loader's memory (default: a quarter of what is available)")
+    add("--workers-count", type=int, metavar="N", help="the loader's threads (default: the cores, up to 8)")
+    add("--batch-size", type=int, metavar="N", help="rows in a batch (default: 32)")
+    add("--max-batch-seconds", type=float, metavar="S", help="bucket by duration, with this much audio in a batch")
+    add("--shuffle", action=argparse.BooleanOptionalAction, help="as in training (default: on)")
+    add("--device", help="cpu (default) or cuda")
+    add("--device-features", action=argparse.BooleanOptionalAction, help="make features there (default: on cuda)")
+    add("--process", action="store_true", help="run the loader in a process of its own")
+    add("--cache-dir", metavar="FOLDER", help="keep there what is read from an object store")
+    add("--on-error", metavar="ACTION", help="raise (default) or skip")
+    add("--batches", type=int, metavar="N", help="stop after N batches (default: a whole epoch)")
+    add("--no-progress", dest="progress", action="store_false", help="print no bar")
+
+
+def _recipe(add: Add) -> None:
+    add("--recipe", help=f"the transform: {', '.join(RECIPES)}; set its options as transform.n_fft=512")
+
+
+def _audio(add: Add, *, choose_column: bool = True) -> None:
+    add("--audio-root", metavar="FOLDER", help="where relative audio names start, or a manifest's tar files")
+    add("--path-map", type=_prefixes, action="append", metavar="OLD=NEW", help="replace the start of audio paths")
+    if choose_column:
+        add("--audio-column", metavar="NAME", help="the column that names the audio (default: inferred)")
+        add("--no-audio", dest="audio_column", action="store_false", help="treat the source as metadata alone")
+
+
+def _rate(text: str) -> float | None:
+    try:
+        return None if text.lower() in ("none", "null") else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a number between 0 and 1 nor none") from None
+
+
+def _prefixes(text: str) -> tuple[str, str]:
+    old, _, new = text.partition("=")
+    if not (old and new):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form /old/folder=/new/folder")
+    return old, new

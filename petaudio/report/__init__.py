@@ -1,0 +1,1 @@
+"""A look at a dataset, as text and as a page."""
