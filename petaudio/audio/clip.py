@@ -10,7 +10,7 @@ from petaudio.display import one_line
 from petaudio.errors import AudioError, MissingFileError, StorageError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
-from petaudio.storage.range_file import ReadAt
+from petaudio.storage.range_file import RangeFile, ReadAt
 from petaudio.units import KIB, MIB, format_bytes
 
 MAX_EMBEDDED_BYTES = 256 * MIB
@@ -39,6 +39,12 @@ class ClipBytes(NamedTuple):
     size_bytes: int
     descriptor: int | None = None
 
+    def read(self, offset: int, size: int) -> bytes | memoryview:
+        """Unlike `read_at`, this gives fewer bytes only at the end."""
+        file = RangeFile(self.read_at, self.size_bytes)
+        file.seek(offset)
+        return file.read_view(size)
+
 
 @contextlib.contextmanager
 def open_clip(clip: Clip, storage: Storage, share: float = 1.0) -> Iterator[ClipBytes]:
@@ -48,14 +54,16 @@ def open_clip(clip: Clip, storage: Storage, share: float = 1.0) -> Iterator[Clip
             view = memoryview(clip.encoded)
             yield ClipBytes(lambda offset, size: view[offset : offset + size], len(view))
         elif urls.is_local(clip.url):
-            with open(clip.url, "rb", buffering=0) as file:
-                descriptor, start = file.fileno(), clip.offset_bytes
+            descriptor, start = os.open(clip.url, os.O_RDONLY), clip.offset_bytes
+            try:
                 held = _size(clip, os.fstat(descriptor).st_size)
                 yield ClipBytes(
                     lambda offset, size: os.pread(descriptor, min(size, held - offset), start + offset),
                     held,
                     descriptor if clip.size_bytes is None else None,
                 )
+            finally:
+                os.close(descriptor)
         else:
             held = _size(clip, storage.size(clip.url))
             yield ClipBytes(_Blocks(clip, held, storage, share).read_at, held)
@@ -65,6 +73,11 @@ def open_clip(clip: Clip, storage: Storage, share: float = 1.0) -> Iterator[Clip
         ) from error
     except (OSError, StorageError) as error:
         raise AudioError(f"audio file {clip} cannot be read ({error}); check its permissions and its disk") from error
+
+
+def likely_bytes(size_bytes: int, share: float) -> int:
+    """How much of a clip to read at first, to have its header and that share of its audio."""
+    return min(size_bytes, _FIRST_BLOCK_BYTES, _HEADER_BYTES + int(1.25 * share * size_bytes))
 
 
 def read_clip(clip: Clip, storage: Storage) -> bytes:
@@ -100,7 +113,7 @@ class _Blocks:
 
     def __init__(self, clip: Clip, size_bytes: int, storage: Storage, share: float) -> None:
         self._clip, self._size_bytes, self._storage = clip, size_bytes, storage
-        self._first_bytes = min(size_bytes, _FIRST_BLOCK_BYTES, _HEADER_BYTES + int(1.25 * share * size_bytes))
+        self._first_bytes = likely_bytes(size_bytes, share)
         self._blocks: OrderedDict[tuple[int, int], memoryview] = OrderedDict()
 
     def read_at(self, offset: int, size: int) -> memoryview:

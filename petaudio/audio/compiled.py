@@ -1,7 +1,8 @@
 """How kernels are compiled: without the GIL, and cached on disk where there is a place to write.
 
 A kernel takes its scratch memory from its caller. Sizing uses tracemalloc, and stopping that can crash Python 3.11
-if another thread allocates without the GIL at that moment.
+if another thread allocates without the GIL at that moment. So kernels are compiled without numba's runtime, which also
+keeps its atomic counting of references out of their loops.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 import numba
 
 # Fused multiply-add only: the other fast-math flags would let a NaN in the audio turn into a number.
-_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy", "_nrt": False}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -23,4 +24,4 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `function` as a part of each kernel that calls it."""
-    return numba.njit(inline="always", **_OPTIONS)(function)
+    return numba.njit(forceinline=True, **_OPTIONS)(function)

@@ -14,13 +14,8 @@ class UndecodableError(Exception):
 
 
 class Decoder(Protocol):
-    """`known_frames` is None unless the length can be believed without decoding."""
-
     sample_rate: int
     channels: int
-
-    @property
-    def known_frames(self) -> int | None: ...
 
     def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
         """The frames from `start` to `stop` or the end, as float32 [frames, channels]. To be called once."""

@@ -17,8 +17,6 @@ _LEAD_SECONDS = 2
 
 
 class FfmpegDecoder:
-    known_frames = None
-
     def __init__(self, opened: ClipBytes, why: str) -> None:
         """`why` is the reason that libsndfile will not do."""
         try:

@@ -1,4 +1,4 @@
-"""A vector of 16 float32 values for numba kernels.
+"""A vector of float32 values for numba kernels: 16 with AVX-512, and otherwise 8.
 
 LLVM does not vectorise FFT butterflies by itself, because it cannot prove that their loads and stores do not
 overlap. Given this type it emits the widest instructions that the processor has (AVX-512, AVX2, NEON).
@@ -11,14 +11,18 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 16
+# The features that numba compiles for and keys its cache by. Wider vectors would run out of registers and L1 cache.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES else 8
 
 _INT = ir.IntType(32)
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_INTS = ir.VectorType(_INT, LANES)
 _CONTRACT = ("contract",)
+_BITS_OF_ROOT_HALF = 0x3F3504F3
 
 
 class LanesType(types.Type):
@@ -35,9 +39,9 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _VECTOR)
 
 
-def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, args[0])
-    return builder.bitcast(builder.gep(array.data, [args[1]]), _VECTOR.as_pointer())
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    first = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(first, [index]), _VECTOR.as_pointer())
 
 
 def _call(builder: Any, name: str, *vectors: Any) -> Any:
@@ -51,7 +55,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     """`array[index : index + LANES]` of a contiguous float32 array."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, args), align=4)
+        return builder.load(_pointer(context, builder, signature.args[0], *args[:2]), align=4)
 
     return _lanes(array, types.intp), generate
 
@@ -61,10 +65,64 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """`array[index : index + LANES] = value`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _pointer(context, builder, signature, args), align=4)
+        builder.store(args[2], _pointer(context, builder, signature.args[0], *args[:2]), align=4)
         return context.get_dummy_value()
 
     return types.void(array, types.intp, _lanes), generate
+
+
+@intrinsic
+def store_transposed(_: Any, array: Any, index: Any, source: Any, start: Any, stride: Any, weights: Any) -> Any:
+    """Load LANES vectors `stride` apart from `source[start]`, multiply each by `weights`, and store their columns."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def offset(base: Any, step: Any, count: int) -> Any:
+            return builder.add(base, builder.mul(step, step.type(count)))
+
+        rows = []
+        for row in range(LANES):
+            address = _pointer(context, builder, signature.args[2], args[2], offset(args[3], args[4], row))
+            rows.append(builder.fmul(builder.load(address, align=4), args[5]))
+        for distance in (1 << power for power in reversed(range(LANES.bit_length() - 1))):
+            low = [lane + LANES - distance if lane & distance else lane for lane in range(LANES)]
+            masks = [ir.Constant(_INTS, [lane + shift for lane in low]) for shift in (0, distance)]
+            rows = [
+                builder.shuffle_vector(rows[row & ~distance], rows[row | distance], masks[bool(row & distance)])
+                for row in range(LANES)
+            ]
+        for row, column in enumerate(rows):
+            place = offset(args[1], args[1].type(LANES), row)
+            builder.store(column, _pointer(context, builder, signature.args[0], args[0], place), align=4)
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, source, types.intp, types.intp, _lanes), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring `array[index]` into the second-level cache. An index out of bounds is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_pointer(context, builder, signature.args[0], *args), cgutils.voidptr_t)
+        function_type = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0i8")
+        builder.call(function, [address, _INT(0), _INT(2), _INT(1)])
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def split_exponent(_: Any, value: Any) -> Any:
+    """For a positive normal number: `m` from sqrt(1/2) to sqrt(2), and a whole `e`, such that it is `m * 2 ** e`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits, places = builder.bitcast(args[0], _INTS), ir.Constant(_INTS, [23] * LANES)
+        exponent = builder.ashr(builder.sub(bits, ir.Constant(_INTS, [_BITS_OF_ROOT_HALF] * LANES)), places)
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, places)), _VECTOR)
+        return context.make_tuple(builder, signature.return_type, [mantissa, builder.sitofp(exponent, _VECTOR)])
+
+    return types.UniTuple(_lanes, 2)(_lanes), generate
 
 
 @intrinsic
@@ -73,7 +131,7 @@ def splat(_: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = builder.insert_element(ir.Constant(_VECTOR, None), args[0], ir.Constant(_INT, 0))
-        return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(_INT, LANES), None))
+        return builder.shuffle_vector(first, first, ir.Constant(_INTS, None))
 
     return _lanes(types.float32), generate
 

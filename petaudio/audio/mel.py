@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petaudio.audio.spectra import Stft, kernel_tables, require_output
+from petaudio.audio.spectra import Stft, require_output
 from petaudio.checks import require_choice, require_flag, require_int, require_positive
 from petaudio.errors import OptionError
 
 # Slaney's scale is linear up to 1 kHz, which is 15 mels, and then has 27 mels for each factor of 6.4.
 _KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000.0, 15.0, math.log(6.4) / 27
 SMALLEST_POWER = 1e-10
+_SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 
 
 @dataclass(frozen=True)
@@ -43,23 +44,35 @@ class Mel:
             if self.fmax <= self.fmin:
                 raise OptionError(f"fmax={self.fmax} must be above fmin={self.fmin}")
 
-    def fill(self, samples: np.ndarray, sample_rate: int, mel: np.ndarray, magnitude: np.ndarray | None = None) -> None:
-        """Transform mono `samples` into contiguous float32 [n_mels, frames], and if given, [bins, frames]."""
+    def fill(
+        self,
+        samples: np.ndarray,
+        sample_rate: int,
+        mel: np.ndarray,
+        magnitude: np.ndarray | None = None,
+        floor: float | None = None,
+    ) -> None:
+        """Transform mono `samples` into contiguous float32 [n_mels, frames], and if given, [bins, frames].
+
+        With `floor`, `mel` gets the natural logarithm of values that are first raised to at least that.
+        """
         from petaudio.audio.mel_kernel import mel_stft, multiply  # Executors never need numba, which is slow to import.
 
         stft, bands = self.stft, _mel_bands(self, sample_rate)
         frames = stft.whole_frames(len(samples))
         require_output(mel, self.n_mels, frames)
         require_output(magnitude, stft.bins, frames)
-        if stft.fuses(frames) and self.power in (1, 2):
-            squared = bool(self.power == 2)
-            mel_stft(stft.padded(samples), int(stft.hop_length), kernel_tables(stft), bands, squared, mel, magnitude)
-            return
-        for span, spectrum in stft.blocks(samples) if frames else ():
-            block = np.abs(spectrum)
-            if magnitude is not None:
-                magnitude[:, span] = block
-            multiply(bands, np.ascontiguousarray(block**self.power, np.float32), mel, span.start)
+        fused_floor = float(floor) if stft.fuses and floor and floor >= _SMALLEST_NORMAL else 0.0
+        if stft.fuses:
+            stft.run_kernel(mel_stft, samples, frames, (mel, magnitude), bands, float(self.power), fused_floor)
+        elif frames:
+            for span, spectrum in stft.blocks(samples):
+                block = np.abs(spectrum)
+                if magnitude is not None:
+                    magnitude[:, span] = block
+                multiply(bands, np.ascontiguousarray(block**self.power, np.float32), mel, span.start)
+        if floor and not fused_floor:
+            np.log(np.maximum(mel, np.float32(floor), out=mel), out=mel)
 
     def filters(self, sample_rate: int) -> np.ndarray:
         """[n_mels, bins]: triangles whose corners are evenly spaced in mels."""
@@ -84,16 +97,17 @@ class Mel:
         return _KNEE_HERTZ * np.where(mels < _KNEE_MELS, mels / _KNEE_MELS, np.exp((mels - _KNEE_MELS) * _LOG_STEP))
 
 
-def fill_cepstrum(mel: np.ndarray, top_db: float | None, cepstrum: np.ndarray) -> None:
-    """As `librosa.feature.mfcc`: decibels within `top_db` of the peak, then an orthonormal DCT-II. Spoils `mel`."""
+def fill_cepstrum(log_mel: np.ndarray, top_db: float | None, cepstrum: np.ndarray) -> None:
+    """As `librosa.feature.mfcc`: decibels within `top_db` of the peak, then an orthonormal DCT-II.
+
+    `log_mel` is natural logarithms with a floor of `SMALLEST_POWER`, and is spoilt.
+    """
     from petaudio.audio.mel_kernel import multiply
 
-    require_output(cepstrum, len(cepstrum), mel.shape[1])
-    floor = SMALLEST_POWER
-    if top_db is not None:
-        floor = max(floor, float(mel.max(initial=0)) * 10 ** (-top_db / 10))
-    np.log(np.maximum(mel, np.float32(floor), out=mel), out=mel)
-    multiply(_cosine_bands(len(cepstrum), len(mel)), mel, cepstrum, 0)
+    require_output(cepstrum, len(cepstrum), log_mel.shape[1])
+    if top_db is not None and log_mel.size:
+        np.maximum(log_mel, np.float32(log_mel.max() - top_db * math.log(10) / 10), out=log_mel)
+    multiply(_cosine_bands(len(cepstrum), len(log_mel)), log_mel, cepstrum, 0)
 
 
 @functools.lru_cache(maxsize=32)

@@ -1,66 +1,82 @@
-"""Window, FFT and mel product in one compiled pass. The spectrum of only LANES frames exists at a time."""
+"""Window, FFT, mel product and logarithm in one compiled pass. The spectrum of only LANES frames exists at a time."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from petaudio.audio.compiled import kernel
-from petaudio.audio.lanes import LANES, load, splat, sqrt, store
-from petaudio.audio.stft_kernel import Tables, aligned, flat, make_scratch, transform_block, untangled
+from petaudio.audio.compiled import inlined, kernel
+from petaudio.audio.fft_kernel import mirrored_bins
+from petaudio.audio.framing_kernel import divided, transform_block
+from petaudio.audio.lanes import LANES, load, splat, split_exponent, sqrt, store, where_less
+from petaudio.audio.stft_kernel import store_ahead
 
 # A matrix whose row `b` is `weights[offsets[b] : offsets[b + 1]]` from the column `firsts[b]` on, and 0 elsewhere.
 Bands = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-@kernel
-def _spectrum(work: Any, tables: Any, squared: bool, spectrum: Any, magnitude: Any, at: int, stride: int) -> None:
-    _, twiddles, order = tables
-    for k in range(order.size + 1):
-        real, imag = untangled(work, order, twiddles, k)
-        power = real * real + imag * imag
-        if squared:
-            store(spectrum, k * LANES, power)
-        else:
-            store(spectrum, k * LANES, sqrt(power))
-        if magnitude.size:
-            store(magnitude, at + k * stride, sqrt(power))
+@inlined
+def _put_bin(point: Any, k: int, power: float, spectrum: Any, magnitude: Any, at: int, stride: int) -> None:
+    square = point[0] * point[0] + point[1] * point[1]
+    store(spectrum, k * LANES, square if power == 2 else sqrt(square))
+    if magnitude.size:
+        store_ahead(magnitude, at + k * stride, sqrt(square))
 
 
 @kernel
-def _weigh(bands: Any, spectrum: Any, mel: Any, at: int, stride: int) -> None:
+def _spectrum(work: Any, plan: Any, power: float, spectrum: Any, magnitude: Any, at: int, stride: int) -> None:
+    _, twiddles, places = plan
+    last = places.size - 1
+    for k in range(last // 2 + 1):
+        low, high = mirrored_bins(work, twiddles, places, k)
+        _put_bin(low, k, power, spectrum, magnitude, at, stride)
+        _put_bin(high, last - k, power, spectrum, magnitude, at, stride)
+    if power != 1 and power != 2:
+        for index in range((last + 1) * LANES):
+            spectrum[index] **= np.float32(power)
+
+
+@inlined
+def _log(value: Any) -> Any:
+    """Of a positive normal number, by the series of atanh, to the precision of float32. NaN and infinity stay."""
+    mantissa, exponent = split_exponent(value)
+    ratio = (mantissa - splat(1.0)) / (mantissa + splat(1.0))
+    square = ratio * ratio
+    series = splat(2.0) + square * (splat(2 / 3) + square * (splat(2 / 5) + square * splat(2 / 7)))
+    return where_less(value, splat(math.inf), ratio * series + exponent * splat(math.log(2)), value)
+
+
+@kernel
+def _weigh(bands: Any, spectrum: Any, floor: float, mel: Any, at: int, stride: int) -> None:
     firsts, offsets, weights = bands
     for band in range(firsts.size):
         total, shift = splat(0.0), firsts[band] - offsets[band]
         for index in range(offsets[band], offsets[band + 1]):
             total = total + splat(weights[np.uintp(index)]) * load(spectrum, (index + shift) * LANES)
+        if floor:
+            total = _log(where_less(total, splat(floor), splat(floor), total))
         store(mel, at + band * stride, total)
 
 
 @kernel
-def _mel_stft(
-    samples: Any, hop: int, frames: int, tables: Any, bands: Any, squared: bool, scratch: Any, mel: Any, magnitude: Any
-) -> None:
-    tile, work, spectrum = scratch[0], aligned(scratch[1]), aligned(scratch[2])
-    for block in range(0, frames, LANES):
-        first = min(block, frames - LANES)  # The last block overlaps the one before it.
-        transform_block(samples[first * hop :], hop, tables, tile, work)
-        _spectrum(work, tables, squared, spectrum, magnitude, first, frames)
-        _weigh(bands, spectrum, mel, first, frames)
-
-
 def mel_stft(
-    samples: np.ndarray,
-    hop: int,
-    tables: Tables,
-    bands: Bands,
-    squared: bool,
-    mel: np.ndarray,
-    magnitude: np.ndarray | None,
+    samples: Any,
+    framing: Any,
+    scratch: Any,
+    frames: int,
+    mel: Any,
+    magnitude: Any,
+    bands: Any,
+    power: float,
+    floor: float,
 ) -> None:
-    """Fill contiguous float32 `mel` [bands, frames] from magnitude, or its square. The rest is as for `polar_stft`."""
-    n_fft = len(tables[0])
-    scratch = (*make_scratch(n_fft, hop), np.empty((n_fft // 2 + 2) * LANES, np.float32))
-    _mel_stft(samples, hop, mel.shape[1], tables, bands, squared, scratch, flat(mel), flat(magnitude))
+    """As `polar_stft`, with `mel` [bands, frames]. Unless `floor` is 0, that is the logarithm of at least `floor`."""
+    work, spare = divided(scratch, framing[3].size)
+    for block in range(0, frames, LANES):
+        first = min(block, frames - LANES)
+        transform_block(samples, first, framing, work, spare)
+        _spectrum(work, framing[4], power, spare, magnitude, first, frames)
+        _weigh(bands, spare, floor, mel, first, frames)
 
 
 @kernel

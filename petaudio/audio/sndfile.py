@@ -27,8 +27,6 @@ class _Sound(soundfile.SoundFile):
 
 
 class SndfileDecoder:
-    known_frames = None
-
     def __init__(self, opened: ClipBytes) -> None:
         self._opened, self._file = opened, CalledBack(opened)
         # Given a descriptor, libsndfile reads without calling back into Python. It gets its own, because some

@@ -1,7 +1,7 @@
 """Magnitude and phase of the short-time Fourier transform, with librosa's conventions."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from petaudio.checks import require_choice, require_flag, require_int
 from petaudio.errors import AudioError, OptionError
 
 _FRAMES_AT_ONCE = 64
+_SKIPPED = np.empty(0, np.float32)
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,10 @@ class Stft:
             raise AudioError(f"{samples} samples are fewer than n_fft={self.n_fft}; pad the clip first")
         return frames
 
-    def fuses(self, frames: int) -> bool:
-        """Whether the compiled FFT can make this many frames."""
-        from petaudio.audio.lanes import LANES
-
-        return frames >= LANES and self.n_fft & (self.n_fft - 1) == 0
+    @property
+    def fuses(self) -> bool:
+        """Whether the compiled FFT has this length."""
+        return _framing(self) is not None
 
     def fill(self, samples: np.ndarray, magnitude: np.ndarray | None, phase: np.ndarray | None) -> None:
         """Transform mono `samples` into contiguous float32 [bins, frames] arrays; None skips one."""
@@ -67,14 +67,35 @@ class Stft:
         frames = self.frames(len(samples))
         for array in (magnitude, phase):
             require_output(array, self.bins, frames)
-        if self.fuses(frames):
-            polar_stft(self.padded(samples), int(self.hop_length), frames, kernel_tables(self), magnitude, phase)
+        if self.fuses:
+            self.run_kernel(polar_stft, samples, frames, (magnitude, phase))
             return
         for span, spectrum in self.blocks(samples):
             if magnitude is not None:
                 magnitude[:, span] = np.abs(spectrum)
             if phase is not None:
                 phase[:, span] = np.angle(spectrum)
+
+    def run_kernel(
+        self,
+        kernel: Callable[..., None],
+        samples: np.ndarray,
+        frames: int,
+        outputs: Sequence[np.ndarray | None],
+        *more: Any,
+    ) -> None:
+        """Call a fused kernel. It makes a vector of frames at a time, so fewer are made in wider arrays."""
+        from petaudio.audio.framing_kernel import LANES, make_scratch
+
+        if frames < LANES:
+            wide = [None if each is None else np.empty((len(each), LANES), np.float32) for each in outputs]
+            self.run_kernel(kernel, samples, LANES, wide, *more)
+            for output, made in zip(outputs, wide, strict=True):
+                if output is not None and made is not None:
+                    output[...] = made[:, :frames]
+            return
+        framing, flat = _framing(self), [_SKIPPED if each is None else each.reshape(-1) for each in outputs]
+        kernel(np.require(samples, np.float32, ("C", "W")), framing, make_scratch(framing), frames, *flat, *more)
 
     def blocks(self, samples: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """The complex transform by numpy, as [bins, frames], for a few frames at a time."""
@@ -104,14 +125,14 @@ def require_output(array: np.ndarray | None, height: int, frames: int) -> None:
 @functools.lru_cache(maxsize=32)
 def _window(stft: Stft) -> np.ndarray:
     length = stft.win_length or stft.n_fft
-    if stft.window == "hann":  # Importing librosa's filters takes longer than all else before the first batch.
+    if stft.window == "hann":  # Importing scipy.signal takes longer than all else before the first batch.
         taper = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(length) / length)
     else:
-        import librosa
+        from scipy.signal import get_window
 
         try:
-            taper = librosa.filters.get_window(stft.window, length)
-        except (ValueError, librosa.ParameterError) as error:
+            taper = get_window(stft.window, length)
+        except (ValueError, TypeError) as error:
             raise OptionError(
                 f"window={stft.window!r} is not known; use a name from scipy.signal.get_window"
             ) from error
@@ -120,7 +141,10 @@ def _window(stft: Stft) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=32)
-def kernel_tables(stft: Stft) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    from petaudio.audio.stft_kernel import make_tables
+def _framing(stft: Stft) -> Any:
+    from petaudio.audio.fft_kernel import radices_of
+    from petaudio.audio.framing_kernel import LANES, make_framing
 
-    return make_tables(_window(stft))
+    if stft.n_fft % LANES or radices_of(stft.n_fft) is None:
+        return None
+    return make_framing(_window(stft), stft.hop_length, stft.n_fft // 2 * stft.center, stft.pad_mode)

@@ -1,4 +1,4 @@
-"""Additive synthesis, compiled."""
+"""Additive synthesis, compiled to vector instructions."""
 
 from typing import Any
 

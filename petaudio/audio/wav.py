@@ -1,17 +1,16 @@
 """16-bit PCM WAV, read straight from the file. Every other kind of WAV is left to libsndfile."""
 
 import struct
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from petaudio.audio.clip import ClipBytes
-from petaudio.storage.range_file import RangeFile
 
 HEAD_BYTES = 4096
 _PCM = 1
 _BLOCK_SAMPLES = 1 << 20
+_SCALE = np.float32(1 / 32768)
 
 
 class Pcm16(NamedTuple):
@@ -21,7 +20,7 @@ class Pcm16(NamedTuple):
     data_offset: int
 
 
-def parse_header(head: bytes, file_bytes: int) -> Pcm16 | None:
+def parse_header(head: bytes | memoryview, file_bytes: int) -> Pcm16 | None:
     """The layout of a file that starts with `head`, or None if it is anything but plain 16-bit PCM."""
     if head[:4] != b"RIFF" or head[8:12] != b"WAVE":
         return None
@@ -42,21 +41,14 @@ def parse_header(head: bytes, file_bytes: int) -> Pcm16 | None:
     return None
 
 
-class PcmDecoder:
-    def __init__(self, opened: ClipBytes, layout: Pcm16) -> None:
-        self._opened, self._layout = opened, layout
-        self.sample_rate, self.channels, self.known_frames = layout.sample_rate, layout.channels, layout.frames
-
-    def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
-        file, frame_bytes = RangeFile(self._opened.read_at, self._opened.size_bytes), 2 * self.channels
-        file.seek(self._layout.data_offset + start * frame_bytes)
-        end, step = int(min(stop, self._layout.frames)), max(1, _BLOCK_SAMPLES // self.channels)
-        for first in range(start, end, step):
-            size = min(step, end - first) * frame_bytes
-            if len(content := file.read_view(size)) < size:
-                raise OSError("the file became shorter while it was read")
-            pcm = np.frombuffer(content, "<i2").reshape(-1, self.channels)
-            yield np.multiply(pcm, np.float32(1 / 32768), dtype=np.float32)
-
-    def close(self) -> None:
-        pass
+def fill(opened: ClipBytes, head: bytes | memoryview, layout: Pcm16, start: int, samples: np.ndarray) -> None:
+    """Read the frames from `start` on into contiguous float32 [frames, channels], taking what it can from `head`."""
+    offset, flat = layout.data_offset + 2 * start * layout.channels, samples.reshape(-1)
+    done = max(0, min(len(flat), (len(head) - offset) // 2))
+    if done:
+        np.multiply(np.frombuffer(head, "<i2", done, offset), _SCALE, out=flat[:done])
+    for first in range(done, len(flat), _BLOCK_SAMPLES):
+        block = flat[first : first + _BLOCK_SAMPLES]
+        if len(content := opened.read(offset + 2 * first, 2 * len(block))) < 2 * len(block):
+            raise OSError("the file became shorter while it was read")
+        np.multiply(np.frombuffer(content, "<i2"), _SCALE, out=block)

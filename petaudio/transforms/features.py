@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petaudio.audio.mel import Mel, fill_cepstrum
+from petaudio.audio.mel import SMALLEST_POWER, Mel, fill_cepstrum
 from petaudio.checks import require_choice, require_int, require_positive
 from petaudio.errors import OptionError
 from petaudio.transforms.padding import sequence
@@ -59,8 +59,10 @@ class MelSpectrogram(Framing):
         rate = context.sample_rate(self.field, self.sample_rate, f"{type(self).__name__} a sample_rate")
         channels, frames = audio.shape[:-1], self._stft.whole_frames(audio.shape[-1])
         outputs = {name: context.empty(name, (*channels, height, frames)) for name, height in self._heights.items()}
-        for channel in np.ndindex(channels):
-            self._fill(audio[channel], rate, *(output[channel] for output in outputs.values()))
+        if not channels:
+            self._fill(audio, rate, *outputs.values())
+        for channel, samples in enumerate(audio if channels else ()):
+            self._fill(samples, rate, *(output[channel] for output in outputs.values()))
         row.update(outputs)
 
     def _fill(self, samples: np.ndarray, rate: int, features: np.ndarray, magnitude: np.ndarray | None = None) -> None:
@@ -78,8 +80,7 @@ class LogMel(MelSpectrogram):
         require_positive("floor", self.floor)
 
     def _fill(self, samples: np.ndarray, rate: int, features: np.ndarray, magnitude: np.ndarray | None = None) -> None:
-        self._mel.fill(samples, rate, features, magnitude)
-        np.log(np.maximum(features, np.float32(self.floor), out=features), out=features)
+        self._mel.fill(samples, rate, features, magnitude, self.floor)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +105,7 @@ class MFCC(MelSpectrogram):
 
     def _fill(self, samples: np.ndarray, rate: int, features: np.ndarray, magnitude: np.ndarray | None = None) -> None:
         mel = np.empty((self.n_mels, features.shape[1]), np.float32)
-        self._mel.fill(samples, rate, mel, magnitude)
+        self._mel.fill(samples, rate, mel, magnitude, SMALLEST_POWER)
         fill_cepstrum(mel, self.top_db, features)
 
 

@@ -1,6 +1,7 @@
 """The step that loads a row's audio."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -8,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petaudio.audio.decode import decode
+from petaudio.audio.clip import Clip
+from petaudio.audio.decode import decode, new_samples
 from petaudio.checks import require_choice, require_int, require_positive
 from petaudio.dataset.columns import ENCODED, FRAMES, SAMPLE_RATE, URI, has_stored_audio
 from petaudio.errors import AudioError, OptionError
@@ -18,6 +20,8 @@ from petaudio.sources.moves import Mover
 from petaudio.sources.shards import normalize_root
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
+from petaudio.transforms.functions import DropEmpty
+from petaudio.transforms.padding import Pad
 from petaudio.transforms.step import Row, RowContext, Step
 from petaudio.transforms.transform import Field, Inputs
 from petaudio.transforms.waveforms import CropOrPad, Resample
@@ -26,6 +30,8 @@ from petaudio.transforms.waveforms import CropOrPad, Resample
 _RESAMPLER_MARGIN = 2048
 # Another encoding of a recording, or another version of a decoder, may give a few frames fewer.
 _SHORTFALL_SECONDS = 0.1
+# A seek costs about as much as decoding a few crops.
+_LEAST_CROPS_TO_SEEK = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,12 +81,17 @@ class LoadAudio(Step):
 
 @dataclass(frozen=True)
 class _Load(Step):
-    """`crop` is the samples that later steps keep, and the rate at which they count them if it is not the file's."""
+    """`crop` is the step that next cuts the audio, and `rate` the one that it is resampled to before that.
+
+    It is `last` if no step after those can change the audio.
+    """
 
     options: LoadAudio
     clips: Clips
     storage: Storage
-    crop: tuple[int, int | None] | None = None
+    rate: int | None = None
+    crop: CropOrPad | None = None
+    last: bool = False
 
     @property
     def title(self) -> str:
@@ -94,54 +105,87 @@ class _Load(Step):
 
     def apply(self, row: Row, context: RowContext) -> None:
         clip, segment = self.clips.find(row)
-        field, channels = self.options.field, self.options.channels
+        field, skipped, share, expected = self.options.field, None, None, 0.0
+        if isinstance(self.clips, StoredClips):
+            frames, stored_rate = int(row[FRAMES]), int(row[SAMPLE_RATE])
+            if self.crop and self.crop.random and not context.largest:
+                skipped = self._draw_start(clip, frames, stored_rate, context)
+            expected = min(frames, self._most_frames(stored_rate, skipped)) / stored_rate
+            share = 0.0 if segment.offset_seconds or skipped else expected * stored_rate / max(1, frames)
+        placed: np.ndarray | None = None
 
         def span(rate: int) -> tuple[int, float]:
-            start, stop = segment.span(rate)
-            return start, min(stop, start + self._most_frames(rate) + segment.slack_frames(rate) + 1)
+            (start, stop), most = segment.span(rate), self._most_frames(rate, skipped)
+            if segment.seconds != math.inf and skipped is None:
+                most += segment.slack_frames(rate) + 1
+            start += skipped or 0
+            return start, min(stop, start + most)
 
-        share, expected = 1.0, 0.0
-        if isinstance(self.clips, StoredClips):
-            expected = min(row[FRAMES], self._most_frames(row[SAMPLE_RATE])) / row[SAMPLE_RATE]
-            share = 0.0 if segment.offset_seconds else expected * row[SAMPLE_RATE] / max(1, row[FRAMES])
-        samples, rate = decode(clip, self.storage, span, share)
-        samples = samples[: int(min(segment.kept(len(samples), rate), self._most_frames(rate)))]
-        if len(samples) / rate < expected - _SHORTFALL_SECONDS:
+        def empty(frames: int, channels: int, rate: int) -> np.ndarray:
+            nonlocal placed
+            if channels == 1 and self._is_final(frames, rate) and segment.seconds == math.inf:
+                placed = context.place(field, (frames,))
+                return placed[:, None]
+            return new_samples(frames, channels, rate)
+
+        samples, rate = decode(clip, self.storage, span, share, empty)
+        frames = int(min(segment.kept(len(samples), rate), self._most_frames(rate, skipped), len(samples)))
+        if frames / rate < expected - _SHORTFALL_SECONDS or (skipped and not frames):
             raise AudioError(
-                f"audio file {clip} gives {len(samples) / rate:.2f} s where it gave {expected:.2f} s when it was "
+                f"audio file {clip} gives {frames / rate:.2f} s where it gave {expected:.2f} s when it was "
                 "converted; restore it, or convert again"
             )
         context.sample_rates[field] = rate
-        if channels == "keep":
-            row[field] = samples.T
-        elif channels == "mean":
-            row[field] = samples[:, 0] if samples.shape[1] == 1 else samples.mean(axis=1)
-        elif int(channels) < samples.shape[1]:
-            row[field] = samples[:, int(channels)]
+        if placed is not None and np.may_share_memory(placed, samples):
+            row[field] = placed
         else:
-            raise AudioError(
-                f"{clip} has {samples.shape[1]} channel(s), so none numbered {channels}; use channels='mean'"
-            )
+            row[field] = self._channels(clip, samples[:frames])
 
-    def _most_frames(self, rate: int) -> float:
+    def _channels(self, clip: Clip, samples: np.ndarray) -> np.ndarray:
+        channels, count = self.options.channels, samples.shape[1]
+        if channels == "keep":
+            return samples.T
+        if channels == "mean":  # numpy's own mean is several times slower over so short an axis.
+            return samples[:, 0] if count == 1 else functools.reduce(np.add, samples.T) / np.float32(count)
+        if int(channels) < count:
+            return samples[:, int(channels)]
+        raise AudioError(f"{clip} has {count} channel(s), so none numbered {channels}; use channels='mean'")
+
+    def _is_final(self, frames: int, rate: int) -> bool:
+        """Whether mono audio of this length and rate goes into the batch as it is."""
+        unchanged = self.rate in (None, rate) and (not self.crop or self.crop.samples == frames)
+        return self.last and unchanged and self.options.channels in ("mean", 0)
+
+    def _draw_start(self, clip: Clip, frames: int, rate: int, context: RowContext) -> int | None:
+        """The draw that the crop would make, made here where a seek is exact and cheap. It then finds none to make."""
+        assert self.crop
+        if self.options.max_seconds is not None:
+            frames = min(frames, math.ceil(self.options.max_seconds * rate))
+        near = clip.encoded is not None or not urls.is_distant(clip.url)
+        if not near or self.rate not in (None, rate) or frames < _LEAST_CROPS_TO_SEEK * self.crop.samples:
+            return None
+        return int(context.random.integers(frames - self.crop.samples + 1))
+
+    def _most_frames(self, rate: int, skipped: int | None) -> float:
         most = math.inf if self.options.max_seconds is None else math.ceil(self.options.max_seconds * rate)
-        if not self.crop:
+        if not self.crop or (self.crop.random and skipped is None):
             return most
-        samples, target = self.crop
-        if target not in (None, rate):
-            samples = math.ceil(rate * (samples / (target or rate) + _RESAMPLER_MARGIN / min(rate, target or rate)))
+        samples, target = self.crop.samples, self.rate or rate
+        if target != rate:
+            samples = math.ceil(rate * (samples / target + _RESAMPLER_MARGIN / min(rate, target)))
         return min(most, samples)
 
 
 def bind_steps(steps: Sequence[Step], inputs: Inputs) -> list[Step]:
-    """Audio that the next steps crop is read only that far."""
+    """Of audio that the next steps crop, only that part is read."""
     bound = [step.bind(inputs) for step in steps]
     for at, step in enumerate(bound):
         if isinstance(step, _Load):
-            after = [
-                later if getattr(later, "field", None) == step.options.field else None for later in steps[at + 1 :]
-            ]
-            resample = after.pop(0) if after and isinstance(after[0], Resample) and not after[0].source_rate else None
-            if after and isinstance(crop := after[0], CropOrPad) and not crop.random:
-                bound[at] = dataclasses.replace(step, crop=(crop.samples, getattr(resample, "sample_rate", None)))
+            field, after, rate, crop = step.options.field, bound[at + 1 :], None, None
+            if after and isinstance(next_ := after[0], Resample) and next_.field == field and not next_.source_rate:
+                rate, after = next_.sample_rate, after[1:]
+            if after and isinstance(next_ := after[0], CropOrPad) and next_.field == field:
+                crop, after = next_, after[1:]
+            last = all(isinstance(later, Pad | DropEmpty) for later in after)
+            bound[at] = dataclasses.replace(step, rate=rate, crop=crop, last=last)
     return bound

@@ -40,6 +40,10 @@ class RowContext:
         """Float32 memory for a field: its place in the batch, unless a later step may replace it."""
         return self._piece.reserve(name, shape, FLOAT32) if name in self.final else np.empty(shape, FLOAT32)
 
+    def place(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        """The field's place in the batch, for a step that knows that later ones will leave it as it is."""
+        return self._piece.reserve(name, shape, FLOAT32)
+
 
 class Step:
     """Changes one row. Subclasses are frozen dataclasses. This is internal; users derive from `custom.Step`."""

@@ -1,5 +1,6 @@
 """Steps that make and change waveforms: float32 [samples], or [channels, samples] where channels are kept."""
 
+import functools
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -37,7 +38,8 @@ class Resample(Step):
 
     def apply(self, row: Row, context: RowContext) -> None:
         source_rate = context.sample_rate(self.field, self.source_rate, "Resample a source_rate")
-        row[self.field] = resample(waveform(row, self.field), source_rate, self.sample_rate)
+        empty = functools.partial(context.empty, self.field)
+        row[self.field] = resample(waveform(row, self.field), source_rate, self.sample_rate, empty)
         context.sample_rates[self.field] = self.sample_rate
 
 
@@ -70,8 +72,10 @@ class CropOrPad(Step):
         spare = audio.shape[-1] - self.samples
         if self.lengths:
             row[self.lengths] = np.int64(min(audio.shape[-1], self.samples))
-        if spare >= 0:
-            start = int(context.random.integers(spare + 1)) if self.random and spare else 0
+        if not spare:
+            row[self.field] = audio
+        elif spare > 0:
+            start = int(context.random.integers(spare + 1)) if self.random else 0
             row[self.field] = audio[..., start : start + self.samples]
         else:
             row[self.field] = padded = context.empty(self.field, (*audio.shape[:-1], self.samples))

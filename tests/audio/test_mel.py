@@ -2,7 +2,7 @@ import librosa
 import numpy as np
 import pytest
 
-from petaudio.audio.mel import Mel, fill_cepstrum
+from petaudio.audio.mel import SMALLEST_POWER, Mel, fill_cepstrum
 from petaudio.audio.spectra import Stft
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_fft=.* is too large", "ignore:Empty filters")
@@ -36,12 +36,29 @@ def test_mel_and_magnitude_are_librosas(samples, stft, options):
     assert np.array_equal(alone, together)
 
 
+@pytest.mark.parametrize("gain", [0, 1e-9, 1, 1e9])
+@pytest.mark.parametrize("floor", [1e-40, 1e-30, 1e-5, 3])
+def test_the_fused_logarithm_is_numpys(gain, floor):
+    audio, mel = tone(9000) * np.float32(gain), Mel(Stft(512, 128), 40)
+    linear, logarithm = np.empty((2, 40, 71), np.float32)
+    mel.fill(audio, 16000, linear)
+    mel.fill(audio, 16000, logarithm, floor=floor)
+    np.testing.assert_allclose(logarithm, np.log(np.maximum(linear, np.float32(floor))), rtol=1e-6, atol=1e-6)
+
+
+def test_a_sample_that_is_not_a_number_spoils_its_own_frames_only():
+    audio, logarithm = tone(9000), np.empty((40, 71), np.float32)
+    audio[0] = np.nan
+    Mel(Stft(512, 128), 40).fill(audio, 16000, logarithm, floor=1e-5)
+    assert np.isnan(logarithm[:, :2]).all() and np.isfinite(logarithm[:, 3:]).all()
+
+
 @pytest.mark.parametrize("top_db", [80.0, 20.0, None])
 def test_the_cepstrum_is_librosas(top_db):
     mel = librosa.feature.melspectrogram(y=np.pad(tone(6000), 3000), sr=16000, n_fft=512, n_mels=40)
     expected = librosa.feature.mfcc(S=librosa.power_to_db(mel, top_db=top_db), n_mfcc=13)
     cepstrum = np.empty(expected.shape, np.float32)
-    fill_cepstrum(np.array(mel, order="C"), top_db, cepstrum)
+    fill_cepstrum(np.log(np.maximum(mel, SMALLEST_POWER), order="C"), top_db, cepstrum)
     np.testing.assert_allclose(cepstrum, expected, rtol=0, atol=1e-3)
 
 

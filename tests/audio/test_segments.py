@@ -130,6 +130,19 @@ def test_reading_only_as_far_as_a_crop_changes_no_sample(tmp_path, source_rate, 
     np.testing.assert_allclose(*crops, rtol=0, atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.mp3"])
+@pytest.mark.parametrize("segment", [{}, {"offset": 1.5, "duration": 2}])
+def test_seeking_to_a_random_crop_gives_the_crop_of_the_whole_clip(tmp_path, name, segment):
+    write(tmp_path / name, 5)
+    dataset = convert(write_lines(tmp_path / "m.json", [{"audio_filepath": name} | segment] * 6), tmp_path / "out")
+    crops = []
+    for between in ([], [Map(lambda row: {})]):
+        spec = petaudio.make_transform_spec([LoadAudio(), *between, CropOrPad(2000, random=True)])
+        crops.append(next(iter(petaudio.make_torch_dataloader(dataset, spec, batch_size=6)))["audio"])
+    np.testing.assert_allclose(*crops, rtol=0, atol=1e-6)
+    assert len(crops[0].unique(dim=0)) == 6
+
+
 def test_audio_that_has_become_shorter_is_an_error(tmp_path):
     write_noise(tmp_path / "in/a.wav", 1)
     dataset = convert(tmp_path / "in", tmp_path / "out")

@@ -18,11 +18,11 @@ def transform(audio, **options):
 
 
 @given(
-    n_fft=st.sampled_from([2, 4, 8, 32, 64, 256, 400, 511, 512, 1024, 2048]),
+    n_fft=st.sampled_from([2, 4, 8, 16, 32, 48, 64, 112, 240, 256, 400, 480, 511, 512, 1024, 1200, 2048]),
     hop_length=st.integers(1, 700),
     frames=st.integers(1, 70),
     center=st.booleans(),
-    pad_mode=st.sampled_from(["constant", "reflect", "edge"]),
+    pad_mode=st.sampled_from(["constant", "reflect", "edge", "symmetric"]),
     window=st.sampled_from(["hann", "hamming"]),
     shorter_window=st.booleans(),
 )
@@ -30,6 +30,19 @@ def test_any_shape_of_stft_equals_librosas(n_fft, frames, shorter_window, **opti
     audio = np.random.default_rng(frames).standard_normal(n_fft + options["hop_length"] * frames - 1, np.float32)
     options |= {"n_fft": n_fft, "win_length": max(2, n_fft * 3 // 4) if shorter_window else None}
     assert_as_librosa(*transform(audio, **options), audio, **options)
+
+
+@pytest.mark.parametrize("pad_mode", ["constant", "reflect", "edge", "symmetric"])
+@pytest.mark.parametrize("samples", [1, 2, 7, 100, 300])
+def test_a_clip_shorter_than_its_padding_is_continued_as_numpy_does(samples, pad_mode):
+    audio, options = np.random.default_rng(0).standard_normal(samples, np.float32), {"n_fft": 512, "hop_length": 9}
+    magnitude, phase = transform(audio, pad_mode=pad_mode, **options)
+    assert_as_librosa(magnitude, phase, np.pad(audio, 256, pad_mode), center=False, **options)
+
+
+@pytest.mark.parametrize("n_fft", [320, 400, 480, 512, 800, 1024, 1200, 2048])
+def test_the_usual_lengths_have_a_compiled_fft(n_fft):
+    assert Stft(n_fft, 160).fuses
 
 
 @pytest.mark.parametrize("gain", [1e-12, 1e-6, 1, 32768])

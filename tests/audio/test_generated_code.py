@@ -1,0 +1,33 @@
+"""The kernels' machine code. numba shows none for what it loads from its cache, so each is compiled afresh."""
+
+import platform
+import re
+
+import numba
+import numpy as np
+import pytest
+
+from petaudio.audio import fft_kernel, framing_kernel, mel_kernel, stft_kernel
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it knows only the names of x86's instructions")
+
+FLOATS, INTS = np.empty(0, np.float32), np.empty(0, np.int64)
+PLAN = fft_kernel.make_plan(16)
+CALLS = {
+    "window": (framing_kernel._gather, FLOATS, 0, 0, FLOATS, FLOATS),
+    "fft": (fft_kernel.fft, FLOATS, PLAN),
+    "magnitude and phase": (stft_kernel._emit, FLOATS, PLAN, FLOATS, FLOATS, 0, 0),
+    "mel and logarithm": (mel_kernel._weigh, (INTS, INTS, FLOATS), FLOATS, 0.0, FLOATS, 0, 0),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_arithmetic_is_in_vectors_with_no_calls_and_no_gil(name):
+    kernel, *arguments = CALLS[name]
+    signature = tuple(map(numba.typeof, arguments))
+    fresh = numba.jit(signature, **kernel.targetoptions)(kernel.py_func)
+    code = fresh.inspect_asm(signature).split(".Lfunc_end0")[0]  # What follows converts Python's arguments.
+    widths = re.findall(r"^\s*v?(?:add|sub|mul|div|sqrt|fn?m(?:add|sub)\d+)([ps])s\s", code, re.MULTILINE)
+    assert set(widths) == {"p"}
+    assert not re.search(r"^\s*(call|lock)", code, re.MULTILINE)
+    assert "PyEval_SaveThread" in fresh.inspect_llvm(signature)
