@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 FLOOR ?= .venv-floor
 LEARNING ?= .venv-learning
+PEERS ?= .venv-peers
 # Installed before the rest, so that pip does not pick a build of its own. For another: make TORCH='torch==2.9.1'
 TORCH ?= torch==2.13.0
 
@@ -37,8 +38,8 @@ lint: install
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-bench: install
-	"$(BIN)/python" -m benchmarks.speed $(ARGS)
+bench: $(PEERS)/installed $(FLOOR)/installed
+	"$(PEERS)/bin/python" -m benchmarks.speed --python "$(FLOOR)/bin/python" $(ARGS)
 
 bench-memory: install
 	"$(BIN)/python" -m benchmarks.memory
@@ -76,6 +77,12 @@ $(LEARNING)/installed: setup.cfg pyproject.toml
 	"$(LEARNING)/bin/python" -m pip install --quiet $(TORCH)
 	"$(LEARNING)/bin/python" -m pip install --quiet $(TORCH) --editable . \
 		hypothesis 'nemo_toolkit[asr]' pytest transformers
+	touch $@
+
+$(PEERS)/installed: setup.cfg pyproject.toml
+	$(PYTHON) -m venv $(PEERS)
+	"$(PEERS)/bin/python" -m pip install --quiet $(TORCH)
+	"$(PEERS)/bin/python" -m pip install --quiet $(TORCH) --editable . datasets lhotse py-spy spdl spdl-io webdataset
 	touch $@
 
 clean:

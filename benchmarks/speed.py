@@ -1,128 +1,98 @@
-"""Rows per second of petaudio and its peers on the `nsynth` workload, batch 64, shuffled.
-
-Every run is a fresh process. It first loads one row, which imports libraries and loads compiled kernels, and is
-then timed from making its loader to the end of one epoch. The time to the first batch includes that first row.
-Runs are interleaved, and each contender is reported at its best worker count. A count that falls a quarter
-behind the best is not repeated.
-"""
+"""Rows per second, time to the first batch and peak memory of petaudio and its peers. See docs/speed.md."""
 
 import argparse
+import contextlib
 import json
 import os
-import statistics
 import subprocess
 import sys
-import time
-import warnings
 from pathlib import Path
 
-import torch
+from benchmarks.contests import OURS, WORKLOADS, Contender, Workload
+from benchmarks.corpora import SHARD_ROWS
+from benchmarks.report import Result, chart, table
+from benchmarks.runner import Runner
 
-import petaudio
-from benchmarks.notes import write_notes
-from benchmarks.workloads import Notes, librosa_features, torch_features, worst_errors
-
-ROOT = Path("out/bench")
-BATCH_SIZE = 64
-PEERS = {"DataLoader + soundfile + torch.stft": torch_features, "DataLoader + librosa": librosa_features}
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_once(name: str, workers: int, rows: int) -> dict:
-    audio = ROOT / f"notes-{rows}" / "audio"
-    records = list(json.loads((audio.parent / "examples.json").read_text()).values())
-
-    def make_loader(batch_size: int, workers: int):
-        if name in PEERS:
-            return torch.utils.data.DataLoader(
-                Notes(records, audio, PEERS[name]), batch_size, True, num_workers=workers
-            )
-        options = {"batch_size": batch_size, "shuffle": True, "workers_count": workers or 1, "memory_budget": "1GiB"}
-        return petaudio.make_torch_dataloader(
-            ROOT / f"dataset-{rows}", petaudio.make_transform_spec("nsynth"), **options
-        )
-
-    warnings.filterwarnings("ignore", "This DataLoader will create")
-    threads, started = torch.get_num_threads(), time.perf_counter()
-    torch.set_num_threads(1)  # A thread pool started before a fork does not survive it.
-    next(iter(make_loader(1, 0)))
-    torch.set_num_threads(threads)
-    warm_up, started = time.perf_counter() - started, time.perf_counter()
-    loader = make_loader(BATCH_SIZE, workers)
-    first_batch, names = None, []
-    for batch in loader:
-        first_batch = first_batch or time.perf_counter() - started
-        names += batch["note_str"]
-    seconds = time.perf_counter() - started
-    _check(batch, names, records, audio)
-    return {"rows_per_second": len(names) / seconds, "first_batch_seconds": warm_up + first_batch}
+def rows_for(workload: Workload, workers: int, wanted: float) -> int:
+    """Near `wanted`, and such that every worker gets as many whole batches and shards."""
+    step = max(workload.batch_size, SHARD_ROWS if workload.corpus.kind == "shards" else 1) * max(1, workers)
+    return max(1, round(wanted / step)) * step
 
 
-def _check(batch: dict, names: list[str], records: list[dict], audio: Path) -> None:
-    if sorted(names) != sorted(record["note_str"] for record in records):
-        sys.exit("the epoch did not hold each row once")
-    expected = librosa_features(
-        audio / f"{batch['note_str'][0]}.wav", int(batch["pitch"][0]), int(batch["velocity"][0])
-    )
-    for fields in (("spectrogram", "phase"), ("synth_spectrogram", "synth_phase")):
-        errors = worst_errors(*(batch[name][0].numpy() for name in fields), *(expected[name] for name in fields))
-        if errors[0] > 1e-5 or errors[1] > 1e-3:
-            sys.exit(f"{fields} differ from librosa's by {errors}")
+def _tune(runner: Runner, workload: Workload, contender: Contender, seconds: float) -> tuple[int, float]:
+    """The best worker count, and its rows per second, from short passes."""
+    speeds: dict[int, float] = {}
+    fewer = {max(1, CORES // 2)} if CORES > 2 or not contender.forks else set()
+    for workers in (CORES, *sorted({2 * CORES, *fewer, *([0] if contender.forks else [])} - {CORES})):
+        wanted = max(speeds.values(), default=0) * seconds
+        if speeds and rows_for(workload, workers, wanted) > 8 * wanted:
+            continue  # One batch for each worker would take too long.
+        while True:
+            runner.prepare(rows_for(workload, workers, wanted), workers)
+            done = runner.run()
+            if speeds or done.seconds > seconds / 2:
+                break
+            wanted = done.rows_per_second * seconds
+        speeds[workers] = done.rows_per_second
+    return max(speeds.items(), key=lambda item: item[1])
+
+
+def _contest(name: str, pythons: dict[Contender, str | None], options: argparse.Namespace) -> list[Result]:
+    workload, entered = WORKLOADS[name], []
+    workload.corpus.write(workload.recipe)
+    results = [Result(name, contender.name) for contender in pythons]
+    with contextlib.ExitStack() as stack:
+        for (contender, python), result in zip(pythons.items(), results, strict=True):
+            if python is None:
+                continue
+            with Runner(python, name, contender, options.device) as trial:
+                result.workers, speed = _tune(trial, workload, contender, options.seconds / 3)
+            runner = stack.enter_context(Runner(python, name, contender, options.device))
+            runner.prepare(rows_for(workload, result.workers, speed * options.seconds / 2), result.workers)
+            result.growth_bytes = runner.peak_growth_bytes()
+            runner.check()
+            entered.append((runner, result, speed))
+        for _ in range(options.repeats):
+            for runner, result, speed in entered:
+                wanted = max(result.speeds, default=speed) * options.seconds
+                runner.prepare(rows_for(workload, result.workers, wanted), result.workers)
+                done = runner.run()
+                runner.check()
+                result.speeds.append(done.rows_per_second)
+                result.first_batch_seconds.append(done.first_batch_seconds)
+                result.warm_up_seconds = runner.warm_up_seconds
+                print(f"{name}, {result.loader}, {result.workers} workers: {result.speeds[-1]:,.0f}", file=sys.stderr)
+    return results
+
+
+def _python_with(module: str, pythons: list[str]) -> str | None:
+    finds = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({module!r}))"
+    return next((each for each in pythons if not subprocess.run([each, "-c", finds]).returncode), None)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=4096)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--peers", nargs="*", metavar="WORD", help="only the peers with one of these in their names")
+    parser.add_argument("--python", nargs="+", default=[], help="other environments' interpreters, to find peers in")
+    parser.add_argument("--device", default="cpu", help="where batches are delivered")
+    parser.add_argument("--seconds", type=float, default=3, help="about how long a pass takes")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--once", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--chart", type=Path, default=Path("out/bench/speed.svg"))
     options = parser.parse_args()
-    if options.once:
-        print(json.dumps(run_once(options.once[0], int(options.once[1]), options.rows)))
-        return
-    examples = write_notes(ROOT / f"notes-{options.rows}", options.rows, distinct=2048)
-    spec = petaudio.make_transform_spec("nsynth")
-    petaudio.convert(examples, ROOT / f"dataset-{options.rows}", spec, overwrite=True, progress=False)
-    cores = os.cpu_count() or 1
-    counts = sorted({max(1, cores // 2), cores, 2 * cores})
-    runs: dict = {(name, workers): [] for name in ("petaudio", *PEERS) for workers in ([0] * (name in PEERS) + counts)}
-    for repeat in range(options.repeats):
-        for (name, workers), results in runs.items():
-            if repeat and _fastest(results) < 0.75 * max(_fastest(runs[key]) for key in runs if key[0] == name):
-                continue
-            command = [
-                sys.executable,
-                "-m",
-                "benchmarks.speed",
-                "--rows",
-                str(options.rows),
-                "--once",
-                name,
-                str(workers),
-            ]
-            results.append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
-            print(
-                f"run {repeat + 1}: {name}, {workers} workers: {results[-1]['rows_per_second']:,.0f} rows/s",
-                file=sys.stderr,
-            )
-    _report(runs, options.rows, cores)
-
-
-def _fastest(results: list[dict]) -> float:
-    return max(result["rows_per_second"] for result in results)
-
-
-def _report(runs: dict, rows: int, cores: int) -> None:
-    def median(key: tuple, figure: str = "rows_per_second") -> float:
-        return statistics.median(result[figure] for result in runs[key])
-
-    best = [max((key for key in runs if key[0] == name), key=median) for name in ("petaudio", *PEERS)]
-    print(f"\n{rows:,} rows on {cores} cores\n")
-    print("| Loader | Best workers | Rows/s, median (range) | First batch | petaudio is |\n|---|---|---|---|---|")
-    for key in best:
-        speeds = [result["rows_per_second"] for result in runs[key]]
-        print(
-            f"| {key[0]} | {key[1]} | {median(key):,.0f} ({min(speeds):,.0f}-{max(speeds):,.0f}) "
-            f"| {median(key, 'first_batch_seconds'):.2f} s | {median(best[0]) / median(key):.1f}x |"
-        )
+    results = []
+    for name in options.workloads:
+        peers = WORKLOADS[name].peers
+        if options.peers is not None:
+            peers = tuple(peer for peer in peers if any(word.lower() in peer.name.lower() for word in options.peers))
+        pythons = {each: _python_with(each.needs, [sys.executable, *options.python]) for each in (OURS, *peers)}
+        results += _contest(name, pythons, options)
+        Path("out/bench/speed.json").write_text(json.dumps([vars(result) for result in results]))
+    print(f"\n{CORES} cores, device {options.device}\n\n{table(results)}")
+    options.chart.write_text(chart(results))
 
 
 if __name__ == "__main__":

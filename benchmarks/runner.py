@@ -1,0 +1,127 @@
+"""One contender on one workload, in a process of its own, which stays idle between the passes that it is asked for."""
+
+import contextlib
+import gc
+import json
+import os
+import subprocess
+import sys
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, NamedTuple
+
+import psutil
+
+from benchmarks.contests import FFT_ALONE, WORKLOADS, Contender
+
+
+class Pass(NamedTuple):
+    """From making the loader to its last batch. `cpu_seconds` leaves out worker processes."""
+
+    rows: int
+    seconds: float
+    first_batch_seconds: float
+    cpu_seconds: float
+
+    @property
+    def rows_per_second(self) -> float:
+        return self.rows / self.seconds
+
+
+class Runner(contextlib.AbstractContextManager):
+    """The process begins by loading one row, which imports libraries and loads compiled kernels."""
+
+    def __init__(self, python: str, workload: str, contender: Contender, device: str = "cpu") -> None:
+        self._name = f"{contender.name} on {workload}"
+        command = [
+            python,
+            "-m",
+            "benchmarks.runner",
+            workload,
+            contender.function,
+            str(int(not contender.forks)),
+            device,
+        ]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+        self.warm_up_seconds: float = self._answer()
+
+    def prepare(self, rows: int, workers: int) -> None:
+        self._ask("prepare", rows, workers)
+
+    def run(self) -> Pass:
+        return Pass(*self._ask("run"))
+
+    def check(self) -> None:
+        """The values of the last pass's last batch."""
+        self._ask("check")
+
+    def peak_growth_bytes(self) -> int:
+        """Of the process tree in one pass. Pages that processes share count once. Sampling it slows the pass."""
+        before = peak = self._tree_bytes()
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(self.run)
+            while not wait([running], 0.05).done:
+                peak = max(peak, self._tree_bytes())
+            running.result()
+        return peak - before
+
+    def __exit__(self, *_: object) -> None:
+        self.process.communicate()
+
+    def _tree_bytes(self) -> int:
+        root, total = psutil.Process(self.process.pid), 0
+        for process in (root, *root.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                memory = process.memory_full_info()
+                total += getattr(memory, "pss", memory.uss)
+        return total
+
+    def _ask(self, *request: Any) -> Any:
+        print(json.dumps(request), file=self.process.stdin)
+        return self._answer()
+
+    def _answer(self) -> Any:
+        if not (line := self.process.stdout.readline()):
+            sys.exit(f"{self._name} failed")
+        return json.loads(line)
+
+
+def _serve(name: str, function: str, fewest_workers: str, device: str) -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # Libraries print.
+    warnings.simplefilter("ignore")
+    import torch
+
+    from benchmarks import contenders, values
+
+    workload, prepare = WORKLOADS[name], getattr(contenders, function)
+    started = time.perf_counter()
+    for _ in prepare(contenders.Run(workload._replace(batch_size=1), 1, int(fewest_workers), device))():
+        break
+    print(time.perf_counter() - started, file=answers)
+    for line in sys.stdin:
+        request, *arguments = json.loads(line)
+        answer = None
+        if request == "prepare":
+            run, batch = contenders.Run(workload, *arguments, device), None
+            start = prepare(run)
+            gc.collect()
+        elif request == "run":
+            rows, first, cpu, started = 0, 0.0, time.process_time(), time.perf_counter()
+            for batch in start():
+                if device != "cpu":
+                    batch = {key: each.to(device) if torch.is_tensor(each) else each for key, each in batch.items()}
+                first = first or time.perf_counter() - started
+                rows += len(next(iter(batch.values())))
+            if device != "cpu":
+                torch.cuda.synchronize()
+            answer = Pass(rows, time.perf_counter() - started, first, time.process_time() - cpu)
+            assert rows >= run.rows, f"{rows} of {run.rows} rows came"
+        elif function != FFT_ALONE.function:
+            values.check_batch(workload, batch)
+        print(json.dumps(answer), file=answers)
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])
