@@ -84,6 +84,9 @@ class BufferPool:
             self._counted &= {self._last, self._previous}
             self._changed.notify_all()
 
+    def after_fork(self) -> None:
+        self._changed = threading.Condition()
+
     def close(self) -> None:
         with self._changed:
             self._open = False

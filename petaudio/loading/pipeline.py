@@ -5,6 +5,7 @@ import collections
 import contextlib
 import ctypes
 import functools
+import os
 import queue
 import sys
 import threading
@@ -94,6 +95,12 @@ class Pipeline:
         for unit in list(self._undelivered):
             unit.discard()
 
+    def abandon(self) -> None:
+        """In a fork."""
+        if not self.stopped:
+            self._pool.after_fork()
+            self.stop()
+
     def join(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         for thread in filter(threading.Thread.is_alive, self._threads):
@@ -154,3 +161,21 @@ def _stop_all() -> None:
     for pipeline in list(_RUNNING):
         pipeline.stop()
         pipeline.join(_EXIT_SECONDS)
+
+
+def _stop_for_fork() -> None:
+    """A fork has none of these threads, and would wait for ever on a lock that one held. Both sides start anew.
+
+    A fork from any other thread may be a transform's own, which starting anew would only repeat.
+    """
+    if threading.current_thread() is threading.main_thread():
+        for pipeline in list(_RUNNING):
+            pipeline.stop()
+
+
+def _abandon_all() -> None:
+    for pipeline in list(_RUNNING):
+        pipeline.abandon()
+
+
+os.register_at_fork(before=_stop_for_fork, after_in_child=_abandon_all)

@@ -1,4 +1,6 @@
 import gc
+import multiprocessing
+import os
 import signal
 import subprocess
 import sys
@@ -10,7 +12,7 @@ import torch
 
 import petaudio
 from petaudio import TransformSpec, make_torch_dataloader, make_transform_spec
-from petaudio.steps import Map
+from petaudio.steps import Map, Tokenize
 from tests.support import flat, ids, numbered
 
 
@@ -139,3 +141,34 @@ for _ in petaudio.make_torch_dataloader(sys.argv[1], petaudio.make_transform_spe
 
 def test_the_interpreter_waits_for_a_function_that_outlasted_its_loader(dataset):
     assert subprocess.run([sys.executable, "-c", OUTLASTS, dataset.url], capture_output=True).stdout == b"returned\n"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("forking", ["main thread", "another thread", "with a process"])
+def test_a_fork_in_mid_epoch_leaves_both_sides_a_whole_epoch(tmp_path, forking):
+    spec = make_transform_spec([Tokenize(tokenizer=lambda text: time.sleep(0.002) or [1])], keep=["id"])
+    rows, context = numbered(tmp_path / "out", 60, text=["a"] * 60), multiprocessing.get_context("fork")
+    if forking == "another thread":  # The threads then run on through the fork, so they must hold no lock.
+        spec = TransformSpec(lambda frame: time.sleep(0.01) or frame)
+    with make_torch_dataloader(rows, spec, batch_size=6, process=forking == "with a process") as loader:
+        batches, results = iter(loader), context.SimpleQueue()
+        first = flat([next(batches)])
+        fork = context.Process(target=lambda: results.put((flat(batches), flat(loader))), daemon=True)
+        starter = threading.Thread(target=fork.start)
+        (starter.start if forking == "another thread" else starter.run)()
+        assert first + flat(batches) == list(range(60))
+        if starter.is_alive():
+            starter.join()
+        fork.join(60)
+        assert fork.exitcode == 0
+        assert results.get() == (list(range(6, 60)), list(range(60)))
+        assert flat(loader) == list(range(60))
+
+
+def test_a_transform_may_fork(tmp_path):
+    def forking(frame):
+        if not (child := os.fork()):
+            os._exit(0)
+        return frame.assign(status=os.waitpid(child, 0)[1])
+
+    assert flat(make_torch_dataloader(numbered(tmp_path / "out", 3), TransformSpec(forking))) == [0, 1, 2]
