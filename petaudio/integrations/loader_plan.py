@@ -67,9 +67,7 @@ class LoaderPlan:
         return cls(source, make_transform_spec(steps, **settings), options, left)
 
     def make(self) -> "Loader":
-        loader = make_torch_dataloader(self.source, self.spec, **self.options)
-        vars(loader).setdefault("batch_sampler", None)  # Lightning reads it of an evaluation loader with a sampler.
-        return loader
+        return make_torch_dataloader(self.source, self.spec, **self.options)
 
 
 def warn_of_unhonoured(plans: Iterable[LoaderPlan], stacklevel: int) -> None:

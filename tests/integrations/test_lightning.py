@@ -38,16 +38,13 @@ def plain_loop(dataset, limit=BATCHES):
 
 def fit(pl, dataset, *callbacks, checkpoint=None, validate=False, asks_for_steps=False, **options):
     model, trainer = learner_class(pl)(asks_for_steps), make_trainer(pl, *callbacks, **options)
-    config = {"recipe": [], "validation_ds": {"manifest_filepath": dataset if validate else None}}
-    held_out = petaudio.make_dataloaders(config).validation
+    held_out = petaudio.make_torch_dataloader(dataset) if validate else None
     trainer.fit(model, shuffled(dataset), held_out, ckpt_path=checkpoint)
     return model, trainer
 
 
-@pytest.mark.xfail(raises=AttributeError, reason="Lightning reads `batch_sampler` of a validation loader")
 def test_loaders_go_straight_to_the_trainer(pl, dataset):
-    model, trainer = learner_class(pl)(), make_trainer(pl, max_epochs=EPOCHS, num_sanity_val_steps=1)
-    trainer.fit(model, shuffled(dataset), petaudio.make_torch_dataloader(dataset))
+    model, _ = fit(pl, dataset, validate=True, max_epochs=EPOCHS, num_sanity_val_steps=1)
     assert model.trained == plain_loop(dataset)
     assert model.validated == [(epoch, list(range(ROWS))) for epoch in (0, *range(EPOCHS))]
 
