@@ -92,8 +92,8 @@ def convert(
     The transform is measured, not stored. Groups are sized as by `plan_row_groups`, unless a `plan` or
     `rows_per_group` is given. `engine` is "spark", "local", or "auto": Spark for a Spark DataFrame or an active
     session. A bad row goes to the dataset's rejects, or with `on_error="raise"` stops the conversion; so does a
-    share of bad rows above `max_error_rate`. A conversion that stops commits nothing. `progress` prints a bar and
-    a summary.
+    share of bad rows above `max_error_rate`. A conversion that stops commits nothing; one that was interrupted keeps
+    what it had finished when it is run again. `progress` prints a bar and a summary.
 
     `embed_audio` stores each row's audio in the Parquet files. `shuffle` stores the rows in an order set by `seed`,
     and is on by default with `embed_audio`. `limit` converts only that many of the first rows, as a trial.
@@ -122,7 +122,7 @@ def convert(
         plan = plan or make_plan(fit_row_size(surveyed), options)
         rule, record = group_rule(plan), plan.to_dict()
     compression = "none" if surveyed.preparation.embed else "snappy"  # Audio gains little, and reading it would slow.
-    target = Output(url, storage, rule, record, overwrite, compression, seed if shuffle else None)
+    target = Output(url, storage, rule, record, overwrite, compression, seed if shuffle else None, resumable=True)
     dataset = Dataset(write_dataset(opened, Intake.of(surveyed), chosen, target, tolerance, progress=progress))
     if progress:
         print(f"Converted in {time.monotonic() - started:,.1f} s with the {chosen.name} engine\n{dataset}", flush=True)

@@ -76,5 +76,5 @@ def _convert(source: Any, url: str, audio: AudioOptions, tolerance: Tolerance, s
     opened = open_source(source, storage, engine, on_spark=False)
     surveyed = survey(opened, None, audio, storage)
     rows = max(1, _GROUP_BYTES * surveyed.sample.num_rows // max(1, surveyed.sample.nbytes)) if surveyed.sample else 256
-    output = Output(url, storage, GroupRule(rows, stored_bytes=64 * _GROUP_BYTES), None)
+    output = Output(url, storage, GroupRule(rows, stored_bytes=64 * _GROUP_BYTES), None, resumable=True)
     return write_dataset(opened, Intake.of(surveyed), engine, output, tolerance, progress=opened.rows > _QUIET_ROWS)

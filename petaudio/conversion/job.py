@@ -2,19 +2,21 @@
 
 import dataclasses
 import functools
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 from petaudio.conversion.engines import Engine
+from petaudio.conversion.result import EXAMPLES, TaskResult
 from petaudio.conversion.run import Run
 from petaudio.conversion.shuffle import shuffled_splits
-from petaudio.conversion.task import EXAMPLES, Intake, TaskResult, WriteTask
+from petaudio.conversion.task import Intake, WriteTask
 from petaudio.conversion.watch import watching
 from petaudio.dataset.index import AudioSummary, Index
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.writer import GroupRule
-from petaudio.errors import ConversionError
+from petaudio.errors import ConversionError, PetaudioWarning, StorageError
 from petaudio.sources.base import Source
 from petaudio.sources.preparation import Preparation
 from petaudio.storage.files import Storage
@@ -29,7 +31,7 @@ _MAX_EMBEDDED_GROUP_BYTES = 32 * MIB
 class Output:
     """Where and how the dataset is written. `plan` goes into the index, as a record.
 
-    With a `shuffle_seed`, the rows are stored in random order.
+    With a `shuffle_seed`, the rows are stored in random order. A `resumable` run keeps interrupted work.
     """
 
     url: str
@@ -39,6 +41,7 @@ class Output:
     overwrite: bool = False
     compression: str = "snappy"
     shuffle_seed: int | None = None
+    resumable: bool = False
 
 
 def write_dataset(
@@ -51,7 +54,7 @@ def write_dataset(
         output = dataclasses.replace(output, rule=dataclasses.replace(output.rule, stored_bytes=stored_bytes))
     run = Run.begin(output.url, output.storage)
     staging = output.shuffle_seed is not None
-    task = WriteTask(run, intake, output.rule, output.compression, tolerance.allowed(rows), staging)
+    task = WriteTask(run, intake, output.rule, output.compression, tolerance.allowed(rows), staging, output.resumable)
     ended = False
     try:
         with watching(run, rows, task.allowed_rejects, progress=progress):
@@ -63,16 +66,21 @@ def write_dataset(
             written = _shuffle(results, task, engine, output, progress=progress)
             ended = True
             _require_success(written, rows, tolerance)
-    except BaseException:
-        run.abandon(tasks_ended=ended)
-        raise
-    try:
         index = _index(results, written, task, output)
         run.commit(index, overwrite=output.overwrite)
-    except ConversionError:  # After any other failure the index may have been written, so its files stay.
-        run.abandon(tasks_ended=True)
+    except BaseException as error:
+        if ended and isinstance(error, ConversionError):  # After any other failure the index may have been written.
+            run.abandon()
+        else:
+            run.interrupt()
         raise
-    run.tidy()
+    try:
+        run.tidy()
+    except StorageError as error:
+        message = f"the dataset is whole, but old files are left beside it ({error}); other readers need its file_urls"
+        warnings.warn(message, PetaudioWarning, stacklevel=3)
+    if progress and (kept := sum(result.rows_read for result in results if result.kept)):
+        print(f"Kept the work that an interrupted conversion did on {kept:,} rows", flush=True)
     return Stored(output.url, index, output.storage)
 
 

@@ -1,31 +1,40 @@
 """One run's claim on an output folder: its marker, the notes that its tasks leave, and its commit.
 
-Nothing is renamed or appended to. A run's marker stays for as long as any of its files do, which is how a later
-run knows what it may delete.
+Nothing is renamed or appended to, and nothing is locked. Each run takes a number above all others, which its index
+will have, and deletes only what runs with no higher number wrote. So however two runs interleave, the newest index has
+all of its files. A run's marker stays for as long as any of its files do, which is how others know them as petaudio's.
 """
 
 import contextlib
-import json
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from petaudio.dataset import folder
-from petaudio.dataset.index import FORMAT_VERSION, Index
-from petaudio.errors import ConversionError, StorageError
+from petaudio.dataset.index import DamagedIndexError, Index
+from petaudio.errors import ConversionError, DatasetError, MissingFileError, StorageError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.storage.waiting import map_requests
+
+_CLAIMS = 20
+_ONE_AT_A_TIME = "run one conversion at a time"
 
 
 def check_output(url: str, storage: Storage, *, overwrite: bool) -> None:
     """Refuse a folder that a conversion must not write to."""
     if storage.is_file(url):
         raise ConversionError(f"the output {url} is a file; give a folder")
-    control = folder.Control(url, storage)
-    if control.newest_index() and not overwrite:
+    before = folder.Control(url, storage)
+    if overwrite:
+        with contextlib.suppress(DamagedIndexError):
+            before.newest_index()  # A later format may have files that this release would not know to remove.
+    elif before.newest_index():
         raise ConversionError(f"{url} already holds a dataset; pass overwrite=True (--overwrite) to replace it")
-    for entry in storage.list(url, recursive=True):
-        if folder.is_parquet_name(entry.name) and folder.run_of_part(entry.name) not in control.run_ids:
+    entries = storage.list(url, recursive=True)
+    known = before.runs | folder.Control(url, storage).runs  # Another run may begin or end during the listing.
+    for entry in entries:
+        if folder.is_parquet_name(entry.name) and folder.run_of_part(entry.name) not in known:
             raise ConversionError(
                 f"{url} holds {entry.name}, which no conversion into this folder wrote. petaudio will not delete "
                 "it, and other readers would mix it with the dataset; move it, or choose another folder"
@@ -37,31 +46,46 @@ def delete_dataset(url: str, storage: Storage) -> None:
     control = folder.Control(url, storage)
     for number in control.index_numbers:
         storage.delete(urls.join(url, folder.index_name(number)))
-    for run_id in control.run_ids:
-        Run(url, storage, run_id).erase()
+    Run(url, storage, "", control.highest_number)._sweep(control.runs)
     storage.delete_if_empty(url)
 
 
 @dataclass(frozen=True)
 class Run:
-    """Tasks take this with them. They tell of their progress, and hear that they should stop, through empty files."""
+    """Tasks take this with them. They tell of their progress, and hear that they should stop, through empty files.
+
+    `earlier` are the runs that have left finished work, the latest first.
+    """
 
     url: str
     storage: Storage
     run_id: str
+    number: int
+    earlier: tuple["Run", ...] = ()
 
     @classmethod
     def begin(cls, url: str, storage: Storage) -> "Run":
-        run = cls(url, storage, folder.new_run_id())
-        storage.write(run._marker(), json.dumps({"format_version": FORMAT_VERSION}).encode())
-        return run
+        """Of two runs that take one number at the same moment, at least one sees the other, and takes the next."""
+        for _ in range(_CLAIMS):
+            run = cls(url, storage, folder.new_run_id(), folder.Control(url, storage).highest_number + 1)
+            storage.write(run._marker(), b"")
+            control = folder.Control(url, storage)
+            others = [cls(url, storage, *each) for each in control.runs.items() if each[0] != run.run_id]
+            if max([0, *control.index_numbers, *(other.number for other in others)]) < run.number:
+                others.sort(key=lambda other: -other.number)
+                return dataclasses.replace(run, earlier=tuple(each for each in others if each._has_receipts()))
+            storage.delete(run._marker())
+        raise ConversionError(f"other conversions keep starting in {url}; {_ONE_AT_A_TIME}")
 
-    def require_marker(self) -> None:
-        if not self.storage.is_file(self._marker()):
+    def require_claim(self) -> None:
+        """That the run can still commit. A second attempt at a task may outlive its run."""
+        control = folder.Control(self.url, self.storage)
+        if max(control.index_numbers, default=0) >= self.number:
+            raise ConversionError(f"a conversion that began later has committed to {self.url}; {_ONE_AT_A_TIME}")
+        if self.run_id not in control.runs:
             raise ConversionError(
                 f"this conversion's marker in {self.url} cannot be seen. Either the executors do not share that "
-                "folder with the driver (write to one that every node mounts, or use engine='local'), or another "
-                "conversion took it over (run one at a time)"
+                "folder with the driver (write to one that every node mounts, or use engine='local'), or it was deleted"
             )
 
     def report(self, task: int, rows: int, rejects: int) -> None:
@@ -86,67 +110,81 @@ class Run:
         """For a file that is needed only until the commit."""
         return self._notes("staged", name)
 
+    def write_receipt(self, name: str, content: bytes) -> None:
+        self.storage.write(self._notes("done", f"{name}.json"), content)
+
+    def read_receipt(self, name: str) -> bytes:
+        """Empty if there is none."""
+        try:
+            return self.storage.read(self._notes("done", f"{name}.json"))
+        except MissingFileError:
+            return b""
+
     def commit(self, index: Index, *, overwrite: bool) -> None:
-        live = {part.name: part.size_bytes for part in (*index.parts, *index.reject_parts, *index.length_parts)}
-        self._delete_parts(lambda run_id, name: run_id == self.run_id and name not in live)  # From retried tasks.
-        present = self._parts()
-        for name, size_bytes in live.items():
-            if present.get(name) != size_bytes:
-                raise ConversionError(f"{name} is missing from {self.url}, or cut short; run one conversion at a time")
-        self.require_marker()
-        control = folder.Control(self.url, self.storage)
-        if not overwrite and control.newest_index():
-            raise ConversionError(f"another conversion committed to {self.url} meanwhile; run one at a time")
-        number = max(control.index_numbers, default=0) + 1
-        self.storage.write(urls.join(self.url, folder.index_name(number)), index.to_json())
+        present = folder.part_sizes(self.url, self.storage)
+        self.require_claim()
+        for part in index.files:
+            if present.get(part.name) != part.size_bytes:
+                raise ConversionError(f"{part.name} is missing from {self.url}, or cut short; {_ONE_AT_A_TIME}")
+        if not overwrite and folder.Control(self.url, self.storage).newest_index():
+            raise ConversionError(f"another conversion committed to {self.url} meanwhile; {_ONE_AT_A_TIME}")
+        self.storage.write(url := urls.join(self.url, folder.index_name(self.number)), index.to_json())
+        if folder.Control(self.url, self.storage).newest_index(self.number + 1):
+            self.storage.delete(url)
+            raise ConversionError(f"a conversion that began later has committed to {self.url}; {_ONE_AT_A_TIME}")
 
     def tidy(self) -> None:
-        """After the commit: remove the previous dataset, and what dead runs left."""
+        """After the commit: remove the previous dataset, and what retried tasks and dead runs left."""
         control = folder.Control(self.url, self.storage)
-        for number in control.index_numbers[:-1]:
-            self.storage.delete(urls.join(self.url, folder.index_name(number)))
-        for run_id in set(control.run_ids) - {self.run_id}:
-            Run(self.url, self.storage, run_id).erase()
-        self._delete_notes()
+        for number in control.index_numbers:
+            if number < self.number:
+                self.storage.delete(urls.join(self.url, folder.index_name(number)))
+        self._sweep([run_id for run_id, number in control.runs.items() if number <= self.number])
 
-    def abandon(self, *, tasks_ended: bool) -> None:
-        """Remove this run's files. While a task may still write, the marker stays, for the next run to clear up."""
+    def interrupt(self) -> None:
+        """Stop the tasks. What they have finished stays, for the next run to keep or to clear up."""
         with contextlib.suppress(StorageError):
-            if tasks_ended:
-                self.erase()
-            else:
-                self.stop_after(-1)
-                self._delete_notes("staged")
-                self._delete_parts(lambda run_id, _: run_id == self.run_id)
+            self.stop_after(-1)
 
-    def erase(self) -> None:
-        self._delete_parts(lambda run_id, _: run_id == self.run_id)
-        self._delete_notes()
-        self.storage.delete(self._marker())
-        self.storage.delete_if_empty(urls.join(self.url, folder.CONTROL))
+    def abandon(self) -> None:
+        """Remove this run's files, once its tasks have ended."""
+        with contextlib.suppress(StorageError, DatasetError):
+            self._sweep([self.run_id])
+
+    def _sweep(self, run_ids: Collection[str]) -> None:
+        """Delete those files of some runs that the dataset does not have.
+
+        A later run writes its marker before it reads receipts, and this deletes receipts before it looks for markers.
+        So if that run has kept one of these files, it is seen here, and the files are left to it.
+        """
+        url, storage = self.url, self.storage
+        for run_id in run_ids:
+            dataclasses.replace(self, run_id=run_id)._delete_notes()
+        control = folder.Control(url, storage)
+        number, index = control.newest(self.number)
+        if control.highest_number > max(number, self.number):
+            return
+        live = {part.name for part in index.files} if index else set()
+        names = [name for name in folder.part_sizes(url, storage) if folder.run_of_part(name) in run_ids]
+        self._delete([urls.join(url, name) for name in names if name not in live])
+        for run_id in control.runs.keys() & (set(run_ids) - set(map(folder.run_of_part, live))):
+            storage.delete(urls.join(url, folder.marker_name(run_id, control.runs[run_id])))
+        for subfolder in (folder.REJECTS, folder.LENGTHS, folder.CONTROL):
+            storage.delete_if_empty(urls.join(url, subfolder))
 
     def _marker(self) -> str:
-        return urls.join(self.url, folder.marker_name(self.run_id))
+        return urls.join(self.url, folder.marker_name(self.run_id, self.number))
 
     def _notes(self, *names: str) -> str:
         return urls.join(self.url, folder.CONTROL, f"run-{self.run_id}", *names)
 
-    def _parts(self) -> dict[str, int]:
-        entries = [(entry.name, entry.size_bytes) for entry in self.storage.list(self.url)]
-        for subfolder in (folder.REJECTS, folder.LENGTHS):
-            listed = self.storage.list(urls.join(self.url, subfolder))
-            entries += [(f"{subfolder}/{entry.name}", entry.size_bytes) for entry in listed]
-        return dict(entries)
+    def _has_receipts(self) -> bool:
+        return bool(self.storage.list(self._notes("done")))
 
-    def _delete_parts(self, doomed: Callable[[str, str], bool]) -> None:
-        for name in self._parts():
-            if (run_id := folder.run_of_part(name)) and doomed(run_id, name):
-                self.storage.delete(urls.join(self.url, name))
-        for subfolder in (folder.REJECTS, folder.LENGTHS):
-            self.storage.delete_if_empty(urls.join(self.url, subfolder))
-
-    def _delete_notes(self, *kind: str) -> None:
-        notes = [self._notes(*kind, entry.name) for entry in self.storage.list(self._notes(*kind), recursive=True)]
-        map_requests(self.storage.delete, notes, remote=urls.is_distant(self.url))
-        for names in (["progress"], ["stop"], ["staged"], []) if not kind else ():
+    def _delete_notes(self) -> None:
+        self._delete([self._notes(entry.name) for entry in self.storage.list(self._notes(), recursive=True)])
+        for names in (["done"], ["progress"], ["stop"], ["staged"], []):
             self.storage.delete_if_empty(self._notes(*names))
+
+    def _delete(self, file_urls: list[str]) -> None:
+        map_requests(self.storage.delete, file_urls, remote=urls.is_distant(self.url))

@@ -16,6 +16,7 @@ import pyarrow as pa
 from petaudio.conversion.run import Run
 from petaudio.dataset.rejects import Place
 from petaudio.dataset.writer import GroupRule
+from petaudio.errors import StorageError
 from petaudio.shuffling import hashes, permutation
 from petaudio.sources.base import CHUNK_ROWS, Chunk
 from petaudio.storage import urls
@@ -58,10 +59,12 @@ class StageWriter:
             with explained("write", self.staged.url):
                 self._file.close()
 
-    def abandon(self) -> None:
+    def discard(self) -> None:
         if self._file:
             with contextlib.suppress(OSError):
                 self._file.close()
+            with contextlib.suppress(StorageError):
+                self._storage.delete(self.staged.url)
 
 
 class _Read(NamedTuple):

@@ -1,70 +1,32 @@
 """The work on one split, the same on both engines: read, check and probe, write."""
 
+import contextlib
+import hashlib
 import time
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import pyarrow as pa
 
+from petaudio.conversion.receipts import Evidence, earlier_results, files_are_whole, write_receipt
+from petaudio.conversion.result import TaskResult
 from petaudio.conversion.run import Run
-from petaudio.conversion.shuffle import Staged, StageWriter
+from petaudio.conversion.shuffle import StageWriter
 from petaudio.dataset import folder, rejects
-from petaudio.dataset.columns import CHANNELS, FRAMES, LENGTH_SCHEMA, URI, clip_seconds
-from petaudio.dataset.index import Part
-from petaudio.dataset.rejects import Reject
+from petaudio.dataset.columns import LENGTH_SCHEMA, URI
 from petaudio.dataset.writer import GroupRule, PartWriter
 from petaudio.errors import ConversionError
 from petaudio.sizing.survey import Survey
 from petaudio.sources.base import Chunk, Split
 from petaudio.sources.preparation import Preparation
+from petaudio.sources.tables import rereadable
 from petaudio.units import MIB
+from petaudio.version import __version__
 
-EXAMPLES = 3
 _REPORT_SECONDS = 2.0
 _REJECTS_PER_GROUP = 4096
 _LENGTHS_PER_GROUP = 1 << 16
 _SIDE_GROUP_BYTES = 8 * MIB
-
-
-@dataclass
-class TaskResult:
-    """`largest_clip` is a count of samples and the row that has it. A task that is not `complete` stopped early.
-
-    Rows that were `skipped` at their source's wish are not among the `rejected`.
-    """
-
-    rows: int = 0
-    rejected: int = 0
-    examples: list[Reject] = field(default_factory=list)
-    seconds: float = 0.0
-    longest_seconds: float = 0.0
-    largest_clip: tuple[int, int] = (0, 0)
-    parts: list[Part] = field(default_factory=list)
-    reject_parts: list[Part] = field(default_factory=list)
-    column_bytes: Counter[str] = field(default_factory=Counter)
-    length_parts: list[Part] = field(default_factory=list)
-    counts: Counter[str] = field(default_factory=Counter)
-    staged: Staged | None = None
-    complete: bool = False
-
-    def count(self, chunk: Chunk, *, has_audio: bool) -> None:
-        if has_audio and chunk.table.num_rows:
-            seconds = clip_seconds(chunk.table)
-            samples = chunk.table[FRAMES].to_numpy() * chunk.table[CHANNELS].to_numpy()
-            self.seconds += float(seconds.sum())
-            self.longest_seconds = max(self.longest_seconds, float(seconds.max()))
-            if samples.max() > self.largest_clip[0]:
-                self.largest_clip = (int(samples.max()), self.rows + int(samples.argmax()))
-        self.rows += chunk.table.num_rows
-        faults = [reject for reject in chunk.rejects if reject.kind != rejects.SKIPPED]
-        self.counts.update(chunk.counts, skipped=len(chunk.rejects) - len(faults))
-        self.rejected += len(faults)
-        self.examples += [reject._replace(record="") for reject in faults[: EXAMPLES - len(self.examples)]]
-
-    @property
-    def rows_read(self) -> int:
-        return self.rows + self.rejected + self.counts["skipped"]
 
 
 @dataclass(frozen=True)
@@ -91,7 +53,10 @@ class Intake:
 
 @dataclass(frozen=True)
 class WriteTask:
-    """With `staging`, rows are put by for a shuffle, and not yet written as parts."""
+    """With `staging`, rows are put by for a shuffle, and not yet written as parts.
+
+    A `resumable` task leaves a receipt, and keeps the files of an earlier run that had the same work.
+    """
 
     run: Run
     intake: Intake
@@ -99,44 +64,73 @@ class WriteTask:
     compression: str
     allowed_rejects: int
     staging: bool = False
+    resumable: bool = False
 
     def __call__(self, number: int, split: Split) -> TaskResult:
-        result, run = TaskResult(), self.run
-        run.require_marker()
+        run = self.run
+        run.require_claim()
         if (witness := self.intake.witness) and not run.storage.is_file(witness):
             raise ConversionError(
                 f"the driver sees {witness} and an executor does not; "
                 "put the audio where every node reaches it by the same path, or use engine='local'"
             )
         if run.is_stopped(number):
-            return result
-        stage = StageWriter(run, number) if self.staging else None
-        writer, reject_writer = (
-            self.writer(number),
-            self._side_writer(number, folder.REJECTS, rejects.SCHEMA, _REJECTS_PER_GROUP),
-        )
+            return TaskResult()
+        earlier = list(earlier_results(run, self._receipt_name(number))) if self.resumable else []
+        with rereadable(split) if earlier else contextlib.nullcontext(split) as split:
+            result = self._keep(number, split, earlier) or self._write(number, split)
+        run.report(number, result.rows_read, result.rejected)
+        return result
+
+    def _receipt_name(self, number: int) -> str:
+        """Stands for all but the rows that decides what the task writes."""
+        intake = self.intake
+        options = (__version__, self.run.url, intake.preparation, self.rule, self.compression, self.staging)
+        return f"{number}-{hashlib.sha256(ascii(options).encode() + intake.schema.serialize()).hexdigest()[:32]}"
+
+    def _keep(self, number: int, split: Split, earlier: list[tuple[str, TaskResult]]) -> TaskResult | None:
+        if not earlier:
+            return None
+        evidence, pulse = Evidence(), _Pulse(self.run, number)
+        for raw in split.read():
+            evidence.add_rows(raw)
+            for stamp in self.intake.preparation.stamps(raw):
+                evidence.add_text(stamp)
+            if not pulse.goes_on(TaskResult()):
+                return TaskResult()
+        alike = (result for seen, result in earlier if seen == str(evidence))
+        return next((result for result in alike if files_are_whole(self.run, result)), None)
+
+    def _write(self, number: int, split: Split) -> TaskResult:
+        result, evidence = TaskResult(), Evidence()
+        stage = StageWriter(self.run, number) if self.staging else None
+        writer = self.writer(number)
+        reject_writer = self._side_writer(number, folder.REJECTS, rejects.SCHEMA, _REJECTS_PER_GROUP)
         length_writer = self._side_writer(number, folder.LENGTHS, LENGTH_SCHEMA, _LENGTHS_PER_GROUP)
         writers: list[StageWriter | PartWriter] = [stage or writer, reject_writer, length_writer]
-        try:
-            for chunk in self._chunks(number, split, result):
+        with contextlib.ExitStack() as unless_finished:
+            for each in writers:
+                unless_finished.callback(each.discard)
+            for chunk in self._chunks(number, split, result, evidence):
                 (stage or writer).write(chunk.table)
                 if chunk.rejects:
                     reject_writer.write(rejects.to_table(chunk.rejects))
                 if self.intake.audio_column and not stage:
                     length_writer.write(chunk.table.select(LENGTH_SCHEMA.names))
-            if result.complete:
-                for each in writers:
-                    each.finish()
-                result.parts, result.column_bytes, result.staged = (
-                    writer.parts,
-                    writer.column_bytes,
-                    stage.staged if stage else None,
-                )
-                result.reject_parts, result.length_parts = reject_writer.parts, length_writer.parts
-        finally:
+            if not result.complete:
+                return result
             for each in writers:
-                each.abandon()
-        run.report(number, result.rows_read, result.rejected)
+                each.finish()
+            self.run.require_claim()
+            unless_finished.pop_all()
+        result.parts, result.column_bytes, result.staged = (
+            writer.parts,
+            writer.column_bytes,
+            stage.staged if stage else None,
+        )
+        result.reject_parts, result.length_parts = reject_writer.parts, length_writer.parts
+        if self.resumable:
+            write_receipt(self.run, self._receipt_name(number), evidence, result)
         return result
 
     def writer(self, number: int) -> PartWriter:
@@ -160,19 +154,35 @@ class WriteTask:
             GroupRule(rows_per_group, stored_bytes=_SIDE_GROUP_BYTES),
         )
 
-    def _chunks(self, number: int, split: Split, result: TaskResult) -> Iterator[Chunk]:
+    def _chunks(self, number: int, split: Split, result: TaskResult, evidence: Evidence) -> Iterator[Chunk]:
         """The prepared rows, counted. Unless the task has to stop before their end, `result` is then complete."""
-        reported = time.monotonic()
+        pulse = _Pulse(self.run, number)
         for raw in split.read():
+            if self.resumable:
+                evidence.add_rows(raw)
             for chunk in self.intake.preparation.apply(raw):
+                for stamp in chunk.stamps:
+                    evidence.add_text(stamp)
                 result.count(chunk, has_audio=self.intake.audio_column is not None)
                 if result.rejected > self.allowed_rejects:
                     self.run.stop_after(number)
                     return
                 yield chunk
-                if time.monotonic() - reported > _REPORT_SECONDS:
-                    reported = time.monotonic()
-                    self.run.report(number, result.rows_read, result.rejected)
-                    if self.run.is_stopped(number):
-                        return
+                if not pulse.goes_on(result):
+                    return
         result.complete = True
+
+
+class _Pulse:
+    """Every few seconds, a task tells how far it is and asks whether it is still wanted."""
+
+    def __init__(self, run: Run, number: int) -> None:
+        self._run, self._number, self._reported = run, number, time.monotonic()
+
+    def goes_on(self, result: TaskResult) -> bool:
+        if time.monotonic() - self._reported <= _REPORT_SECONDS:
+            return True
+        self._reported = time.monotonic()
+        self._run.require_claim()
+        self._run.report(self._number, result.rows_read, result.rejected)
+        return not self._run.is_stopped(self._number)

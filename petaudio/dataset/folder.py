@@ -4,6 +4,7 @@ import re
 import secrets
 
 from petaudio.dataset.index import Index, parse_index
+from petaudio.errors import MissingFileError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 
@@ -12,7 +13,7 @@ REJECTS = "_rejects"
 LENGTHS = "_lengths"
 
 _INDEX = re.compile(r"index-(\d{6,})\.json")
-_MARKER = re.compile(r"run-([0-9a-f]{12})\.started")
+_MARKER = re.compile(r"run-(\d{6,})-([0-9a-f]{12})\.started")
 _PART = re.compile(r"part-\d{6,}-\d{5,}-([0-9a-f]{12})-[0-9a-f]{8}\.parquet")
 
 
@@ -20,8 +21,8 @@ def new_run_id() -> str:
     return secrets.token_hex(6)
 
 
-def marker_name(run_id: str) -> str:
-    return f"{CONTROL}/run-{run_id}.started"
+def marker_name(run_id: str, number: int) -> str:
+    return f"{CONTROL}/run-{number:06}-{run_id}.started"
 
 
 def index_name(number: int) -> str:
@@ -42,19 +43,45 @@ def is_parquet_name(name: str) -> bool:
     return name.lower().endswith((".parquet", ".parq", ".pq"))
 
 
+def part_sizes(url: str, storage: Storage) -> dict[str, int]:
+    """The files in the places where a conversion puts parts."""
+    return {
+        urls.join(subfolder, entry.name): entry.size_bytes
+        for subfolder in ("", REJECTS, LENGTHS)
+        for entry in storage.list(urls.join(url, subfolder) if subfolder else url)
+    }
+
+
 class Control:
-    """The markers and the indexes that a folder holds now."""
+    """The markers and the indexes that a folder holds now. `runs` has the number of each run, by its id."""
 
     def __init__(self, url: str, storage: Storage) -> None:
         self._url, self._storage = url, storage
-        folder = urls.join(url, CONTROL)
-        names = [entry.name for entry in storage.list(folder)] if storage.is_folder(folder) else []
-        self.run_ids = [match[1] for name in names if (match := _MARKER.fullmatch(name))]
-        self.index_numbers = sorted(int(match[1]) for name in names if (match := _INDEX.fullmatch(name)))
+        self._list()
 
-    def newest_index(self) -> Index | None:
-        for number in reversed(self.index_numbers):
+    @property
+    def highest_number(self) -> int:
+        return max([0, *self.index_numbers, *self.runs.values()])
+
+    def newest_index(self, lowest: int = 0) -> Index | None:
+        return self.newest(lowest)[1]
+
+    def newest(self, lowest: int = 0) -> tuple[int, Index | None]:
+        """The whole index with the highest number, and that number, unless it is below `lowest`."""
+        for number in reversed(listed := self.index_numbers):
             url = urls.join(self._url, index_name(number))
-            if index := parse_index(self._storage.read(url), url):
-                return index
-        return None
+            try:
+                if number >= lowest and (index := parse_index(self._storage.read(url), url)):
+                    return number, index
+            except MissingFileError:  # A commit has replaced it since the listing.
+                self._list()
+                if self.index_numbers == listed:
+                    raise
+                return self.newest(lowest)
+        return 0, None
+
+    def _list(self) -> None:
+        folder, storage = urls.join(self._url, CONTROL), self._storage
+        names = [entry.name for entry in storage.list(folder)] if storage.is_folder(folder) else []
+        self.runs = {match[2]: int(match[1]) for name in names if (match := _MARKER.fullmatch(name))}
+        self.index_numbers = sorted(int(match[1]) for name in names if (match := _INDEX.fullmatch(name)))

@@ -8,11 +8,17 @@ from typing import Any
 
 import pyarrow as pa
 
+from petaudio.dataset.columns import has_stored_audio
 from petaudio.dataset.kept import Kept
 from petaudio.errors import DatasetError
 
 FORMAT_VERSION = 1
+_MAX_COUNT = 1 << 53
 _PART_KEYS = ("name", "size_bytes", "group_rows", "group_bytes", "sha256")
+
+
+class DamagedIndexError(DatasetError):
+    """An index is whole JSON of this format version, and makes no sense."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,10 @@ class Index:
     length_parts: list[Part] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def files(self) -> list[Part]:
+        return [*self.parts, *self.reject_parts, *self.length_parts]
+
     def to_json(self) -> bytes:
         def describe(parts: list[Part]) -> list[dict[str, Any]]:
             return [{key: getattr(part, key) for key in _PART_KEYS} for part in parts]
@@ -88,28 +98,71 @@ def parse_index(content: bytes, url: str) -> Index | None:
     except (ValueError, RecursionError):
         return None
     try:
-        if (version := document["format_version"]) != FORMAT_VERSION:
+        if (version := _count(document["format_version"])) != FORMAT_VERSION:
             raise DatasetError(
                 f"{url} has format version {version}, and this release reads version {FORMAT_VERSION}; upgrade petaudio"
             )
-        audio = document["audio"]
-        return Index(
-            schema=pa.ipc.read_schema(pa.py_buffer(base64.b64decode(document["schema"]))),
-            parts=[_part(entry) for entry in document["parts"]],
-            column_bytes=dict(document["column_bytes"]),
-            audio=audio and AudioSummary(*(audio[key.name] for key in dataclasses.fields(AudioSummary))),
-            reject_parts=[_part(entry) for entry in document["reject_parts"]],
-            plan=document["plan"],
-            written_to=document["written_to"],
-            length_parts=[_part(entry) for entry in document["length_parts"]],
-            counts=dict(document["counts"]),
-        )
+        return _index(document)
     except (KeyError, TypeError, ValueError, OSError, pa.ArrowException) as error:
-        raise DatasetError(f"the index {url} is damaged ({error!r}); convert again with overwrite=True") from error
+        what = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise DamagedIndexError(f"the index {url} is damaged ({what}); convert again with overwrite=True") from error
 
 
-def _part(entry: dict[str, Any]) -> Part:
-    part = Part(*(entry[key] for key in _PART_KEYS))
-    if len(part.group_rows) != len(part.group_bytes) or part.rows < 0:
-        raise ValueError(f"the groups of {part.name} do not add up")
-    return part
+def parse_part(entry: Any) -> Part:
+    """Raises KeyError, TypeError or ValueError for what is not one."""
+    name, rows, sizes = _typed(entry["name"], str), _counts(entry["group_rows"]), _counts(entry["group_bytes"])
+    if not name.isprintable() or ":" in name or {"", ".."} & set(name.split("/")):
+        raise ValueError(f"{name!r:.80} is not a file of the dataset's folder")
+    if len(rows) != len(sizes):
+        raise ValueError(f"the groups of {name} do not add up")
+    return Part(name, _count(entry["size_bytes"]), rows, sizes, _typed(entry["sha256"], str))
+
+
+def _index(document: dict[str, Any]) -> Index:
+    parts, reject_parts, length_parts = (
+        [parse_part(entry) for entry in _typed(document[key], list)]
+        for key in ("parts", "reject_parts", "length_parts")
+    )
+    column_bytes, counts = (
+        {name: _count(value) for name, value in _typed(document[key], dict).items()}
+        for key in ("column_bytes", "counts")
+    )
+    rows = _count(sum(part.rows for part in parts))
+    if not parts or (length_parts and sum(part.rows for part in length_parts) != rows):
+        raise ValueError("its files do not add up")
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(_typed(document["schema"], str))))
+    if len(set(schema.names)) < len(schema):
+        raise ValueError("two columns have one name")
+    if (audio := document["audio"]) is not None:
+        seconds = (_seconds(audio[key]) for key in ("seconds", "longest_seconds"))
+        audio = AudioSummary(_typed(audio["column"], str), next(seconds), next(seconds), _count(audio["longest_row"]))
+        if audio.longest_row >= max(1, rows) or not has_stored_audio(schema.names):
+            raise ValueError("its audio is not that of its rows")
+    plan = None if document["plan"] is None else _typed(document["plan"], dict)
+    if plan is not None:
+        _counts([plan[key] for key in ["rows_per_group", *["row_bytes", "memory_budget"] * ("row_bytes" in plan)]])
+        _typed(plan["reader"] if "row_bytes" in plan else "", str)
+    written_to = _typed(document["written_to"], str)
+    return Index(schema, parts, column_bytes, audio, reject_parts, plan, written_to, length_parts, counts)
+
+
+def _typed(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise TypeError(f"{value!r:.40} is no {kind.__name__}")
+    return value
+
+
+def _count(value: Any) -> int:
+    return _counts([value])[0]
+
+
+def _counts(values: Any) -> list[int]:
+    if _typed(values, list) and (set(map(type, values)) != {int} or min(values) < 0 or max(values) > _MAX_COUNT):
+        raise ValueError(f"{values!r:.40} has what is no count")
+    return values
+
+
+def _seconds(value: Any) -> float:
+    if type(value) not in (int, float) or not 0 <= value <= _MAX_COUNT:
+        raise ValueError(f"{value!r:.40} is no number of seconds")
+    return float(value)

@@ -59,7 +59,7 @@ def open_stored(url: str, storage: Storage) -> Stored:
     control = folder.Control(url, storage)
     if index := control.newest_index():
         return Stored(url, index, storage)
-    if control.run_ids or control.index_numbers:
+    if control.runs or control.index_numbers:
         raise DatasetError(
             f"there is no dataset at {url}: a conversion started there and has not finished; run it again"
         )

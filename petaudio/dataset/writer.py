@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from petaudio.dataset.columns import clip_seconds
 from petaudio.dataset.index import Part
+from petaudio.errors import StorageError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage, explained
 from petaudio.units import KIB, MIB
@@ -71,6 +72,7 @@ class PartWriter:
         self._rule, self._compression = rule, compression
         self._pending, self._pending_rows, self._pending_bytes = [schema.empty_table()], 0, 0
         self._file: _PartFile | None = None
+        self._names: list[str] = []
 
     def write(self, table: pa.Table) -> None:
         self._pending.append(table)
@@ -88,16 +90,19 @@ class PartWriter:
             self._write_group(pa.concat_tables(self._pending))
         self._close_file()
 
-    def abandon(self) -> None:
-        """Release the open file after a failure. The run that owns the folder deletes it."""
+    def discard(self) -> None:
+        """After a failure: delete what was written, as far as the store allows."""
         if self._file:
             with contextlib.suppress(OSError, ValueError):
                 self._file.close()
+        with contextlib.suppress(StorageError):
+            for name in self._names:
+                self._storage.delete(urls.join(self._folder, name))
 
     def _write_group(self, group: pa.Table) -> None:
         with explained("write to", self._folder):
             if not self._file:
-                name = self._next_name(len(self.parts))
+                self._names.append(name := self._next_name(len(self.parts)))
                 sink = self._storage.create(urls.join(self._folder, name))
                 self._file = _PartFile(name, sink, group, self._compression)
             if group.num_rows:

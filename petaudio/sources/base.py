@@ -17,12 +17,16 @@ _SPLIT_ROWS = (1024, 1 << 18)
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some rows, where each came from, and the rows among them that are rejected so far."""
+    """Some rows, where each came from, and the rows among them that are rejected so far.
+
+    Once it is prepared, `stamps` stand for the audio files that were read for it, as they were then.
+    """
 
     table: pa.Table
     places: Sequence[Place]
     rejects: Sequence[Reject] = field(default_factory=list)
     counts: Mapping[str, int] = field(default_factory=dict)
+    stamps: Sequence[str] = ()
 
     def without(self, faults: dict[int, tuple[str, str]]) -> "Chunk":
         """Move rows to the rejects. `faults` gives the kind and the reason by position."""

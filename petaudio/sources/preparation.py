@@ -4,7 +4,7 @@ import bisect
 import contextlib
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from petaudio.audio.decode import decode, probe
 from petaudio.audio.encode import encode
 from petaudio.dataset import columns as stored
 from petaudio.dataset.rejects import SKIPPED, Place
-from petaudio.errors import AudioError, SourceError
+from petaudio.errors import AudioError, SourceError, StorageError
 from petaudio.sources import nemo
 from petaudio.sources.audio_column import is_binary, is_bytes_struct, is_member
 from petaudio.sources.base import CHUNK_ROWS, Chunk
@@ -35,6 +35,7 @@ class _Probed(NamedTuple):
     values: dict[str, Any]
     is_part: bool = False
     fault: tuple[str, str] | None = None
+    stamp: str = ""
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,19 @@ class Preparation:
 
     def apply(self, chunk: Chunk) -> Iterator[Chunk]:
         """The chunk as it is stored; in several, where embedded audio makes it large."""
+        chunk = self._usable(chunk)
+        if self.clips:
+            yield from self._with_audio(chunk, self.clips)
+        else:
+            yield dataclasses.replace(chunk, table=self._stored(chunk.table, []))
+
+    def stamps(self, chunk: Chunk) -> Iterator[str]:
+        """Those that `apply` would give, without reading any audio."""
+        if self.clips:
+            for probed in self._probed(self._usable(chunk), self.clips, lambda *_: _Probed({})):
+                yield from (each.stamp for each in probed)
+
+    def _usable(self, chunk: Chunk) -> Chunk:
         if nemo.SKIP in chunk.table.column_names and not self.as_it_is:
             flags = enumerate(chunk.table[nemo.SKIP].to_pylist())
             chunk = chunk.without({row: (SKIPPED, f"_skipme is {why!r}") for row, why in flags if nemo.is_skipped(why)})
@@ -77,15 +91,27 @@ class Preparation:
             missing = np.flatnonzero(chunk.table[name].is_null(nan_is_null=True).to_numpy()).tolist()
             fault = ("missing value", f"{name} is missing, and the transform needs it; fill it in")
             chunk = chunk.without(dict.fromkeys(missing, fault))
-        if self.clips:
-            yield from self._with_audio(chunk, self.clips)
-        else:
-            yield dataclasses.replace(chunk, table=self._stored(chunk.table, []))
+        return chunk
 
     def _with_audio(self, chunk: Chunk, clips: Clips) -> Iterator[Chunk]:
-        table, step = chunk.table.select(clips.columns), MAX_REQUESTS if self.embed else CHUNK_ROWS
         probed: list[_Probed] = []
-        first, held_bytes, rejects, remote = 0, 0, list(chunk.rejects), False
+        first, held_bytes, rejects, rows = 0, 0, list(chunk.rejects), chunk.table.num_rows
+        for found in self._probed(chunk, clips, self._probe):
+            probed += found
+            held_bytes += sum(len(each.values.get(stored.ENCODED, b"")) for each in found)
+            stop = first + len(probed)
+            if held_bytes >= _EMBEDDED_CHUNK_BYTES or stop >= rows:
+                due = len(rejects)
+                if stop < rows:
+                    due = bisect.bisect_left(rejects, chunk.places[stop].row, key=lambda reject: reject.place.row)
+                part = Chunk(chunk.table.slice(first, len(probed)), chunk.places[first:stop], rejects[:due])
+                yield self._finish(part, probed)
+                first, held_bytes, probed, rejects = stop, 0, [], rejects[due:]
+
+    def _probed(self, chunk: Chunk, clips: Clips, probe: Callable[[Clip, Segment], _Probed]) -> Iterator[list[_Probed]]:
+        """Some rows at a time, and at least once."""
+        table, step = chunk.table.select(clips.columns), MAX_REQUESTS if self.embed else CHUNK_ROWS
+        remote = False
 
         def probe_row(item: tuple[dict[str, Any], Place]) -> _Probed:
             nonlocal remote
@@ -94,33 +120,24 @@ class Preparation:
                 clip, segment = clips.find(row, urls.parent(place.source) if self.beside_source else None)
             except AudioError as error:
                 remote = remote or "://" in str(error)
-                return _Probed(
-                    {}, fault=("malformed" if isinstance(error, BadValueError) else "missing audio", str(error))
-                )
+                kind = "malformed" if isinstance(error, BadValueError) else "missing audio"
+                return _Probed({}, fault=(kind, str(error)), stamp=str(error))
             remote = remote or (clip.encoded is None and urls.is_distant(clip.url))
+            stamp = f"{clip} {self.storage.stamp(clip.url)}" if clip.encoded is None else ""
             try:
-                return self._probe(clip, segment)
+                return _Probed(*probe(clip, segment)[:2], stamp=stamp)
             except AudioError as error:
                 kind = "malformed" if isinstance(error, BadValueError) else "undecodable audio"
-                return _Probed({}, fault=(kind, str(error)))
+                may_pass = isinstance(error.__cause__, OSError | StorageError)  # Then the row is worth another try.
+                return _Probed({}, fault=(kind, str(error)), stamp="unread" if may_pass else stamp)
 
         start = 0
         while start < table.num_rows or not start:
             # The first row shows whether the audio is far away, and so whether many should be fetched at once.
             rows = table.slice(start, step if start else 1).to_pylist()
-            found = map_requests(
-                probe_row, list(zip(rows, chunk.places[start : start + len(rows)], strict=True)), remote=remote
-            )
-            probed += found
-            held_bytes += sum(len(each.values.get(stored.ENCODED, b"")) for each in found)
+            items = list(zip(rows, chunk.places[start : start + len(rows)], strict=True))
+            yield map_requests(probe_row, items, remote=remote)
             start += max(1, len(rows))
-            if held_bytes >= _EMBEDDED_CHUNK_BYTES or start >= table.num_rows:
-                due = len(rejects)
-                if start < table.num_rows:
-                    due = bisect.bisect_left(rejects, chunk.places[start].row, key=lambda reject: reject.place.row)
-                part = Chunk(chunk.table.slice(first, len(probed)), chunk.places[first:start], rejects[:due])
-                yield self._finish(part, probed)
-                first, held_bytes, probed, rejects = start, 0, [], rejects[due:]
 
     def _probe(self, clip: Clip, segment: Segment) -> _Probed:
         if clip.encoded is not None and not self.embed:
@@ -162,7 +179,9 @@ class Preparation:
             with contextlib.suppress(TypeError, ValueError):
                 seconds, true = seconds_of(value), each.values[stored.FRAMES] / each.values[stored.SAMPLE_RATE]
                 counts["wrong_durations"] += bool(seconds and seconds > 0 and abs(seconds - true) > ROUNDING_SECONDS)
-        return Chunk(self._stored(chunk.table, kept), chunk.places, chunk.rejects, counts)
+        return Chunk(
+            self._stored(chunk.table, kept), chunk.places, chunk.rejects, counts, [each.stamp for each in probed]
+        )
 
     def _stored(self, table: pa.Table, probed: list[_Probed]) -> pa.Table:
         columns = {}

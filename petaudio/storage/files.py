@@ -108,6 +108,16 @@ class Storage:
             self.cache.put(size.to_bytes(8, "little"), url)
         return size
 
+    def stamp(self, url: str) -> str:
+        """Text that changes when the file does; empty if it cannot be reached. It shares the request that opens it."""
+        try:
+            if urls.is_local(url):
+                status = os.stat(url)
+                return f"{status.st_size} {status.st_mtime_ns}"
+            return self._object(url).stamp
+        except (OSError, StorageError):
+            return ""
+
     def read_range(self, url: str, offset: int, size: int) -> bytes:
         """A remote file's comes from the cache, if this very range has been read before."""
         if urls.is_local(url):

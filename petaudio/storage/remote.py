@@ -18,6 +18,8 @@ Result = TypeVar("Result")
 _OPEN_OBJECTS = 256
 _OPEN_SECONDS = 60.0
 _FIRST_PAUSE_SECONDS = 0.2
+# What the stores, and fsspec's packages for them, call the things that change with a file's content.
+_VERSION_KEYS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "last_modified", "updated", "mtime")
 _CHANCE = random.SystemRandom()
 
 
@@ -38,6 +40,8 @@ class RemoteObject:
         else:
             self._file = self._retried(lambda: filesystem.open_input_file(path))
             self.size_bytes = self._file.size()
+            info = self._file.metadata()
+        self.stamp = ascii([self.size_bytes, *(info.get(key) for key in _VERSION_KEYS)])
 
     def read(self, offset: int, size: int) -> bytes:
         size = min(size, self.size_bytes - offset)

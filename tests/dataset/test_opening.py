@@ -38,7 +38,7 @@ def test_files_with_different_columns_open_together(tmp_path):
     ("name", "message"),
     [
         ("_delta_log/0.json", r"spark\.table"),
-        ("_petaudio/run-0123456789ab.started", "has not finished"),
+        ("_petaudio/run-000001-0123456789ab.started", "has not finished"),
         ("train/_petaudio/index-000001.json", "has one inside it"),
         ("broken.parquet", "broken.parquet cannot be read as Parquet"),
     ],

@@ -1,0 +1,65 @@
+"""The record of a finished task, by which a later run can keep its files.
+
+Work is kept on the evidence of what it was made from: the options, the rows as they were read, and the size and time of
+each audio file. So it makes no difference what kind of source the rows come from.
+"""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+from petaudio.conversion.result import TaskResult
+from petaudio.conversion.run import Run
+from petaudio.conversion.shuffle import Staged
+from petaudio.dataset.checksums import file_fault
+from petaudio.dataset.index import parse_part
+from petaudio.sources.base import Chunk
+from petaudio.sources.tables import to_ipc
+from petaudio.storage import urls
+
+_PARTS = ("parts", "reject_parts", "length_parts")
+
+
+class Evidence:
+    """A digest of all that a task has read."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+
+    def add_rows(self, chunk: Chunk) -> None:
+        self._hash.update(to_ipc(chunk.table))
+        self.add_text(json.dumps([chunk.places, chunk.rejects]))
+
+    def add_text(self, text: str) -> None:
+        self._hash.update(text.encode(errors="backslashreplace") + b"\0")
+
+    def __str__(self) -> str:
+        return self._hash.hexdigest()
+
+
+def write_receipt(run: Run, name: str, evidence: Evidence, result: TaskResult) -> None:
+    run.write_receipt(name, json.dumps({"evidence": str(evidence), "result": result}, default=vars).encode())
+
+
+def earlier_results(run: Run, name: str) -> Iterator[tuple[str, TaskResult]]:
+    """The evidence and the result of each earlier run that finished this task."""
+    for earlier in run.earlier:
+        try:
+            document = json.loads(earlier.read_receipt(name))
+            values = document["result"]
+            values |= {key: [parse_part(entry) for entry in values[key]] for key in _PARTS}
+            values |= {key: Counter(values[key]) for key in ("column_bytes", "counts")}
+            values |= {"staged": values["staged"] and Staged(**values["staged"]), "kept": True}
+            yield document["evidence"], TaskResult(**values | {"largest_clip": tuple(values["largest_clip"])})
+        except (KeyError, TypeError, ValueError):  # There is none, or its writer died.
+            continue
+
+
+def files_are_whole(run: Run, result: TaskResult) -> bool:
+    if (staged := result.staged) and staged.sizes:
+        entry = run.storage.entry(staged.url)
+        if not entry or entry.size_bytes != sum(staged.sizes):
+            return False
+    parts = (part for key in _PARTS for part in getattr(result, key))
+    return not any(file_fault(urls.join(run.url, part.name), part, run.storage) for part in parts)
