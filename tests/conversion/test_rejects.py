@@ -59,7 +59,7 @@ def test_a_wrong_audio_root_fails_early_with_the_paths_tried(tmp_path, monkeypat
     monkeypatch.setattr(Locator, "find", lambda *given: looked_for.append(given) or find(*given))
     monkeypatch.setattr("os.cpu_count", lambda: 2)
     table = pa.table({"note_str": [f"n{n}" for n in range(50_000)], "pitch": [60] * 50_000, "velocity": [1] * 50_000})
-    with pytest.raises(petaudio.PetaudioError, match=r"tried .*/wrong/n0\.wav, .*/wrong/n0\.flac.*set audio_root"):
+    with pytest.raises(petaudio.PetaudioError, match=r"tried .*/wrong/n0\.wav, .*/wrong/n0\.flac.*correct audio_root"):
         convert(table, tmp_path / "out", audio_root=tmp_path / "wrong", **options)
     assert len(looked_for) < 10_000
 
