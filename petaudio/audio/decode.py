@@ -57,7 +57,7 @@ def decode(
     try:
         with open_clip(clip, storage, 1.0 if share is None else share) as opened:
             head = opened.read_at(0, likely_bytes(opened.size_bytes, share or 0))
-            if pcm := wav.parse_header(head[: wav.HEAD_BYTES], opened.size_bytes):
+            if pcm := wav.parse_header(head, opened.size_bytes):
                 start, stop = span(pcm.sample_rate)
                 samples = (empty or new_samples)(_frames(pcm, start, stop), pcm.channels, pcm.sample_rate)
                 wav.fill(opened, head, pcm, start, samples)

@@ -4,7 +4,9 @@ libsndfile takes several times as long, and calls back into Python for a tar mem
 every file that is unusual or damaged, and every segment that needs a seek.
 """
 
-from typing import NamedTuple
+import functools
+import struct
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +14,8 @@ from petaudio.audio.clip import ClipBytes
 from petaudio.units import KIB, MIB
 
 _WIDTHS = (8, 16, 24)
-_STREAM_INFO_END = 42
+_START = struct.Struct(">4sI2xH6xQ")
+_STREAM_INFO_BYTES = 34
 _MAX_METADATA_BLOCKS = 64
 
 
@@ -29,9 +32,11 @@ class FlacLayout(NamedTuple):
 
 def parse_header(head: bytes | memoryview, opened: ClipBytes) -> FlacLayout | None:
     """The layout of a clip that starts with `head`, or None if it is anything but common FLAC of a stated length."""
-    if len(head) < _STREAM_INFO_END or head[:4] != b"fLaC" or int.from_bytes(head[4:8]) & 0x7FFFFFFF != 34:
+    if len(head) < _START.size:
         return None
-    block_frames, packed = int.from_bytes(head[10:12]), int.from_bytes(head[18:26])
+    magic, block, block_frames, packed = _START.unpack_from(head)
+    if magic != b"fLaC" or block & 0x7FFFFFFF != _STREAM_INFO_BYTES:
+        return None
     rate, channels, width, frames = packed >> 44, (packed >> 41 & 7) + 1, (packed >> 36 & 31) + 1, packed % (1 << 36)
     if not (rate and frames and width in _WIDTHS):
         return None
@@ -48,12 +53,14 @@ def parse_header(head: bytes | memoryview, opened: ClipBytes) -> FlacLayout | No
 
 def fill(opened: ClipBytes, head: bytes | memoryview, layout: FlacLayout, samples: np.ndarray) -> bool:
     """Decode the first frames into contiguous float32 [frames, channels]. False unless all were there and valid."""
-    from petaudio.audio.flac_kernel import decode_frames, make_scratch  # Executors never need numba.
-
-    scratch, content = make_scratch(layout.channels, layout.block_frames), memoryview(head)[layout.data_offset :]
+    kernels = _kernels()
+    scratch, content = (
+        kernels.make_scratch(layout.channels, layout.block_frames),
+        memoryview(head)[layout.data_offset :],
+    )
     offset, done = max(len(head), layout.data_offset), 0
     while True:
-        used, done = decode_frames(np.frombuffer(content, np.uint8), layout.sample_bits, scratch, samples, done)
+        used, done = kernels.decode_frames(np.frombuffer(content, np.uint8), layout.sample_bits, scratch, samples, done)
         if done == len(samples):
             return True
         content, left = content[used:], opened.size_bytes - offset
@@ -63,3 +70,11 @@ def fill(opened: ClipBytes, head: bytes | memoryview, layout: FlacLayout, sample
         if not (more := opened.read_at(offset, min(left, MIB, 4 * KIB + int(likely)))):
             return False
         content, offset = memoryview(b"".join((content, more))), offset + len(more)
+
+
+@functools.cache
+def _kernels() -> Any:
+    """Executors never need numba, which is slow to import; and an import statement costs too much for every row."""
+    from petaudio.audio import flac_kernel
+
+    return flac_kernel

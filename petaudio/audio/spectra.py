@@ -95,7 +95,7 @@ class Stft:
                     output[...] = made[:, :frames]
             return
         framing, flat = _framing(self), [_SKIPPED if each is None else each.reshape(-1) for each in outputs]
-        kernel(np.require(samples, np.float32, ("C", "W")), framing, make_scratch(framing), frames, *flat, *more)
+        kernel(np.ascontiguousarray(samples, np.float32), framing, make_scratch(framing), frames, *flat, *more)
 
     def blocks(self, samples: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """The complex transform by numpy, as [bins, frames], for a few frames at a time."""

@@ -25,7 +25,7 @@ def parse_header(head: bytes | memoryview, file_bytes: int) -> Pcm16 | None:
     if head[:4] != b"RIFF" or head[8:12] != b"WAVE":
         return None
     position, sample_rate, channels = 12, 0, 0
-    while position + 8 <= len(head):
+    while position + 8 <= min(len(head), HEAD_BYTES):
         chunk, size = struct.unpack_from("<4sI", head, position)
         position += 8
         if chunk == b"fmt " and size >= 16 and position + 16 <= len(head):

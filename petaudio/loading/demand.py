@@ -59,7 +59,8 @@ class Demand:
             return batch_rows
         if self.remote_audio and not self.transform.whole_frames:  # So that each row waits in a thread of its own.
             return 1
-        return max(1, min(_MAX_PIECE_ROWS, batch_rows, PIECE_BYTES // max(1, self.cost.output_bytes)))
+        most = _MAX_PIECE_ROWS if self.transform.whole_frames else max(_MAX_PIECE_ROWS, min(64, batch_rows // 4))
+        return max(1, min(most, batch_rows, PIECE_BYTES // max(1, self.cost.output_bytes)))
 
     def frame_rows(self) -> int:
         """The rows of a frame that is to be re-batched."""

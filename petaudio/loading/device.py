@@ -88,7 +88,7 @@ class Transfer:
         if to.collate_fn:
             return self.place(to.collate_fn(_as_rows(columns)), heard)
         with self._streaming():
-            batch = self._moved(_map_leaves(dict(columns), np.ndarray, _to_tensor))
+            batch = self._moved({name: _tensors(column) for name, column in columns.items()})
             if to.deferred:
                 with self._turn:
                     add_features(to.deferred, to.padded, columns, batch)
@@ -171,7 +171,13 @@ def _as_rows(columns: Mapping[str, Column]) -> list[dict[str, Any]]:
     return [_map_leaves(dict(zip(columns, row, strict=True)), np.ndarray, _to_tensor) for row in rows]
 
 
+def _tensors(column: Column) -> Any:
+    return _to_tensor(column) if isinstance(column, np.ndarray) else _map_leaves(column, np.ndarray, _to_tensor)
+
+
 def _to_tensor(array: np.ndarray) -> torch.Tensor:
+    if array.dtype.isnative and array.dtype.kind != "u":
+        return torch.from_numpy(array)
     return torch.from_numpy(array.astype(_WIDER.get(array.dtype, array.dtype.newbyteorder("=")), copy=False))
 
 

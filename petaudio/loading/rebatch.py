@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Generator, Mapping
 
+import numpy as np
+
 from petaudio.loading.budget import MIN_SLOTS
 from petaudio.loading.buffers import BufferPool, Pin
 from petaudio.loading.jobs import Job
@@ -32,7 +34,11 @@ class Rebatcher:
             batch = None
             for frame in frames:
                 columns, used = frame.take_result(), 0
+                plain = all(map(_is_plain, columns.values()))
                 while used < frame.rows:
+                    if plain and not batch and used + self._batch_size <= frame.rows:
+                        yield _cut(frame, columns, slice(used, used := used + self._batch_size), work)
+                        continue
                     batch = batch or self._begin(frame.job, work)
                     stop = min(frame.rows, used + self._batch_size - batch.rows)
                     _copy(columns, used, stop, batch)
@@ -91,3 +97,15 @@ class Rebatcher:
 
 def _copy(columns: Mapping[str, Column], start: int, stop: int, batch: Unit) -> None:
     batch.append({name: column[start:stop] for name, column in columns.items()}, stop - start)
+
+
+def _is_plain(column: Column) -> bool:
+    """Numbers or texts, one for each row, which need no buffer and no collation."""
+    return column.ndim == 1 if isinstance(column, np.ndarray) else set(map(type, column)) == {str}
+
+
+def _cut(frame: Unit, columns: Mapping[str, Column], rows: slice, work: Work) -> Unit:
+    batch = Unit(frame.job, frame.lease, work)
+    batch.rows = rows.stop - rows.start
+    batch.result = work.send({name: column[rows].copy() for name, column in columns.items()})
+    return batch

@@ -162,5 +162,7 @@ class ChainTransform:
                 return
             seconds[title] += (now := time.perf_counter()) - before
             before = now
-        names: Sequence[str] = [*self.outputs, *(name for name in context.written if name not in self._removed)]
+        names = self.outputs
+        if context.written:
+            names = [*names, *(name for name in context.written if name not in self._removed)]
         piece.add_row({name: row[name] for name in names})

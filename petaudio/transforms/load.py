@@ -105,31 +105,32 @@ class _Load(Step):
 
     def apply(self, row: Row, context: RowContext) -> None:
         clip, segment = self.clips.find(row)
-        field, skipped, share, expected = self.options.field, None, None, 0.0
+        field, to_the_end, skipped, share, expected = self.options.field, segment.seconds == math.inf, None, None, 0.0
         if isinstance(self.clips, StoredClips):
             frames, stored_rate = int(row[FRAMES]), int(row[SAMPLE_RATE])
             if self.crop and self.crop.random and not context.largest:
                 skipped = self._draw_start(clip, frames, stored_rate, context)
             expected = min(frames, self._most_frames(stored_rate, skipped)) / stored_rate
-            share = 0.0 if segment.offset_seconds or skipped else expected * stored_rate / max(1, frames)
+            share = 0.0 if segment.offset_seconds or skipped else expected * stored_rate / (frames or 1)
         placed: np.ndarray | None = None
 
         def span(rate: int) -> tuple[int, float]:
-            (start, stop), most = segment.span(rate), self._most_frames(rate, skipped)
-            if segment.seconds != math.inf and skipped is None:
-                most += segment.slack_frames(rate) + 1
-            start += skipped or 0
-            return start, min(stop, start + most)
+            start, most = segment.start(rate) + (skipped or 0), self._most_frames(rate, skipped)
+            if to_the_end or skipped is not None:
+                return start, start + most
+            return start, min(segment.span(rate)[1], start + most + segment.slack_frames(rate) + 1)
 
         def empty(frames: int, channels: int, rate: int) -> np.ndarray:
             nonlocal placed
-            if channels == 1 and self._is_final(frames, rate) and segment.seconds == math.inf:
+            if channels == 1 and to_the_end and self._is_final(frames, rate):
                 placed = context.place(field, (frames,))
                 return placed[:, None]
             return new_samples(frames, channels, rate)
 
         samples, rate = decode(clip, self.storage, span, share, empty)
-        frames = int(min(segment.kept(len(samples), rate), self._most_frames(rate, skipped), len(samples)))
+        frames = len(samples)
+        if not to_the_end:
+            frames = int(min(segment.kept(frames, rate), self._most_frames(rate, skipped)))
         if frames / rate < expected - _SHORTFALL_SECONDS or (skipped and not frames):
             raise AudioError(
                 f"audio file {clip} gives {frames / rate:.2f} s where it gave {expected:.2f} s when it was "

@@ -41,10 +41,10 @@ class Pad(Step):
         return {self.lengths: Field(np.int64, ())} if self.lengths else {}
 
     def apply(self, row: Row, context: RowContext) -> None:
-        if isinstance(row[self.field], list | tuple) and not row[self.field]:
+        if isinstance(row[self.field], (list, tuple)) and not row[self.field]:
             row[self.field] = np.empty(0, np.int64)
         values = sequence(row, self.field)
-        if values.dtype.kind in "iu":
+        if self.value and values.dtype.kind in "iu":
             limits = np.iinfo(values.dtype)
             if values.size and not (limits.min <= self.value <= limits.max and self.value == int(self.value)):
                 raise TransformError(f"{self.field!r} is {values.dtype}, which cannot hold {self.value}; change either")

@@ -12,6 +12,7 @@ from petaudio.errors import TransformError
 Column = np.ndarray | list[Any]
 # Given a field, a row number within the piece, a shape and a dtype: that row's memory in a batch, if it has any.
 FindSlot = Callable[[str, int, tuple[int, ...], np.dtype], np.ndarray | None]
+_NUMPY_VALUES = (np.ndarray, np.generic)
 
 
 class Failure(NamedTuple):
@@ -45,7 +46,14 @@ class Piece:
         return slot
 
     def add_row(self, row: Mapping[str, Any]) -> None:
-        self.add_columns({name: [value] for name, value in row.items()}, 1)
+        columns, number = self.columns, self.rows
+        if number:
+            require_same_fields(columns, row)
+        for name, value in row.items():
+            if type(values := columns.get(name, ())) is not list:
+                columns[name] = values = list(values)
+            values.append(self._place(name, number, value))
+        self.rows += 1
 
     def add_columns(self, columns: Mapping[str, Column], rows: int) -> None:
         if not rows:
@@ -93,7 +101,9 @@ def require_same_fields(first: Mapping[str, Any], second: Mapping[str, Any]) -> 
 
 
 def value_bytes(value: Any) -> int:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, str):
+        return sys.getsizeof(value)
+    if isinstance(value, _NUMPY_VALUES):
         return int(value.nbytes)
     inner = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
     return sys.getsizeof(value) + sum(map(value_bytes, inner))

@@ -111,6 +111,8 @@ def as_text(name: str, value: Any) -> str:
 
 
 def _texts(name: str, value: Any) -> list[str]:
+    if type(value) is list and all(type(item) is str for item in value):
+        return list(filter(str.strip, value))
     items = value if isinstance(value, list | tuple | np.ndarray) else (value,)
     return [text for item in items if not _is_null(item) and (text := as_text(name, item)).strip()]
 
