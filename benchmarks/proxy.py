@@ -13,9 +13,10 @@ _BUSY = b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\nConnection: close\r\n\r
 
 
 class Proxy(socketserver.ThreadingTCPServer):
-    """`faults` are taken one for each GET: "busy", "cut" (in the middle of the answer) or "stall"."""
+    """`faults` are taken one for each request of `spoiled_methods`: "busy", "cut" (in its answer), "stall" or None."""
 
     daemon_threads = True
+    spoiled_methods = frozenset({"GET"})
     request_queue_size = 128
 
     def __init__(self, upstream: str, delay_seconds: float = 0) -> None:
@@ -37,18 +38,18 @@ class Proxy(socketserver.ThreadingTCPServer):
 class _Connection(socketserver.BaseRequestHandler):
     def handle(self) -> None:
         proxy, client = self.server, self.request
-        self.cut = False
+        self.cut, fault = False, None
         with socket.create_connection(("127.0.0.1", proxy.upstream_port)) as upstream, contextlib.suppress(OSError):
             for each in (client, upstream):
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             answering = threading.Thread(target=self._answer, args=(upstream,), daemon=True)
             answering.start()
             while data := client.recv(1 << 20):
-                fault = self._begin(*request.groups()) if (request := _REQUEST.match(data)) else None
+                fault = self._begin(*request.groups()) if (request := _REQUEST.match(data)) else fault
                 self.cut = self.cut or fault == "cut"
-                if fault == "busy":
+                if fault == "busy" and request:
                     client.sendall(_BUSY)
-                elif fault != "stall":
+                elif fault not in ("busy", "stall"):
                     upstream.sendall(data)
             upstream.shutdown(socket.SHUT_RDWR)
             answering.join()
@@ -59,7 +60,7 @@ class _Connection(socketserver.BaseRequestHandler):
             proxy.requests.append((method.decode(), path.decode()))
             proxy.in_flight += 1
             proxy.most_in_flight = max(proxy.most_in_flight, proxy.in_flight)
-            fault = proxy.faults.pop(0) if proxy.faults and method == b"GET" else None
+            fault = proxy.faults.pop(0) if proxy.faults and method.decode() in proxy.spoiled_methods else None
         time.sleep(proxy.delay_seconds)
         with proxy.lock:
             proxy.in_flight -= 1

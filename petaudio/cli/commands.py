@@ -8,13 +8,17 @@ from collections.abc import Callable
 from typing import Any
 
 from petaudio import api
+from petaudio.checks import require_flag
 from petaudio.dataset.dataset import stored_of
 from petaudio.dataset.summary import summarize
-from petaudio.errors import OptionError
+from petaudio.errors import DatasetError, OptionError
+from petaudio.finding import find_stored
 from petaudio.storage import urls
 from petaudio.storage.credentials import redact
 from petaudio.storage.files import Storage
+from petaudio.transforms.audio_options import AudioOptions
 from petaudio.transforms.factory import make_transform_spec
+from petaudio.verification.verify import verify
 
 
 def _keywords(function: Callable[..., Any]) -> list[str]:
@@ -23,7 +27,7 @@ def _keywords(function: Callable[..., Any]) -> list[str]:
 
 
 # One file serves every command, so each accepts all keys and uses its own.
-_OWN_KEYS = ("source", "output", "dataset", "recipe", "transform", "html", "batches")
+_OWN_KEYS = ("source", "output", "dataset", "recipe", "transform", "html", "audio", "batches")
 _FUNCTIONS = (api.convert, api.make_torch_dataloader, api.inspect_dataset)
 KEYS = tuple(dict.fromkeys([*_OWN_KEYS, *(key for function in _FUNCTIONS for key in _keywords(function))]))
 
@@ -49,6 +53,16 @@ def inspect_dataset(settings: dict[str, Any], *, as_json: bool) -> None:
     if page := settings.get("html"):
         Storage(settings.get("storage_options")).write(urls.normalize(page), report.to_html().encode())
         print(f"Wrote {redact(str(page))}", file=sys.stderr)
+
+
+def verify_dataset(settings: dict[str, Any], *, as_json: bool) -> None:
+    require_flag("audio", decode := settings.get("audio", False))
+    stored = find_stored(_dataset(settings), Storage(settings.get("storage_options")))
+    audio = AudioOptions.of(settings.get("audio_root"), None, settings.get("path_map"))
+    verdict = verify(stored, audio if decode else None)
+    print(json.dumps(verdict.to_dict(), indent=2) if as_json else verdict, flush=True)
+    if verdict.problem_count:
+        raise DatasetError(f"{stored.url} is not sound")
 
 
 def bench(settings: dict[str, Any], *, as_json: bool) -> None:

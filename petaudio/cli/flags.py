@@ -38,6 +38,11 @@ def inspect(add: Add) -> None:
     add("--rows", type=int, metavar="N", help="the rows that the page shows (default: 4)")
 
 
+def verify(add: Add) -> None:
+    add("--audio", action="store_true", help="also decode every clip")
+    _audio(add, choose_column=False)
+
+
 def bench(add: Add) -> None:
     _audio(add)
     _recipe(add)

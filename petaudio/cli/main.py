@@ -17,6 +17,7 @@ _COMMANDS = {
     "convert": (commands.convert, flags.convert, "SOURCE... OUTPUT", "write a source as Parquet, sized for a recipe"),
     "size": (commands.size, flags.size, "SOURCE...", "measure a recipe, and show how many rows a group may hold"),
     "inspect": (commands.inspect_dataset, flags.inspect, "DATASET", "show what a dataset holds"),
+    "verify": (commands.verify_dataset, flags.verify, "DATASET", "check a dataset's files, and list what is wrong"),
     "bench": (commands.bench, flags.bench, "DATASET", "time a loader over a dataset, and name its bottleneck"),
 }
 

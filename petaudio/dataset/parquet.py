@@ -25,9 +25,12 @@ def reading(url: str) -> Iterator[None]:
         ) from error
 
 
-def open_parquet(file: pa.NativeFile, footer: pq.FileMetaData | None = None) -> pq.ParquetFile:
+def open_parquet(file: pa.NativeFile, footer: pq.FileMetaData | None = None, *, checked: bool = True) -> pq.ParquetFile:
+    """If `checked`, a page that has a checksum must match it."""
     # With Arrow's defaults, reading one row brings its whole group into memory.
-    return pq.ParquetFile(file, metadata=footer, buffer_size=BUFFER_BYTES, pre_buffer=False)
+    return pq.ParquetFile(
+        file, metadata=footer, buffer_size=BUFFER_BYTES, pre_buffer=False, page_checksum_verification=checked
+    )
 
 
 def leaf_columns(schema: pa.Schema) -> list[str]:

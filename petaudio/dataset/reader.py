@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from petaudio.dataset.columns import ENCODED
 from petaudio.dataset.index import Part
 from petaudio.dataset.pages import chunk_pages
 from petaudio.dataset.parquet import BUFFER_BYTES, leaf_columns, open_parquet, reading
@@ -99,7 +100,9 @@ class _OpenPart:
                 "restore the file, or write the dataset again"
             )
         self._parquet = open_parquet(
-            self.file, footers and footers.get(number, lambda: open_parquet(self.file).metadata)
+            self.file,
+            footers and footers.get(number, lambda: open_parquet(self.file).metadata),
+            checked=ENCODED not in schema.names,  # That would take a pass over all the audio in every epoch.
         )
         present = self._parquet.schema_arrow
         self._columns = [name for name in schema.names if name in present.names]

@@ -135,6 +135,7 @@ class _PartFile:
             compression=compression,
             use_dictionary=False,
             write_statistics=False,
+            write_page_checksum=True,
             data_page_size=_PAGE_BYTES,
             write_batch_size=min(1024, 1 + _PAGE_BYTES // (1 + value_bytes)),
         )
