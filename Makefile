@@ -9,8 +9,8 @@ TORCH ?= torch==2.13.0
 BIN := $(abspath $(VENV))/bin
 export SPARK_LOCAL_IP ?= 127.0.0.1
 
-.PHONY: demo test test-floor test-spark test-install test-learning lint install clean
-.PHONY: bench bench-memory bench-petastorm bench-scale bench-stores
+.PHONY: demo fuzz test test-long test-floor test-spark test-install test-learning lint install clean
+.PHONY: bench bench-large bench-memory bench-petastorm bench-scale bench-stores
 
 demo: install
 	"$(BIN)/python" -m benchmarks.demo
@@ -19,11 +19,17 @@ test: install
 	"$(BIN)/python" -m pytest $(ARGS)
 
 test-floor: $(FLOOR)/installed
-	PETAUDIO_TEST_FLOOR=1 "$(FLOOR)/bin/python" -m pytest -m 'not ranks' $(ARGS)
+	PETAUDIO_TEST_FLOOR=1 "$(FLOOR)/bin/python" -m pytest -m 'not ranks and not slow' $(ARGS)
 
 test-spark: install
 	PETAUDIO_TEST_SPARK=connect "$(BIN)/python" -m pytest -m 'spark and not own_spark' $(ARGS)
 	PETAUDIO_TEST_SPARK='local-cluster[2,1,1024]' "$(BIN)/python" -m pytest -m 'spark and not own_spark' $(ARGS)
+
+test-long: install
+	"$(BIN)/python" -m pytest -m slow $(ARGS)
+
+fuzz: install
+	"$(BIN)/python" -m pytest --hypothesis-profile fuzz tests/properties $(ARGS)
 
 test-install: install
 	TORCH='$(TORCH)' "$(BIN)/python" -m tests.check_install
@@ -49,6 +55,9 @@ bench-petastorm: $(FLOOR)/installed
 
 bench-scale: install
 	"$(BIN)/python" -m benchmarks.scale $(ARGS)
+
+bench-large: install
+	"$(BIN)/python" -m benchmarks.large $(ARGS)
 
 bench-stores: install
 	"$(BIN)/python" -m benchmarks.stores $(ARGS)

@@ -111,7 +111,7 @@ def test_a_loader_names_audio_that_was_deleted_or_spoilt(clips, tmp_path, conten
 
 def test_a_loader_takes_audio_that_has_grown_as_it_now_is(clips, tmp_path):
     write_noise(tmp_path / "in/2.wav", 2)
-    assert {len(row["samples"]) for row in loaded(clips)} == {32000}
+    assert [len(row["samples"]) for row in loaded(clips)] == [8000, 8000, 32000, 8000, 8000, 8000]
 
 
 def test_a_loader_never_delivers_a_spoilt_value(tmp_path):
