@@ -9,8 +9,8 @@ TORCH ?= torch==2.13.0
 BIN := $(abspath $(VENV))/bin
 export SPARK_LOCAL_IP ?= 127.0.0.1
 
-.PHONY: demo fuzz test test-long test-floor test-spark test-install test-learning lint install clean
-.PHONY: bench bench-large bench-memory bench-petastorm bench-scale bench-stores
+.PHONY: demo fuzz gpu test test-long test-floor test-spark test-install test-learning lint install clean
+.PHONY: bench bench-large bench-memory bench-order bench-petastorm bench-scale bench-stores bench-trainer
 
 demo: install
 	"$(BIN)/python" -m benchmarks.demo
@@ -46,6 +46,15 @@ lint: install
 
 bench: $(PEERS)/installed $(FLOOR)/installed
 	"$(PEERS)/bin/python" -m benchmarks.speed --python "$(FLOOR)/bin/python" $(ARGS)
+
+# In the host's own Python, which needs neither Spark nor librosa.
+gpu:
+	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch sees no GPU")'
+	$(PYTHON) -m pytest tests/loading/test_device.py
+	$(PYTHON) -m benchmarks.speed --device cuda $(ARGS)
+
+bench-order: install
+	"$(BIN)/python" -m benchmarks.order
 
 bench-memory: install
 	"$(BIN)/python" -m benchmarks.memory

@@ -43,7 +43,7 @@ def report_restoring(url: str, batching: dict) -> None:
 
 def report_mixing(folder: Path, row_bytes: int) -> None:
     table = pa.table({"label": np.arange(100_000) // 1000, "text": ["x" * row_bytes] * 100_000})
-    dataset = petaudio.convert(table, folder, rows_per_group=16, engine="local")
+    dataset = petaudio.convert(table, folder, rows_per_group=16, engine="local", progress=False)
     loader = petaudio.make_torch_dataloader(dataset, batch_size=64, shuffle=True, drop_last=True)
     labels = statistics.mean(len(batch["label"].unique()) for batch in loader)
     print(f"rows of {row_bytes:,} bytes: {labels / (100 * (1 - 0.99**64)):.1%} of a uniform shuffle's labels")
@@ -52,7 +52,7 @@ def report_mixing(folder: Path, row_bytes: int) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         table = pa.table({"id": np.arange(ROWS), "duration": np.random.default_rng(0).uniform(1, 10, ROWS)})
-        url = petaudio.convert(table, Path(folder, "rows"), rows_per_group=1000, engine="local").url
+        url = petaudio.convert(table, Path(folder, "rows"), rows_per_group=1000, engine="local", progress=False).url
         for batching in ({"batch_size": 64}, {"max_batch_seconds": 300}):
             report_restoring(url, batching)
         for row_bytes in (100, 2000):
