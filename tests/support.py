@@ -5,7 +5,6 @@ import json
 import tarfile
 from pathlib import Path
 
-import librosa
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -65,6 +64,8 @@ def write_noise(path, seconds, sample_rate=16000, channels=1, subtype=None, seed
 
 
 def assert_as_librosa(magnitude, phase, audio, **stft):
+    import librosa  # Not at the top, as `make gpu` runs without it.
+
     spectrum = librosa.stft(audio, **({"n_fft": 1024, "hop_length": 256} | stft))
     assert tuple(magnitude.shape) == tuple(phase.shape) == spectrum.shape
     magnitude_error, phase_error = worst_errors(
@@ -75,6 +76,8 @@ def assert_as_librosa(magnitude, phase, audio, **stft):
 
 
 def assert_nsynth_batch(batch, audio_folder):
+    import librosa
+
     for row, name in enumerate(batch["note_str"]):
         audio, _ = librosa.load(audio_folder / f"{name.removesuffix('.wav')}.wav", sr=16000)
         assert_as_librosa(batch["spectrogram"][row], batch["phase"][row], librosa.util.fix_length(audio, size=64000))
