@@ -5,6 +5,8 @@ LEARNING ?= .venv-learning
 PEERS ?= .venv-peers
 # Installed before the rest, so that pip does not pick a build of its own. For another: make TORCH='torch==2.9.1'
 TORCH ?= torch==2.13.0
+# Processes that run tests. With 0, pytest runs them itself.
+JOBS ?= 2
 
 BIN := $(abspath $(VENV))/bin
 export SPARK_LOCAL_IP ?= 127.0.0.1
@@ -16,10 +18,10 @@ demo: install
 	"$(BIN)/python" -m benchmarks.demo
 
 test: install
-	"$(BIN)/python" -m pytest $(ARGS)
+	"$(BIN)/python" -m pytest -n $(JOBS) $(ARGS)
 
 test-floor: $(FLOOR)/installed
-	PETAUDIO_TEST_FLOOR=1 "$(FLOOR)/bin/python" -m pytest -m 'not ranks and not slow' $(ARGS)
+	PETAUDIO_TEST_FLOOR=1 "$(FLOOR)/bin/python" -m pytest -n $(JOBS) -m 'not ranks and not slow' $(ARGS)
 
 test-spark: install
 	PETAUDIO_TEST_SPARK=connect "$(BIN)/python" -m pytest -m 'spark and not own_spark' $(ARGS)
@@ -53,6 +55,9 @@ gpu:
 	$(PYTHON) -m pytest tests/loading/test_device.py
 	$(PYTHON) -m benchmarks.speed --device cuda $(ARGS)
 
+bench-trainer: install
+	"$(BIN)/python" -m benchmarks.trainer
+
 bench-order: install
 	"$(BIN)/python" -m benchmarks.order
 
@@ -85,7 +90,7 @@ $(FLOOR)/installed: setup.cfg pyproject.toml tests/floor.txt
 	$(PYTHON) -m venv $(FLOOR)
 	"$(FLOOR)/bin/python" -m pip install --quiet $(TORCH)
 	"$(FLOOR)/bin/python" -m pip install --quiet -c tests/floor.txt --editable '.[spark,ffmpeg,plot]' \
-		accelerate hypothesis lightning 'moto[server]' pytest
+		accelerate hypothesis lightning 'moto[server]' pytest pytest-xdist
 	"$(FLOOR)/bin/python" -m pip install --quiet -c tests/floor.txt --no-warn-conflicts petastorm
 	touch $@
 
