@@ -35,10 +35,10 @@ class Corpus:
     def dataset(self) -> Path:
         return self.folder / "dataset"
 
-    def records(self, rows: int = ROWS) -> list[dict]:
+    def records(self, rows: int | None = None) -> list[dict]:
         """Each has the `path` of its audio. Past the last, they start again."""
         records = json.loads((self.folder / "records.json").read_text())
-        return [records[number % len(records)] for number in range(rows)]
+        return [records[number % len(records)] for number in range(rows or len(records))]
 
     def shards(self, rows: int) -> list[str]:
         numbers = range(-(-rows // SHARD_ROWS))
@@ -55,7 +55,9 @@ class Corpus:
         else:
             source, records = self._notes() if self.kind == "notes" else self._speech()
             spec = petaudio.make_transform_spec(recipe)
-            petaudio.convert(source, self.dataset, spec, reader="petaudio", overwrite=True, progress=False)
+            petaudio.convert(
+                source, self.dataset, spec, engine="local", reader="petaudio", overwrite=True, progress=False
+            )
         (self.folder / "records.json").write_text(json.dumps(records))
 
     def _notes(self) -> tuple[Path, list[dict]]:

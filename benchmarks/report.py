@@ -72,7 +72,8 @@ def _figures(result: Result, ours: Result) -> list[str]:
     if not result.speeds:
         return ["", "not run: not installed", "", "", ""]
     speed = f"{result.speed:,.0f} ({min(result.speeds):,.0f}-{max(result.speeds):,.0f})"
-    ratio = "" if result is ours else f"{ours.speed / result.speed:.1f}x"
+    times = ours.speed / result.speed
+    ratio = "" if result is ours else f"{times:.{2 if times < 2 else 1}f}x"
     if result.loader == FFT_ALONE.name:
         return [str(result.workers), speed, ratio, "", ""]
     first = f"{statistics.median(result.first_batch_seconds):.2f} + {result.warm_up_seconds:.1f} s"

@@ -11,7 +11,7 @@ from petaudio.audio.clip import ClipBytes
 from petaudio.audio.decoder import CalledBack, UndecodableError, between
 from petaudio.audio.ffmpeg import FfmpegDecoder
 
-_BLOCK_SAMPLES = 1 << 18
+_BLOCK_SAMPLES = 1 << 20
 # A lossy frame depends on those before it, so decoding starts this far ahead of a segment.
 _LEAD_FRAMES = {"MP3": 1 << 15, "OGG": 1 << 16}
 # A seek into the last page of a Vorbis stream lands in the wrong place. No page holds more frames than this.

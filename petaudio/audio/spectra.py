@@ -11,6 +11,7 @@ from petaudio.checks import require_choice, require_flag, require_int
 from petaudio.errors import AudioError, OptionError
 
 _FRAMES_AT_ONCE = 64
+_WIDEST_VECTOR = 16
 _SKIPPED = np.empty(0, np.float32)
 
 
@@ -143,8 +144,8 @@ def _window(stft: Stft) -> np.ndarray:
 @functools.lru_cache(maxsize=32)
 def _framing(stft: Stft) -> Any:
     from petaudio.audio.fft_kernel import radices_of
-    from petaudio.audio.framing_kernel import LANES, make_framing
+    from petaudio.audio.framing_kernel import make_framing
 
-    if stft.n_fft % LANES or radices_of(stft.n_fft) is None:
+    if stft.n_fft % _WIDEST_VECTOR or radices_of(stft.n_fft) is None:
         return None
     return make_framing(_window(stft), stft.hop_length, stft.n_fft // 2 * stft.center, stft.pad_mode)

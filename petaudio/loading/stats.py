@@ -126,6 +126,7 @@ class Spent:
         other.busy_seconds = other.audio_seconds = 0.0
 
     def add_to(self, stats: LoaderStats) -> None:
-        more = LoaderStats(0, 0, audio_seconds=self.audio_seconds, busy_seconds=self.busy_seconds)
-        more.stage_seconds = dict(self.stages)
-        add_counts(stats, more)
+        stats.audio_seconds += self.audio_seconds
+        stats.busy_seconds += self.busy_seconds
+        for stage, seconds in self.stages.items():
+            stats.stage_seconds[stage] = stats.stage_seconds.get(stage, 0.0) + seconds
