@@ -237,8 +237,8 @@ def make_torch_dataloader(
         dataset.weights if isinstance(dataset, Mix) else None,
         batching,
         dataclasses.replace(layout, ranks=sharding.rank().total),
-        dataclasses.replace(resources, device=placing.budget(deferred)),
+        dataclasses.replace(resources, device=placing.use(deferred)),
         tolerance,
     )
-    destination = Destination(placing.device, collate_fn, deferred, padded)
+    destination = Destination(placing.device, collate_fn, deferred, padded, placing.budget_bytes)
     return Loader(commission, sharding, destination, process=process, started=started)

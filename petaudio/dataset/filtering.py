@@ -1,5 +1,6 @@
 """The rows whose metadata meets a condition."""
 
+import math
 from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
@@ -28,14 +29,19 @@ def filter_rows(stored: Stored, filters: Any) -> Stored:
     schema = stored.index.schema
     derived = [name for name in (SECONDS, DURATION) if has_stored_audio(schema.names) and name not in schema.names]
     empty = pa.schema([*schema, *(pa.field(name, pa.float64()) for name in derived)]).empty_table()
-    condition = filters if isinstance(filters, pc.Expression) else _expression(filters, empty.column_names)
+    condition = filters if isinstance(filters, pc.Expression) else _expression(filters, empty.schema)
     if fault := _fault(empty, condition):
         raise OptionError(f"filters={filters!r:.200} does not fit the columns of {stored.url} ({fault}); {_FORMS}")
     needed = [name for name in empty.column_names if _fault(empty.drop([name]), condition)]
     mask, first = np.zeros(stored.rows, bool), 0
     for table in _tables(stored, needed or schema.names[:1], derived):
         numbers = np.arange(first, first := first + table.num_rows)
-        mask[table.append_column(_ROW, pa.array(numbers)).filter(condition)[_ROW].to_numpy()] = True
+        try:
+            mask[table.append_column(_ROW, pa.array(numbers)).filter(condition)[_ROW].to_numpy()] = True
+        except pa.ArrowInvalid as error:
+            raise OptionError(
+                f"filters={filters!r:.200} fails on {stored.url} ({error}); compare with a value of the column's type"
+            ) from None
     if stored.rows and not mask.any():
         raise OptionError(f"filters={filters!r:.200} keeps none of the {stored.rows:,} rows of {stored.url}; widen it")
     return stored if mask.all() else select(stored, mask)
@@ -66,23 +72,27 @@ def _is_test(value: Any) -> bool:
     return _is_list(value) and len(value) == 3 and isinstance(value[0], str)
 
 
-def _expression(filters: Any, names: Sequence[str]) -> pc.Expression:
+def _expression(filters: Any, schema: pa.Schema) -> pc.Expression:
     any_of = [filters] if _is_test(filters) else filters
     any_of = [any_of] if _is_list(any_of) and all(map(_is_test, any_of)) else any_of
     if not (_is_list(any_of) and all(_is_list(each) and len(each) and all(map(_is_test, each)) for each in any_of)):
         raise OptionError(f"filters={filters!r:.200} is not understood; {_FORMS}")
-    tests = [[_checked(test, names) for test in each] for each in any_of]
+    tests = [[_checked(test, schema) for test in each] for each in any_of]
     try:
         return pq.filters_to_expression(tests)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise OptionError(f"filters={filters!r:.200} is not understood ({error}); {_FORMS}") from None
 
 
-def _checked(test: Sequence[Any], names: Sequence[str]) -> tuple[str, str, Any]:
-    name, operator, value = test
+def _checked(test: Sequence[Any], schema: pa.Schema) -> tuple[str, str, Any]:
+    (name, operator, value), names = test, schema.names
     if name not in names:
         raise OptionError(f"filters names {name!r}, which is not a column; {suggest(name, names)}")
     require_choice("a filter's operator", operator, _OPERATORS)
+    if pa.types.is_integer(schema.field(name).type) and isinstance(value, float) and abs(value) < 2**63:
+        # Arrow would make floats of the column, and refuse its large values.
+        rounded = math.ceil(value) if operator in ("<", ">=") else math.floor(value)
+        value = rounded if rounded == value or operator[0] in "<>" else value
     if operator not in ("in", "not in"):
         return name, operator, value
     if not (_is_list(value) or isinstance(value, Set | np.ndarray)):

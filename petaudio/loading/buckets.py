@@ -48,13 +48,14 @@ class Buckets:
         cuts = [np.empty((2, 0, ranks), np.int64)]
         for (start, stop), count in zip(itertools.pairwise(edges), counts, strict=True):
             self.members[start:stop].sort()  # So each rank reads a part of the dataset of its own, and forwards.
-            ends = start - (-(stop - start) * np.arange(count * ranks + 1) // (count * ranks))
-            cuts.append(np.stack([ends[:-1], ends[1:]]).reshape(2, ranks, count).transpose(0, 2, 1))
+            cuts.append(start + _cuts(stop - start, count, ranks))
         starts, stops = np.concatenate(cuts, axis=1)
         # A step comes when one of its rows is due. If that were always the last, small buckets would end each epoch.
         share = hashes(np.arange(len(starts)), *key) / 2.0**64 if key else np.ones(len(starts))
         due = np.minimum(starts + (share[:, None] * (stops - starts)).astype(np.int64), stops - 1)
         order = np.argsort(self.members[due].sum(axis=1), kind="stable")[:steps]
+        # Steps that some ranks lack come last, so that ranks with as many batches are at the same step.
+        order = order[np.argsort((starts == stops).sum(axis=1)[order], kind="stable")]
         self.starts, self.stops = starts[order], stops[order]
 
     def places(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
@@ -75,6 +76,15 @@ def _buckets(lengths: np.ndarray, ranks: int, limit: Limit) -> tuple[list[int], 
     # Earlier buckets leave a row for each later batch.
     batches = ranks * np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
     return np.minimum(rows, np.maximum(batches, np.minimum(edges, rows - batches[-1] + batches))).tolist(), counts
+
+
+def _cuts(rows: int, steps: int, ranks: int) -> np.ndarray:
+    """The starts and the stops of a bucket's batches, as [2, steps, ranks]."""
+    ends = np.arange(steps * ranks + 1)
+    if rows < steps * ranks:
+        return np.minimum(rows, [ends[:-1], ends[1:]]).reshape(2, steps, ranks)
+    ends = rows * ends // (steps * ranks)
+    return np.stack([ends[:-1], ends[1:]]).reshape(2, ranks, steps).transpose(0, 2, 1)
 
 
 def _add_steps(sizes: list[int], counts: list[int], more: int) -> None:

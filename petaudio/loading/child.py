@@ -42,7 +42,7 @@ class Reply(NamedTuple):
 class _Columns:
     pin: Pin | None = None
 
-    def send(self, columns: Mapping[str, Column], heard: Callable[[int], None]) -> Any:
+    def send(self, columns: Mapping[str, Column], limit: Callable[[int], None]) -> Any:
         return dict(columns)
 
 
@@ -122,7 +122,8 @@ def _portable(error: Exception) -> Exception:
 
 
 def serve(requests: int, releases: int, parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the trainer to act on.
+    for kind in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(kind, signal.SIG_IGN)  # A scheduler sends these to every process, for the trainer to act on.
     threading.Thread(target=_end_with, args=(parent,), name="petaudio-watch", daemon=True).start()
     server, connection = _Server(), socket.socket(fileno=requests)
     waiting = select.poll()

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
@@ -14,10 +15,10 @@ import torch
 from petaudio.checks import require_flag
 from petaudio.errors import OptionError
 from petaudio.loading.buffers import Pin
-from petaudio.loading.device_budget import DeviceBudget
-from petaudio.loading.device_features import add_features
+from petaudio.loading.device_budget import DeviceUse, device_slots
 from petaudio.loading.options import Collate
 from petaudio.transforms.deferred import Deferred
+from petaudio.transforms.device_batch import add_features
 from petaudio.transforms.piece import Column
 from petaudio.transforms.transform import Padding
 from petaudio.units import parse_bytes
@@ -54,14 +55,12 @@ class Placing:
             require_flag("device_features", features)
         if features and collate_fn:
             raise OptionError("collate_fn takes rows on the host, so device_features cannot go with it; drop either")
-        if budget is None and parsed.type == "cuda":
-            budget = torch.cuda.get_device_properties(parsed).total_memory // 4
         chosen = parsed.type == "cuda" and not collate_fn if features is None else features
         return cls(parsed, chosen, None if budget is None else parse_bytes(budget, "device_memory_budget"))
 
-    def budget(self, deferred: Sequence[Deferred]) -> DeviceBudget | None:
-        used = self.device.type != "cpu" or deferred
-        return DeviceBudget(self.budget_bytes, deferred) if used and self.budget_bytes is not None else None
+    def use(self, deferred: Sequence[Deferred]) -> DeviceUse | None:
+        is_host = self.device.type == "cpu"
+        return DeviceUse(deferred, is_host, self.budget_bytes) if deferred or not is_host else None
 
 
 @dataclass(frozen=True)
@@ -72,32 +71,37 @@ class Destination:
     collate_fn: Collate | None = None
     deferred: Sequence[Deferred] = ()
     padded: Mapping[str, Padding] = field(default_factory=dict)
+    budget_bytes: int | None = None
 
 
 class Transfer:
-    """`send` runs where a batch is finished, and `receive` in the caller's thread. `heard` is told its bytes."""
+    """`send` runs where a batch is finished, and `receive` in the caller's thread. `limit` hears how many fit."""
 
     pin: Pin | None = None
 
     def __init__(self, destination: Destination) -> None:
         self._destination, self.device = destination, destination.device
+        self.copies, self._budget_bytes = (
+            self.device.type != "cpu" or bool(destination.deferred),
+            destination.budget_bytes,
+        )
         self._turn = threading.Lock()  # So that there is one batch's scratch at a time.
 
-    def send(self, columns: Mapping[str, Column], heard: Callable[[int], None] = lambda size_bytes: None) -> Any:
+    def send(self, columns: Mapping[str, Column], limit: Callable[[int], None] = lambda slots: None) -> Any:
         to = self._destination
         if to.collate_fn:
-            return self.place(to.collate_fn(_as_rows(columns)), heard)
+            return self.place(to.collate_fn(_as_rows(columns)), limit)
         with self._streaming():
             batch = self._moved({name: _tensors(column) for name, column in columns.items()})
             if to.deferred:
                 with self._turn:
                     add_features(to.deferred, to.padded, columns, batch)
-        return self._weighed(batch, heard)
+        return self._weighed(batch, limit)
 
-    def place(self, batch: Any, heard: Callable[[int], None] = lambda size_bytes: None) -> Any:
+    def place(self, batch: Any, limit: Callable[[int], None] = lambda slots: None) -> Any:
         """Send what `collate_fn` made."""
         with self._streaming():
-            return self._weighed(self._moved(batch), heard)
+            return self._weighed(self._moved(batch), limit)
 
     def receive(self, batch: Any) -> Any:
         return batch
@@ -110,11 +114,11 @@ class Transfer:
             return batch
         return _map_leaves(batch, torch.Tensor, lambda tensor: tensor.to(self.device, non_blocking=bool(self.pin)))
 
-    def _weighed(self, batch: Any, heard: Callable[[int], None]) -> Any:
-        if self.device.type != "cpu" or self._destination.deferred:
+    def _weighed(self, batch: Any, limit: Callable[[int], None]) -> Any:
+        if self.copies and self._budget_bytes:
             sizes: list[int] = []
             _map_leaves(batch, torch.Tensor, lambda tensor: sizes.append(tensor.nbytes))
-            heard(sum(sizes))
+            limit(device_slots(self._budget_bytes, sum(sizes)))
         return batch
 
 
@@ -126,15 +130,23 @@ class CudaTransfer(Transfer):
         if self.device.index is None:
             self.device = torch.device("cuda", torch.cuda.current_device())
         self._stream = _side_stream(self.device)
+        self._caller_reached: torch.cuda.Event | None = None
         self.pin = self._pin
+        # Not known sooner: asking starts CUDA, after which ranks can no longer be forked.
+        self._budget_bytes = self._budget_bytes or torch.cuda.get_device_properties(self.device).total_memory // 4
 
     def receive(self, batch: Any) -> Any:
         stream = torch.cuda.current_stream(self.device)
         _map_leaves(batch, torch.Tensor, lambda tensor: tensor.record_stream(stream))
+        reached = torch.cuda.Event(blocking=True)
+        reached.record(stream)
+        self._caller_reached = reached
         return batch
 
     @contextlib.contextmanager
     def _streaming(self) -> Iterator[None]:
+        if reached := self._caller_reached:
+            reached.synchronize()  # Batches that the caller has let go of take memory until its kernels have run.
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
             yield
             done = torch.cuda.Event(blocking=True)
@@ -188,6 +200,11 @@ def _map_leaves(value: Any, kind: type, function: Callable[[Any], Any]) -> Any:
         mapped = copy.copy(value)
         mapped.update({key: _map_leaves(item, kind, function) for key, item in value.items()})
         return mapped
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        changed = copy.copy(value)
+        for each in dataclasses.fields(value):
+            object.__setattr__(changed, each.name, _map_leaves(getattr(value, each.name), kind, function))
+        return changed
     if isinstance(value, tuple):
         return getattr(value, "_make", tuple)(_map_leaves(item, kind, function) for item in value)
     if isinstance(value, list) and not set(map(type, value)) <= {str, bytes}:

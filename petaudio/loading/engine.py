@@ -46,7 +46,7 @@ class Delivery:
 class Sender(Protocol):
     pin: Pin | None
 
-    def send(self, columns: Mapping[str, Column], heard: Callable[[int], None]) -> Any: ...
+    def send(self, columns: Mapping[str, Column], limit: Callable[[int], None]) -> Any: ...
 
 
 class Engine:
@@ -91,7 +91,7 @@ class Engine:
         skip_errors = self._commission.tolerance.on_error == "skip"
         work = producer.work(
             skip_errors=skip_errors,
-            send=functools.partial(sender.send, heard=producer.on_device),
+            send=functools.partial(sender.send, limit=producer.limit_batches),
             pad_to=(layout.drop_last and layout.even_batches and layout.batch_size) or 0,
             keep_spare=layout.even_batches and (skip_errors or producer.demand.transform.calls_user_code),
         )

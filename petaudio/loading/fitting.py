@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petaudio.dataset.durations import scan_seconds
+from petaudio.dataset.columns import has_stored_audio
+from petaudio.dataset.durations import DURATION, scan_seconds
+from petaudio.dataset.filtering import SECONDS
 from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.loading.blend import Blend
@@ -82,9 +84,12 @@ def _shape(demand: Demand, schedule: Schedule, batching: Batching, layout: Layou
         limit = schedule.limit(seconds, layout.batch_size)
         longest = max(int(lengths.max()) for lengths in schedule.lengths()) / TICKS_PER_SECOND
         if over := sum(np.count_nonzero(lengths > limit.ticks) for lengths in schedule.lengths()):
+            column = (
+                SECONDS if all(has_stored_audio(feed.stored.index.schema.names) for feed in demand.feeds) else DURATION
+            )
             warnings.warn(
                 f"{over:,} clip(s) are longer than max_batch_seconds={seconds:g}, up to {longest:g} s, and each gets "
-                f"a batch to itself; to leave them out, pass filters=('audio_seconds', '<=', {seconds:g})",
+                f"a batch to itself; to leave them out, pass filters=('{column}', '<=', {seconds:g})",
                 PetaudioWarning,
                 stacklevel=2,
             )

@@ -7,7 +7,7 @@ from typing import Any
 from petaudio.checks import require_choice, require_flag, require_frame_rows, require_int
 from petaudio.errors import OptionError
 from petaudio.loading import host
-from petaudio.loading.device_budget import DeviceBudget
+from petaudio.loading.device_budget import DeviceUse
 from petaudio.loading.order import Rank
 from petaudio.loading.position import Layout
 from petaudio.units import parse_bytes
@@ -65,7 +65,7 @@ class Resources:
 
     budget_bytes: int
     workers: int
-    device: DeviceBudget | None = None
+    device: DeviceUse | None = None
     process_bytes: int = 0
 
     @classmethod

@@ -1,6 +1,7 @@
 """An engine in a process of its own, whose batches arrive through shared memory."""
 
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -10,7 +11,8 @@ import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from concurrent import futures
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,7 @@ _PROGRAM = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from petaudio.loading.child import serve; serve(*map(int, sys.argv[2:]))"
 )
+_PATIENCE_SECONDS = 5.0
 
 
 class _Child:
@@ -47,7 +50,9 @@ class _Child:
                 [sys.executable, "-P", "-c", _PROGRAM, path, *map(str, descriptors), str(self._owner)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=descriptors,
+                start_new_session=True,  # Out of reach of signals to the trainer's group.
             )
+        self._turn = threading.Lock()
         self.end = weakref.finalize(self, _end, self.process, self._owner, self.connection, self._releases)
 
     @property
@@ -58,7 +63,29 @@ class _Child:
         """That a delivery of that number is let go of; or below 0, that the run ~number has ended."""
         _tell(self._releases, self._owner, number)
 
-    def unshare(self, reply: Reply, descriptors: list[int]) -> None:
+    def ask(self, request: bytes) -> Reply | None:
+        """None if this side has ended the process meanwhile."""
+        try:
+            with self._turn:
+                channel.send(self.connection, request)
+                packed, descriptors = channel.receive(self.connection)
+            self._unshare(reply := channel.unpack(packed), descriptors)
+        except (EOFError, OSError) as error:
+            if not self.end.alive:
+                return None
+            self.end()
+            if not isinstance(error, EOFError | ConnectionError):
+                raise
+            raise PetaudioError(
+                f"the loader's process ended with status {self.process.returncode} (-9 is a kill, as for want of "
+                "memory); to go on from the last batch, load the loader's own state_dict() and iterate again"
+            ) from None
+        except BaseException:  # Such as Ctrl-C, after which the next reply would be this one.
+            self.end()
+            raise
+        return reply
+
+    def _unshare(self, reply: Reply, descriptors: list[int]) -> None:
         """Map the delivery's blocks. The child hears when the last of them is let go of."""
         try:
             if descriptors:
@@ -102,30 +129,37 @@ class ProcessEngine:
                 "make what they hold inside the function, or pass process=False"
             ) from error
         self._collated = bool(commission.batching.collate_fn)
-        self._turn, self._runs = threading.RLock(), itertools.count()
+        self._turn, self._runs = threading.Lock(), itertools.count()
         self._child: _Child | None = None
         self.stats = LoaderStats(commission.resources.budget_bytes, 0)
         self._running()
 
     def deliveries(self, course: Course, transfer: Transfer) -> Generator[Delivery, None, None]:
-        run, child = next(self._runs), None
+        """Where a batch is copied on this side, a thread does that while the caller has the batch before."""
+        run, child, ahead = next(self._runs), None, None
         try:
-            while True:
-                with self._turn:
-                    begun, child = child, self._running()
-                    delivery = self._ask(child, channel.pack(("next", run, None if child is begun else course)))
-                if not delivery:
+            while course.start.epoch < course.stop:
+                if not (child and child.usable):
+                    child = self._running()
+                    reply = self._fetch(child, run, course, transfer)
+                else:
+                    reply = ahead.result() if ahead else self._fetch(child, run, None, transfer)
+                ahead = None
+                if not reply:
+                    continue
+                if not (delivery := self._heed(reply)):
                     return
-                course, spent = course._replace(start=delivery.reached), Spent()
-                with spent.on(SEND):
-                    delivery.batch = (transfer.place if self._collated else transfer.send)(delivery.take())
-                spent.add_to(self.stats)
+                course = course._replace(start=delivery.reached)
+                if (self._collated or transfer.copies) and course.start.epoch < course.stop:
+                    ahead = _in_thread(functools.partial(self._fetch, child, run, None, transfer))
                 yield delivery
-                if course.start.epoch >= course.stop:
-                    return
+        except KeyboardInterrupt:
+            self.close()
+            raise
         finally:
-            # Told on the side, as the garbage collector may close an iterator in the middle of another's request.
-            if child:
+            if child and child.usable and ahead and not futures.wait([ahead], _PATIENCE_SECONDS).done:
+                child.end()
+            if child:  # Told on the side: the garbage collector may close an iterator during another's request.
                 child.tell(~run)
 
     def resident_elsewhere(self) -> int:
@@ -138,29 +172,27 @@ class ProcessEngine:
             self._child.end()
 
     def _running(self) -> _Child:
-        if not (self._child and self._child.usable):
-            self._child = _Child()
-            try:
-                self._ask(self._child, self._start)
-            except BaseException:
-                self.close()
-                raise
-        return self._child
+        with self._turn:
+            while not (self._child and self._child.usable):
+                self._child = _Child()
+                try:
+                    if reply := self._child.ask(self._start):
+                        self._heed(reply)
+                except BaseException:
+                    self.close()
+                    raise
+            return self._child
 
-    def _ask(self, child: _Child, request: bytes) -> Any:
-        try:
-            channel.send(child.connection, request)
-            packed, descriptors = channel.receive(child.connection)
-            child.unshare(reply := channel.unpack(packed), descriptors)
-        except (EOFError, ConnectionError):
-            child.end()
-            raise PetaudioError(
-                f"the loader's process ended with status {child.process.returncode} (-9 is a kill, as for want of "
-                "memory); to go on from the last batch, load the loader's own state_dict() and iterate again"
-            ) from None
-        except BaseException:  # Such as Ctrl-C, after which the next reply would be this one.
-            child.end()
-            raise
+    def _fetch(self, child: _Child, run: int, course: Course | None, transfer: Transfer) -> Reply | None:
+        reply = child.ask(channel.pack(("next", run, course)))
+        if reply and reply.counts and (delivery := reply.value):
+            spent = Spent()
+            with spent.on(SEND):
+                delivery.batch = (transfer.place if self._collated else transfer.send)(delivery.take())
+            spent.add_to(reply.counts)
+        return reply
+
+    def _heed(self, reply: Reply) -> Any:
         if reply.counts:
             self.stats.workers, self.stats.budget_limited = reply.counts.workers, reply.counts.budget_limited
             add_counts(self.stats, reply.counts)
@@ -169,3 +201,16 @@ class ProcessEngine:
         if reply.error:
             raise reply.error
         return reply.value
+
+
+def _in_thread(fetch: Callable[[], Reply | None]) -> "futures.Future[Reply | None]":
+    future: futures.Future[Reply | None] = futures.Future()
+
+    def run() -> None:
+        try:
+            future.set_result(fetch())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="petaudio-fetch", daemon=True).start()
+    return future

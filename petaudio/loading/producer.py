@@ -24,16 +24,17 @@ class Producer:
     def __init__(self, demand: Demand, mixing: Mixing, shape: Shape, resources: Resources, seed: int) -> None:
         self.demand, self.shape, self._seed = demand, shape, seed
         needs = demand.needs(mixing, shape, resources.workers, resources.process_bytes)
+        needs = resources.device.on_host(needs, demand.cost, shape) if resources.device else needs
         self.allowance = allowance = divide(resources.budget_bytes, needs, resources.workers)
-        self._device, shared = resources.device, bool(resources.process_bytes)
+        shared = bool(resources.process_bytes)
         self._pool = pool = BufferPool(allowance.slots, shared=shared and not shape.rebatch_rows)
         self.rebatcher = Rebatcher(
             shape.rebatch_rows,
             lambda size_bytes: pool.limit(allowance.slots_for(needs.unit_bytes, size_bytes)),
             shared=shared,
         )
-        if self._device:
-            self._limit_on_device(self._device.planned_slots(demand.cost, shape))
+        if resources.device and (slots := resources.device.planned_slots(demand.cost, shape)):
+            self.limit_batches(slots)
         for each in (pool, self.rebatcher.pool):
             weakref.finalize(self, each.close)  # A batch that the caller keeps refers to its pool.
         self._pipeline: Pipeline | None = None
@@ -59,10 +60,10 @@ class Producer:
         limited = allowance.slots < allowance.needs.wanted_slots
         return LoaderStats(allowance.budget_bytes, allowance.workers, budget_limited=limited)
 
-    def on_device(self, batch_bytes: int) -> None:
-        """Hear of a batch's size there, which may be more than was measured."""
-        if self._device:
-            self._limit_on_device(self._device.slots(batch_bytes))
+    def limit_batches(self, slots: int) -> None:
+        """To those that fit the device. Frames stay on the host, and are not limited."""
+        if not self.shape.rebatch_rows:
+            self._pool.limit(slots)
 
     def units(self, work: Work, leg: Leg, stop_epoch: float, pin: Pin | None = None) -> Generator[Unit, None, None]:
         pipeline, first, feeds, requests = None, 0, self.demand.feeds, self.allowance.requests
@@ -100,10 +101,6 @@ class Producer:
         self._stop_pipeline()
         self._pool.close()
         self.rebatcher.pool.close()
-
-    def _limit_on_device(self, slots: int) -> None:
-        if not self.shape.rebatch_rows:  # Frames stay on the host.
-            self._pool.limit(slots)
 
     def _stop_pipeline(self) -> None:
         if pipeline := self._pipeline:

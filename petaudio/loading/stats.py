@@ -21,7 +21,7 @@ class LoaderStats:
 
     `seconds` runs from each `iter()`'s first request to its last batch, and the caller waited for `wait_seconds` of
     that. `stage_seconds` are summed over threads, which were on a core for `busy_seconds` of them. `peak_bytes` is
-    the most by which resident memory, the caller's included, had grown at a delivery.
+    the most by which resident memory, the caller's included, was seen to grow after the first request.
     """
 
     memory_budget: int

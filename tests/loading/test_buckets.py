@@ -30,6 +30,8 @@ def test_a_plan_has_each_row_once_in_batches_within_the_limit(lengths, ranks, se
     assert len(seen) == len(set(seen))
     assert all(len(batch) <= limit.rows <= (batch_size or 80) for batch in batches)
     assert all(len(batch) <= 1 or len(batch) * lengths[batch].max() <= limit.ticks for batch in batches)
+    empty = (plan.starts == plan.stops).ravel().tolist()
+    assert steps or empty == sorted(empty)
     if steps:
         assert len(plan.starts) == steps
     else:
@@ -67,7 +69,9 @@ def test_audio_is_bucketed_by_its_probed_length_within_a_budget_that_counts_seco
 
 def test_a_clip_over_the_limit_has_a_batch_to_itself(tmp_path):
     dataset = numbered(tmp_path / "out", 3, duration=[1, 30, 1])
-    with pytest.warns(PetaudioWarning, match="1 clip.s. are longer than max_batch_seconds=5, up to 30 s"):
+    with pytest.warns(
+        PetaudioWarning, match=r"1 clip.s. are longer than max_batch_seconds=5, up to 30 s.*.'duration', '<=', 5"
+    ):
         assert sorted(ids(make_torch_dataloader(dataset, max_batch_seconds=5))) == [[0, 2], [1]]
 
 

@@ -1,9 +1,16 @@
+import dataclasses
+
 import pytest
 import torch
 
 import petaudio
 from petaudio import PetaudioError, make_torch_dataloader
 from tests.support import convert, numbered, write_lines, write_noise
+
+
+@dataclasses.dataclass(frozen=True)
+class Boxed:
+    tensor: torch.Tensor
 
 
 def test_collate_fn_gets_unpadded_rows_and_makes_the_batch(tmp_path):
@@ -20,12 +27,12 @@ def test_collate_fn_gets_unpadded_rows_and_makes_the_batch(tmp_path):
 
 def test_what_collate_fn_returns_is_moved_to_the_device(tmp_path):
     def collate(rows):
-        return torch.utils.data.default_collate(rows), "text", [torch.ones(1)]
+        return torch.utils.data.default_collate(rows), "text", [Boxed(torch.ones(1))]
 
     (batch,) = make_torch_dataloader(numbered(tmp_path / "out", 3), collate_fn=collate, device="meta")
     assert (type(batch), batch[0]["id"].shape, batch[1]) == (tuple, (3,), "text")
     assert batch[0]["id"].is_meta
-    assert batch[2][0].is_meta
+    assert batch[2][0].tensor.is_meta
 
 
 def test_an_error_in_collate_fn_reaches_the_caller(tmp_path):

@@ -191,6 +191,6 @@ def test_cuda_keeps_to_its_budget_and_its_values_while_the_callers_stream_is_bus
         assert batch["phase"].device == batch["pitch"].device == torch.device("cuda", torch.cuda.current_device())
         torch.cuda._sleep(10_000_000)
         samples.append(batch["spectrogram"][:, :, 9].clone())
-    assert torch.cuda.max_memory_allocated() - before <= needed + sum(each.nbytes for each in samples)
+    assert torch.cuda.memory_stats()["active_bytes.all.peak"] - before <= needed + sum(each.nbytes for each in samples)
     for sample, batch in zip(samples, make_torch_dataloader(note_dataset, spec, **options), strict=True):
         torch.testing.assert_close(sample.cpu(), batch["spectrogram"][:, :, 9], rtol=0, atol=1e-2)

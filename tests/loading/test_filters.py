@@ -3,7 +3,7 @@ import pytest
 
 from petaudio import PetaudioError, make_torch_dataloader
 from tests.loading.support import on_ranks
-from tests.support import convert, flat, write_lines, write_noise
+from tests.support import convert, flat, numbered, write_lines, write_noise
 
 
 @pytest.fixture(scope="module")
@@ -49,3 +49,11 @@ def test_filters_apply_before_batches_are_planned(clips, filters, kept):
 def test_a_filter_that_cannot_work_is_refused(clips, filters, message):
     with pytest.raises(PetaudioError, match=message):
         make_torch_dataloader(clips, filters=filters)
+
+
+@pytest.mark.parametrize(
+    ("test", "kept"), [(("<", 1e6), [0, 1]), ((">", 1.5), [1, 2]), (("<=", 1.5), [0]), (("==", 2.0), [1])]
+)
+def test_a_column_of_large_integers_is_compared_with_a_float(tmp_path, test, kept):
+    dataset = numbered(tmp_path / "out", 3, size=[1, 2, 2**60 + 1])
+    assert flat(make_torch_dataloader(dataset, filters=("size", *test))) == kept

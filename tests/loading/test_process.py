@@ -78,6 +78,8 @@ def test_a_killed_process_is_an_error_after_which_no_row_is_lost(tmp_path):
     with make_torch_dataloader(numbered(tmp_path / "out", 20), batch_size=2, process=True) as loader:
         batches = iter(loader)
         seen = flat([next(batches)])
+        children()[0].terminate()  # As a scheduler does, to ask for a checkpoint.
+        seen += flat([next(batches)])
         children()[0].kill()
         with pytest.raises(PetaudioError, match="ended with status -9"):
             next(batches)
@@ -87,6 +89,16 @@ def test_a_killed_process_is_an_error_after_which_no_row_is_lost(tmp_path):
         assert ids(loader)[0] == [0, 1]  # Another iterator, in between.
         loader.close()
         assert seen + flat(batches) == list(range(20))
+
+
+def test_a_batch_that_was_fetched_ahead_is_neither_counted_nor_lost(tmp_path):
+    options = {"batch_size": 2, "process": True, "collate_fn": lambda rows: [row["id"] for row in rows]}
+    with make_torch_dataloader(numbered(tmp_path / "out", 8), **options) as loader:
+        batches = iter(loader)
+        assert [next(batches), next(batches)] == [[0, 1], [2, 3]]
+        assert (loader.stats.rows, loader.state_dict()["stints"][0]["steps"]) == (4, 2)
+        loader.close()
+        assert list(batches) == [[4, 5], [6, 7]]
 
 
 def test_ctrl_c_ends_a_process_whose_function_hangs(tmp_path):

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from petaudio.audio.mel import SMALLEST_POWER, Mel, cepstral_matrix
 from petaudio.audio.spectra import Stft
-from petaudio.loading.device_budget import FRAME_STEP
 from petaudio.transforms.augmentation import SpecAugment
+from petaudio.transforms.device_memory import FRAME_STEP
 from petaudio.transforms.features import MFCC, LogMel, MelSpectrogram, Normalize
 from petaudio.transforms.spectral import Spectrogram
 from petaudio.transforms.waveforms import SynthesizeNote

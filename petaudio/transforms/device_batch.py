@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from petaudio.loading import device_steps
-from petaudio.loading.device_budget import SCRATCH_BYTES, row_bytes
+from petaudio.transforms import device_steps
 from petaudio.transforms.augmentation import SpecAugment
 from petaudio.transforms.deferred import WAVE_SCALE, Deferred
+from petaudio.transforms.device_memory import SCRATCH_BYTES, row_bytes
 from petaudio.transforms.features import MelSpectrogram, Normalize
 from petaudio.transforms.spectral import Spectrogram
 from petaudio.transforms.transform import Padding
