@@ -36,7 +36,7 @@ def run_notebook(name, spark, **widgets):
 def test_the_training_notebook_learns(spark, notes, tmp_path):
     names, shown = run_notebook("nsynth_training", spark, source=notes, output=tmp_path)
     assert len(names["dataset"]) == 40 and names["losses"][-1] < names["losses"][0]
-    assert "row groups" in shown[0] and ">120<" in shown[-1]
+    assert "row groups" in shown[0] and ">120 in 3 batches<" in shown[-1]
 
 
 @pytest.mark.filterwarnings("ignore:.*non-interactive")
