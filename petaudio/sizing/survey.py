@@ -23,6 +23,7 @@ from petaudio.sources.locator import Locator
 from petaudio.sources.moves import Mover
 from petaudio.sources.parquet_files import ParquetSource
 from petaudio.sources.preparation import Preparation
+from petaudio.sources.record_files import RecordSource
 from petaudio.sources.webdataset import PACKED_MEMBER
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions, moved
@@ -125,6 +126,8 @@ def _choose_clips(
         return StoredClips.of(names, column, mover), ENCODED in names
     if not column:
         return None, False
+    if isinstance(source, RecordSource):
+        source.require_one_table(column)
     kind, values = source.schema.field(column).type, sample[column]
     held = kind == PACKED_MEMBER or is_binary(kind)
     if is_bytes_struct(kind):

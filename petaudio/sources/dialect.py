@@ -8,6 +8,7 @@ from typing import IO, NamedTuple
 from petaudio.errors import SourceError
 from petaudio.sources import lists
 from petaudio.sources.cells import split_quoted
+from petaudio.sources.column_types import is_storable
 from petaudio.sources.delimited import DelimitedFile
 from petaudio.sources.names import KNOWN_COLUMNS, is_audio_name, known_spelling
 from petaudio.sources.records import Position
@@ -20,6 +21,7 @@ _AGREEMENT = 0.8
 _NAME = re.compile(r"(?![-+.\d]+$)[^.!?]{0,39}[^.!?,]|[\w.:/-]*[^\W\d][\w.:/-]*\w")
 _NOT_TEXT = re.compile("[\0-\x08\x0e-\x19\udc80-\udcff]")
 _TABLE_FILE = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
+_SETTINGS_FILE = re.compile(r"\.(ya?ml|toml)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 _JSON_FILE = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
 
 
@@ -31,6 +33,11 @@ class _Line(NamedTuple):
 
 def detect(url: str, file: IO[bytes]) -> DelimitedFile | None:
     """None if the file is blank."""
+    if match := _SETTINGS_FILE.search(url):
+        raise SourceError(
+            f"{url} is {match[1].upper()}, which is not read as rows; save its rows as JSON lines. "
+            "A YAML file of settings goes to --config, or to petaudio.make_dataloaders"
+        )
     file.seek(0)
     start = file.read(4)
     encoding = detect_encoding(start)
@@ -176,6 +183,8 @@ def _header_row(rows: list[list[str]], width: int, separator: str, *, is_table: 
 
 def _header_names(url: str, line: _Line, cells: list[str]) -> list[str]:
     names = [known_spelling(cell) or f"column_{number}" for number, cell in enumerate(cells, 1)]
+    if not is_storable(line.text):
+        raise SourceError(f"{url} line {line.before.line}: the header is not valid text; save the file as UTF-8")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise SourceError(f"{url} line {line.before.line}: two columns are named {repeated[0]!r}; rename one")
     return names

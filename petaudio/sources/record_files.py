@@ -101,6 +101,19 @@ class RecordSource:
         splits = (self._split([span]) for span in itertools.pairwise(edges))
         return runner.run([functools.partial(work, number, split) for number, split in enumerate(splits)])
 
+    def require_one_table(self, audio_column: str) -> None:
+        """A file that lacks the audio's column and has others of its own is another table, not some bad rows."""
+        keys = set(nemo.AUDIO_KEYS if audio_column in nemo.AUDIO_KEYS else [audio_column])
+        having = [scan for scan in self._scans if not keys.isdisjoint(scan.columns)]
+        known = {name for scan in having for name in scan.columns}
+        for scan in self._scans if having else ():
+            if not known.issuperset(scan.columns):
+                raise SourceError(
+                    f"the source mixes different tables: {having[0].url} names its audio in {audio_column!r}, and "
+                    f"{scan.url} has no such column (it has {', '.join(scan.columns):.200}); "
+                    "convert each by itself, and join them with petaudio.mix"
+                )
+
     def _nearest_edge(self, row: int) -> int:
         number = bisect.bisect_right(self._starts, row - 1) - 1
         return row if self._scans[number].divisible else self._starts[number + 1]

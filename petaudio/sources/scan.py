@@ -30,6 +30,7 @@ class Scan:
     """`checkpoints[n]` is where row n * `step` begins. A blank file has no `layout`.
 
     `longest` is a declared duration or a member's size, and its row. `damage` is why a shard ends early.
+    `columns` are those of a file that is no shard.
     """
 
     url: str
@@ -39,6 +40,7 @@ class Scan:
     checkpoints: list[Position] = field(default_factory=list)
     longest: tuple[float, int] = (0.0, 0)
     damage: str | None = None
+    columns: tuple[str, ...] = ()
 
     @property
     def is_shard(self) -> bool:
@@ -110,6 +112,7 @@ def _scan(url: str, storage: Storage, limit: int | None) -> tuple[Scan, Seen]:
         }
         for column in seen.fields.values():
             column.separators.add(layout.separator or "")
+    scan.columns = () if scan.is_shard else tuple(seen.fields)
     return scan, seen
 
 

@@ -218,3 +218,28 @@ def test_partitioned_parquet_and_a_limit(tmp_path):
     (broken := tmp_path / "never read.json").write_text("[{")
     for source in (tmp_path / "in", frame, [*lines, broken]):
         assert [row["id"] for row in rows_of(convert(source, tmp_path / "b", limit=3, overwrite=True))] == [0, 1, 2]
+
+
+def test_a_header_that_is_not_utf8_is_refused_with_its_line(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes("text,durée\nsome words,1\n".encode("latin-1"))
+    with pytest.raises(petaudio.PetaudioError, match=r"a\.csv line 1: the header.*UTF-8"):
+        convert(path, tmp_path / "out")
+
+
+@pytest.mark.parametrize("name", ["nsynth.yaml", "a.YML", "a.toml"])
+def test_a_file_of_settings_is_not_taken_for_lines_of_text(tmp_path, name):
+    (path := tmp_path / name).write_text("recipe: nsynth\nsource: examples.json\n")
+    with pytest.raises(petaudio.PetaudioError, match=f"{name} is .*not read as rows.*--config"):
+        convert(path, tmp_path / "out")
+
+
+@pytest.mark.parametrize("other", ["audio_filepath,text\nx.wav,hello\n", "path,text\nx.wav,hello\n"])
+def test_a_folder_of_different_tables_is_refused_with_both_names(tmp_path, other):
+    (source := tmp_path / "in").mkdir()
+    (source / "a.csv").write_text("note_str,pitch\nx,60\n")
+    (source / "b.csv").write_text(other)
+    with pytest.raises(
+        petaudio.PetaudioError, match=r"mixes different tables: .*a\.csv.*'note_str'.*b\.csv.*by itself"
+    ):
+        convert(source, tmp_path / "out")
+    assert len(convert(source, tmp_path / "out", audio_column=False)) == 2
