@@ -26,13 +26,7 @@ os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.envir
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
-settings.register_profile(
-    "fuzz",
-    settings.get_profile("seeded"),
-    derandomize=False,
-    max_examples=int(os.environ.get("N", 3000)),
-    print_blob=True,
-)
+settings.register_profile("fuzz", settings.get_profile("seeded"), derandomize=False, max_examples=3000, print_blob=True)
 settings.load_profile("seeded")
 
 

@@ -11,6 +11,8 @@ from petaudio.checks import require_flag, require_int, require_positive
 from petaudio.errors import OptionError
 
 STATE_VERSION = 1
+_MAX_RANKS = 1 << 20
+_MAX_SIZE = 1 << 63
 _AFRESH = "to start an epoch afresh instead, call set_epoch"
 
 
@@ -99,6 +101,9 @@ def _parse(state: Mapping[str, Any]) -> Position:
     )
     for stint in stints:
         require_int("steps", stint.steps)
+        for name, value in vars(stint.layout).items():
+            if (value or 0) > (_MAX_RANKS if name == "ranks" else _MAX_SIZE):
+                raise ValueError(f"{name}={value} is too large")
     for name in ("epoch", "origin", "rows", "epochs_done"):
         if stints or state[name] is not None or name.startswith("epoch"):
             require_int(name, state[name], 0)

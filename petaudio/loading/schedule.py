@@ -16,6 +16,8 @@ from petaudio.loading.plans import BucketPlan, EvenPlan, Plan, Route
 from petaudio.loading.position import Layout, Position, Stint
 from petaudio.loading.runs import Runs
 
+_MAX_POSITION = 1 << 56
+
 
 class Schedule:
     """`find_lengths` gives each dataset's clip lengths in ticks; it is called only if batches are bucketed."""
@@ -71,7 +73,10 @@ class Schedule:
 
     def _extent(self, position: Position, layout: Layout) -> tuple[int, int]:
         rows = self.epoch_rows(layout)
-        return position.epoch * rows if position.origin is None else position.origin, position.rows or rows
+        origin = position.epoch * rows if position.origin is None else position.origin
+        if max(position.epoch, origin + rows) > _MAX_POSITION:
+            raise OptionError(f"epoch {position.epoch} lies too far on; choose an earlier one, or another checkpoint")
+        return origin, position.rows or rows
 
     def _plan(self, runs: Runs, layout: Layout, epoch: int, *, whole: bool) -> Plan:
         if not layout.max_batch_seconds:

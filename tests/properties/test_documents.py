@@ -57,8 +57,8 @@ def test_a_spoilt_index_gives_an_error_or_the_datasets_rows(index, data):
 
 
 @pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    """Loaders, each with a state from the middle of its second epoch."""
+def draw_saved(tmp_path_factory):
+    """Draws a loader, with a state from the start or the middle of its second epoch."""
     rows = timed(tmp_path_factory.mktemp("rows") / "out", 53)
     cases = [*((rows, layout) for layout in LAYOUTS), (petaudio.mix([rows, rows], [3, 1]), LAYOUTS[0])]
     found = []
@@ -68,12 +68,12 @@ def saved(tmp_path_factory):
         found.append((loader, loader.state_dict()))
         list(itertools.islice(loader, 2))
         found.append((loader, loader.state_dict()))
-    return found
+    return lambda data: found[data.draw(st.integers(0, len(found) - 1))]
 
 
 @given(st.data())
-def test_a_spoilt_state_gives_an_error_or_an_epoch_of_the_datasets_rows(saved, data):
-    loader, state = saved[data.draw(st.integers(0, len(saved) - 1))]
+def test_a_spoilt_state_gives_an_error_or_an_epoch_of_the_datasets_rows(draw_saved, data):
+    loader, state = draw_saved(data)
     with contextlib.suppress(PetaudioError):
         loader.load_state_dict(data.draw(spoilt_json(state)))
         assert set(flat(itertools.islice(loader, 60))) <= set(range(53))
