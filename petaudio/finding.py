@@ -115,6 +115,6 @@ def _version(stored: Stored) -> str:
     """A conversion's parts have names of their own, and other files are told apart by when they were changed."""
     parts = stored.index.parts
     if stored.index.written_to:
-        return parts[0].name
+        return hashlib.sha256(ascii([part.name for part in parts]).encode()).hexdigest()
     files = entries([stored.part_url(number) for number in range(len(parts))], stored.storage)
     return hashlib.sha256(ascii(files).encode()).hexdigest()

@@ -134,16 +134,24 @@ def _index(document: dict[str, Any]) -> Index:
     if len(set(schema.names)) < len(schema):
         raise ValueError("two columns have one name")
     if (audio := document["audio"]) is not None:
-        seconds = (_seconds(audio[key]) for key in ("seconds", "longest_seconds"))
+        seconds = (_number(audio[key]) for key in ("seconds", "longest_seconds"))
         audio = AudioSummary(_typed(audio["column"], str), next(seconds), next(seconds), _count(audio["longest_row"]))
         if audio.longest_row >= max(1, rows) or not has_stored_audio(schema.names):
             raise ValueError("its audio is not that of its rows")
-    plan = None if document["plan"] is None else _typed(document["plan"], dict)
-    if plan is not None:
-        _counts([plan[key] for key in ["rows_per_group", *["row_bytes", "memory_budget"] * ("row_bytes" in plan)]])
-        _typed(plan["reader"] if "row_bytes" in plan else "", str)
+    plan = None if document["plan"] is None else _plan(_typed(document["plan"], dict))
     written_to = _typed(document["written_to"], str)
     return Index(schema, parts, column_bytes, audio, reject_parts, plan, written_to, length_parts, counts)
+
+
+def _plan(plan: dict[str, Any]) -> dict[str, Any]:
+    """It has only `rows_per_group` unless the rows were measured."""
+    _count(plan["rows_per_group"])
+    if "row_bytes" in plan or "target_group_bytes" in plan:
+        _counts([plan["row_bytes"], plan["memory_budget"]])
+        _typed(plan["reader"], str)
+        for key in ("target_group_bytes", "base_bytes", "bytes_per_second"):
+            _number(plan[key], -_MAX_COUNT)
+    return plan
 
 
 def _typed(value: Any, kind: type) -> Any:
@@ -162,7 +170,7 @@ def _counts(values: Any) -> list[int]:
     return values
 
 
-def _seconds(value: Any) -> float:
-    if type(value) not in (int, float) or not 0 <= value <= _MAX_COUNT:
-        raise ValueError(f"{value!r:.40} is no number of seconds")
+def _number(value: Any, least: int = 0) -> float:
+    if type(value) not in (int, float) or not least <= value <= _MAX_COUNT:
+        raise ValueError(f"{value!r:.40} is no number in range")
     return float(value)

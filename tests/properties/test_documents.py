@@ -78,3 +78,19 @@ def test_a_spoilt_state_gives_an_error_or_an_epoch_of_the_datasets_rows(draw_sav
         loader.load_state_dict(data.draw(spoilt_json(state)))
         assert set(flat(itertools.islice(loader, 60))) <= set(range(53))
         json.dumps(loader.state_dict())
+
+
+@pytest.mark.parametrize(("key", "value"), [("base_bytes", float("nan")), ("bytes_per_second", None), ("reader", 1)])
+def test_an_index_whose_plan_makes_no_sense_is_damaged(index, key, value):
+    (document := json.loads(index[1]))["plan"][key] = value
+    with pytest.raises(PetaudioError, match="is damaged"):
+        parse_index(json.dumps(document).encode(), "index")
+
+
+def test_a_state_with_numbers_out_of_range_is_refused(tmp_path):
+    loader = petaudio.make_torch_dataloader(timed(tmp_path / "out", 9), batch_size=2)
+    fresh, _, begun = loader.state_dict(), next(iter(loader)), loader.state_dict()
+    for state in (fresh | {"epoch": 2**63}, begun | {"stints": [begun["stints"][0] | {"ranks": 2**31}]}):
+        with pytest.raises(PetaudioError, match="another checkpoint"):
+            loader.load_state_dict(state)
+            list(loader)

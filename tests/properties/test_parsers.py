@@ -124,6 +124,7 @@ def tables(draw):
     options = {"delimiter": draw(st.sampled_from(",;\t|")), "lineterminator": draw(st.sampled_from(["\n", "\r\n"]))}
     if options["delimiter"] in "\t|":  # There, such a cell cannot be told from two rows with bare quotes.
         assume(not any("\n" in row["text"] and options["delimiter"] in row["text"] for row in rows))
+    assume(not any("\n" in row["text"] and '\\"' in row["text"] for row in rows))  # Spark would end the cell there.
     quoting = draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
     writer = csv.DictWriter(file := io.StringIO(), ["path", "text"], quoting=quoting, **options)
     writer.writeheader()
