@@ -41,7 +41,7 @@ class RemoteObject:
             self._file = self._retried(lambda: filesystem.open_input_file(path))
             self.size_bytes = self._file.size()
             info = self._file.metadata()
-        self.stamp = ascii([self.size_bytes, *(info.get(key) for key in _VERSION_KEYS)])
+        self.stamp = ascii([self.size_bytes, next(filter(None, map(info.get, _VERSION_KEYS)), None)])
 
     def read(self, offset: int, size: int) -> bytes:
         size = min(size, self.size_bytes - offset)
