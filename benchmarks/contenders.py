@@ -26,7 +26,7 @@ from benchmarks.workloads import librosa_spec
 
 Start = Callable[[], Iterable[Any]]
 _SHUFFLE_BUFFER_ROWS = 128
-_PETASTORM_GROUP_ROWS = 8
+_PETASTORM_GROUP_ROWS = 32  # The least CPU time for a row among 4, 8, 32 and 64.
 
 
 @dataclass(frozen=True)
