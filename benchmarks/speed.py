@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", metavar="WORD", help="only the peers with one of these in their names")
     parser.add_argument("--python", nargs="+", default=[], help="other environments' interpreters, to find peers in")
     parser.add_argument("--device", default="cpu", help="where batches are delivered")
-    parser.add_argument("--seconds", type=float, default=3, help="about how long a pass takes")
+    parser.add_argument("--seconds", type=float, default=6, help="about how long a pass takes")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--chart", type=Path, default=Path("out/bench/speed.svg"))
     options = parser.parse_args()
