@@ -12,6 +12,8 @@ from petaudio.units import MIB
 
 _MAX_PIECE_ROWS = 8
 _MAX_FRAME_ROWS = 1024
+# Where columns are only picked, passing a frame between threads costs more than making it.
+_PICKED_FRAME_BYTES = MIB
 _MAX_FRAMES_AHEAD = 64
 _WAITING_THREAD_BYTES = MIB
 
@@ -65,7 +67,8 @@ class Demand:
     def frame_rows(self) -> int:
         """The rows of a frame that is to be re-batched."""
         row_bytes = max(1, self.cost.output_bytes, self._stored_row_bytes, self.cost.added_scratch_bytes)
-        return max(1, min(_MAX_FRAME_ROWS, self.rows, PIECE_BYTES // row_bytes))
+        most = _MAX_FRAME_ROWS if self.transform.computes else max(_MAX_FRAME_ROWS, _PICKED_FRAME_BYTES // row_bytes)
+        return max(1, min(most, self.rows, PIECE_BYTES // row_bytes))
 
     def needs(self, mixing: Mixing, shape: Shape, workers: int, process_bytes: int = 0) -> Needs:
         """With a process of its own, the loader's plan is made in both, and the caller's batches are mapped in both."""

@@ -12,7 +12,7 @@ import psutil
 
 from petaudio.loading.stats import LoaderStats
 
-_SAMPLE_SECONDS = 0.01
+_SAMPLE_SECONDS = 0.05
 
 
 def resident_bytes(pid: int | None = None) -> int:
