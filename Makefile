@@ -8,6 +8,7 @@ TORCH ?= torch==2.13.0
 # Processes that run tests. With 0, pytest runs them itself.
 JOBS ?= 2
 
+ON_SPARK := 'spark and not own_spark and not slow'
 BIN := $(abspath $(VENV))/bin
 export SPARK_LOCAL_IP ?= 127.0.0.1
 
@@ -21,11 +22,12 @@ test: install
 	"$(BIN)/python" -m pytest -n $(JOBS) $(ARGS)
 
 test-floor: $(FLOOR)/installed
-	PETAUDIO_TEST_FLOOR=1 "$(FLOOR)/bin/python" -m pytest -n $(JOBS) -m 'not ranks and not slow' $(ARGS)
+	PETAUDIO_TEST_FLOOR=1 "$(FLOOR)/bin/python" -m pytest -n $(JOBS) -m 'not ranks and not slow' \
+		--ignore tests/integrations/test_lightning.py --ignore tests/loading/test_leaks.py $(ARGS)
 
 test-spark: install
-	PETAUDIO_TEST_SPARK=connect "$(BIN)/python" -m pytest -m 'spark and not own_spark' $(ARGS)
-	PETAUDIO_TEST_SPARK='local-cluster[2,1,1024]' "$(BIN)/python" -m pytest -m 'spark and not own_spark' $(ARGS)
+	PETAUDIO_TEST_SPARK=connect "$(BIN)/python" -m pytest -m $(ON_SPARK) $(ARGS)
+	PETAUDIO_TEST_SPARK='local-cluster[2,1,1024]' "$(BIN)/python" -m pytest -m $(ON_SPARK) $(ARGS)
 
 test-long: install
 	"$(BIN)/python" -m pytest -m slow $(ARGS)

@@ -82,6 +82,7 @@ def test_lightning_goes_from_two_ranks_to_three(url, tmp_path):
 
 
 @pytest.mark.own_spark
+@pytest.mark.slow
 def test_the_lightning_notebook_trains_on_two_processes(spark, notes, tmp_path, monkeypatch):
     monkeypatch.setenv("PET_LOCAL_ADDR", "127.0.0.1")
     names, _ = run_notebook("lightning_training", spark, source=notes, output=tmp_path, epochs=2)

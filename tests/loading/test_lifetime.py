@@ -156,9 +156,9 @@ def test_a_fork_in_mid_epoch_leaves_both_sides_a_whole_epoch(tmp_path, forking):
         fork = context.Process(target=lambda: results.put((flat(batches), flat(loader))), daemon=True)
         starter = threading.Thread(target=fork.start)
         (starter.start if forking == "another thread" else starter.run)()
-        assert first + flat(batches) == list(range(60))
         if starter.is_alive():
             starter.join()
+        assert first + flat(batches) == list(range(60))
         fork.join(60)
         assert fork.exitcode == 0
         assert results.get() == (list(range(6, 60)), list(range(60)))

@@ -30,10 +30,10 @@ def stored(tmp_path_factory):
     [
         ("planned", 2048, "nsynth", "384MiB", 0, 2),
         ("planned", 2048, "nsynth", "1GiB", 0.3, 32),
-        ("one group", 20480, "nsynth", "384MiB", 0.3, 4),
+        pytest.param("one group", 20480, "nsynth", "384MiB", 0.3, 4, marks=pytest.mark.slow),
         ("planned", 512, "nsynth", "smallest", 0.1, 8),
         ("one group", 512, "librosa", "384MiB", 0, 16),
-        ("planned", 512, "librosa", "1GiB", 0.6, 2),
+        pytest.param("planned", 512, "librosa", "1GiB", 0.6, 2, marks=pytest.mark.slow),
         ("planned", 512, "librosa", "smallest", 0, 2),
     ],
 )
