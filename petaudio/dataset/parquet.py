@@ -1,6 +1,7 @@
 """Opening Parquet files for reading in little memory."""
 
 import contextlib
+import inspect
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -10,6 +11,8 @@ from petaudio.errors import DatasetError, MissingFileError, StorageError
 from petaudio.units import KIB
 
 BUFFER_BYTES = 256 * KIB
+# pyarrow 14 neither writes nor checks them.
+HAS_PAGE_CHECKSUMS = "page_checksum_verification" in inspect.signature(pq.ParquetFile).parameters
 
 
 @contextlib.contextmanager
@@ -27,10 +30,9 @@ def reading(url: str) -> Iterator[None]:
 
 def open_parquet(file: pa.NativeFile, footer: pq.FileMetaData | None = None, *, checked: bool = True) -> pq.ParquetFile:
     """If `checked`, a page that has a checksum must match it."""
+    checking = {"page_checksum_verification": checked} if HAS_PAGE_CHECKSUMS else {}
     # With Arrow's defaults, reading one row brings its whole group into memory.
-    return pq.ParquetFile(
-        file, metadata=footer, buffer_size=BUFFER_BYTES, pre_buffer=False, page_checksum_verification=checked
-    )
+    return pq.ParquetFile(file, metadata=footer, buffer_size=BUFFER_BYTES, pre_buffer=False, **checking)
 
 
 def leaf_columns(schema: pa.Schema) -> list[str]:

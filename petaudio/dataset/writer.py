@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from petaudio.dataset.columns import clip_seconds
 from petaudio.dataset.index import Part
+from petaudio.dataset.parquet import HAS_PAGE_CHECKSUMS
 from petaudio.errors import StorageError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage, explained
@@ -135,7 +136,7 @@ class _PartFile:
             compression=compression,
             use_dictionary=False,
             write_statistics=False,
-            write_page_checksum=True,
+            **({"write_page_checksum": True} if HAS_PAGE_CHECKSUMS else {}),
             data_page_size=_PAGE_BYTES,
             write_batch_size=min(1024, 1 + _PAGE_BYTES // (1 + value_bytes)),
         )
