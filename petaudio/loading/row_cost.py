@@ -14,11 +14,14 @@ from petaudio.errors import OptionError
 from petaudio.loading.order import Groups
 from petaudio.sizing.measure import ArrayKind, MeasuredRow, added_scratch_bytes, array_kinds, measure, varying_fields
 from petaudio.sources.base import spread
+from petaudio.storage import urls
+from petaudio.storage.waiting import map_requests
 from petaudio.transforms.transform import Padding, Transform
 from petaudio.units import MIB
 
 PIECE_BYTES = 8 * MIB
 _SKIPPED_BYTES = 8 * MIB
+_AT_ONCE_BYTES = 10 * MIB
 _SAMPLE_ROWS = (8, 96)  # The second, where a filter drops all of the first.
 
 
@@ -143,9 +146,13 @@ def _sample(stored: Stored, groups: Groups, transform: Transform, count: int) ->
         rows.add(int(groups.starts[group] + (row - groups.starts[group]) * reach))
     if stored.index.audio and stored.rows:
         rows.add(stored.index.audio.longest_row)
-    reader = RowReader(stored, transform.columns)
-    try:
-        for row in sorted(rows):
-            yield reader.read(row, row + 1).take([0])  # A copy, as a slice keeps its neighbours.
-    finally:
-        reader.close()
+
+    def read(some: Sequence[int]) -> list[pa.Table]:
+        with RowReader(stored, transform.columns) as reader:
+            return [reader.read(row, row + 1).take([0]) for row in some]  # A copy, as a slice keeps its neighbours.
+
+    # From an object store, several at once.
+    largest = max((size for part in stored.index.parts for size in part.physical.group_bytes), default=0)
+    readers = 1 if urls.is_local(stored.url) else max(1, min(len(rows), _AT_ONCE_BYTES // max(MIB, largest)))
+    for tables in map_requests(read, [each.tolist() for each in np.array_split(sorted(rows), readers)]):
+        yield from tables
