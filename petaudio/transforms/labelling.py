@@ -3,15 +3,13 @@
 import pyarrow as pa
 
 from petaudio.transforms.piece import Piece
-from petaudio.transforms.transform import Draws, Transform
+from petaudio.transforms.transform import Draws, Transform, Wrapper
 
 
-class Labelled:
+class Labelled(Wrapper):
     def __init__(self, transform: Transform, field: str, text: str) -> None:
-        self._transform, self._field, self._text = transform, field, text
-        self.columns, self.required, self.declared = transform.columns, transform.required, transform.declared
-        self.collation, self.computes = transform.collation, transform.computes
-        self.calls_user_code, self.whole_frames = transform.calls_user_code, transform.whole_frames
+        super().__init__(transform)
+        self._field, self._text = field, text
 
     def run(self, table: pa.Table, draws: Draws, piece: Piece) -> None:
         self._transform.run(table, draws, piece)

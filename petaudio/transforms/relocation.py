@@ -1,26 +1,22 @@
 """Keeping `audio_uri` true after the audio has moved."""
 
-from typing import Any, cast
-
 import pyarrow as pa
 
 from petaudio.dataset.columns import ENCODED, URI
 from petaudio.sources.locator import Locator
 from petaudio.sources.moves import Mover
 from petaudio.transforms.piece import Piece
-from petaudio.transforms.transform import Draws, Inputs, Transform
+from petaudio.transforms.transform import Draws, Inputs, Transform, Wrapper
 
 
-class _Relocated:
+class _Relocated(Wrapper):
     """A transform that sees in `audio_uri` where `mover` finds each row's audio."""
 
     def __init__(self, transform: Transform, mover: Mover, inputs: Inputs) -> None:
-        self._transform, self._mover = transform, mover
+        super().__init__(transform)
+        self._mover = mover
         self._read = [name for name in dict.fromkeys(mover.columns) if name in inputs.names]
         self.columns = list(dict.fromkeys([*transform.columns, *self._read]))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transform, name)
 
     def run(self, table: pa.Table, draws: Draws, piece: Piece) -> None:
         found = [row[URI] and self._mover.url_of(row) for row in table.select(self._read).to_pylist()]
@@ -36,5 +32,5 @@ def mover_of(inputs: Inputs) -> Mover:
 
 def relocated(transform: Transform, inputs: Inputs) -> Transform:
     if URI in transform.columns and ENCODED not in inputs.names and (mover := mover_of(inputs)):
-        return cast(Transform, _Relocated(transform, mover, inputs))
+        return _Relocated(transform, mover, inputs)
     return transform

@@ -93,3 +93,13 @@ class Transform(Protocol):
 
     def run(self, table: pa.Table, draws: Draws, piece: Piece) -> None:
         """Add the rows' output to `piece`, and a Failure for each row that fails."""
+
+
+class Wrapper:
+    """A transform that does a little more around another, and is described as that one is."""
+
+    def __init__(self, transform: Transform) -> None:
+        self._transform = transform
+        self.columns, self.required, self.declared = transform.columns, transform.required, transform.declared
+        self.collation, self.computes = transform.collation, transform.computes
+        self.calls_user_code, self.whole_frames = transform.calls_user_code, transform.whole_frames

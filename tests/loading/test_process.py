@@ -125,3 +125,11 @@ def test_the_process_does_not_outlive_a_killed_trainer(tmp_path):
         [sys.executable, "-c", program, numbered(tmp_path / "out", 4).url], capture_output=True, timeout=60
     )
     assert (ran.returncode, ran.stdout.strip().isdigit(), ran.stderr) == (-9, True, b"")
+
+
+def test_audio_that_has_moved_is_found_there_too(notes, note_dataset):
+    spec, moved = TransformSpec(selected_fields=["audio_uri"]), {str(notes.parent): "/new"}
+    with make_torch_dataloader(note_dataset, spec, process=True, path_map=moved) as loader:
+        found = [uri for batch in loader for uri in batch["audio_uri"]]
+    assert len(found) == len(note_dataset)
+    assert all(uri.startswith("/new/") for uri in found)
