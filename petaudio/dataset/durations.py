@@ -27,7 +27,7 @@ def scan_seconds(stored: Stored) -> Iterator[np.ndarray]:
     for table in scan(stored, [DURATION]):
         seconds = table[DURATION].cast(pa.float64(), safe=False).to_numpy()
         for row in (first + np.flatnonzero(~(seconds >= 0))[:1]).tolist():
-            where = f"{stored.part_url(stored.find(row)[0])} row {stored.positions(row, row + 1)[0]}"
+            where = stored.where(row)
             raise DatasetError(
                 f"{where} has no {DURATION}; leave it out with filters=('{DURATION}', '>', 0), or {_REMEDY}"
             )

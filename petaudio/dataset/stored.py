@@ -37,6 +37,10 @@ class Stored:
         kept = self.index.parts[number].kept
         return kept.positions(first, first + stop - start) if kept else np.arange(first, first + stop - start)
 
+    def where(self, row: int) -> str:
+        """A row's file and its place there, for a message."""
+        return f"{self.part_url(self.find(row)[0])} row {self.positions(row, row + 1)[0]}"
+
     @property
     def is_view(self) -> bool:
         return any(part.kept for part in self.index.parts)

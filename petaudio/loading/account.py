@@ -55,9 +55,7 @@ class RowAccount:
             )
 
     def _add_bad_row(self, row: BadRow) -> None:
-        stored = self._stored[row.source]
-        part, position = stored.find(row.row_id)[0], stored.positions(row.row_id, row.row_id + 1)[0]
-        what = f"{stored.part_url(part)} row {position}{f' ({row.label})' if row.label else ''}: {row.reason}"
+        what = f"{self._stored[row.source].where(row.row_id)}{f' ({row.label})' if row.label else ''}: {row.reason}"
         if self._tolerance.on_error == "raise":
             raise TransformError(f"{what}. {self._remedy}") from row.error
         if not row.lost:

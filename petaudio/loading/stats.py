@@ -4,7 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -91,7 +91,11 @@ class LoaderStats:
 def add_counts(stats: LoaderStats, more: LoaderStats) -> None:
     for name in _COUNTS:
         setattr(stats, name, getattr(stats, name) + getattr(more, name))
-    for stage, seconds in more.stage_seconds.items():
+    _add_stages(stats, more.stage_seconds)
+
+
+def _add_stages(stats: LoaderStats, stages: Mapping[str, float]) -> None:
+    for stage, seconds in stages.items():
         stats.stage_seconds[stage] = stats.stage_seconds.get(stage, 0.0) + seconds
 
 
@@ -128,5 +132,4 @@ class Spent:
     def add_to(self, stats: LoaderStats) -> None:
         stats.audio_seconds += self.audio_seconds
         stats.busy_seconds += self.busy_seconds
-        for stage, seconds in self.stages.items():
-            stats.stage_seconds[stage] = stats.stage_seconds.get(stage, 0.0) + seconds
+        _add_stages(stats, self.stages)
