@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from benchmarks.corpora import Corpus
-from petaudio.units import MIB
+from petaudio.base.units import MIB
 
 
 class Contender(NamedTuple):

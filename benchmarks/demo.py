@@ -14,7 +14,7 @@ import torch
 import petaudio
 from benchmarks.notes import FAMILIES, write_notes
 from benchmarks.peak import PeakGrowth
-from petaudio.units import format_bytes
+from petaudio.base.units import format_bytes
 
 REPOSITORY = Path(__file__).parent.parent
 BATCH_SIZE = 64

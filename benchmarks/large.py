@@ -21,17 +21,17 @@ import pyarrow.parquet as pq
 import petaudio
 from benchmarks.notes import write_notes
 from benchmarks.peak import PeakGrowth
+from petaudio.base.tolerance import Tolerance
+from petaudio.base.units import MIB
 from petaudio.conversion.engines import LocalEngine
 from petaudio.conversion.job import Output, write_dataset
-from petaudio.conversion.task import Intake
+from petaudio.conversion.task import TaskInput
 from petaudio.dataset import folder
 from petaudio.dataset.stored import Stored
 from petaudio.sizing.plan import group_rule
+from petaudio.sources.formats.tables import TableSource
 from petaudio.sources.preparation import Preparation
-from petaudio.sources.tables import TableSource
 from petaudio.storage.files import Storage
-from petaudio.tolerance import Tolerance
-from petaudio.units import MIB
 
 NOTES = 1000
 BUDGET = "1GiB"
@@ -42,7 +42,7 @@ def write_large(root: Path, rows: int) -> Stored:
     plan = petaudio.plan_row_groups(notes, spec, memory_budget=BUDGET, reader="petaudio")
     small = pq.read_table(petaudio.convert(notes, root / "small", plan=plan, progress=False).url)
     source = TableSource(pa.concat_tables([small.combine_chunks()] * -(-rows // NOTES))[:rows])
-    intake = Intake(Preparation(None, as_it_is=True), source.schema, audio_column="note_str")
+    intake = TaskInput(Preparation(None, as_it_is=True), source.schema, audio_column="note_str")
     output = Output(str(root / "large"), Storage(), group_rule(plan), plan.to_dict())
     return write_dataset(source, intake, LocalEngine(), output, Tolerance("raise", None), progress=False)
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import petaudio
 from benchmarks.notes import write_notes
 from benchmarks.peak import PeakGrowth
-from petaudio.units import MIB
+from petaudio.base.units import MIB
 
 
 def measure(url: Path, spec: str | None, *, audio: Path | None = None, pause: float = 0, **options) -> dict:

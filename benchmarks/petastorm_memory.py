@@ -13,7 +13,7 @@ from pathlib import Path
 import petaudio
 from benchmarks.notes import write_notes
 from benchmarks.peak import PeakGrowth
-from petaudio.units import MIB
+from petaudio.base.units import MIB
 
 SPEC = petaudio.make_transform_spec("nsynth", removed_fields=["note_str"])
 

@@ -5,7 +5,7 @@ import statistics
 from dataclasses import dataclass, field
 
 from benchmarks.contests import FFT_ALONE, OURS, WORKLOADS
-from petaudio.units import MIB
+from petaudio.base.units import MIB
 
 _LINE, _LABEL_WIDTH, _BAR_WIDTH = 16, 290, 370
 _COLOURS = {OURS.name: "#1f6feb", FFT_ALONE.name: "#d0d7de"}

@@ -19,7 +19,7 @@ import psutil
 
 import petaudio
 from benchmarks.shards import noise, shard_of
-from petaudio.units import MIB
+from petaudio.base.units import MIB
 
 CLIPS = 1000
 TIMES = ("seconds", "cpu")

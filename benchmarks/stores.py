@@ -22,8 +22,8 @@ from benchmarks.peak import PeakGrowth
 from benchmarks.proxy import Proxy
 from benchmarks.s3_server import BUCKET, s3_server
 from benchmarks.shards import noise, shard_of
+from petaudio.base.units import MIB
 from petaudio.storage.files import Storage
-from petaudio.units import MIB
 
 REMOTE = f"s3://{BUCKET}"
 NSYNTH = {"batch_size": 64, "shuffle": True}

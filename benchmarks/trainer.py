@@ -7,7 +7,7 @@ from pathlib import Path
 
 import petaudio
 from benchmarks.notes import write_notes
-from petaudio.units import format_bytes
+from petaudio.base.units import format_bytes
 
 ROWS, BATCH_SIZE, RUNS = 2048, 64, 3
 STEP_SECONDS = 0.06

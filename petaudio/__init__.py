@@ -4,17 +4,19 @@ The names listed here, and those in `petaudio.steps`, are the public interface.
 """
 
 from petaudio import steps
-from petaudio.api import convert, inspect_dataset, make_torch_dataloader, open_dataset, plan_row_groups
+from petaudio.api.converting import convert, plan_row_groups
+from petaudio.api.loading import make_torch_dataloader
+from petaudio.api.opening import inspect_dataset, open_dataset
 from petaudio.audio.synthesis import synthesize_note
+from petaudio.base.version import __version__
 from petaudio.dataset.dataset import Dataset
-from petaudio.dataset.mixture import mix
+from petaudio.dataset.views.mixture import mix
 from petaudio.errors import MemoryBudgetError, PetaudioError, PetaudioWarning
-from petaudio.integrations.converter import SparkDatasetConverter, make_spark_converter
 from petaudio.integrations.dataloaders import make_dataloaders
+from petaudio.integrations.petastorm.converter import SparkDatasetConverter, make_spark_converter
 from petaudio.sizing.plan import RowGroupPlan
 from petaudio.transforms.factory import make_transform_spec
 from petaudio.transforms.spec import TransformSpec
-from petaudio.version import __version__
 
 __all__ = [
     "Dataset",

@@ -1,16 +1,23 @@
 """The steps that `petaudio.make_transform_spec` takes."""
 
-from petaudio.transforms.augmentation import RandomCrop, RandomGain, RandomShift, RandomSpeed, SpecAugment, WhiteNoise
 from petaudio.transforms.custom import Step
-from petaudio.transforms.features import MFCC, LogMel, MelSpectrogram, Normalize
-from petaudio.transforms.functions import Filter, Map
-from petaudio.transforms.load import LoadAudio
-from petaudio.transforms.padding import GateTargets, Pad
 from petaudio.transforms.recipes.tacotron import ENGLISH_SYMBOLS
-from petaudio.transforms.spectral import Spectrogram
-from petaudio.transforms.text import MapText, PickText
-from petaudio.transforms.tokens import EncodeLabel, Tokenize
-from petaudio.transforms.waveforms import CropOrPad, Resample, SynthesizeNote
+from petaudio.transforms.steps.augmentation import (
+    RandomCrop,
+    RandomGain,
+    RandomShift,
+    RandomSpeed,
+    SpecAugment,
+    WhiteNoise,
+)
+from petaudio.transforms.steps.features import MFCC, LogMel, MelSpectrogram, Normalize
+from petaudio.transforms.steps.functions import Filter, Map
+from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.padding import GateTargets, Pad
+from petaudio.transforms.steps.spectral import Spectrogram
+from petaudio.transforms.steps.text import MapText, PickText
+from petaudio.transforms.steps.tokens import EncodeLabel, Tokenize
+from petaudio.transforms.steps.waveforms import CropOrPad, Resample, SynthesizeNote
 
 __all__ = [
     "ENGLISH_SYMBOLS",

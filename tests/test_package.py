@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from petaudio import PetaudioError
-from petaudio.tolerance import Tolerance
-from petaudio.units import parse_bytes
+from petaudio.base.tolerance import Tolerance
+from petaudio.base.units import parse_bytes
 
 
 def imported_by(code, *arguments):

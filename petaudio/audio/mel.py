@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from petaudio.audio.spectra import Stft, require_output
-from petaudio.checks import require_choice, require_flag, require_int, require_positive
+from petaudio.base.checks import require_choice, require_flag, require_int, require_positive
 from petaudio.errors import OptionError
 
 # Slaney's scale is linear up to 1 kHz, which is 15 mels, and then has 27 mels for each factor of 6.4.
@@ -56,7 +56,10 @@ class Mel:
 
         With `floor`, `mel` gets the natural logarithm of values that are first raised to at least that.
         """
-        from petaudio.audio.mel_kernel import mel_stft, multiply  # Executors never need numba, which is slow to import.
+        from petaudio.audio.kernels.mel import (  # Executors never need numba, which is slow to import.
+            mel_stft,
+            multiply,
+        )
 
         stft, bands = self.stft, _mel_bands(self, sample_rate)
         frames = stft.whole_frames(len(samples))
@@ -102,7 +105,7 @@ def fill_cepstrum(log_mel: np.ndarray, top_db: float | None, cepstrum: np.ndarra
 
     `log_mel` is natural logarithms with a floor of `SMALLEST_POWER`, and is spoilt.
     """
-    from petaudio.audio.mel_kernel import multiply
+    from petaudio.audio.kernels.mel import multiply
 
     require_output(cepstrum, len(cepstrum), log_mel.shape[1])
     if top_db is not None and log_mel.size:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from petaudio.checks import require_choice, require_flag, require_int
+from petaudio.base.checks import require_choice, require_flag, require_int
 from petaudio.errors import AudioError, OptionError
 
 _FRAMES_AT_ONCE = 64
@@ -63,7 +63,7 @@ class Stft:
 
     def fill(self, samples: np.ndarray, magnitude: np.ndarray | None, phase: np.ndarray | None) -> None:
         """Transform mono `samples` into contiguous float32 [bins, frames] arrays; None skips one."""
-        from petaudio.audio.stft_kernel import polar_stft  # Executors never need numba, which is slow to import.
+        from petaudio.audio.kernels.stft import polar_stft  # Executors never need numba, which is slow to import.
 
         frames = self.frames(len(samples))
         for array in (magnitude, phase):
@@ -86,7 +86,7 @@ class Stft:
         *more: Any,
     ) -> None:
         """Call a fused kernel. It makes a vector of frames at a time, so fewer are made in wider arrays."""
-        from petaudio.audio.framing_kernel import LANES, make_scratch
+        from petaudio.audio.kernels.framing import LANES, make_scratch
 
         if frames < LANES:
             wide = [None if each is None else np.empty((len(each), LANES), np.float32) for each in outputs]
@@ -143,8 +143,8 @@ def _window(stft: Stft) -> np.ndarray:
 
 @functools.lru_cache(maxsize=32)
 def _framing(stft: Stft) -> Any:
-    from petaudio.audio.fft_kernel import radices_of
-    from petaudio.audio.framing_kernel import make_framing
+    from petaudio.audio.kernels.fft import radices_of
+    from petaudio.audio.kernels.framing import make_framing
 
     if stft.n_fft % _WIDEST_VECTOR or radices_of(stft.n_fft) is None:
         return None

@@ -27,7 +27,7 @@ def synthesize_note(
     over `decay_seconds`, and from `held_seconds` down to 0 over `release_seconds`. Its gain is
     (velocity / 127) ** 2 / 2. `pitch` and `velocity` run from 0 to 127; pitch 69 is 440 Hz.
     """
-    from petaudio.audio.synthesis_kernel import BLOCK, render  # Executors never need numba, which is slow to import.
+    from petaudio.audio.kernels.synthesis import BLOCK, render  # Executors never need numba, which is slow to import.
 
     hertz, audible, gain = tone(pitch, velocity, sample_rate, harmonics)
     frames = round(seconds * sample_rate)

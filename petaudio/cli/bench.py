@@ -6,10 +6,10 @@ from typing import Any
 
 from tqdm import tqdm
 
-from petaudio import api
-from petaudio.checks import require_int
+from petaudio.api import loading
+from petaudio.base.checks import require_int
 from petaudio.loading.options import Sharding
-from petaudio.loading.order import Rank
+from petaudio.loading.sampling.order import Rank
 from petaudio.loading.stats import LoaderStats
 
 
@@ -21,7 +21,7 @@ def run_loader(
     if options.get("device") == "cuda" and (local_rank := os.environ.get("LOCAL_RANK")):
         options = options | {"device": f"cuda:{local_rank}"}
     rank = Sharding(options.get("cur_shard"), options.get("shard_count")).rank()
-    with api.make_torch_dataloader(dataset, spec, **options) as loader:
+    with loading.make_torch_dataloader(dataset, spec, **options) as loader:
         total = min(len(loader), most_batches or len(loader))
         with tqdm(desc="loading", total=total, unit=" batches", disable=not progress or rank.number > 0) as bar:
             for _ in itertools.islice(loader, total):

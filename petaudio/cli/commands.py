@@ -7,18 +7,18 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from petaudio import api
-from petaudio.checks import require_flag
+from petaudio.api import converting, loading, opening
+from petaudio.api.resolve_input import find_stored
+from petaudio.base.checks import require_flag
 from petaudio.dataset.dataset import stored_of
 from petaudio.dataset.summary import summarize
 from petaudio.errors import DatasetError, OptionError
-from petaudio.finding import find_stored
+from petaudio.inspection.verification.verify import verify
 from petaudio.storage import urls
 from petaudio.storage.credentials import redact
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions
 from petaudio.transforms.factory import make_transform_spec
-from petaudio.verification.verify import verify
 
 
 def _keywords(function: Callable[..., Any]) -> list[str]:
@@ -28,27 +28,29 @@ def _keywords(function: Callable[..., Any]) -> list[str]:
 
 # One file serves every command, so each accepts all keys and uses its own.
 _OWN_KEYS = ("source", "output", "dataset", "recipe", "transform", "html", "audio", "batches")
-_FUNCTIONS = (api.convert, api.make_torch_dataloader, api.inspect_dataset)
+_FUNCTIONS = (converting.convert, loading.make_torch_dataloader, opening.inspect_dataset)
 KEYS = tuple(dict.fromkeys([*_OWN_KEYS, *(key for function in _FUNCTIONS for key in _keywords(function))]))
 
 
 def convert(settings: dict[str, Any], *, as_json: bool) -> None:
     source, output = _required(settings, "source"), _required(settings, "output")
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
-        stored = stored_of(api.convert(source, output, _spec(settings), **_options(settings, api.convert)))
+        stored = stored_of(
+            converting.convert(source, output, _spec(settings), **_options(settings, converting.convert))
+        )
     if as_json:
         print(json.dumps(summarize(stored.url, stored.index), indent=2))
 
 
 def size(settings: dict[str, Any], *, as_json: bool) -> None:
-    plan = api.plan_row_groups(
-        _required(settings, "source"), _spec(settings), **_options(settings, api.plan_row_groups)
+    plan = converting.plan_row_groups(
+        _required(settings, "source"), _spec(settings), **_options(settings, converting.plan_row_groups)
     )
     print(json.dumps(plan.to_dict(), indent=2) if as_json else plan)
 
 
 def inspect_dataset(settings: dict[str, Any], *, as_json: bool) -> None:
-    report = api.inspect_dataset(_dataset(settings), **_options(settings, api.inspect_dataset))
+    report = opening.inspect_dataset(_dataset(settings), **_options(settings, opening.inspect_dataset))
     print(json.dumps(report.to_dict(), indent=2) if as_json else report)
     if page := settings.get("html"):
         Storage(settings.get("storage_options")).write(urls.normalize(page), report.to_html().encode())
@@ -68,7 +70,7 @@ def verify_dataset(settings: dict[str, Any], *, as_json: bool) -> None:
 def bench(settings: dict[str, Any], *, as_json: bool) -> None:
     from petaudio.cli.bench import run_loader  # It imports torch.
 
-    options = {"shuffle": True, **_options(settings, api.make_torch_dataloader), "output": "dict"}
+    options = {"shuffle": True, **_options(settings, loading.make_torch_dataloader), "output": "dict"}
     with contextlib.redirect_stdout(sys.stderr):  # A raw source is converted first.
         rank, stats = run_loader(
             _dataset(settings), _spec(settings), options, settings.get("batches"), settings.get("progress", True)

@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from petaudio.base.version import __version__
 from petaudio.cli import commands, flags
 from petaudio.cli.settings import is_override, load_settings
 from petaudio.errors import OptionError, PetaudioError
 from petaudio.storage.credentials import redact
-from petaudio.version import __version__
 
 # Each has its function, its flags, its paths and its purpose.
 _COMMANDS = {

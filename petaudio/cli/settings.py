@@ -8,7 +8,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from petaudio.checks import suggest
+from petaudio.base.checks import suggest
 from petaudio.errors import OptionError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage

@@ -9,24 +9,24 @@ from typing import Any
 
 import pyarrow as pa
 
+from petaudio.base.tolerance import Tolerance
+from petaudio.base.units import KIB
+from petaudio.base.version import __version__
 from petaudio.conversion.engines import LocalEngine
 from petaudio.conversion.job import Output, write_dataset
-from petaudio.conversion.task import Intake
+from petaudio.conversion.task import TaskInput
 from petaudio.dataset import folder
+from petaudio.dataset.parquet.writer import GroupRule
 from petaudio.dataset.stored import Stored
-from petaudio.dataset.writer import GroupRule
 from petaudio.errors import PetaudioWarning
 from petaudio.sizing.survey import survey
+from petaudio.sources.formats.tables import to_ipc
 from petaudio.sources.opening import open_source
-from petaudio.sources.tables import to_ipc
 from petaudio.storage.cache import locked
 from petaudio.storage.files import Storage, explained
 from petaudio.storage.patterns import entries
-from petaudio.tolerance import Tolerance
 from petaudio.transforms.audio_options import AudioOptions
 from petaudio.transforms.factory import audio_loader
-from petaudio.units import KIB
-from petaudio.version import __version__
 
 # Groups are what a loader shuffles first, and it gathers smaller ones to this size anyway.
 _GROUP_BYTES = 64 * KIB
@@ -77,4 +77,4 @@ def _convert(source: Any, url: str, audio: AudioOptions, tolerance: Tolerance, s
     surveyed = survey(opened, None, audio, storage)
     rows = max(1, _GROUP_BYTES * surveyed.sample.num_rows // max(1, surveyed.sample.nbytes)) if surveyed.sample else 256
     output = Output(url, storage, GroupRule(rows, stored_bytes=64 * _GROUP_BYTES), None, resumable=True)
-    return write_dataset(opened, Intake.of(surveyed), engine, output, tolerance, progress=opened.rows > _QUIET_ROWS)
+    return write_dataset(opened, TaskInput.of(surveyed), engine, output, tolerance, progress=opened.rows > _QUIET_ROWS)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
-from petaudio.checks import require_choice
+from petaudio.base.checks import require_choice
 from petaudio.errors import OptionError
 from petaudio.sources.base import Result, Runner
 from petaudio.sources.opening import is_spark_frame

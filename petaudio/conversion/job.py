@@ -7,21 +7,21 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from petaudio.base.tolerance import Tolerance
+from petaudio.base.units import MIB
 from petaudio.conversion.engines import Engine
 from petaudio.conversion.result import EXAMPLES, TaskResult
 from petaudio.conversion.run import Run
 from petaudio.conversion.shuffle import shuffled_splits
-from petaudio.conversion.task import Intake, WriteTask
+from petaudio.conversion.task import TaskInput, WriteTask
 from petaudio.conversion.watch import watching
 from petaudio.dataset.index import AudioSummary, Index
+from petaudio.dataset.parquet.writer import GroupRule
 from petaudio.dataset.stored import Stored
-from petaudio.dataset.writer import GroupRule
 from petaudio.errors import ConversionError, PetaudioWarning, StorageError
 from petaudio.sources.base import Source
 from petaudio.sources.preparation import Preparation
 from petaudio.storage.files import Storage
-from petaudio.tolerance import Tolerance
-from petaudio.units import MIB
 
 # A task holds a whole group, and a count of rows that suits metadata would be gigabytes of audio.
 _MAX_EMBEDDED_GROUP_BYTES = 32 * MIB
@@ -45,7 +45,7 @@ class Output:
 
 
 def write_dataset(
-    source: Source, intake: Intake, engine: Engine, output: Output, tolerance: Tolerance, *, progress: bool
+    source: Source, intake: TaskInput, engine: Engine, output: Output, tolerance: Tolerance, *, progress: bool
 ) -> Stored:
     # Counting a DataFrame runs it once more, so that is done only where the count is of use.
     rows = source.rows if progress or tolerance.on_error == "skip" else 0

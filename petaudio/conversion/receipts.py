@@ -12,16 +12,16 @@ from collections.abc import Iterator
 from petaudio.conversion.result import TaskResult
 from petaudio.conversion.run import Run
 from petaudio.conversion.shuffle import Staged
-from petaudio.dataset.checksums import file_fault
 from petaudio.dataset.index import parse_part
+from petaudio.dataset.parquet.checksums import file_fault
 from petaudio.sources.base import Chunk
-from petaudio.sources.tables import to_ipc
+from petaudio.sources.formats.tables import to_ipc
 from petaudio.storage import urls
 
 _PARTS = ("parts", "reject_parts", "length_parts")
 
 
-class Evidence:
+class InputDigest:
     """A digest of all that a task has read."""
 
     def __init__(self) -> None:
@@ -38,7 +38,7 @@ class Evidence:
         return self._hash.hexdigest()
 
 
-def write_receipt(run: Run, name: str, evidence: Evidence, result: TaskResult) -> None:
+def write_receipt(run: Run, name: str, evidence: InputDigest, result: TaskResult) -> None:
     run.write_receipt(name, json.dumps({"evidence": str(evidence), "result": result}, default=vars).encode())
 
 

@@ -13,16 +13,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from petaudio.base.shuffling import hashes, permutation
+from petaudio.base.units import KIB, MIB
 from petaudio.conversion.run import Run
+from petaudio.dataset.parquet.writer import GroupRule
 from petaudio.dataset.rejects import Place
-from petaudio.dataset.writer import GroupRule
 from petaudio.errors import StorageError
-from petaudio.shuffling import hashes, permutation
 from petaudio.sources.base import CHUNK_ROWS, Chunk
 from petaudio.storage import urls
 from petaudio.storage.files import Storage, explained
 from petaudio.storage.waiting import map_requests
-from petaudio.units import KIB, MIB
 
 WINDOW_BYTES = 64 * MIB
 RUN_BYTES = 128 * KIB

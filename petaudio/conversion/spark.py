@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
+from petaudio.base.version import __version__
 from petaudio.errors import ConversionError, StorageError
 from petaudio.sources.base import Result
-from petaudio.version import __version__
 
 _OUTCOME = "number long, outcome binary"
 

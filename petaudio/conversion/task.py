@@ -8,20 +8,20 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from petaudio.conversion.receipts import Evidence, earlier_results, files_are_whole, write_receipt
+from petaudio.base.units import MIB
+from petaudio.base.version import __version__
+from petaudio.conversion.receipts import InputDigest, earlier_results, files_are_whole, write_receipt
 from petaudio.conversion.result import TaskResult
 from petaudio.conversion.run import Run
 from petaudio.conversion.shuffle import StageWriter
 from petaudio.dataset import folder, rejects
 from petaudio.dataset.columns import LENGTH_SCHEMA, URI
-from petaudio.dataset.writer import GroupRule, PartWriter
+from petaudio.dataset.parquet.writer import GroupRule, PartWriter
 from petaudio.errors import ConversionError
 from petaudio.sizing.survey import Survey
 from petaudio.sources.base import Chunk, Split
+from petaudio.sources.formats.tables import rereadable
 from petaudio.sources.preparation import Preparation
-from petaudio.sources.tables import rereadable
-from petaudio.units import MIB
-from petaudio.version import __version__
 
 _REPORT_SECONDS = 2.0
 _REJECTS_PER_GROUP = 4096
@@ -30,7 +30,7 @@ _SIDE_GROUP_BYTES = 8 * MIB
 
 
 @dataclass(frozen=True)
-class Intake:
+class TaskInput:
     """How rows are prepared, and the schema that they then have.
 
     `witness` is an audio file that the driver found: an executor that does not is on the wrong disk.
@@ -43,7 +43,7 @@ class Intake:
     audio_column: str | None = None
 
     @classmethod
-    def of(cls, survey: Survey) -> "Intake":
+    def of(cls, survey: Survey) -> "TaskInput":
         preparation, sample = survey.preparation, survey.sample
         if not (clips := preparation.clips):
             return cls(preparation, sample.schema)
@@ -59,7 +59,7 @@ class WriteTask:
     """
 
     run: Run
-    intake: Intake
+    intake: TaskInput
     rule: GroupRule
     compression: str
     allowed_rejects: int
@@ -91,7 +91,7 @@ class WriteTask:
     def _keep(self, number: int, split: Split, earlier: list[tuple[str, TaskResult]]) -> TaskResult | None:
         if not earlier:
             return None
-        evidence, pulse = Evidence(), _Pulse(self.run, number)
+        evidence, pulse = InputDigest(), _Pulse(self.run, number)
         for raw in split.read():
             evidence.add_rows(raw)
             for stamp in self.intake.preparation.stamps(raw):
@@ -102,7 +102,7 @@ class WriteTask:
         return next((result for result in alike if files_are_whole(self.run, result)), None)
 
     def _write(self, number: int, split: Split) -> TaskResult:
-        result, evidence = TaskResult(), Evidence()
+        result, evidence = TaskResult(), InputDigest()
         stage = StageWriter(self.run, number) if self.staging else None
         writer = self.writer(number)
         reject_writer = self._side_writer(number, folder.REJECTS, rejects.SCHEMA, _REJECTS_PER_GROUP)
@@ -154,7 +154,7 @@ class WriteTask:
             GroupRule(rows_per_group, stored_bytes=_SIDE_GROUP_BYTES),
         )
 
-    def _chunks(self, number: int, split: Split, result: TaskResult, evidence: Evidence) -> Iterator[Chunk]:
+    def _chunks(self, number: int, split: Split, result: TaskResult, evidence: InputDigest) -> Iterator[Chunk]:
         """The prepared rows, counted. Unless the task has to stop before their end, `result` is then complete."""
         pulse = _Pulse(self.run, number)
         for raw in split.read():

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from petaudio.base.display import as_html, as_text
 from petaudio.dataset import rejects
-from petaudio.dataset.parquet import open_parquet, reading
-from petaudio.dataset.splitting import split
+from petaudio.dataset.parquet.files import open_parquet, reading
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.summary import summary_lines
-from petaudio.display import as_html, as_text
+from petaudio.dataset.views.splitting import split
 from petaudio.errors import DatasetError
 from petaudio.storage import urls
 

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from petaudio.dataset.columns import has_stored_audio
-from petaudio.dataset.kept import Kept
+from petaudio.dataset.kept import RowMask
 from petaudio.errors import DatasetError
 
 FORMAT_VERSION = 1
@@ -34,7 +34,7 @@ class Part:
     group_bytes: list[int]
     sha256: str | None = None
     partition: dict[str, Any] = field(default_factory=dict)
-    kept: Kept | None = None
+    kept: RowMask | None = None
     whole: "Part | None" = None
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 _BLOCK_ROWS = 4096
 
 
-class Kept:
+class RowMask:
     def __init__(self, mask: np.ndarray) -> None:
         self._bits, self._rows = np.packbits(mask), len(mask)
         self._before = np.concatenate([[0], np.cumsum(count_runs(mask, np.arange(0, len(mask), _BLOCK_ROWS)))])

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from petaudio.dataset import folder, plain
+from petaudio.dataset import folder
 from petaudio.dataset.index import Index
+from petaudio.dataset.parquet import plain
 from petaudio.errors import DatasetError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
+from petaudio.base.units import format_bytes
 from petaudio.dataset.index import Index
-from petaudio.units import format_bytes
 
 _COUNTS = {
     "skipped": "of the rejects were marked _skipme",

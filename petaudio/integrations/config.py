@@ -9,7 +9,7 @@ import yaml
 from omegaconf import AnyNode, DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from petaudio.checks import require_names
+from petaudio.base.checks import require_names
 from petaudio.errors import OptionError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage

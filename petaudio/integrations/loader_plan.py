@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from petaudio.api import make_torch_dataloader
-from petaudio.checks import require_choice, suggest
+from petaudio.api.loading import make_torch_dataloader
+from petaudio.base.checks import require_choice, suggest
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.integrations import nemo_keys
 from petaudio.integrations.config import TRAIN

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from petaudio.dataset.mixture import mix
+from petaudio.dataset.views.mixture import mix
 from petaudio.errors import OptionError
 from petaudio.integrations.config import MANIFEST
 from petaudio.transforms.recipes.augmentor import AUGMENTOR_KEYS

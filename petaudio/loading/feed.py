@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from petaudio.dataset.read_ahead import read_share, request_bytes
-from petaudio.dataset.reader import reader_bytes
+from petaudio.dataset.parquet.read_ahead import read_share, request_bytes
+from petaudio.dataset.parquet.reader import reader_bytes
 from petaudio.dataset.stored import Stored
-from petaudio.loading.order import ROW_COST, Groups
 from petaudio.loading.row_cost import find_row_cost
+from petaudio.loading.sampling.order import ROW_COST, Groups
 from petaudio.transforms.transform import Transform
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from petaudio.loading.order import Rank
+from petaudio.loading.sampling.order import Rank
 
 # Inside `sbatch`, SLURM_NTASKS is set for a lone process too; only `srun` sets the count of its step.
 _RANK_VARIABLES = (

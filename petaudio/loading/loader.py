@@ -9,15 +9,15 @@ import time
 from collections.abc import Generator, Iterator, Mapping, Sized
 from typing import Any, Self
 
-from petaudio.checks import require_int
-from petaudio.loading.device import Destination, Transfer, make_transfer
-from petaudio.loading.engine import Course, Engine
-from petaudio.loading.fitting import Commission, make_schedule
+from petaudio.base.checks import require_int
+from petaudio.loading.config import LoaderConfig, make_schedule
+from petaudio.loading.devices.transfer import Destination, Transfer, make_transfer
+from petaudio.loading.execution.engine import BatchRange, Engine
+from petaudio.loading.execution.process import ProcessEngine
 from petaudio.loading.meter import Meter
 from petaudio.loading.options import Sharding
-from petaudio.loading.position import Layout, Position, as_state, from_state
-from petaudio.loading.process import ProcessEngine
-from petaudio.loading.progress import Iteration, Progress
+from petaudio.loading.sampling.position import Layout, Position, as_state, from_state
+from petaudio.loading.sampling.progress import Iteration, Progress
 from petaudio.loading.stats import LoaderStats
 
 
@@ -41,11 +41,11 @@ class Loader:
     batch_sampler = None  # Lightning reads it.
 
     def __init__(
-        self, commission: Commission, sharding: Sharding, destination: Destination, *, process: bool, started: float
+        self, config: LoaderConfig, sharding: Sharding, destination: Destination, *, process: bool, started: float
     ) -> None:
-        self._commission, self._batching = commission, commission.batching
-        self._sharding, self._destination, self._schedule = sharding, destination, make_schedule(commission)
-        self._engine = ProcessEngine(commission) if process else Engine(commission, commission.feeds(), self._schedule)
+        self._config, self._batching = config, config.batching
+        self._sharding, self._destination, self._schedule = sharding, destination, make_schedule(config)
+        self._engine = ProcessEngine(config) if process else Engine(config, config.feeds(), self._schedule)
         self._progress = Progress(self._schedule, self._batching.num_epochs)
         self._meter = Meter(self._engine.stats, self._engine.resident_elsewhere)
         self._engine.stats.creation_seconds = time.perf_counter() - started
@@ -74,7 +74,7 @@ class Loader:
     def __len__(self) -> int:
         """The batches that this rank gets in one whole epoch."""
         if (place := self._place()) not in self._lengths:
-            self._lengths[place] = len(self._schedule.leg(Position(0), *place).numbers)
+            self._lengths[place] = len(self._schedule.plan(Position(0), *place).numbers)
         return self._lengths[place]
 
     def set_epoch(self, epoch: int) -> None:
@@ -107,9 +107,9 @@ class Loader:
 
     @functools.cached_property
     def _sequence(self) -> dict[str, Any]:
-        batching, weights = self._batching, self._commission.weights
+        batching, weights = self._batching, self._config.weights
         return {
-            "datasets": " ".join(stored.fingerprint() for stored in self._commission.stored),
+            "datasets": " ".join(stored.fingerprint() for stored in self._config.stored),
             "weights": weights and " ".join(f"{weight:.9g}" for weight in weights),
             "seed": int(batching.seed),
             "shuffle": bool(batching.shuffle),
@@ -124,8 +124,8 @@ class Loader:
     def _iterate(self, iteration: Iteration, transfer: Transfer) -> Generator[Any, None, None]:
         self._progress.enter(iteration)
         start, layout, epochs = iteration.reached, iteration.layout, self._progress.epochs_left(iteration.reached)
-        course = Course(start, start.epoch + (epochs or math.inf), layout, iteration.rank)
-        with contextlib.closing(self._engine.deliveries(course, transfer)) as deliveries:
+        wanted = BatchRange(start, start.epoch + (epochs or math.inf), layout, iteration.rank)
+        with contextlib.closing(self._engine.deliveries(wanted, transfer)) as deliveries:
             for delivery in deliveries:
                 iteration.entered, iteration.reached = delivery.entered, delivery.reached
                 yield self._shaped(transfer.receive(delivery.take()))
@@ -138,4 +138,4 @@ class Loader:
 def batches_left(loader: Loader) -> int:
     """How many batches the next `iter()` gives this rank until its first epoch ends."""
     position = loader._progress.upcoming()
-    return len(loader._schedule.leg(position, *loader._place()).numbers) if position.stints else len(loader)
+    return len(loader._schedule.plan(position, *loader._place()).numbers) if position.phases else len(loader)

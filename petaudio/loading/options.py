@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from petaudio.checks import require_choice, require_flag, require_frame_rows, require_int
+from petaudio.base.checks import require_choice, require_flag, require_frame_rows, require_int
+from petaudio.base.units import parse_bytes
 from petaudio.errors import OptionError
 from petaudio.loading import host
-from petaudio.loading.device_budget import DeviceUse
-from petaudio.loading.order import Rank
-from petaudio.loading.position import Layout
-from petaudio.units import parse_bytes
+from petaudio.loading.devices.budget import DeviceUse
+from petaudio.loading.sampling.order import Rank
+from petaudio.loading.sampling.position import Layout
 
 Collate = Callable[[list[dict[str, Any]]], Any]
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from petaudio.base.units import KIB
 from petaudio.errors import TransformError
 from petaudio.sizing.measure import ArrayKind
 from petaudio.transforms.piece import Column
 from petaudio.transforms.transform import Padding
-from petaudio.units import KIB
 
 _ROWS_PER_CHUNK = 4
 _SMALLEST_STAGED_BYTES = 32 * KIB

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from petaudio.dataset.reader import RowReader
+from petaudio.base.units import MIB
+from petaudio.dataset.parquet.reader import RowReader
 from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError
-from petaudio.loading.order import Groups
+from petaudio.loading.sampling.order import Groups
 from petaudio.sizing.measure import ArrayKind, MeasuredRow, added_scratch_bytes, array_kinds, measure, varying_fields
 from petaudio.sources.base import spread
 from petaudio.storage import urls
 from petaudio.storage.waiting import map_requests
 from petaudio.transforms.transform import Padding, Transform
-from petaudio.units import MIB
 
 PIECE_BYTES = 8 * MIB
 _SKIPPED_BYTES = 8 * MIB

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from petaudio.display import Lines, as_html, as_text
+from petaudio.base.display import Lines, as_html, as_text
+from petaudio.base.units import format_bytes
 from petaudio.loading.bottleneck import name_bottleneck
-from petaudio.units import format_bytes
 
 _COUNTS = ("batches", "rows", "skipped_rows", "filtered_rows", "repeated_rows", "audio_seconds", "busy_seconds")
 
@@ -106,7 +106,7 @@ def drain_counts(stats: LoaderStats) -> LoaderStats:
     return drained
 
 
-class Spent:
+class Timings:
     """The time that a unit, or a piece of it, took."""
 
     def __init__(self) -> None:
@@ -122,7 +122,7 @@ class Spent:
             self.stages.update({stage: time.perf_counter() - started})
             self.busy_seconds += time.thread_time() - busy
 
-    def take_from(self, other: "Spent") -> None:
+    def take_from(self, other: "Timings") -> None:
         self.stages.update(other.stages)
         self.busy_seconds += other.busy_seconds
         self.audio_seconds += other.audio_seconds

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from petaudio.base.units import KIB
 from petaudio.dataset.columns import clip_seconds
 from petaudio.transforms.piece import Piece, value_bytes
 from petaudio.transforms.transform import Draws, Transform
-from petaudio.units import KIB
 
 ArrayKind = tuple[tuple[int, ...], np.dtype]
 

@@ -5,12 +5,12 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from petaudio.checks import require_choice, require_int
-from petaudio.dataset.writer import GroupRule
-from petaudio.display import as_html, as_text
+from petaudio.base.checks import require_choice, require_int
+from petaudio.base.display import as_html, as_text
+from petaudio.base.units import MIB, format_bytes
+from petaudio.dataset.parquet.writer import GroupRule
 from petaudio.errors import PetaudioWarning
 from petaudio.sizing.row_size import RowSize
-from petaudio.units import MIB, format_bytes
 
 # What Petastorm 0.13 holds at its peak with a slow consumer; docs/benchmarks.md has the measurements.
 _PETASTORM_BATCHES = 4

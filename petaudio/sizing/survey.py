@@ -10,26 +10,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from petaudio.checks import suggest
+from petaudio.base.checks import suggest
+from petaudio.base.units import MIB
+from petaudio.clips import nemo
+from petaudio.clips.audio_column import PACKED_MEMBER, is_binary, is_bytes_struct, is_member
+from petaudio.clips.finders import Clips, NamedClips, StoredClips
+from petaudio.clips.locator import Locator
+from petaudio.clips.moves import Relocator
 from petaudio.dataset.columns import ENCODED, URI, clip_seconds, has_stored_audio
 from petaudio.dataset.rejects import Place, Reject
 from petaudio.errors import OptionError, PetaudioWarning, SourceError, TransformError
 from petaudio.sizing.measure import MeasuredRow, measure
-from petaudio.sources import nemo
-from petaudio.sources.audio_column import is_binary, is_bytes_struct, is_member
 from petaudio.sources.base import Chunk, Source, spread
-from petaudio.sources.clips import Clips, NamedClips, StoredClips
-from petaudio.sources.locator import Locator
-from petaudio.sources.moves import Mover
-from petaudio.sources.parquet_files import ParquetSource
+from petaudio.sources.formats.parquet import ParquetSource
 from petaudio.sources.preparation import Preparation
 from petaudio.sources.record_files import RecordSource
-from petaudio.sources.webdataset import PACKED_MEMBER
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions, moved
 from petaudio.transforms.factory import audio_loader, bind, require_spec
 from petaudio.transforms.transform import Inputs, Transform
-from petaudio.units import MIB
 
 _PROBED_ROWS = 128
 _MEASURED_ROWS = 12
@@ -122,8 +121,8 @@ def _choose_clips(
     locator = Locator(column or URI, audio.root or os.getcwd(), storage, audio.path_map)
     if converted and (audio.column is None or hinted in (None, column)):
         folders = moved(source.stored) if isinstance(source, ParquetSource) else None
-        mover = Mover(locator if audio.root else None, audio.path_map, folders, storage)
-        return StoredClips.of(names, column, mover), ENCODED in names
+        relocator = Relocator(locator if audio.root else None, audio.path_map, folders, storage)
+        return StoredClips.of(names, column, relocator), ENCODED in names
     if not column:
         return None, False
     if isinstance(source, RecordSource):

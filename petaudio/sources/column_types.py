@@ -13,7 +13,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from petaudio.sources.webdataset import MEMBER, PACKED_MEMBER, Member
+from petaudio.clips.audio_column import MEMBER, PACKED_MEMBER
+from petaudio.sources.formats.webdataset import Member
 
 _MAX_DEPTH = 16
 _MAX_STRUCT_FIELDS = 256

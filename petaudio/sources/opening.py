@@ -7,17 +7,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from petaudio.dataset import plain
+from petaudio.clips.names import is_audio_name
+from petaudio.clips.shards import is_tar_name
 from petaudio.dataset.dataset import Dataset, stored_of
+from petaudio.dataset.parquet import plain
 from petaudio.dataset.stored import Stored, open_files, open_stored
 from petaudio.errors import OptionError, SourceError
 from petaudio.sources.base import Runner, Source
-from petaudio.sources.folders import audio_table, files_of
-from petaudio.sources.names import is_audio_name
-from petaudio.sources.parquet_files import ParquetSource
+from petaudio.sources.formats.folders import audio_table, files_of
+from petaudio.sources.formats.parquet import ParquetSource
+from petaudio.sources.formats.tables import TableSource, from_pandas
 from petaudio.sources.record_files import RecordSource
-from petaudio.sources.shards import is_tar_name
-from petaudio.sources.tables import TableSource, from_pandas
 from petaudio.storage.files import Storage
 from petaudio.storage.patterns import expand
 
@@ -32,7 +32,7 @@ def is_spark_frame(source: Any) -> bool:
 def open_source(source: Any, storage: Storage, runner: Runner, *, on_spark: bool, limit: int | None = None) -> Source:
     """With a `limit`, the source is its first rows."""
     if is_spark_frame(source) and on_spark:
-        from petaudio.sources.dataframe import DataFrameSource
+        from petaudio.sources.formats.dataframe import DataFrameSource
 
         return DataFrameSource(source.limit(limit) if limit else source)
     if isinstance(source, Dataset):
@@ -55,7 +55,7 @@ def open_source(source: Any, storage: Storage, runner: Runner, *, on_spark: bool
 def as_table(source: Any) -> pa.Table | None:
     """The rows of a Spark, pandas or Arrow table, here in memory."""
     if is_spark_frame(source):
-        from petaudio.sources.dataframe import DataFrameSource
+        from petaudio.sources.formats.dataframe import DataFrameSource
 
         return DataFrameSource(source).to_table()
     if isinstance(source, pa.Table | pa.RecordBatch):

@@ -11,20 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from petaudio.audio.clip import Clip, read_clip, require_embeddable
-from petaudio.audio.decode import decode, probe
-from petaudio.audio.encode import encode
+from petaudio.audio.codecs.clip import Clip, read_clip, require_embeddable
+from petaudio.audio.codecs.decode import decode, probe
+from petaudio.audio.codecs.encode import encode
+from petaudio.base.units import MIB
+from petaudio.clips import nemo
+from petaudio.clips.audio_column import is_binary, is_bytes_struct, is_member
+from petaudio.clips.finders import ROUNDING_SECONDS, BadValueError, Clips, Segment, StoredClips, seconds_of
 from petaudio.dataset import columns as stored
 from petaudio.dataset.rejects import SKIPPED, Place
 from petaudio.errors import AudioError, SourceError, StorageError
-from petaudio.sources import nemo
-from petaudio.sources.audio_column import is_binary, is_bytes_struct, is_member
 from petaudio.sources.base import CHUNK_ROWS, Chunk
-from petaudio.sources.clips import ROUNDING_SECONDS, BadValueError, Clips, Segment, StoredClips, seconds_of
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.storage.waiting import MAX_REQUESTS, map_requests
-from petaudio.units import MIB
 
 _EMBEDDED_CHUNK_BYTES = 8 * MIB
 

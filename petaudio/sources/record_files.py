@@ -10,13 +10,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from petaudio.clips import nemo, nsynth
+from petaudio.clips.locator import known_audio_key
+from petaudio.clips.names import TEXT_COLUMNS
 from petaudio.dataset.rejects import Place, Reject
 from petaudio.errors import PetaudioWarning, SourceError
-from petaudio.sources import nemo, nsynth
 from petaudio.sources.base import Chunk, Result, Runner, Split, split_runs, spread
 from petaudio.sources.column_types import Seen, to_array
-from petaudio.sources.locator import known_audio_key
-from petaudio.sources.names import TEXT_COLUMNS
 from petaudio.sources.records import Layout, Position, Record
 from petaudio.sources.scan import Scan, grouped, scan_files
 from petaudio.storage.files import Storage

@@ -5,19 +5,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
+from petaudio.base.units import MIB
+from petaudio.clips import nemo, nsynth, tars
+from petaudio.clips.audio_column import AUDIO_COLUMN
+from petaudio.clips.names import known_spelling
 from petaudio.errors import SourceError
-from petaudio.sources import dialect, json_text, nemo, nsynth, tars
 from petaudio.sources.base import CHUNK_ROWS
 from petaudio.sources.column_types import Seen, is_storable
-from petaudio.sources.delimited import DelimitedFile
-from petaudio.sources.names import known_spelling
+from petaudio.sources.formats import dialect, json_text
+from petaudio.sources.formats.delimited import DelimitedFile
+from petaudio.sources.formats.webdataset import Member, ShardFile
 from petaudio.sources.records import Layout, Position, Record
-from petaudio.sources.webdataset import AUDIO_COLUMN, Member, ShardFile
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.storage.unpacking import open_unpacked
 from petaudio.storage.waiting import map_requests
-from petaudio.units import MIB
 
 MAX_COLUMNS = 2000
 _CHECKPOINT_ROWS = 256

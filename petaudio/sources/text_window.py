@@ -5,9 +5,9 @@ import json
 import re
 from typing import IO
 
+from petaudio.base.units import MIB
 from petaudio.errors import SourceError
 from petaudio.sources.records import Position
-from petaudio.units import MIB
 
 MAX_RECORD_CHARACTERS = 64 * MIB
 LINE_END = re.compile(r"\r\n|\n|\r(?=.)", re.DOTALL)

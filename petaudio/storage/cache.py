@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from petaudio.base.units import KIB
 from petaudio.errors import PetaudioWarning
-from petaudio.units import KIB
 
 _DISK_BLOCK_BYTES = 4 * KIB
 _PARTIAL = ".partial"

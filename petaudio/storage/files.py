@@ -11,14 +11,14 @@ from typing import IO, Any
 import pyarrow as pa
 from pyarrow import fs
 
+from petaudio.base.units import MIB
 from petaudio.errors import MissingFileError, OptionError, StorageError
 from petaudio.storage import urls
 from petaudio.storage.cache import RangeCache
 from petaudio.storage.credentials import redact
-from petaudio.storage.filesystems import Patience, filesystem_of
+from petaudio.storage.filesystems import RetryPolicy, filesystem_of
 from petaudio.storage.range_file import RangeFile
 from petaudio.storage.remote import OpenObjects, RemoteObject
-from petaudio.units import MIB
 
 _LOCAL = fs.LocalFileSystem()
 
@@ -59,7 +59,7 @@ class Storage:
         if not isinstance(self.options, Mapping | None):
             raise OptionError("storage_options must be a dict")
         object.__setattr__(self, "options", dict(self.options or {}))
-        Patience.of(self.options or {})
+        RetryPolicy.of(self.options or {})
 
     def resolve(self, url: str) -> tuple[fs.FileSystem, str]:
         if urls.is_local(url):
@@ -183,7 +183,7 @@ class Storage:
     def _object(self, url: str) -> RemoteObject:
         with explained("read", url, self.options):
             return self._objects.get(
-                url, lambda: RemoteObject(*self.resolve(url), Patience.of(self.options or {}).attempts)
+                url, lambda: RemoteObject(*self.resolve(url), RetryPolicy.of(self.options or {}).attempts)
             )
 
     def _range_file(self, url: str) -> RangeFile:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from pyarrow import fs
 
-from petaudio.checks import require_int, require_positive, suggest
+from petaudio.base.checks import require_int, require_positive, suggest
 from petaudio.errors import OptionError, StorageError
 from petaudio.storage.credentials import redact
 
@@ -27,14 +27,14 @@ _opened: dict[tuple[int, str, str], tuple[fs.FileSystem, str]] = {}
 _lock = threading.Lock()
 
 
-class Patience(NamedTuple):
+class RetryPolicy(NamedTuple):
     """The `storage_options` that are petaudio's own, for every scheme."""
 
     timeout_seconds: float = 30.0
     attempts: int = 5
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Patience":
+    def of(cls, options: Mapping[str, Any]) -> "RetryPolicy":
         patience = cls(**{name: options[name] for name in cls._fields if name in options})
         require_positive("timeout_seconds", patience.timeout_seconds)
         require_int("attempts", patience.attempts)
@@ -53,8 +53,8 @@ def filesystem_of(scheme: str, authority: str, options: Mapping[str, Any]) -> tu
 
 
 def _open(scheme: str, authority: str, options: Mapping[str, Any]) -> tuple[fs.FileSystem, str]:
-    root_url, patience = f"{scheme}://{authority}", Patience.of(options)
-    options = {name: value for name, value in options.items() if name not in Patience._fields}
+    root_url, patience = f"{scheme}://{authority}", RetryPolicy.of(options)
+    options = {name: value for name, value in options.items() if name not in RetryPolicy._fields}
     try:
         if scheme in ("s3", "s3a", "s3n"):
             return _s3(authority, options, patience), authority
@@ -81,12 +81,12 @@ def _open(scheme: str, authority: str, options: Mapping[str, Any]) -> tuple[fs.F
         ) from None
 
 
-def _s3(bucket: str, options: Mapping[str, Any], patience: Patience) -> fs.FileSystem:
+def _s3(bucket: str, options: Mapping[str, Any], patience: RetryPolicy) -> fs.FileSystem:
     given = {**options.get("client_kwargs", {}), **options}
     given.pop("client_kwargs", None)
     for name in given:
         if name not in _S3_OPTIONS:
-            remedy = suggest(name, [*_S3_OPTIONS, *Patience._fields])
+            remedy = suggest(name, [*_S3_OPTIONS, *RetryPolicy._fields])
             raise OptionError(f"storage_options has {name!r}, which is not known for S3; {remedy}")
     arguments = {_S3_OPTIONS[name]: value for name, value in given.items() if value is not None}
     if endpoint := _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"):

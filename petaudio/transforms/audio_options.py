@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
+from petaudio.clips.audio_column import holds_audio, infer_audio_column
+from petaudio.clips.locator import known_audio_key
+from petaudio.clips.shards import normalize_root
 from petaudio.dataset.columns import ENCODED, URI, has_stored_audio
-from petaudio.dataset.reader import RowReader
+from petaudio.dataset.parquet.reader import RowReader
 from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError
-from petaudio.sources.audio_column import holds_audio, infer_audio_column
-from petaudio.sources.locator import known_audio_key
-from petaudio.sources.shards import normalize_root
 from petaudio.storage import urls
 from petaudio.storage.path_map import PathMap, parse_path_map
 from petaudio.transforms.factory import audio_loader, require_spec

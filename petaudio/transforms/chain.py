@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.errors import OptionError
-from petaudio.transforms.load import bind_steps
-from petaudio.transforms.padding import collation_of, with_true_lengths
 from petaudio.transforms.piece import Column, Failure, Piece
 from petaudio.transforms.spec import TransformSpec
 from petaudio.transforms.step import RowContext, Step
+from petaudio.transforms.steps.load import bind_steps
+from petaudio.transforms.steps.padding import collation_of, with_true_lengths
 from petaudio.transforms.transform import Draws, Field, Inputs
 from petaudio.transforms.values import from_arrow, from_sequence
 

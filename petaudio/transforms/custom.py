@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from petaudio.errors import OptionError
-from petaudio.transforms.functions import Map
+from petaudio.transforms.steps.functions import Map
 
 
 class Step:

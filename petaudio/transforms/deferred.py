@@ -11,15 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from petaudio.audio.synthesis import tone
-from petaudio.transforms.augmentation import SpecAugment
 from petaudio.transforms.chain import Chain
-from petaudio.transforms.features import MelSpectrogram, Normalize
-from petaudio.transforms.load import LoadAudio
-from petaudio.transforms.padding import GateTargets, Pad
-from petaudio.transforms.spectral import Framing
 from petaudio.transforms.step import Row, RowContext, Step
+from petaudio.transforms.steps.augmentation import SpecAugment
+from petaudio.transforms.steps.features import MelSpectrogram, Normalize
+from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.padding import GateTargets, Pad
+from petaudio.transforms.steps.spectral import Framing
+from petaudio.transforms.steps.waveforms import SynthesizeNote, waveform
 from petaudio.transforms.transform import Field
-from petaudio.transforms.waveforms import SynthesizeNote, waveform
 
 # A wave is sent multiplied by this, so that an unchanged 16-bit clip fits int16.
 WAVE_SCALE = 32768

@@ -7,13 +7,13 @@ import numpy as np
 from torch import Tensor
 
 from petaudio.transforms import device_steps
-from petaudio.transforms.augmentation import SpecAugment
 from petaudio.transforms.deferred import WAVE_SCALE, Deferred
 from petaudio.transforms.device_memory import SCRATCH_BYTES, row_bytes
-from petaudio.transforms.features import MelSpectrogram, Normalize
-from petaudio.transforms.spectral import Spectrogram
+from petaudio.transforms.steps.augmentation import SpecAugment
+from petaudio.transforms.steps.features import MelSpectrogram, Normalize
+from petaudio.transforms.steps.spectral import Spectrogram
+from petaudio.transforms.steps.waveforms import SynthesizeNote
 from petaudio.transforms.transform import Padding
-from petaudio.transforms.waveforms import SynthesizeNote
 
 
 def add_features(

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from petaudio.base.units import MIB
 from petaudio.transforms.deferred import Deferred
-from petaudio.transforms.spectral import Framing
-from petaudio.units import MIB
+from petaudio.transforms.steps.spectral import Framing
 
 # Deferred steps work on as many rows at a time as fit this, and on at least one.
 SCRATCH_BYTES = 64 * MIB

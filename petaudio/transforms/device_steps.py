@@ -13,11 +13,11 @@ from torch import Tensor
 
 from petaudio.audio.mel import SMALLEST_POWER, Mel, cepstral_matrix
 from petaudio.audio.spectra import Stft
-from petaudio.transforms.augmentation import SpecAugment
 from petaudio.transforms.device_memory import FRAME_STEP
-from petaudio.transforms.features import MFCC, LogMel, MelSpectrogram, Normalize
-from petaudio.transforms.spectral import Spectrogram
-from petaudio.transforms.waveforms import SynthesizeNote
+from petaudio.transforms.steps.augmentation import SpecAugment
+from petaudio.transforms.steps.features import MFCC, LogMel, MelSpectrogram, Normalize
+from petaudio.transforms.steps.spectral import Spectrogram
+from petaudio.transforms.steps.waveforms import SynthesizeNote
 
 
 def synthesize(step: SynthesizeNote, notes: Tensor) -> Tensor:

@@ -4,19 +4,19 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from petaudio.checks import require_choice, require_flag, require_names, suggest
+from petaudio.base.checks import require_choice, require_flag, require_names, suggest
 from petaudio.errors import OptionError
 from petaudio.transforms import custom
 from petaudio.transforms.chain import Chain, ChainSpec, ChainTransform
 from petaudio.transforms.deferred import Deferred, defer
 from petaudio.transforms.frames import FrameTransform
-from petaudio.transforms.load import LoadAudio
-from petaudio.transforms.padding import Pad
 from petaudio.transforms.recipes import RECIPES
 from petaudio.transforms.recipes.recipe import Recipe
 from petaudio.transforms.relocation import relocated
 from petaudio.transforms.spec import SPEC_ATTRIBUTES, TransformSpec
 from petaudio.transforms.step import Step
+from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.padding import Pad
 from petaudio.transforms.transform import Field, Inputs, Transform
 
 

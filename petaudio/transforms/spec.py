@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from petaudio.checks import require_names
+from petaudio.base.checks import require_names
 from petaudio.errors import OptionError
 
 SPEC_ATTRIBUTES = ("func", "edit_fields", "removed_fields", "selected_fields")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
-from petaudio.checks import suggest
+from petaudio.base.checks import suggest
 from petaudio.errors import OptionError
 from petaudio.storage.files import Storage
 from petaudio.transforms.piece import Piece

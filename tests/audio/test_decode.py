@@ -7,8 +7,8 @@ import pytest
 import soundfile
 
 from petaudio import PetaudioError
-from petaudio.audio.clip import Clip
-from petaudio.audio.decode import decode, probe
+from petaudio.audio.codecs.clip import Clip
+from petaudio.audio.codecs.decode import decode, probe
 from petaudio.audio.resample import resample
 from petaudio.storage.files import Storage
 from tests.support import write_noise

@@ -7,9 +7,9 @@ import pytest
 import soundfile
 
 from petaudio import PetaudioError
-from petaudio.audio import flac
-from petaudio.audio.clip import Clip, ClipBytes
-from petaudio.audio.decode import decode, new_samples
+from petaudio.audio.codecs import flac
+from petaudio.audio.codecs.clip import Clip, ClipBytes
+from petaudio.audio.codecs.decode import decode, new_samples
 from petaudio.storage.files import Storage
 
 FRAMES = 21001

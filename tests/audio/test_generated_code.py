@@ -7,7 +7,10 @@ import numba
 import numpy as np
 import pytest
 
-from petaudio.audio import fft_kernel, framing_kernel, mel_kernel, stft_kernel
+from petaudio.audio.kernels import fft as fft_kernel
+from petaudio.audio.kernels import framing as framing_kernel
+from petaudio.audio.kernels import mel as mel_kernel
+from petaudio.audio.kernels import stft as stft_kernel
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it knows only the names of x86's instructions")
 

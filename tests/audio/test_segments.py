@@ -6,9 +6,9 @@ import pytest
 import soundfile
 
 import petaudio
-from petaudio.audio import decode as decoding
-from petaudio.audio.clip import Clip
-from petaudio.audio.decode import decode, probe
+from petaudio.audio.codecs import decode as decoding
+from petaudio.audio.codecs.clip import Clip
+from petaudio.audio.codecs.decode import decode, probe
 from petaudio.steps import CropOrPad, LoadAudio, Map, Resample
 from petaudio.storage.files import Storage
 from tests.support import convert, loaded, samples_of, write_lines, write_noise

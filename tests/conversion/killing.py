@@ -19,10 +19,10 @@ import soundfile
 
 import petaudio
 from petaudio.dataset.dataset import stored_of
-from petaudio.dataset.writer import _HashedSink
+from petaudio.dataset.parquet.writer import _HashedSink
+from petaudio.inspection.verification.verify import verify
 from petaudio.sources import base
 from petaudio.storage.files import Storage
-from petaudio.verification.verify import verify
 
 OLD, NEW = range(1000, 1020), [number for number in range(120) if number != 50]
 WRITING = [(Storage, "create"), (Storage, "delete"), (_HashedSink, "write"), (_HashedSink, "close")]

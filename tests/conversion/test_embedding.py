@@ -79,7 +79,7 @@ def test_a_dataset_converts_again_with_its_members_and_segments(tmp_path):
 def test_what_cannot_be_embedded_is_explained(tmp_path, monkeypatch):
     with pytest.raises(petaudio.PetaudioError, match="no column is known to name audio"):
         convert(pa.table({"id": [1]}), tmp_path / "a", embed_audio=True)
-    monkeypatch.setattr("petaudio.audio.clip.MAX_EMBEDDED_BYTES", 5000)
+    monkeypatch.setattr("petaudio.audio.codecs.clip.MAX_EMBEDDED_BYTES", 5000)
     for seconds in (0.1, 1):
         write_noise(tmp_path / f"in/{seconds}.wav", seconds)
     assert "cut it into segments" in convert(tmp_path / "in", tmp_path / "b", embed_audio=True).rejects()["reason"][0]

@@ -20,8 +20,8 @@ import petaudio
 from petaudio.conversion.engines import LocalEngine
 from petaudio.conversion.task import WriteTask
 from petaudio.dataset.dataset import stored_of
+from petaudio.inspection.verification.verify import verify
 from petaudio.storage.files import Storage
-from petaudio.verification.verify import verify
 from tests.conversion import killing
 from tests.support import REPOSITORY, convert, flat, loaded, numbered, rows_of, upload, wav_bytes, write_tar
 

@@ -53,7 +53,7 @@ def test_raise_stops_at_the_first_bad_row_of_all_splits(tmp_path, engine):
 
 @pytest.mark.parametrize("options", [{"transform_spec": SPEC}, {}])
 def test_a_wrong_audio_root_fails_early_with_the_paths_tried(tmp_path, monkeypatch, options):
-    from petaudio.sources.locator import Locator
+    from petaudio.clips.locator import Locator
 
     looked_for, find = [], Locator.find
     monkeypatch.setattr(Locator, "find", lambda *given: looked_for.append(given) or find(*given))

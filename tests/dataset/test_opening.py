@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import petaudio
 from petaudio.dataset.dataset import stored_of
-from petaudio.dataset.pages import chunk_pages
-from petaudio.dataset.reader import RowReader
+from petaudio.dataset.parquet.pages import chunk_pages
+from petaudio.dataset.parquet.reader import RowReader
 from tests.support import flat, numbered, paths
 
 

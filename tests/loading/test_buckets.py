@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import petaudio
 from petaudio import PetaudioError, PetaudioWarning, make_torch_dataloader
-from petaudio.loading.buckets import Buckets, Limit
-from petaudio.loading.plans import PLAN_BYTES_PER_ROW
+from petaudio.loading.sampling.buckets import Buckets, Limit
+from petaudio.loading.sampling.partitions import PLAN_BYTES_PER_ROW
 from tests.loading.support import on_ranks, timed
 from tests.support import convert, ids, numbered, write_lines, write_noise
 

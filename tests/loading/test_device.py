@@ -7,7 +7,7 @@ import soundfile
 import torch
 
 from petaudio import MemoryBudgetError, PetaudioError, make_torch_dataloader, make_transform_spec, steps
-from petaudio.loading import device
+from petaudio.loading.devices import transfer as device
 from tests.support import convert, write_noise
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

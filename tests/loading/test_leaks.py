@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 
-from petaudio.units import MIB
+from petaudio.base.units import MIB
 
 # In a process of its own, where no other test's memory comes and goes.
 PROGRAM = """

@@ -125,7 +125,7 @@ def test_ctrl_c_leaves_no_thread_and_an_exit_in_mid_epoch_is_clean(dataset):
 
 
 OUTLASTS = """
-import sys, threading, time, warnings, petaudio, petaudio.loading.pipeline as pipeline
+import sys, threading, time, warnings, petaudio, petaudio.loading.execution.pipeline as pipeline
 pipeline._JOIN_SECONDS, began = 0.01, threading.Event()
 warnings.simplefilter("ignore")
 def slow(row):

@@ -75,7 +75,7 @@ def test_kept_batches_and_their_aliases_are_never_overwritten_and_never_block(da
 
 
 def test_buffers_are_reused_across_batches_and_epochs(dataset, monkeypatch):
-    from petaudio.loading import buffers
+    from petaudio.loading.memory import buffers
 
     made, original = [], buffers._Buffer
     monkeypatch.setattr(buffers, "_Buffer", lambda *arguments: made.append(1) or original(*arguments))

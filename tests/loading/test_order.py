@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from petaudio.loading.order import SHUFFLED, Blocks, EpochOrder, Groups, Mixing, Rank, permutation
-from petaudio.loading.shares import share_of
+from petaudio.loading.sampling.order import SHUFFLED, Blocks, EpochOrder, Groups, Rank, Shuffle, permutation
+from petaudio.loading.sampling.shares import share_of
 
 
 def sequence(group_rows, row_bytes, mixing, seed=0, epoch=0):
@@ -19,7 +19,7 @@ def sequence(group_rows, row_bytes, mixing, seed=0, epoch=0):
     st.lists(st.integers(0, 50), max_size=30), st.sampled_from([1, 500, 100_000]), st.sampled_from([None, 1, 20_000])
 )
 def test_an_epoch_has_each_row_once(group_rows, row_bytes, block_bytes):
-    rows = sequence(group_rows, row_bytes, Mixing(block_bytes, 50_000, block_bytes is not None))
+    rows = sequence(group_rows, row_bytes, Shuffle(block_bytes, 50_000, block_bytes is not None))
     assert (sorted(rows) if block_bytes else rows) == list(range(sum(group_rows)))
 
 

@@ -21,7 +21,7 @@ from tests.support import flat, ids, numbered
 
 
 def children():
-    return [each for each in psutil.Process().children() if "petaudio.loading.child" in " ".join(each.cmdline())]
+    return [each for each in psutil.Process().children() if "execution.child" in " ".join(each.cmdline())]
 
 
 @pytest.fixture(autouse=True)

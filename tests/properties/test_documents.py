@@ -11,7 +11,7 @@ import petaudio
 from petaudio import PetaudioError
 from petaudio.dataset.dataset import stored_of
 from petaudio.dataset.index import parse_index
-from petaudio.verification.verify import verify
+from petaudio.inspection.verification.verify import verify
 from tests.loading.support import timed
 from tests.properties.damage import spoilt_bytes, spoilt_json
 from tests.support import convert, flat, write_lines, write_noise

@@ -12,14 +12,14 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from petaudio import PetaudioError
-from petaudio.audio import wav
-from petaudio.audio.clip import Clip
-from petaudio.audio.decode import decode, probe
+from petaudio.audio.codecs import wav
+from petaudio.audio.codecs.clip import Clip
+from petaudio.audio.codecs.decode import decode, probe
+from petaudio.base.units import format_bytes, parse_bytes
+from petaudio.clips import tars
 from petaudio.conversion.engines import LocalEngine
-from petaudio.sources import tars
 from petaudio.sources.record_files import RecordSource
 from petaudio.storage.files import Storage
-from petaudio.units import format_bytes, parse_bytes
 from tests.properties.damage import spoilt_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::petaudio.PetaudioWarning")

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import petaudio
-from petaudio.sources import scan, tars
+from petaudio.clips import tars
+from petaudio.sources import scan
 from tests.support import convert, loaded, paths, rows_of, samples_of, wav_bytes, write_tar
 
 CLIP = wav_bytes()

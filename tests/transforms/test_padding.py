@@ -8,11 +8,11 @@ import petaudio
 from benchmarks.memory import measure
 from petaudio import make_torch_dataloader, make_transform_spec
 from petaudio.dataset.dataset import stored_of
-from petaudio.loading import buffers
+from petaudio.loading.execution.stream import Stream, Streaming
 from petaudio.loading.feed import Feed
+from petaudio.loading.memory import buffers
 from petaudio.loading.options import Resources
-from petaudio.loading.order import Rank
-from petaudio.loading.stream import Stream, Streaming
+from petaudio.loading.sampling.order import Rank
 from petaudio.steps import Filter, Map, Pad
 from petaudio.transforms.factory import bind
 from petaudio.transforms.transform import Inputs

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from petaudio.checks import require_flag
+from petaudio.base.checks import require_flag, require_whole
 from petaudio.storage.urls import PathLike
-from petaudio.transforms.features import Normalize
-from petaudio.transforms.load import LoadAudio
-from petaudio.transforms.padding import Pad
-from petaudio.transforms.ranges import require_whole
 from petaudio.transforms.recipes.augmentor import augmentor_steps
 from petaudio.transforms.recipes.recipe import Recipe
 from petaudio.transforms.recipes.text_columns import TRANSCRIPT_COLUMNS, FindText, text_steps
-from petaudio.transforms.text import PickText
-from petaudio.transforms.tokens import Tokenize
-from petaudio.transforms.waveforms import Resample
+from petaudio.transforms.steps.features import Normalize
+from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.padding import Pad
+from petaudio.transforms.steps.text import PickText
+from petaudio.transforms.steps.tokens import Tokenize
+from petaudio.transforms.steps.waveforms import Resample
 
 
 def asr(

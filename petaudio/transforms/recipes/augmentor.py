@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from petaudio.checks import require_positive, suggest
+from petaudio.base.checks import require_positive, require_probability, require_range, require_whole, suggest
 from petaudio.errors import OptionError
-from petaudio.transforms.augmentation import RandomGain, RandomShift, RandomSpeed, WhiteNoise
-from petaudio.transforms.ranges import require_probability, require_range, require_whole
 from petaudio.transforms.step import Step
+from petaudio.transforms.steps.augmentation import RandomGain, RandomShift, RandomSpeed, WhiteNoise
 
 # Each supported kind, with its keys and NeMo's defaults; the first two after `prob` are the ends of its range.
 # `sr` and `resample_type` change nothing: only the ratio of rates matters, and soxr resamples.

@@ -4,18 +4,18 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from petaudio.checks import require_choice, require_flag, require_int, require_positive
+from petaudio.base.checks import require_choice, require_flag, require_int, require_positive
 from petaudio.errors import OptionError
 from petaudio.storage.urls import PathLike
-from petaudio.transforms.augmentation import SpecAugment
-from petaudio.transforms.features import MFCC, LogMel, Normalize
-from petaudio.transforms.load import LoadAudio
-from petaudio.transforms.padding import Pad
 from petaudio.transforms.recipes.augmentor import augmentor_steps
 from petaudio.transforms.recipes.recipe import Recipe
 from petaudio.transforms.step import Step
-from petaudio.transforms.tokens import EncodeLabel
-from petaudio.transforms.waveforms import CropOrPad, Resample
+from petaudio.transforms.steps.augmentation import SpecAugment
+from petaudio.transforms.steps.features import MFCC, LogMel, Normalize
+from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.padding import Pad
+from petaudio.transforms.steps.tokens import EncodeLabel
+from petaudio.transforms.steps.waveforms import CropOrPad, Resample
 
 
 def classification(

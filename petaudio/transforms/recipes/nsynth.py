@@ -1,13 +1,13 @@
 """The spectra of a recorded note, beside those of the same note synthesised."""
 
-from petaudio.checks import require_int, require_positive
-from petaudio.sources.nsynth import AUDIO_COLUMN
+from petaudio.base.checks import require_int, require_positive
+from petaudio.clips.nsynth import AUDIO_COLUMN
 from petaudio.storage.urls import PathLike
-from petaudio.transforms.functions import WholeNumbers
-from petaudio.transforms.load import LoadAudio
 from petaudio.transforms.recipes.recipe import Recipe
-from petaudio.transforms.spectral import Spectrogram
-from petaudio.transforms.waveforms import CropOrPad, Resample, SynthesizeNote
+from petaudio.transforms.steps.functions import WholeNumbers
+from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.spectral import Spectrogram
+from petaudio.transforms.steps.waveforms import CropOrPad, Resample, SynthesizeNote
 
 
 def nsynth(

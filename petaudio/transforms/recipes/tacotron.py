@@ -4,17 +4,16 @@ import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from petaudio.checks import require_flag, require_int
+from petaudio.base.checks import require_flag, require_int, require_whole
 from petaudio.storage.urls import PathLike
-from petaudio.transforms.features import LogMel
-from petaudio.transforms.load import LoadAudio
-from petaudio.transforms.padding import GateTargets, Pad
-from petaudio.transforms.ranges import require_whole
 from petaudio.transforms.recipes.recipe import Recipe
 from petaudio.transforms.recipes.text_columns import TRANSCRIPT_COLUMNS, FindText, text_steps
-from petaudio.transforms.text import PickText
-from petaudio.transforms.tokens import Tokenize
-from petaudio.transforms.waveforms import Resample
+from petaudio.transforms.steps.features import LogMel
+from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.padding import GateTargets, Pad
+from petaudio.transforms.steps.text import PickText
+from petaudio.transforms.steps.tokens import Tokenize
+from petaudio.transforms.steps.waveforms import Resample
 
 # Models are trained on these ids, so nothing may move.
 ENGLISH_SYMBOLS = ("<pad>", *"-!'(),.:;? ", *string.ascii_uppercase, *string.ascii_lowercase)

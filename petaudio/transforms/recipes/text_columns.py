@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from petaudio.checks import require_names
+from petaudio.base.checks import require_names
 from petaudio.errors import OptionError
 from petaudio.transforms.step import Step
-from petaudio.transforms.text import MapText, PickText
+from petaudio.transforms.steps.text import MapText, PickText
 from petaudio.transforms.transform import Field
 
 TRANSCRIPT_COLUMNS = ("text", "sentence", "transcription", "txt", "normalized_text")

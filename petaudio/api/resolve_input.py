@@ -1,0 +1,120 @@
+"""From what a user gives a loader to stored rows: a dataset, Parquet, a converter, or a raw source."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from petaudio.base.tolerance import Tolerance
+from petaudio.base.units import parse_bytes
+from petaudio.conversion.cached import convert_once, default_cache_dir
+from petaudio.dataset import folder
+from petaudio.dataset.dataset import Dataset, stored_of
+from petaudio.dataset.stored import Stored, open_files, open_stored
+from petaudio.dataset.views.filtering import filter_rows
+from petaudio.dataset.views.mixture import Mix, with_source
+from petaudio.errors import OptionError
+from petaudio.sources.opening import as_table, open_parquet_files, source_files
+from petaudio.storage import urls
+from petaudio.storage.cache import RangeCache
+from petaudio.storage.files import Storage
+from petaudio.storage.patterns import entries
+from petaudio.transforms.audio_options import AudioOptions, has_remote_audio
+from petaudio.transforms.deferred import Deferred
+from petaudio.transforms.factory import bind, deferring, require_spec
+from petaudio.transforms.labelling import Labelled
+from petaudio.transforms.transform import Inputs, Transform
+
+
+class Opened(NamedTuple):
+    stored: Stored
+    transform: Transform
+    remote_audio: bool
+    deferred: Sequence[Deferred]
+
+
+def open_and_bind(dataset: Any, spec: Any, filters: Any, given: Mapping[str, Any], *, for_device: bool) -> list[Opened]:
+    """The one dataset, or each of a mix. `for_device`, the steps that can run there are deferred."""
+    mix = dataset if isinstance(dataset, Mix) else Mix((dataset,), None, ("",), None)
+    opened: list[Opened] = []
+    columns: dict[str, None] = {}
+    for each, name in zip(mix.datasets, mix.names, strict=True):
+        stored, inputs = open_for_loading(each, spec, given)
+        stored, names = filter_rows(stored, filters), list(inputs.names)
+        if mix is dataset and not stored.rows:
+            raise OptionError(f"{stored.url} has no rows; leave it out of the mix")
+        if mix.source_field:
+            stored, names = with_source(stored, mix.source_field, name), [*names, mix.source_field]
+        columns |= dict.fromkeys(names)  # In one order for all, as a tuple's fields are known by their places.
+        host_spec, deferred = deferring(spec, names) if for_device else (spec, [])
+        transform = bind(host_spec, dataclasses.replace(inputs, names=[each for each in columns if each in names]))
+        transform = Labelled(transform, mix.source_field, name) if mix.source_field else transform
+        opened.append(Opened(stored, transform, has_remote_audio(spec, stored, inputs), deferred))
+    return opened
+
+
+def open_for_loading(dataset: Any, spec: Any, given: Mapping[str, Any]) -> tuple[Stored, Inputs]:
+    """`given` has the loader's arguments on audio, storage and the cache, and for a raw source its `tolerance`.
+
+    What a converter remembers stands in for None.
+    """
+    require_spec(spec)
+    settings = getattr(dataset, "_inherited", {}) | {name: value for name, value in given.items() if value is not None}
+    storage = Storage(settings.get("storage_options"))
+    audio = AudioOptions.of(settings.get("audio_root"), settings.get("audio_column"), settings.get("path_map"))
+    cache_dir = urls.normalize(settings["cache_dir"]) if "cache_dir" in settings else None
+    if cache_dir and not urls.is_local(cache_dir):
+        raise OptionError(f"cache_dir={cache_dir!r} is remote; give a folder on a local disk")
+    found = _stored_or_raw(dataset, storage)
+    if not isinstance(found, Stored):
+        tolerance: Tolerance = settings["tolerance"]
+        found = convert_once(found, spec, audio, tolerance, storage, Path(cache_dir or default_cache_dir()))
+        audio = AudioOptions(None, False if audio.column is False else None)  # The conversion has found it.
+    if cache_dir:
+        limit_bytes = parse_bytes(settings["cache_limit"], "cache_limit")
+        cache = RangeCache(Path(cache_dir, "ranges"), limit_bytes, _version(found))
+        found = Stored(found.url, found.index, dataclasses.replace(found.storage, cache=cache))
+    return found, audio.inputs(spec, found, settings.get("default_root"))
+
+
+def find_stored(dataset: Any, storage: Storage) -> Stored:
+    """`dataset` is a Dataset, a URL, a list of Parquet files, or a converter: petaudio's or Petastorm's."""
+    if isinstance(dataset, Dataset):
+        stored = stored_of(dataset)
+        return Stored(stored.url, stored.index, storage) if storage.options else stored
+    if isinstance(dataset, str | os.PathLike):
+        return open_stored(urls.normalize(dataset), storage)
+    files = getattr(dataset, "file_urls", dataset)
+    if not isinstance(files, list | tuple):
+        raise OptionError(f"{type(dataset).__name__} is not a dataset or its URL; make one with petaudio.convert")
+    files = [urls.normalize(url) for url in files]
+    if hasattr(dataset, "cache_dir_url"):  # The folder has the index, or the order that Petastorm's list lacks.
+        stored = open_stored(urls.normalize(dataset.cache_dir_url), storage)
+        if set(files) == set(map(stored.part_url, range(len(stored.index.parts)))):
+            return stored
+    return open_files(files, storage)
+
+
+def _stored_or_raw(dataset: Any, storage: Storage) -> Any:
+    """A Stored; or else a table, or a list of files."""
+    if (table := as_table(dataset)) is not None:
+        return table
+    if isinstance(dataset, Dataset) or hasattr(dataset, "file_urls"):
+        return find_stored(dataset, storage)
+    if isinstance(dataset, str | os.PathLike) and not any(mark in os.fspath(dataset) for mark in ("pipe:", ",", "::")):
+        url = urls.normalize(dataset)
+        if not url.startswith("http") and storage.is_folder(urls.join(url, folder.CONTROL)):
+            return open_stored(url, storage)
+    files = source_files(dataset, storage)
+    return open_parquet_files(files, storage) or files
+
+
+def _version(stored: Stored) -> str:
+    """A conversion's parts have names of their own, and other files are told apart by when they were changed."""
+    parts = stored.index.parts
+    if stored.index.written_to:
+        return hashlib.sha256(ascii([part.name for part in parts]).encode()).hexdigest()
+    files = entries([stored.part_url(number) for number in range(len(parts))], stored.storage)
+    return hashlib.sha256(ascii(files).encode()).hexdigest()

@@ -1,0 +1,138 @@
+"""Where a recording's encoded bytes are, and reading them."""
+
+import contextlib
+import os
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from petaudio.base.display import one_line
+from petaudio.base.units import KIB, MIB, format_bytes
+from petaudio.errors import AudioError, MissingFileError, StorageError
+from petaudio.storage import urls
+from petaudio.storage.files import Storage
+from petaudio.storage.range_file import RangeFile, ReadAt
+
+MAX_EMBEDDED_BYTES = 256 * MIB
+_HEADER_BYTES = 16 * KIB
+_FIRST_BLOCK_BYTES = 2 * MIB
+_BLOCK_BYTES = (16 * KIB, 512 * KIB)
+_BLOCKS_KEPT = 3
+
+
+class Clip(NamedTuple):
+    """A file; `size_bytes` of it from `offset_bytes`, as a tar member is; or `encoded`, which came from `url`."""
+
+    url: str
+    offset_bytes: int = 0
+    size_bytes: int | None = None
+    encoded: bytes | None = None
+
+    def __str__(self) -> str:
+        return one_line(self.url) + ("" if self.size_bytes is None else f" (the member at byte {self.offset_bytes})")
+
+
+class ClipBytes(NamedTuple):
+    """`descriptor` is given where it holds the clip and nothing else."""
+
+    read_at: ReadAt
+    size_bytes: int
+    descriptor: int | None = None
+
+    def read(self, offset: int, size: int) -> bytes | memoryview:
+        """Unlike `read_at`, this gives fewer bytes only at the end."""
+        file = RangeFile(self.read_at, self.size_bytes)
+        file.seek(offset)
+        return file.read_view(size)
+
+
+@contextlib.contextmanager
+def open_clip(clip: Clip, storage: Storage, share: float = 1.0) -> Iterator[ClipBytes]:
+    """`share` is how much of the clip, from its start, is likely to be read."""
+    try:
+        if clip.encoded is not None:
+            view = memoryview(clip.encoded)
+            yield ClipBytes(lambda offset, size: view[offset : offset + size], len(view))
+        elif urls.is_local(clip.url):
+            descriptor, start = os.open(clip.url, os.O_RDONLY), clip.offset_bytes
+            try:
+                held = _size(clip, os.fstat(descriptor).st_size)
+                yield ClipBytes(
+                    lambda offset, size: os.pread(descriptor, min(size, held - offset), start + offset),
+                    held,
+                    descriptor if clip.size_bytes is None else None,
+                )
+            finally:
+                os.close(descriptor)
+        else:
+            held = _size(clip, storage.size(clip.url))
+            yield ClipBytes(_Blocks(clip, held, storage, share).read_at, held)
+    except (FileNotFoundError, MissingFileError) as error:
+        raise AudioError(
+            f"audio file {one_line(clip.url)} not found; restore it, or set audio_root or path_map"
+        ) from error
+    except (OSError, StorageError) as error:
+        raise AudioError(f"audio file {clip} cannot be read ({error}); check its permissions and its disk") from error
+
+
+def likely_bytes(size_bytes: int, share: float) -> int:
+    """How much of a clip to read at first, to have its header and that share of its audio."""
+    return min(size_bytes, _FIRST_BLOCK_BYTES, _HEADER_BYTES + int(1.25 * share * size_bytes))
+
+
+def read_clip(clip: Clip, storage: Storage) -> bytes:
+    """All of the encoded bytes, to embed them."""
+    with open_clip(clip, storage) as opened:
+        require_embeddable(clip, opened.size_bytes)
+        if clip.encoded is not None:
+            return clip.encoded
+        return storage.read_range(clip.url, clip.offset_bytes, opened.size_bytes)
+
+
+def require_embeddable(clip: object, size_bytes: int) -> None:
+    if size_bytes > MAX_EMBEDDED_BYTES:
+        raise AudioError(
+            f"{clip} has {format_bytes(size_bytes)}, and at most {format_bytes(MAX_EMBEDDED_BYTES)} are embedded in "
+            "a row; cut it into segments with offset and duration, or leave it in a file of its own"
+        )
+
+
+def _size(clip: Clip, file_bytes: int) -> int:
+    if clip.size_bytes is None:
+        return file_bytes
+    if clip.offset_bytes + clip.size_bytes > file_bytes:
+        raise OSError("the file ends before the member does")
+    return clip.size_bytes
+
+
+class _Blocks:
+    """A remote clip. The first request is for what is likely to be read; later ones lie on a grid that coarsens.
+
+    The same reads always make the same requests, which is what lets a cache answer them.
+    """
+
+    def __init__(self, clip: Clip, size_bytes: int, storage: Storage, share: float) -> None:
+        self._clip, self._size_bytes, self._storage = clip, size_bytes, storage
+        self._first_bytes = likely_bytes(size_bytes, share)
+        self._blocks: OrderedDict[tuple[int, int], memoryview] = OrderedDict()
+
+    def read_at(self, offset: int, size: int) -> memoryview:
+        start, stop = span = self._block_at(offset)
+        if span not in self._blocks:
+            content = self._storage.read_range(self._clip.url, self._clip.offset_bytes + start, stop - start)
+            self._blocks[span] = memoryview(content)
+            if len(self._blocks) > _BLOCKS_KEPT:
+                self._blocks.popitem(last=False)
+        self._blocks.move_to_end(span)
+        return self._blocks[span][offset - start : offset - start + size]
+
+    def _block_at(self, offset: int) -> tuple[int, int]:
+        if offset < self._first_bytes:
+            return 0, self._first_bytes
+        tail = max(self._first_bytes, self._size_bytes - 4 * KIB)  # Decoders look there for tags and for the length.
+        if offset >= tail:
+            return tail, self._size_bytes
+        beyond = offset - self._first_bytes
+        size = min(_BLOCK_BYTES[1], max(_BLOCK_BYTES[0], 1 << beyond.bit_length() >> 1))
+        start = offset - beyond % size
+        return start, min(start + size, tail)

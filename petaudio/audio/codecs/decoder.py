@@ -1,0 +1,53 @@
+"""What the decoders have in common."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+from petaudio.audio.codecs.clip import ClipBytes
+from petaudio.storage.range_file import RangeFile
+
+
+class UndecodableError(Exception):
+    """The decoder's own words for why not."""
+
+
+class Decoder(Protocol):
+    sample_rate: int
+    channels: int
+
+    def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
+        """The frames from `start` to `stop` or the end, as float32 [frames, channels]. To be called once."""
+
+    def close(self) -> None: ...
+
+
+class CalledBack(RangeFile):
+    """A file for a C library, which would take an exception for the end of the file. `check` raises it afterwards."""
+
+    def __init__(self, opened: ClipBytes) -> None:
+        super().__init__(opened.read_at, opened.size_bytes)
+        self._error: BaseException | None = None
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return 0 if self._error else super().readinto(buffer)
+        except BaseException as error:
+            self._error = error
+            return 0
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error
+
+
+def between(blocks: Iterable[np.ndarray], position: int, start: int, stop: float) -> Iterator[np.ndarray]:
+    """What lies from `start` to `stop` in blocks that begin at frame `position`."""
+    for block in blocks:
+        wanted = block[max(0, start - position) : int(max(0, min(len(block), stop - position)))]
+        if len(wanted):
+            yield wanted
+        position += len(block)
+        if position >= stop:
+            return

@@ -1,0 +1,82 @@
+"""Decoding with PyAV, for what libsndfile cannot read."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from petaudio.audio.codecs.clip import ClipBytes
+from petaudio.audio.codecs.decoder import CalledBack, UndecodableError, between
+
+# FFmpeg also knows playlists, which would make it open whatever files and URLs they name.
+_CONTAINERS = "aac,ac3,aiff,amr,ape,asf,au,caf,eac3,flac,matroska,mov,mp3,nistsphere,ogg,shn,tta,w64,wav,wv"
+_SEEK_FROM_SECONDS = 30
+_LEAD_SECONDS = 2
+
+
+class FfmpegDecoder:
+    def __init__(self, opened: ClipBytes, why: str) -> None:
+        """`why` is the reason that libsndfile will not do."""
+        try:
+            import av
+        except ImportError:
+            raise UndecodableError(f"{why}; the extra [ffmpeg] reads more formats") from None
+        self._av, self._file = av, CalledBack(opened)
+        with self._explained(f"libsndfile: {why}; FFmpeg: "), contextlib.ExitStack() as stack:
+            container: Any = av.open(
+                self._file, "r", options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore"
+            )
+            self._container = stack.enter_context(container)
+            if not container.streams.audio:
+                raise UndecodableError("it has no audio track")
+            self._stream = container.streams.audio[0]
+            self._stream.codec_context.thread_count = 1
+            self._frames = container.decode(self._stream)
+            if (first := next(self._frames, None)) is None:
+                raise UndecodableError(f"libsndfile: {why}; FFmpeg finds no samples in it")
+            stack.pop_all()
+        self._first = first
+        self.sample_rate, self.channels = int(first.sample_rate), len(first.layout.channels)
+
+    def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
+        first, frames, position, time_base = self._first, self._frames, 0, self._stream.time_base
+        # Only time stamps that count single frames are exact enough to seek by.
+        if (
+            start > _SEEK_FROM_SECONDS * self.sample_rate
+            and time_base * self.sample_rate == 1
+            and first.pts is not None
+        ):
+            with self._explained():
+                self._container.seek(first.pts + start - _LEAD_SECONDS * self.sample_rate, stream=self._stream)
+                frames = self._container.decode(self._stream)
+                if (first := next(frames, None)) is None:
+                    return
+            position = first.pts - self._first.pts
+            if position > start:
+                raise UndecodableError("its index is wrong, so a segment cannot be found")
+        with self._explained():
+            yield from between(map(self._to_array, itertools.chain([first], frames)), position, start, stop)
+
+    def close(self) -> None:
+        self._container.close()
+
+    def _to_array(self, frame: Any) -> np.ndarray:
+        if (frame.sample_rate, len(frame.layout.channels)) != (self.sample_rate, self.channels):
+            raise UndecodableError("its sample rate or its channels change part of the way through")
+        samples = frame.to_ndarray()
+        samples = samples.T if frame.format.is_planar else samples.reshape(-1, self.channels)
+        if samples.dtype.kind == "f":
+            return np.asarray(samples, np.float32)
+        full_scale = np.float32(1 << 8 * samples.itemsize - 1)
+        return np.asarray(samples.astype(np.float32) / full_scale - (samples.dtype.kind == "u"), np.float32)
+
+    @contextlib.contextmanager
+    def _explained(self, context: str = "") -> Iterator[None]:
+        try:
+            yield
+        except self._av.FFmpegError as error:
+            self._file.check()
+            raise UndecodableError(f"{context}{error.strerror}") from error
+        self._file.check()

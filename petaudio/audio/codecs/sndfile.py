@@ -1,0 +1,87 @@
+"""Decoding with libsndfile."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import numpy as np
+import soundfile
+
+from petaudio.audio.codecs.clip import ClipBytes
+from petaudio.audio.codecs.decoder import CalledBack, UndecodableError, between
+from petaudio.audio.codecs.ffmpeg import FfmpegDecoder
+
+_BLOCK_SAMPLES = 1 << 20
+# A lossy frame depends on those before it, so decoding starts this far ahead of a segment.
+_LEAD_FRAMES = {"MP3": 1 << 15, "OGG": 1 << 16}
+# A seek into the last page of a Vorbis stream lands in the wrong place. No page holds more frames than this.
+_LAST_OGG_PAGE_FRAMES = 1 << 19
+_UNKNOWN_FRAMES = 1 << 62
+_MP3_TAIL_BYTES = 2048
+
+
+class _Sound(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        """Or soundfile seeks after every read, which damages MP3 and fails in FLAC of unknown length."""
+        return False
+
+
+class SndfileDecoder:
+    def __init__(self, opened: ClipBytes) -> None:
+        self._opened, self._file = opened, CalledBack(opened)
+        # Given a descriptor, libsndfile reads without calling back into Python. It gets its own, because some
+        # versions close it on a failed open whatever `closefd` says.
+        with self._explained():
+            self._sound = _Sound(self._file if opened.descriptor is None else os.dup(opened.descriptor))
+        self.sample_rate, self.channels = self._sound.samplerate, self._sound.channels
+
+    def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
+        position = self._seek_before(start)
+        end = min(stop, self._sound.frames)
+        while position < end:
+            with self._explained():
+                wanted = int(min(end - position, max(1, _BLOCK_SAMPLES // self.channels)))
+                block = self._sound.read(wanted, "float32", always_2d=True)
+            yield from between([block], position, start, stop)
+            position += len(block)
+            if len(block) < wanted:
+                break
+        if position < stop and self._stopped_at_a_guess(position):
+            with contextlib.closing(FfmpegDecoder(self._opened, "it is VBR MP3 with no length in its header")) as rest:
+                yield from rest.blocks(max(start, position), stop)
+
+    def close(self) -> None:
+        self._sound.close()
+
+    def _seek_before(self, start: int) -> int:
+        sound = self._sound
+        last = sound.frames - (_LAST_OGG_PAGE_FRAMES if sound.format == "OGG" else 1)
+        target = min(start, last) - _LEAD_FRAMES.get(sound.format, 0)
+        if target <= 0 or sound.frames >= _UNKNOWN_FRAMES or not soundfile.SoundFile.seekable(sound):
+            return 0
+        with self._explained():
+            return int(sound.seek(target))
+
+    def _stopped_at_a_guess(self, position: int) -> bool:
+        """libsndfile gives no frame past the length that it estimated from an MP3's first bit rate."""
+        if self._sound.format != "MP3" or position != self._sound.frames:
+            return False
+        descriptor = self._opened.descriptor
+        read_bytes = self._file.tell() if descriptor is None else os.lseek(descriptor, 0, os.SEEK_CUR)
+        return self._opened.size_bytes - read_bytes > _MP3_TAIL_BYTES and not self._has_length_tag()
+
+    def _has_length_tag(self) -> bool:
+        head = bytes(self._opened.read_at(0, 10))
+        skipped = sum(byte << 7 * place for place, byte in enumerate(head[:5:-1])) if head[:3] == b"ID3" else 0
+        self._file.seek(skipped)
+        first_frame = self._file.read(256) or b""
+        return b"Xing" in first_frame or b"Info" in first_frame
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except soundfile.SoundFileError as error:
+            self._file.check()
+            raise UndecodableError(getattr(error, "error_string", str(error)).rstrip(". ")) from error
+        self._file.check()

@@ -1,0 +1,84 @@
+"""Additive synthesis, compiled to vector instructions."""
+
+from typing import Any
+
+import numpy as np
+
+from petaudio.audio.kernels.compiled import inlined, kernel
+from petaudio.audio.kernels.lanes import LANES, load, splat, store, where_less
+
+BLOCK = 256
+_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
+
+
+@kernel
+def render(
+    note: Any,
+    within: Any,
+    weights: Any,
+    radians_per_frame: float,
+    harmonics: int,
+    gain: float,
+    attack: float,
+    decay: float,
+    sustain: float,
+    held: float,
+    release: float,
+) -> None:
+    """Sum the harmonics block by block as sin(a + b) = sin a cos b + cos a sin b. Times are in frames.
+
+    `a`, the phase at the start of a block, is found in float64, so a long note does not drift. `b`, the phase
+    within a block, is the same for all blocks. Each sample then costs two multiply-adds per harmonic.
+    `within` [2 * harmonics, BLOCK] and `weights` [2 * harmonics] are scratch; `note` is whole blocks.
+    """
+    for k in range(harmonics):
+        # One vector of phases by rotation, and each of the others from that one by a single turn.
+        step = np.exp(1j * (k + 1) * radians_per_frame)
+        point = 1 + 0j
+        for lane in range(LANES):
+            within[2 * k, lane], within[2 * k + 1, lane] = point.real, point.imag
+            point *= step
+        cos, sin, turn = load(within, 2 * k * BLOCK), load(within, (2 * k + 1) * BLOCK), point
+        for offset in range(LANES, BLOCK, LANES):
+            store(within, 2 * k * BLOCK + offset, cos * splat(turn.real) - sin * splat(turn.imag))
+            store(within, (2 * k + 1) * BLOCK + offset, cos * splat(turn.imag) + sin * splat(turn.real))
+            turn *= point
+    for start in range(0, note.size, BLOCK):
+        if start >= held + release:
+            note[start:] = 0
+            return
+        turn = point = np.exp(1j * radians_per_frame * start)
+        for k in range(harmonics):
+            weights[2 * k], weights[2 * k + 1] = point.imag * gain / (k + 1), point.real * gain / (k + 1)
+            point *= turn
+        for offset in range(0, BLOCK, 4 * LANES):
+            a = b = c = d = splat(0.0)  # Four sums, so that no multiply-add waits for the one before.
+            for term in range(2 * harmonics):
+                weight, at = splat(weights[term]), term * BLOCK + offset
+                a, b = a + weight * load(within, at), b + weight * load(within, at + LANES)
+                c, d = c + weight * load(within, at + 2 * LANES), d + weight * load(within, at + 3 * LANES)
+            for number, total in enumerate((a, b, c, d)):
+                first = start + offset + number * LANES
+                store(note, first, total * _envelope(first, attack, decay, sustain, held, release))
+
+
+@inlined
+def _envelope(first: int, attack: float, decay: float, sustain: float, held: float, release: float) -> Any:
+    """The level at LANES frames from `first`. Times are subtracted in float64, and only then made float32."""
+    lanes = load(_LANE_NUMBERS, 0)
+    elapsed = _least(lanes, splat(max(0.0, held - first)))
+    time = min(first, held)
+    rising = (splat(time) + elapsed) * splat(1 / attack)
+    falling = splat(1.0) - (splat(time - attack) + elapsed) * splat((1 - sustain) / decay)
+    fading = (splat(held + release - first) - lanes) * splat(1 / release)
+    return _least(rising, _most(falling, splat(sustain))) * _least(splat(1.0), _most(splat(0.0), fading))
+
+
+@inlined
+def _least(left: Any, right: Any) -> Any:
+    return where_less(left, right, left, right)
+
+
+@inlined
+def _most(left: Any, right: Any) -> Any:
+    return where_less(left, right, right, left)

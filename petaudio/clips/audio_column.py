@@ -1,0 +1,60 @@
+"""Telling which column is the audio."""
+
+import pyarrow as pa
+
+from petaudio.clips.locator import known_audio_key
+from petaudio.clips.names import is_audio_name
+from petaudio.dataset.columns import AUDIO_TYPES, has_stored_audio
+from petaudio.errors import OptionError
+
+AUDIO_COLUMN = "audio"
+_LOCATION = [("path", pa.string()), ("shard", pa.string()), ("offset_bytes", pa.int64()), ("size_bytes", pa.int64())]
+MEMBER = pa.struct(_LOCATION)
+# In a compressed shard, where no byte range can be read again.
+PACKED_MEMBER = pa.struct([*_LOCATION, ("bytes", pa.binary())])
+_SAMPLED_ROWS = 1024
+
+
+def is_member(kind: pa.DataType) -> bool:
+    return kind in (MEMBER, PACKED_MEMBER)
+
+
+def is_bytes_struct(kind: pa.DataType) -> bool:
+    """As Hugging Face stores audio, and images too."""
+    return pa.types.is_struct(kind) and sorted(member.name for member in kind) == ["bytes", "path"]
+
+
+def is_binary(kind: pa.DataType) -> bool:
+    return str(kind) in ("binary", "large_binary")
+
+
+def holds_audio(field: pa.Field) -> bool:
+    return is_member(field.type) or (
+        field.name == AUDIO_COLUMN and (is_bytes_struct(field.type) or is_binary(field.type))
+    )
+
+
+def infer_audio_column(sample: pa.Table, named_by_spec: str | None, hinted: str | None = None) -> str | None:
+    """The column that the spec names, one that holds audio, a format's audio key, or one of audio file names."""
+    if named_by_spec in sample.column_names:
+        return named_by_spec
+    candidates = [field.name for field in sample.schema if holds_audio(field)]
+    if not candidates and (key := known_audio_key(sample.column_names) or hinted):
+        return key
+    if not candidates:
+        ours = AUDIO_TYPES if has_stored_audio(sample.column_names) else ()
+        candidates = [name for name in sample.column_names if name not in ours and _has_audio_names(sample[name])]
+    if len(candidates) > 1:
+        raise OptionError(f"the columns {', '.join(candidates)} all name audio files; choose one with audio_column")
+    return str(candidates[0]) if candidates else None
+
+
+def _has_audio_names(column: pa.ChunkedArray) -> bool:
+    if is_bytes_struct(column.type):
+        column = column.flatten()[column.type.get_field_index("path")]
+    if str(column.type) not in ("string", "large_string"):
+        return False
+    values = [
+        value.partition("?")[0] if "://" in value else value for value in column[:_SAMPLED_ROWS].to_pylist() if value
+    ]
+    return 2 * sum(map(is_audio_name, values)) > len(values)

@@ -1,0 +1,115 @@
+"""From the name in a row to the audio file or tar member that it stands for."""
+
+import functools
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from petaudio.audio.codecs.clip import Clip
+from petaudio.base.display import one_line
+from petaudio.clips.names import AUDIO_KEYS, is_audio_name
+from petaudio.clips.shards import Shards, is_tar_name
+from petaudio.errors import AudioError, OptionError, StorageError
+from petaudio.storage import urls
+from petaudio.storage.files import Storage
+from petaudio.storage.path_map import PathMap, rewrite
+
+# Where NSynth, Common Voice and LJSpeech keep their audio.
+_SUBFOLDERS = ("audio", "clips", "wavs")
+# A table in such a folder has its audio beside the folder, as ESC-50's and Tacotron 2's do.
+_TABLE_FOLDERS = ("meta", "filelists")
+_ADDED_EXTENSIONS = (".wav", "", ".flac", ".mp3")
+_TACOTRON_PLACEHOLDER = "DUMMY/"
+_DRIVE = re.compile(r"[A-Za-z]:[\\/]|\\\\")
+_MAX_NAME_CHARACTERS = 4096
+
+
+def known_audio_key(names: Collection[str]) -> str | None:
+    """The column that names the audio in a known format."""
+    return next((key for key in AUDIO_KEYS if key in names), None)
+
+
+@dataclass(frozen=True)
+class Locator:
+    """Looks for a relative name in `root` and in its usual subfolders; or, if `root` names tar files, in those."""
+
+    column: str
+    root: str
+    storage: Storage = field(default_factory=Storage)
+    path_map: PathMap = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_folders"}
+
+    @property
+    def in_tars(self) -> bool:
+        return is_tar_name(self.root)
+
+    @functools.cached_property
+    def shards(self) -> Shards:
+        return Shards(self.root if self.in_tars else None, self.storage)
+
+    def find(self, value: object, folder: str | None = None, shard_id: int | None = None) -> Clip:
+        """`folder` stands in for a root that was not given: it is that of the file that the row is in."""
+        name, folder, tried = self._name(value), folder or self.root, list[str]()
+        try:
+            if self.in_tars:
+                return self.shards.find(name, self.shards.candidates(shard_id, folder))
+            for url in self.shards.candidates(shard_id, folder) if shard_id is not None else ():
+                if self.storage.can_open(url):
+                    return self.shards.find(name, [url])
+                tried.append(url)
+            for url in self.candidates(name, folder):
+                if self.storage.can_open(url):
+                    return Clip(url)
+                tried.append(url)
+        except (StorageError, OptionError) as error:
+            raise AudioError(f"audio file {name!r} cannot be reached: {error}") from error
+        if urls.is_absolute(name) or _DRIVE.match(name):
+            old = urls.parent(name.replace("\\", "/"))
+            remedy = f"if it has moved, give its new folder, as in path_map={{{old!r}: '/new/folder'}}"
+        elif urls.is_local(folder) and not self.storage.is_folder(folder):
+            remedy = f"there is no folder {one_line(folder)}, so correct audio_root"
+        else:
+            remedy = "set audio_root to its folder"
+        raise AudioError(
+            f"audio file {name!r} not found (tried {one_line(', '.join(tried))}); {remedy}, "
+            "or audio_column=False for no audio"
+        )
+
+    def candidates(self, value: object, folder: str | None = None) -> Iterator[str]:
+        name = self._name(value)
+        tidy = name.strip().replace("\\", "/").removeprefix(_TACOTRON_PLACEHOLDER)
+        spellings = [mapped] if (mapped := rewrite(name.strip(), self.path_map)) else dict.fromkeys((name, tidy))
+        for spelling in spellings:
+            for extension in ("",) if is_audio_name(spelling) else _ADDED_EXTENSIONS:
+                if urls.is_absolute(spelling):
+                    yield urls.normalize(spelling + extension)
+                elif _DRIVE.match(spelling):
+                    yield spelling + extension
+                else:
+                    for each in self._folders(folder or self.root):
+                        yield urls.resolve_dots(urls.join(each, spelling + extension))
+
+    @functools.cached_property
+    def _folders(self) -> Callable[[str], list[str]]:
+        storage = self.storage
+
+        @functools.lru_cache(256)
+        def folders(root: str) -> list[str]:
+            tops = [root, urls.parent(root)] if urls.name(root) in _TABLE_FOLDERS else [root]
+            below = (urls.join(top, name) for top in tops for name in _SUBFOLDERS)
+            found = (url for url in below if url.startswith("http") or storage.is_folder(url))
+            return list(dict.fromkeys([root, *found, *tops]))
+
+        return folders
+
+    def _name(self, value: object) -> str:
+        if isinstance(value, int | np.integer) and not isinstance(value, bool):
+            return str(value)
+        if not isinstance(value, str) or not value.strip() or "\0" in value or len(value) > _MAX_NAME_CHARACTERS:
+            raise AudioError(f"{self.column} is {value!r:.80}, which names no audio file; fill it in")
+        return value

@@ -1,0 +1,84 @@
+"""Where the audio of a converted dataset is now."""
+
+import contextlib
+import functools
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from petaudio.clips.locator import Locator
+from petaudio.dataset.columns import SIZE_BYTES, URI
+from petaudio.errors import AudioError, StorageError
+from petaudio.storage import urls
+from petaudio.storage.files import Storage
+from petaudio.storage.path_map import PathMap, rewrite
+
+_FOLDERS_KEPT = 4096
+
+
+@dataclass(frozen=True)
+class Relocator:
+    """A `locator` looks for each row's audio afresh. Otherwise `path_map` rewrites its stored URL.
+
+    A dataset that has `moved` has its folder then and now; audio that is no longer where it was is looked for at
+    the same place relative to the dataset.
+    """
+
+    locator: Locator | None = None
+    path_map: PathMap = ()
+    moved: tuple[str, str] | None = None
+    storage: Storage = field(default_factory=Storage)
+
+    def __bool__(self) -> bool:
+        return bool(self.locator or self.path_map or self.moved)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that `url_of` reads, where they exist."""
+        return [URI, SIZE_BYTES, self.locator.column] if self.locator else [URI]
+
+    def url_of(self, row: Mapping[str, Any]) -> str:
+        """Where the audio is; or failing that, the first place that it should be."""
+        url: str = row[URI]
+        if locator := self.locator:
+            if row.get(SIZE_BYTES):
+                shards = (shard for shard in locator.shards.files if urls.name(shard) == urls.name(url))
+                return next(shards, url if locator.in_tars else urls.join(locator.root, urls.name(url)))
+            name = urls.name(url) if locator.column == URI else row[locator.column]
+            with contextlib.suppress(AudioError):
+                return locator.find(name).url
+            return next(locator.candidates(name))
+        if mapped := rewrite(url, self.path_map):
+            return mapped
+        if not self.moved:
+            return url
+        folder = urls.parent(url)
+        if (found := self._folders.get(folder)) is None:
+            if (beside := _relative(url, *self.moved)) is None or self._is_there(url):
+                found = folder
+            elif self._is_there(beside):
+                found = urls.parent(beside)
+            else:
+                return url
+            if len(self._folders) >= _FOLDERS_KEPT:
+                self._folders.clear()
+            self._folders[folder] = found
+        return urls.join(found, urls.name(url))
+
+    @functools.cached_property
+    def _folders(self) -> dict[str, str]:
+        return {}
+
+    def _is_there(self, url: str) -> bool:
+        with contextlib.suppress(StorageError):
+            return self.storage.can_open(url)
+        return False
+
+
+def _relative(url: str, then: str, now: str) -> str | None:
+    """None if `url` lay in another store than the dataset."""
+    (store, _, path), (old_store, _, old_path) = url.rpartition("://"), then.rpartition("://")
+    if store != old_store:
+        return None
+    return urls.resolve_dots(urls.join(now, posixpath.relpath(f"/{path.lstrip('/')}", f"/{old_path.lstrip('/')}")))

@@ -1,0 +1,77 @@
+"""The members of a tar file, found by their headers alone."""
+
+import io
+import tarfile
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+from petaudio.base.units import MIB
+
+BLOCK_BYTES = tarfile.BLOCKSIZE
+_MAX_HEADER_BYTES = MIB
+
+
+class DamagedTarError(Exception):
+    """No more members can be found."""
+
+
+class TarMember(NamedTuple):
+    """`header_bytes` and `offset_bytes` are where its header and its content begin. A link has no content."""
+
+    name: str
+    header_bytes: int
+    offset_bytes: int
+    size_bytes: int
+    is_link: bool
+
+
+def starts_as_tar(head: bytes) -> bool:
+    try:
+        tarfile.TarInfo.frombuf(head[:BLOCK_BYTES], "utf-8", "replace")
+    except tarfile.HeaderError:
+        return head == bytes(BLOCK_BYTES)  # A tar of nothing.
+    return True
+
+
+class _Watched:
+    """tarfile takes a damaged header for the end of the archive. This shows what it read last."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.seek, self.tell, self.last = file, file.seek, file.tell, b""
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= _MAX_HEADER_BYTES:
+            raise tarfile.ReadError("a header is longer than 1 MiB")
+        self.last = self._file.read(size)
+        return self.last
+
+
+def members(file: IO[bytes], start: int = 0) -> Iterator[TarMember]:
+    """Files and links from byte `start` on. The file is only read forwards, also by a caller who reads a member."""
+    file.seek(start)
+    watched: Any = _Watched(file)
+    position = start
+    try:
+        while True:
+            with tarfile.open(fileobj=watched, mode="r:", encoding="utf-8") as archive:
+                while (info := archive.next()) is not None:
+                    archive.members.clear()  # type: ignore[attr-defined]
+                    if info.size < 0 or archive.offset <= position:
+                        raise tarfile.ReadError("a member has a negative size")
+                    position = archive.offset
+                    if not (info.isdir() or _is_clutter(info.name)):
+                        is_link = not info.isreg() or info.issparse()
+                        yield TarMember(info.name.removeprefix("./"), info.offset, info.offset_data, info.size, is_link)
+            if watched.last != bytes(BLOCK_BYTES):
+                raise tarfile.ReadError("a damaged header" if len(watched.last) == BLOCK_BYTES else "it is cut short")
+            while (block := file.read(BLOCK_BYTES)) and not any(block):
+                pass
+            if not block:
+                return
+            file.seek(-len(block), io.SEEK_CUR)  # Archives joined with `cat`.
+    except (tarfile.TarError, ValueError, RecursionError) as error:
+        raise DamagedTarError(f"the shard cannot be read past byte {position:,} ({error})") from error
+
+
+def _is_clutter(name: str) -> bool:
+    return name.rpartition("/")[2].startswith(("._", ".DS_Store")) or name.startswith("__MACOSX/")

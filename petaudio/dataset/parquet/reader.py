@@ -1,0 +1,209 @@
+"""Reading runs of rows, in memory that does not depend on the size of a row group."""
+
+import bisect
+import heapq
+import itertools
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from petaudio.base.units import KIB, MIB
+from petaudio.dataset.columns import ENCODED
+from petaudio.dataset.index import Part
+from petaudio.dataset.parquet.files import BUFFER_BYTES, leaf_columns, open_parquet, reading
+from petaudio.dataset.parquet.pages import chunk_pages
+from petaudio.dataset.parquet.remote_part import HELD_BYTES, RemotePart
+from petaudio.dataset.stored import Stored
+from petaudio.errors import DatasetError
+from petaudio.storage import urls
+
+_STEP_BYTES = 512 * KIB
+_FOOTER_BYTES_PER_CHUNK = 1536
+_GROUPS_EXAMINED = 4
+# A remote group up to this size is read in one piece.
+WHOLE_GROUP_BYTES = 8 * MIB
+
+
+class Footers:
+    """Those of the files used last, for readers in several threads."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._lock = count, threading.Lock()
+        self._entries: OrderedDict[int, list[Any]] = OrderedDict()
+
+    def get(self, number: int, read: Callable[[], Any]) -> Any:
+        with self._lock:
+            entry = self._entries.setdefault(number, [threading.Lock(), None])
+            self._entries.move_to_end(number)
+            if len(self._entries) > self._count:
+                self._entries.popitem(last=False)
+        with entry[0]:
+            if entry[1] is None:
+                entry[1] = read()
+            return entry[1]
+
+
+class RowReader:
+    """Keeps one file open, and its place in a group that was read in part, so reading on costs nothing extra."""
+
+    def __init__(self, stored: Stored, columns: Sequence[str], footers: Footers | None = None) -> None:
+        self._stored, self._footers = stored, footers
+        self.schema = pa.schema([stored.index.schema.field(name) for name in columns])
+        self._part: _OpenPart | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def expect(self, ranges: Iterator[tuple[int, int]]) -> None:
+        """Hear which rows will be read next, in that order. That is of no use for local files."""
+
+    def read(self, start: int, stop: int) -> pa.Table:
+        """Rows `start` to `stop` of the dataset."""
+        tables: list[pa.Table] = []
+        while start < stop:
+            number, first = self._stored.find(start)
+            rows = min(stop, self._stored.part_starts[number + 1]) - start
+            with reading(self._stored.part_url(number)):
+                if not self._part or self._part.number != number:
+                    self._close_part()
+                    self._part = _OpenPart(self._stored, number, self.schema, self._footers)
+                tables.extend(self._part.read(first, first + rows))
+            start += rows
+        return pa.concat_tables(tables) if tables else self.schema.empty_table()
+
+    def close(self) -> None:
+        self._close_part()
+
+    def _close_part(self) -> None:
+        if self._part:
+            self._part.file.close()
+            self._part = None
+
+
+class _OpenPart:
+    def __init__(self, stored: Stored, number: int, schema: pa.Schema, footers: Footers | None) -> None:
+        part, url = stored.index.parts[number], stored.part_url(number)
+        self.number, self._schema, self._entry, self._kept = number, schema, part.physical, part.kept
+        self._remote = None if urls.is_local(url) else RemotePart(url, stored.storage, _chunks(stored, part))
+        self.file = stored.storage.open_native(url) if self._remote is None else pa.PythonFile(self._remote, "r")
+        if (size := self.file.size()) != part.size_bytes:
+            self.file.close()
+            raise DatasetError(
+                f"{url} has {size:,} bytes where the index says {part.size_bytes:,}; "
+                "restore the file, or write the dataset again"
+            )
+        self._parquet = open_parquet(
+            self.file,
+            footers and footers.get(number, lambda: open_parquet(self.file).metadata),
+            checked=ENCODED not in schema.names,  # That would take a pass over all the audio in every epoch.
+        )
+        present = self._parquet.schema_arrow
+        self._columns = [name for name in schema.names if name in present.names]
+        if self._remote is not None:
+            self._leaves = [leaf for leaf, name in enumerate(leaf_columns(present)) if name in self._columns]
+        self._group_starts = [0, *itertools.accumulate(self._entry.group_rows)]
+        self._steps: Iterator[pa.RecordBatch] = iter(())
+        self._ahead: pa.RecordBatch | None = None
+        self._group, self._position = -1, 0
+
+    def read(self, start: int, stop: int) -> Iterator[pa.Table]:
+        if not self._kept:
+            yield from self._read_all(start, stop)
+            return
+        positions, whole = self._kept.positions(start, stop), self._entry
+        while len(positions):
+            group = bisect.bisect_right(self._group_starts, first := int(positions[0])) - 1
+            step = max(1, whole.group_rows[group] * _STEP_BYTES // max(1, whole.group_bytes[group]))
+            near, positions = np.split(
+                positions, [np.searchsorted(positions, min(first + step, self._group_starts[group + 1]))]
+            )
+            yield pa.concat_tables(self._read_all(first, int(near[-1]) + 1)).take(near - first)
+
+    def _expect(self, groups: range) -> None:
+        if self._remote is not None:
+            self._remote.expect(map(self._parquet.metadata.row_group, groups), self._leaves)
+
+    def _read_all(self, start: int, stop: int) -> Iterator[pa.Table]:
+        starts = self._group_starts
+        while start < stop:
+            group, whole_until = bisect.bisect_right(starts, start) - 1, bisect.bisect_right(starts, stop) - 1
+            if start == starts[group] and whole_until > group:
+                end = starts[whole_until]
+                self._expect(range(group, whole_until))
+                table = self._parquet.read_row_groups(range(group, whole_until), self._columns, use_threads=False)
+            else:
+                end = min(stop, starts[group + 1])
+                table = pa.Table.from_batches(list(self._read_in_group(group, start, end)))
+            yield self._conform(table, end - start)
+            start = end
+
+    def _read_in_group(self, group: int, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+        if group != self._group or start < self._position:
+            step_rows = max(1, self._entry.group_rows[group] * _STEP_BYTES // max(1, self._entry.group_bytes[group]))
+            self._expect(range(group, group + 1))
+            self._steps = self._parquet.iter_batches(min(step_rows, 1 << 16), [group], self._columns, use_threads=False)
+            self._group, self._position, self._ahead = group, self._group_starts[group], None
+        while self._position < stop:
+            step = self._ahead or next(self._steps, None)
+            if step is None:
+                raise OSError("it has fewer rows than its index says")
+            used = min(step.num_rows, stop - self._position)
+            if (skipped := max(0, start - self._position)) < used:
+                yield step.slice(skipped, used - skipped)
+            self._ahead = step.slice(used)
+            self._position += used
+
+    def _conform(self, table: pa.Table, rows: int) -> pa.Table:
+        if table.schema == self._schema:
+            return table.replace_schema_metadata()
+        columns = [
+            table[field.name].cast(field.type)
+            if field.name in self._columns
+            else pa.repeat(pa.scalar(self._entry.partition.get(field.name), field.type), rows)
+            for field in self._schema
+        ]
+        return pa.Table.from_arrays(columns, schema=self._schema)
+
+
+def reader_bytes(stored: Stored, columns: Sequence[str]) -> int:
+    """What a RowReader holds besides the rows that it returns: a footer, pages and buffers."""
+    parts, remote = [part.physical for part in stored.index.parts], not urls.is_local(stored.url)
+    largest = heapq.nlargest(
+        _GROUPS_EXAMINED, ((max(part.group_bytes, default=0), number) for number, part in enumerate(parts))
+    )
+    # Examining a remote file's pages takes a request for each.
+    unexamined = WHOLE_GROUP_BYTES if remote else MIB
+    page_bytes = (4 * size if size <= unexamined else _page_bytes(stored, number, columns) for size, number in largest)
+    blocks = min(HELD_BYTES, max((part.size_bytes for part in parts), default=0)) if remote else 0
+    return footer_bytes(stored) + max(page_bytes, default=0) + blocks + (4 if stored.is_view else 2) * _STEP_BYTES
+
+
+def footer_bytes(stored: Stored) -> int:
+    """Of the largest footer, once it is parsed."""
+    most = max(stored.index.parts, key=lambda part: len(part.group_rows), default=None)
+    return _chunks(stored, most) * _FOOTER_BYTES_PER_CHUNK if most else 0
+
+
+def _chunks(stored: Stored, part: Part) -> int:
+    return len(part.group_rows) * len(leaf_columns(stored.index.schema))
+
+
+def _page_bytes(stored: Stored, number: int, columns: Sequence[str]) -> int:
+    """For the largest group of a file. A page is held compressed and not, and a dictionary decoded as well."""
+    sizes = stored.index.parts[number].physical.group_bytes
+    with reading(url := stored.part_url(number)), stored.storage.open_native(url) as file:
+        parquet = open_parquet(file)
+        group = parquet.metadata.row_group(sizes.index(max(sizes)))
+        pages = [
+            max((page.size_bytes for page in chunk_pages(file, group.column(leaf))), default=0)
+            for leaf, column in enumerate(leaf_columns(parquet.schema_arrow))
+            if column in columns
+        ]
+    return sum(4 * page + BUFFER_BYTES for page in pages)

@@ -1,0 +1,174 @@
+"""The one Parquet writer, which both engines use."""
+
+import bisect
+import contextlib
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from petaudio.base.units import KIB, MIB
+from petaudio.dataset.columns import clip_seconds
+from petaudio.dataset.index import Part
+from petaudio.dataset.parquet.files import HAS_PAGE_CHECKSUMS
+from petaudio.errors import StorageError
+from petaudio.storage import urls
+from petaudio.storage.files import Storage, explained
+
+# Every reader parses a file's whole footer, which grows with its groups; Petastorm does so for each group.
+_GROUPS_PER_FILE = 256
+_FILE_BYTES = 512 * MIB
+# A shuffled reader parses a footer for every group that it takes, so a file that is large enough ends sooner.
+_LARGE_FILE = (64, 64 * MIB)
+_PAGE_BYTES = 256 * KIB
+
+
+@dataclass(frozen=True)
+class GroupRule:
+    """A group ends at `rows` rows, or before it would pass `target_bytes` after the transform or `stored_bytes` now."""
+
+    rows: int
+    target_bytes: int | None = None
+    base_bytes: float = 0
+    bytes_per_second: float = 0
+    stored_bytes: float = math.inf
+
+    def may_end(self, rows: int, stored_bytes: int) -> bool:
+        return rows >= self.rows or stored_bytes > self.stored_bytes or self.bytes_per_second > 0
+
+    def first_group_rows(self, table: pa.Table) -> int:
+        """More than the table has, if the group is not complete yet."""
+        head = table.slice(0, self.rows)
+        fitting = head.num_rows
+        if self.target_bytes is not None and self.bytes_per_second:
+            sizes = np.cumsum(self.base_bytes + self.bytes_per_second * clip_seconds(head))
+            fitting = int(np.searchsorted(sizes, self.target_bytes + 1))
+        if self.stored_bytes < math.inf and head.nbytes > self.stored_bytes:
+            counts = range(1, fitting + 1)
+            fitting = bisect.bisect_right(counts, self.stored_bytes, key=lambda rows: head.slice(0, rows).nbytes)
+        return self.rows if fitting == head.num_rows else max(1, fitting)
+
+
+class PartWriter:
+    """Cuts the tables that it is given into groups and files. `next_name(n)` names file number n."""
+
+    def __init__(
+        self,
+        folder: str,
+        storage: Storage,
+        next_name: Callable[[int], str],
+        schema: pa.Schema,
+        rule: GroupRule,
+        compression: str = "snappy",
+    ) -> None:
+        self.parts: list[Part] = []
+        self.column_bytes: Counter[str] = Counter()
+        self._folder, self._storage, self._next_name = folder, storage, next_name
+        self._rule, self._compression = rule, compression
+        self._pending, self._pending_rows, self._pending_bytes = [schema.empty_table()], 0, 0
+        self._file: _PartFile | None = None
+        self._names: list[str] = []
+
+    def write(self, table: pa.Table) -> None:
+        self._pending.append(table)
+        self._pending_rows += table.num_rows
+        self._pending_bytes += table.nbytes
+        if self._rule.may_end(self._pending_rows, self._pending_bytes):
+            rest = pa.concat_tables(self._pending)
+            while (rows := self._rule.first_group_rows(rest)) <= rest.num_rows:
+                self._write_group(rest.slice(0, rows))
+                rest = rest.slice(rows)
+            self._pending, self._pending_rows, self._pending_bytes = [rest], rest.num_rows, rest.nbytes
+
+    def finish(self, *, even_if_empty: bool = False) -> None:
+        if self._pending_rows or (even_if_empty and not self.parts and not self._file):
+            self._write_group(pa.concat_tables(self._pending))
+        self._close_file()
+
+    def discard(self) -> None:
+        """After a failure: delete what was written, as far as the store allows."""
+        if self._file:
+            with contextlib.suppress(OSError, ValueError):
+                self._file.close()
+        with contextlib.suppress(StorageError):
+            for name in self._names:
+                self._storage.delete(urls.join(self._folder, name))
+
+    def _write_group(self, group: pa.Table) -> None:
+        with explained("write to", self._folder):
+            if not self._file:
+                self._names.append(name := self._next_name(len(self.parts)))
+                sink = self._storage.create(urls.join(self._folder, name))
+                self._file = _PartFile(name, sink, group, self._compression)
+            if group.num_rows:
+                sizes = dict(zip(group.column_names, (column.nbytes for column in group.columns), strict=True))
+                self._file.write(group, sum(sizes.values()))
+                self.column_bytes.update(sizes)
+        groups, size = len(self._file.group_rows), sum(self._file.group_bytes)
+        if groups >= _GROUPS_PER_FILE or size >= _FILE_BYTES or (groups >= _LARGE_FILE[0] and size >= _LARGE_FILE[1]):
+            self._close_file()
+
+    def _close_file(self) -> None:
+        if self._file:
+            with explained("write to", self._folder):
+                self.parts.append(self._file.close())
+            self._file = None
+
+
+class _PartFile:
+    def __init__(self, name: str, sink: pa.NativeFile, first_group: pa.Table, compression: str) -> None:
+        self.group_rows: list[int] = []
+        self.group_bytes: list[int] = []
+        self._name, self._hashed = name, _HashedSink(sink)
+        self._buffered = pa.BufferedOutputStream(pa.PythonFile(self._hashed, "w"), MIB)
+        # Arrow looks at the size of a page only once in `write_batch_size` values, however large they are.
+        blobs = (column for column in first_group.columns if column.type in (pa.binary(), pa.string()))
+        value_bytes = max((column.nbytes // max(1, len(column)) for column in blobs), default=0)
+        self._writer = pq.ParquetWriter(
+            self._buffered,
+            first_group.schema,
+            compression=compression,
+            use_dictionary=False,
+            write_statistics=False,
+            **({"write_page_checksum": True} if HAS_PAGE_CHECKSUMS else {}),
+            data_page_size=_PAGE_BYTES,
+            write_batch_size=min(1024, 1 + _PAGE_BYTES // (1 + value_bytes)),
+        )
+
+    def write(self, group: pa.Table, stored_bytes: int) -> None:
+        self._writer.write_table(group, row_group_size=group.num_rows)
+        self.group_rows.append(group.num_rows)
+        self.group_bytes.append(stored_bytes)
+
+    def close(self) -> Part:
+        with contextlib.closing(self._buffered):
+            self._writer.close()
+        sink = self._hashed
+        return Part(self._name, sink.size_bytes, self.group_rows, self.group_bytes, sink.hash.hexdigest())
+
+
+class _HashedSink:
+    """Takes the checksum on the way out, so that no file is read back."""
+
+    def __init__(self, sink: pa.NativeFile) -> None:
+        self.hash, self.size_bytes, self._sink = hashlib.sha256(), 0, sink
+
+    @property
+    def closed(self) -> bool:
+        return bool(self._sink.closed)
+
+    def write(self, data: Any) -> None:
+        self.hash.update(data)
+        self.size_bytes += self._sink.write(data)
+
+    def flush(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._sink.close()

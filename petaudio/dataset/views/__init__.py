@@ -1,0 +1,1 @@
+"""Datasets made of other datasets' rows: filters, splits and mixes."""

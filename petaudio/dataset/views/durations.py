@@ -1,0 +1,35 @@
+"""The length of every row's clip, without reading any audio."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from petaudio.dataset.columns import clip_seconds, has_stored_audio
+from petaudio.dataset.stored import Stored
+from petaudio.dataset.views.selection import scan, scan_lengths
+from petaudio.errors import DatasetError
+
+DURATION = "duration"
+_REMEDY = "convert it with petaudio.convert, which measures the clips"
+
+
+def scan_seconds(stored: Stored) -> Iterator[np.ndarray]:
+    """As probed by a conversion; or else as a `duration` column has it."""
+    schema = stored.index.schema
+    if has_stored_audio(schema.names):
+        yield from map(clip_seconds, scan_lengths(stored))
+        return
+    kind = schema.field(DURATION).type if DURATION in schema.names else pa.null()
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
+        raise DatasetError(f"{stored.url} has neither clip lengths nor a numeric {DURATION!r} column; {_REMEDY}")
+    first = 0
+    for table in scan(stored, [DURATION]):
+        seconds = table[DURATION].cast(pa.float64(), safe=False).to_numpy()
+        for row in (first + np.flatnonzero(~(seconds >= 0))[:1]).tolist():
+            where = stored.where(row)
+            raise DatasetError(
+                f"{where} has no {DURATION}; leave it out with filters=('{DURATION}', '>', 0), or {_REMEDY}"
+            )
+        first += len(seconds)
+        yield seconds

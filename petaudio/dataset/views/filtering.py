@@ -1,0 +1,110 @@
+"""The rows whose metadata meets a condition."""
+
+import math
+from collections.abc import Iterator, Sequence, Set
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from petaudio.base.checks import require_choice, suggest
+from petaudio.dataset.columns import FRAMES, SAMPLE_RATE, clip_seconds, has_stored_audio
+from petaudio.dataset.stored import Stored
+from petaudio.dataset.views.durations import DURATION
+from petaudio.dataset.views.selection import scan, scan_lengths, select
+from petaudio.errors import OptionError
+
+SECONDS = "audio_seconds"
+_ROW = "__row"
+_OPERATORS = ("==", "=", "!=", "<", "<=", ">", ">=", "in", "not in")
+_FORMS = "give (column, operator, value), a list of those that must all hold, a list of such lists, or an Expression"
+
+
+def filter_rows(stored: Stored, filters: Any) -> Stored:
+    """`audio_seconds` is the probed length, and so is `duration` where there is no such column."""
+    if filters is None or (_is_list(filters) and not len(filters)):
+        return stored
+    schema = stored.index.schema
+    derived = [name for name in (SECONDS, DURATION) if has_stored_audio(schema.names) and name not in schema.names]
+    empty = pa.schema([*schema, *(pa.field(name, pa.float64()) for name in derived)]).empty_table()
+    condition = filters if isinstance(filters, pc.Expression) else _expression(filters, empty.schema)
+    if fault := _fault(empty, condition):
+        raise OptionError(f"filters={filters!r:.200} does not fit the columns of {stored.url} ({fault}); {_FORMS}")
+    needed = _needed(empty, condition, 0, empty.num_columns)
+    mask, first = np.zeros(stored.rows, bool), 0
+    for table in _tables(stored, needed or schema.names[:1], derived):
+        numbers = np.arange(first, first := first + table.num_rows)
+        try:
+            mask[table.append_column(_ROW, pa.array(numbers)).filter(condition)[_ROW].to_numpy()] = True
+        except pa.ArrowInvalid as error:
+            raise OptionError(
+                f"filters={filters!r:.200} fails on {stored.url} ({error}); compare with a value of the column's type"
+            ) from None
+    if stored.rows and not mask.any():
+        raise OptionError(f"filters={filters!r:.200} keeps none of the {stored.rows:,} rows of {stored.url}; widen it")
+    return stored if mask.all() else select(stored, mask)
+
+
+def _tables(stored: Stored, needed: Sequence[str], derived: Sequence[str]) -> Iterator[pa.Table]:
+    columns, derived = [name for name in needed if name not in derived], [name for name in needed if name in derived]
+    lengths = [name for name in (SAMPLE_RATE, FRAMES) if derived and name not in columns]
+    for table in scan(stored, columns + lengths) if columns else scan_lengths(stored):
+        for name in derived:
+            table = table.append_column(name, pa.array(clip_seconds(table)))
+        yield table
+
+
+def _needed(empty: pa.Table, condition: pc.Expression, start: int, stop: int) -> list[str]:
+    """Find which of these columns the condition names. An Expression does not tell, so it is tried without them."""
+    if not _fault(empty.select([*range(start), *range(stop, empty.num_columns)]), condition):
+        return []
+    if stop - start == 1:
+        return [empty.field(start).name]
+    middle = (start + stop) // 2
+    return _needed(empty, condition, start, middle) + _needed(empty, condition, middle, stop)
+
+
+def _fault(empty: pa.Table, condition: pc.Expression) -> str:
+    try:
+        empty.filter(condition)
+    except pa.ArrowException as error:
+        return str(error).splitlines()[0][:200]
+    return ""
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def _is_test(value: Any) -> bool:
+    return _is_list(value) and len(value) == 3 and isinstance(value[0], str)
+
+
+def _expression(filters: Any, schema: pa.Schema) -> pc.Expression:
+    any_of = [filters] if _is_test(filters) else filters
+    any_of = [any_of] if _is_list(any_of) and all(map(_is_test, any_of)) else any_of
+    if not (_is_list(any_of) and all(_is_list(each) and len(each) and all(map(_is_test, each)) for each in any_of)):
+        raise OptionError(f"filters={filters!r:.200} is not understood; {_FORMS}")
+    tests = [[_checked(test, schema) for test in each] for each in any_of]
+    try:
+        return pq.filters_to_expression(tests)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        raise OptionError(f"filters={filters!r:.200} is not understood ({error}); {_FORMS}") from None
+
+
+def _checked(test: Sequence[Any], schema: pa.Schema) -> tuple[str, str, Any]:
+    (name, operator, value), names = test, schema.names
+    if name not in names:
+        raise OptionError(f"filters names {name!r}, which is not a column; {suggest(name, names)}")
+    require_choice("a filter's operator", operator, _OPERATORS)
+    if pa.types.is_integer(schema.field(name).type) and isinstance(value, float) and abs(value) < 2**63:
+        # Arrow would make floats of the column, and refuse its large values.
+        rounded = math.ceil(value) if operator in ("<", ">=") else math.floor(value)
+        value = rounded if rounded == value or operator[0] in "<>" else value
+    if operator not in ("in", "not in"):
+        return name, operator, value
+    if not (_is_list(value) or isinstance(value, Set | np.ndarray)):
+        raise OptionError(f"the filter {(name, operator, value)!r:.200} needs a list of values")
+    return name, operator, list(value)

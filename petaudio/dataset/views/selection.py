@@ -1,0 +1,79 @@
+"""Some of a dataset's rows as a dataset, and the whole columns that such a choice is made from."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from petaudio.base.units import MIB
+from petaudio.dataset.columns import CHANNELS, FRAMES, LENGTH_SCHEMA, clip_seconds
+from petaudio.dataset.index import Index, Part
+from petaudio.dataset.kept import RowMask, count_runs
+from petaudio.dataset.parquet.read_ahead import open_reader
+from petaudio.dataset.stored import Stored
+from petaudio.storage.waiting import MAX_REQUESTS
+
+_STEP_BYTES = 4 * MIB
+_STEP_ROWS = 1 << 16
+
+
+def scan(stored: Stored, columns: Sequence[str]) -> Iterator[pa.Table]:
+    """All rows in order, a few megabytes at a time."""
+    row_bytes = sum(stored.index.column_bytes.get(name, 0) for name in columns) // max(1, stored.rows)
+    step = max(1, min(_STEP_ROWS, _STEP_BYTES // max(1, row_bytes)))
+    with open_reader(stored, columns, MAX_REQUESTS) as reader:
+        reader.expect(iter([(0, stored.rows)]))
+        for start in range(0, stored.rows, step):
+            yield reader.read(start, min(stored.rows, start + step))
+
+
+def scan_lengths(stored: Stored) -> Iterator[pa.Table]:
+    """Each row's rate, channels and frames; from the files that hold only those, where the dataset has them."""
+    if not stored.index.length_parts:
+        yield from scan(stored, LENGTH_SCHEMA.names)
+        return
+    mask = np.concatenate([_mask(part) for part in stored.index.parts]) if stored.is_view else None
+    sidecar, start = Stored(stored.url, Index(LENGTH_SCHEMA, stored.index.length_parts, {}), stored.storage), 0
+    for table in scan(sidecar, LENGTH_SCHEMA.names):
+        yield table if mask is None else table.filter(mask[start : start + table.num_rows])
+        start += table.num_rows
+
+
+def select(stored: Stored, mask: np.ndarray) -> Stored:
+    """The rows where `mask` is true."""
+    index, starts = stored.index, stored.part_starts
+    parts = [_narrowed(part, mask[starts[number] : starts[number + 1]]) for number, part in enumerate(index.parts)]
+    share = np.count_nonzero(mask) / max(1, stored.rows)
+    column_bytes = {name: int(np.ceil(size * share)) for name, size in index.column_bytes.items()}
+    view = Stored(
+        stored.url, dataclasses.replace(index, parts=parts, column_bytes=column_bytes, counts={}), stored.storage
+    )
+    if not index.audio:
+        return view
+    total = longest = most_samples = longest_row = first = 0
+    for table in filter(len, scan_lengths(view)):
+        seconds, samples = clip_seconds(table), table[FRAMES].to_numpy() * table[CHANNELS].to_numpy()
+        total, longest = total + seconds.sum(), max(longest, seconds.max())
+        if samples.max() > most_samples:
+            most_samples, longest_row = samples.max(), first + int(samples.argmax())
+        first += table.num_rows
+    audio = dataclasses.replace(
+        index.audio, seconds=float(total), longest_seconds=float(longest), longest_row=longest_row
+    )
+    return Stored(stored.url, dataclasses.replace(view.index, audio=audio), stored.storage)
+
+
+def _mask(part: Part) -> np.ndarray:
+    return part.kept.mask() if part.kept else np.ones(part.rows, bool)
+
+
+def _narrowed(part: Part, chosen: np.ndarray) -> Part:
+    whole, mask = part.physical, _mask(part)
+    mask[mask.copy()] = chosen
+    rows = np.array(whole.group_rows, np.int64)
+    kept = count_runs(mask, np.cumsum(rows) - rows)
+    sizes = np.ceil(np.array(whole.group_bytes) * (kept / np.maximum(1, rows))).astype(np.int64)
+    return dataclasses.replace(
+        whole, group_rows=kept.tolist(), group_bytes=sizes.tolist(), kept=RowMask(mask), whole=whole
+    )

@@ -1,0 +1,1 @@
+"""The report of `petaudio inspect` and the checks of `petaudio verify`."""

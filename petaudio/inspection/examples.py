@@ -1,0 +1,49 @@
+"""A few rows from all over a dataset, with the start of their audio."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from petaudio.dataset.columns import AUDIO_TYPES, CHANNELS, FRAMES, SAMPLE_RATE, URI, has_stored_audio
+from petaudio.dataset.parquet.reader import RowReader
+from petaudio.dataset.stored import Stored
+from petaudio.sources.base import spread
+from petaudio.transforms.audio_options import AudioOptions
+from petaudio.transforms.factory import bind, make_transform_spec
+from petaudio.transforms.piece import Piece
+from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.transform import Draws
+
+# A notebook keeps a few megabytes of output at most.
+HEARD_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Example:
+    """Where the row's audio cannot be read, `fault` says why."""
+
+    number: int
+    values: dict[str, Any]
+    samples: np.ndarray | None = None
+    sample_rate: int = 0
+    fault: str = ""
+
+
+def find_examples(stored: Stored, count: int, audio: AudioOptions) -> list[Example]:
+    names = stored.index.schema.names
+    spec = make_transform_spec([LoadAudio(max_seconds=HEARD_SECONDS)], keep=[])
+    transform = bind(spec, audio.inputs(spec, stored)) if has_stored_audio(names) else None
+    shown = [name for name in names if name not in AUDIO_TYPES or name in (URI, SAMPLE_RATE, CHANNELS, FRAMES)]
+    examples = []
+    with RowReader(stored, names) as reader:
+        for number in sorted(set(map(int, spread(stored.rows, count)))) if count else ():
+            table, piece = reader.read(number, number + 1), Piece()
+            values = table.select(shown).to_pylist()[0]
+            if transform:
+                transform.run(table.select(transform.columns), Draws(0, 0, [number]), piece)
+            if piece.rows:
+                examples.append(Example(number, values, piece.columns["audio"][0], values[SAMPLE_RATE]))
+            else:
+                examples.append(Example(number, values, fault=" ".join(str(each.error) for each in piece.failures)))
+    return examples

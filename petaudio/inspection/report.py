@@ -1,0 +1,85 @@
+"""What `petaudio.inspect_dataset` returns."""
+
+from typing import Any
+
+import numpy as np
+
+from petaudio.base.display import Lines, as_text, one_line
+from petaudio.base.units import format_bytes
+from petaudio.dataset.stored import Stored
+from petaudio.dataset.summary import summarize, summary_lines
+from petaudio.inspection import page
+from petaudio.inspection.examples import find_examples
+from petaudio.inspection.findings import find
+from petaudio.transforms.audio_options import AudioOptions
+
+
+class Report:
+    """Print it for the figures. As a notebook cell's result it shows the page, and only the page reads audio."""
+
+    def __init__(self, stored: Stored, rows: int, audio: AudioOptions) -> None:
+        self._stored, self._rows, self._audio, self._findings = stored, rows, audio, find(stored)
+        self._title = f"Dataset {stored.url}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as JSON values."""
+        findings = self._findings
+        return summarize(self._stored.url, self._stored.index) | {
+            "columns": dict(self._columns()),
+            "sample_rates": {str(rate): rows for rate, rows in findings.sample_rates.items()},
+            "channels": {str(channels): rows for channels, rows in findings.channels.items()},
+            "largest_group_bytes": int(findings.group_bytes.max(initial=0)),
+            "reject_kinds": findings.reject_kinds,
+        }
+
+    def to_html(self) -> str:
+        """One self-contained page."""
+        return page.document(self._title, self._fragment())
+
+    def __str__(self) -> str:
+        lines = [*self._lines(), ("columns", ""), *((f"  {name}", kind) for name, kind in self._columns())]
+        return as_text(one_line(self._title), [(one_line(label), one_line(value)) for label, value in lines])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return self._fragment()
+
+    def _fragment(self) -> str:
+        examples = find_examples(self._stored, self._rows, self._audio)
+        return page.fragment(self._title, self._lines(), self._columns(), self._findings, examples)
+
+    def _columns(self) -> Lines:
+        return [(field.name, str(field.type)) for field in self._stored.index.schema]
+
+    def _lines(self) -> Lines:
+        findings, lines = self._findings, []
+        for label, value in summary_lines(self._stored.url, self._stored.index):
+            if label == "rejects":
+                lines.append((label, f"{sum(findings.reject_kinds.values()):,}"))
+                for kind, count in findings.reject_kinds.items():
+                    first = next(row for row in findings.rejects if row["kind"] == kind)
+                    lines.append((f"  {kind}", f"{count:,}, such as: {first['reason'][:200]}"))
+            else:
+                lines += [(label, value), *(self._group_lines() if label == "row groups" else ())]
+        for label, unit, counts in (
+            ("sample rates", " Hz", findings.sample_rates),
+            ("channels", "", findings.channels),
+        ):
+            if counts:
+                lines.append((label, ", ".join(f"{value:,}{unit} ({rows:,} rows)" for value, rows in counts.items())))
+        return lines
+
+    def _group_lines(self) -> Lines:
+        rows, sizes, target = self._findings.group_rows, self._findings.group_bytes, self._findings.target_bytes
+        if not len(rows):
+            return []
+        largest = f"{format_bytes(int(sizes.max()))} as stored; there is no plan to compare it with"
+        if target:
+            over = np.count_nonzero(sizes > target + 1)
+            largest = f"{format_bytes(int(sizes.max()))} after the transform; the plan allows {format_bytes(target)}"
+            largest += f", and {over:,} group(s) are over that" if over else ""
+        return [
+            ("  rows in each", f"{rows.min():,} to {rows.max():,}, median {int(np.median(rows)):,}"),
+            ("  largest", largest),
+        ]

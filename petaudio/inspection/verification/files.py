@@ -1,0 +1,57 @@
+"""A dataset's files against its index."""
+
+from petaudio.base.units import MIB
+from petaudio.dataset import folder
+from petaudio.dataset.index import Part
+from petaudio.dataset.parquet.checksums import file_fault
+from petaudio.dataset.parquet.files import open_parquet, reading
+from petaudio.dataset.stored import Stored
+from petaudio.errors import PetaudioError
+from petaudio.inspection.verification.verdict import Verdict
+from petaudio.storage import urls
+from petaudio.storage.waiting import map_requests
+
+_REMEDY = "restore it, or convert again with overwrite=True"
+_STEP_BYTES = 4 * MIB
+
+
+def check_files(stored: Stored, verdict: Verdict) -> set[str]:
+    """Returns the names of those that are not sound."""
+    files, spoilt = stored.index.files, set()
+    rows_files = {part.name for part in stored.index.parts}
+    faults = map_requests(lambda part: _fault(stored, part, has_rows=part.name in rows_files), files)
+    for part, fault in zip(files, faults, strict=True):
+        verdict.checksums += part.sha256 is not None
+        if fault:
+            spoilt.add(part.name)
+            verdict.add(urls.join(stored.url, part.name), None, fault)
+    for entry in stored.storage.list(stored.url) if stored.index.written_to else ():
+        if folder.is_parquet_name(entry.name) and entry.name not in rows_files:
+            message = (
+                "it is not of this dataset, and other readers would take its rows too; "
+                "give them dataset.file_urls, or remove it once no conversion is running"
+            )
+            verdict.add(urls.join(stored.url, entry.name), None, message)
+    return spoilt
+
+
+def _fault(stored: Stored, part: Part, *, has_rows: bool) -> str | None:
+    """A file with no checksum is read to its end instead."""
+    url = urls.join(stored.url, part.name)
+    try:
+        if fault := file_fault(url, part, stored.storage):
+            return f"it {fault}; {_REMEDY}"
+        with reading(url), stored.storage.open_native(url) as file:
+            parquet = open_parquet(file)
+            groups = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
+            if [rows for rows in groups if rows] != [rows for rows in part.group_rows if rows]:
+                return f"its row groups are not those that the index lists; {_REMEDY}"
+            if part.sha256 and has_rows and parquet.schema_arrow.names != stored.index.schema.names:
+                return f"its columns are not those that the index lists; {_REMEDY}"
+            if not part.sha256:
+                step = max(1, min(1 << 16, part.rows * _STEP_BYTES // max(1, sum(part.group_bytes))))
+                for batch in parquet.iter_batches(step, use_threads=False):
+                    batch.validate(full=True)
+    except PetaudioError as error:
+        return str(error).replace(url, "it", 1)
+    return None

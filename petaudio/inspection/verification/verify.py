@@ -1,0 +1,16 @@
+"""All the checks of `petaudio verify`."""
+
+from petaudio.dataset.stored import Stored
+from petaudio.inspection.verification.clips import check_clips
+from petaudio.inspection.verification.files import check_files
+from petaudio.inspection.verification.verdict import Verdict
+from petaudio.transforms.audio_options import AudioOptions
+
+
+def verify(stored: Stored, audio: AudioOptions | None) -> Verdict:
+    """With `audio`, every clip is decoded too."""
+    verdict = Verdict(stored.url, stored.rows, len(stored.index.files))
+    spoilt = check_files(stored, verdict)
+    if audio:
+        check_clips(stored, audio, spoilt, verdict)
+    return verdict

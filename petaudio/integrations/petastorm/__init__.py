@@ -1,0 +1,1 @@
+"""Petastorm's Spark converter and its loader."""

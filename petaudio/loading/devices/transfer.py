@@ -1,0 +1,212 @@
+"""From columns to tensors on the device that the caller asked for."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from petaudio.base.checks import require_flag
+from petaudio.base.units import parse_bytes
+from petaudio.errors import OptionError
+from petaudio.loading.devices.budget import DeviceUse, device_slots
+from petaudio.loading.memory.buffers import Pin
+from petaudio.loading.options import Collate
+from petaudio.transforms.deferred import Deferred
+from petaudio.transforms.device_batch import add_features
+from petaudio.transforms.piece import Column
+from petaudio.transforms.transform import Padding
+
+Batch = dict[str, Any]
+
+# torch can hold these but do next to nothing with them.
+_WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64}
+_CUDA_HOST_REGISTER_PORTABLE = 1
+
+
+def parse_device(device: Any) -> torch.device:
+    try:
+        parsed = torch.device("cpu" if device is None else device)
+    except (RuntimeError, TypeError) as error:
+        raise OptionError(f"device={device!r} is not a device ({error}); use 'cpu', 'cuda' or 'cuda:N'") from error
+    if parsed.type == "cuda" and (parsed.index or 0) >= torch.cuda.device_count():
+        raise OptionError(f"device={device!r}, and torch sees {torch.cuda.device_count()} GPU(s); use device='cpu'")
+    return parsed
+
+
+@dataclass(frozen=True)
+class DeviceOptions:
+    """A loader's options on its device, checked."""
+
+    device: torch.device
+    features: bool
+    budget_bytes: int | None
+
+    @classmethod
+    def of(cls, device: Any, features: bool | None, budget: int | str | None, collate_fn: Collate | None) -> Self:
+        parsed = parse_device(device)
+        if features is not None:
+            require_flag("device_features", features)
+        if features and collate_fn:
+            raise OptionError("collate_fn takes rows on the host, so device_features cannot go with it; drop either")
+        chosen = parsed.type == "cuda" and not collate_fn if features is None else features
+        return cls(parsed, chosen, None if budget is None else parse_bytes(budget, "device_memory_budget"))
+
+    def use(self, deferred: Sequence[Deferred]) -> DeviceUse | None:
+        is_host = self.device.type == "cpu"
+        return DeviceUse(deferred, is_host, self.budget_bytes) if deferred or not is_host else None
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A batch is made by `collate_fn`; or else the `deferred` steps finish it on the device, `padded` as it says."""
+
+    device: torch.device
+    collate_fn: Collate | None = None
+    deferred: Sequence[Deferred] = ()
+    padded: Mapping[str, Padding] = field(default_factory=dict)
+    budget_bytes: int | None = None
+
+
+class Transfer:
+    """`send` runs where a batch is finished, and `receive` in the caller's thread. `limit` hears how many fit."""
+
+    pin: Pin | None = None
+
+    def __init__(self, destination: Destination) -> None:
+        self._destination, self.device = destination, destination.device
+        self.copies, self._budget_bytes = (
+            self.device.type != "cpu" or bool(destination.deferred),
+            destination.budget_bytes,
+        )
+        self._turn = threading.Lock()  # So that there is one batch's scratch at a time.
+
+    def send(self, columns: Mapping[str, Column], limit: Callable[[int], None] = lambda slots: None) -> Any:
+        to = self._destination
+        if to.collate_fn:
+            return self.place(to.collate_fn(_as_rows(columns)), limit)
+        with self._streaming():
+            batch = self._moved({name: _tensors(column) for name, column in columns.items()})
+            if to.deferred:
+                with self._turn:
+                    add_features(to.deferred, to.padded, columns, batch)
+        return self._weighed(batch, limit)
+
+    def place(self, batch: Any, limit: Callable[[int], None] = lambda slots: None) -> Any:
+        """Send what `collate_fn` made."""
+        with self._streaming():
+            return self._weighed(self._moved(batch), limit)
+
+    def receive(self, batch: Any) -> Any:
+        return batch
+
+    def _streaming(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def _moved(self, batch: Any) -> Any:
+        if self.device.type == "cpu":
+            return batch
+        return _map_leaves(batch, torch.Tensor, lambda tensor: tensor.to(self.device, non_blocking=bool(self.pin)))
+
+    def _weighed(self, batch: Any, limit: Callable[[int], None]) -> Any:
+        if self.copies and self._budget_bytes:
+            sizes: list[int] = []
+            _map_leaves(batch, torch.Tensor, lambda tensor: sizes.append(tensor.nbytes))
+            limit(device_slots(self._budget_bytes, sum(sizes)))
+        return batch
+
+
+class CudaTransfer(Transfer):
+    """Copies from pinned buffers and makes features on a stream of its own, which overlaps the caller's kernels."""
+
+    def __init__(self, destination: Destination) -> None:
+        super().__init__(destination)
+        if self.device.index is None:
+            self.device = torch.device("cuda", torch.cuda.current_device())
+        self._stream = _side_stream(self.device)
+        self._caller_reached: torch.cuda.Event | None = None
+        self.pin = self._pin
+        # Not known sooner: asking starts CUDA, after which ranks can no longer be forked.
+        self._budget_bytes = self._budget_bytes or torch.cuda.get_device_properties(self.device).total_memory // 4
+
+    def receive(self, batch: Any) -> Any:
+        stream = torch.cuda.current_stream(self.device)
+        _map_leaves(batch, torch.Tensor, lambda tensor: tensor.record_stream(stream))
+        reached = torch.cuda.Event(blocking=True)
+        reached.record(stream)
+        self._caller_reached = reached
+        return batch
+
+    @contextlib.contextmanager
+    def _streaming(self) -> Iterator[None]:
+        if reached := self._caller_reached:
+            reached.synchronize()  # Batches that the caller has let go of take memory until its kernels have run.
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            yield
+            done = torch.cuda.Event(blocking=True)
+            done.record(self._stream)
+            done.synchronize()  # The columns are still alive here, so no buffer is reused under its copy.
+
+    def _pin(self, address: int, size_bytes: int) -> Callable[[], None]:
+        """In place: torch's own pinned allocator rounds up to a power of two, and never frees."""
+        runtime: Any = torch.cuda.cudart()
+        with torch.cuda.device(self.device):
+            torch.cuda.check_error(runtime.cudaHostRegister(address, size_bytes, _CUDA_HOST_REGISTER_PORTABLE))
+
+        def unpin() -> None:
+            with contextlib.suppress(RuntimeError), torch.cuda.device(self.device):  # CUDA may be shutting down.
+                runtime.cudaHostUnregister(address)
+
+        return unpin
+
+
+@functools.cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """The same for every epoch, since torch keeps freed memory for the stream that took it."""
+    return torch.cuda.Stream(device)
+
+
+def make_transfer(destination: Destination) -> Transfer:
+    return (CudaTransfer if destination.device.type == "cuda" else Transfer)(destination)
+
+
+def _as_rows(columns: Mapping[str, Column]) -> list[dict[str, Any]]:
+    """Arrays become tensors, and single numbers Python's."""
+    values = (each.tolist() if isinstance(each, np.ndarray) and each.ndim == 1 else each for each in columns.values())
+    rows = zip(*values, strict=True)
+    return [_map_leaves(dict(zip(columns, row, strict=True)), np.ndarray, _to_tensor) for row in rows]
+
+
+def _tensors(column: Column) -> Any:
+    return _to_tensor(column) if isinstance(column, np.ndarray) else _map_leaves(column, np.ndarray, _to_tensor)
+
+
+def _to_tensor(array: np.ndarray) -> torch.Tensor:
+    if array.dtype.isnative and array.dtype.kind != "u":
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.astype(_WIDER.get(array.dtype, array.dtype.newbyteorder("=")), copy=False))
+
+
+def _map_leaves(value: Any, kind: type, function: Callable[[Any], Any]) -> Any:
+    if isinstance(value, kind):
+        return function(value)
+    if isinstance(value, MutableMapping):
+        mapped = copy.copy(value)
+        mapped.update({key: _map_leaves(item, kind, function) for key, item in value.items()})
+        return mapped
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        changed = copy.copy(value)
+        for each in dataclasses.fields(value):
+            object.__setattr__(changed, each.name, _map_leaves(getattr(value, each.name), kind, function))
+        return changed
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(_map_leaves(item, kind, function) for item in value)
+    if isinstance(value, list) and not set(map(type, value)) <= {str, bytes}:
+        return [_map_leaves(item, kind, function) for item in value]
+    return value

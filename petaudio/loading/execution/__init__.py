@@ -1,0 +1,1 @@
+"""The threads, or the process, that make batches."""

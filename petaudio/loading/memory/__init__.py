@@ -1,0 +1,1 @@
+"""Dividing the memory budget, and the buffers that batches are made in."""

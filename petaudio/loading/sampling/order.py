@@ -1,0 +1,175 @@
+"""The order of an epoch's rows, as a function of group sizes, seed and epoch. Nothing here reads a file.
+
+Runs of row groups ("blocks") are shuffled, the result is cut into windows of equal stored size, and the rows of
+each window are shuffled. A row's *position* is its place in that sequence.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from petaudio.base.shuffling import permutation
+from petaudio.base.units import KIB, MIB
+
+# A tiny group takes as long to read as a larger one, and a row has an id and a sort key.
+_MIN_GROUP_COST = 4 * KIB
+ROW_COST = 32
+_SPAN_BYTES = 512 * KIB
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    """`block_bytes` is None to keep the stored order, and 1 to shuffle single groups."""
+
+    block_bytes: int | None
+    window_bytes: int
+    shuffle_rows: bool
+
+
+STORED_ORDER = Shuffle(None, 2 * MIB, False)
+WHOLE_GROUPS = Shuffle(1, 2 * MIB, False)
+# With 512 blocks to a window, a batch of 64 rarely draws twice on one block.
+SHUFFLED = Shuffle(64 * KIB, 32 * MIB, True)
+
+
+class Rank(NamedTuple):
+    number: int
+    total: int
+
+    def span(self, rows: int) -> tuple[int, int]:
+        """This rank's even share of `rows` positions."""
+        return -(-rows * self.number // self.total), -(-rows * (self.number + 1) // self.total)
+
+
+class Groups(NamedTuple):
+    """The first row, the rows and the stored bytes of each row group that has any rows."""
+
+    starts: np.ndarray
+    rows: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Sequence[int], sizes: Sequence[int]) -> "Groups":
+        counts = np.array(rows, np.int64)
+        return cls(np.cumsum(counts) - counts, counts, np.array(sizes, np.int64))._pick(counts > 0)
+
+    def costs(self) -> np.ndarray:
+        return np.maximum(self.sizes, _MIN_GROUP_COST) + ROW_COST * self.rows
+
+    def cost_per_row(self) -> int:
+        return int(np.ceil(self.costs().sum() / max(1, self.rows.sum())))
+
+    def shard(self, rank: Rank, seed: int | None) -> "Groups":
+        """The same rows in every epoch: an even share of the groups, in stored order or as `seed` shuffles them."""
+        groups = self if seed is None else self._pick(permutation(len(self.rows), seed))
+        ends = np.cumsum(groups.rows)
+        start, stop = rank.span(int(groups.rows.sum()))
+        first = np.maximum(ends - groups.rows, start)
+        rows = np.minimum(ends, stop) - first
+        sizes = (groups.sizes * (rows / groups.rows)).astype(np.int64)
+        share = Groups(groups.starts + first - (ends - groups.rows), rows, sizes)._pick(rows > 0)
+        return share._pick(np.argsort(share.starts))
+
+    def _pick(self, chosen: np.ndarray) -> "Groups":
+        return Groups(*(column[chosen] for column in self))
+
+
+class Blocks:
+    """Neighbouring groups, gathered into the units that are shuffled."""
+
+    def __init__(self, groups: Groups, shuffle: Shuffle) -> None:
+        self.shuffle, self.cost_per_row, costs = shuffle, max(1, groups.cost_per_row()), groups.costs()
+        bucket = (np.cumsum(costs) - costs) // (shuffle.block_bytes or 1)
+        gaps = np.diff(groups.starts, prepend=0) != np.roll(groups.rows, 1)
+        firsts = np.flatnonzero((np.diff(bucket, prepend=-1) > 0) | gaps)
+        self.rows, self.costs = np.add.reduceat(groups.rows, firsts), np.add.reduceat(costs, firsts)
+        self.starts = groups.starts[firsts]
+
+
+class Order(ABC):
+    """A sequence of dataset rows, read a window at a time. `window_edges` are positions, from 0 to its length."""
+
+    window_edges: np.ndarray
+
+    def window_at(self, position: int) -> int:
+        return int(np.searchsorted(self.window_edges, position, "right")) - 1
+
+    @abstractmethod
+    def row_ids(self, window: int) -> np.ndarray:
+        """The dataset rows at the window's positions."""
+
+    @abstractmethod
+    def reads(self, window: int) -> list[tuple[int, int]]:
+        """Disjoint runs of dataset rows that hold the window's rows, in the order in which to read them."""
+
+
+class EpochOrder(Order):
+    """Every row once. `block_edges` are positions too."""
+
+    def __init__(self, blocks: Blocks, seed: int, epoch: int) -> None:
+        self._shuffle, self._key = blocks.shuffle, (seed, epoch)
+        count = len(blocks.rows)
+        order = np.arange(count) if blocks.shuffle.block_bytes is None else permutation(count, seed, epoch)
+        self._starts = blocks.starts[order]
+        self.block_edges = np.concatenate([[0], np.cumsum(blocks.rows[order])])
+        cost_edges = np.concatenate([[0], np.cumsum(blocks.costs[order])])
+        windows = -(-int(cost_edges[-1]) // blocks.shuffle.window_bytes)
+        cuts = np.arange(windows) * (int(cost_edges[-1]) // max(1, windows))
+        block = np.searchsorted(cost_edges, cuts, "right") - 1
+        inside = (cuts - cost_edges[block]) / blocks.costs[order][block] * blocks.rows[order][block]
+        self.window_edges = np.unique(
+            np.append(self.block_edges[block] + inside.astype(np.int64), self.block_edges[-1])
+        )
+
+    def ranges(self, window: int) -> list[tuple[int, int]]:
+        """The runs of dataset rows in a window, before its rows are shuffled."""
+        start, stop = self.window_edges[window : window + 2].tolist()
+        first, last = np.searchsorted(self.block_edges, [start, stop - 1], "right") - 1
+        edges = self.block_edges[first : last + 2]
+        shifts = self._starts[first : last + 1] - edges[:-1]
+        edges = np.clip(edges, start, stop)
+        return list(zip((edges[:-1] + shifts).tolist(), (edges[1:] + shifts).tolist(), strict=True))
+
+    def row_ids(self, window: int) -> np.ndarray:
+        ids = np.concatenate([np.arange(start, stop) for start, stop in self.ranges(window)])
+        return ids[permutation(len(ids), *self._key, window)] if self._shuffle.shuffle_rows else ids
+
+    def reads(self, window: int) -> list[tuple[int, int]]:
+        """File by file. The first and the last run stay put, as each may share a group with the window beside it."""
+        ranges, whole = self.ranges(window), len(self.window_edges) == 2
+        ordered = sorted(ranges) if whole else [ranges[0], *sorted(ranges[1:-1]), *ranges[1:][-1:]]
+        merged = ordered[:1]
+        for start, stop in ordered[1:]:
+            if start == merged[-1][1]:
+                merged[-1] = (merged[-1][0], stop)
+            else:
+                merged.append((start, stop))
+        return merged
+
+    def ids_at(self, positions: np.ndarray) -> np.ndarray:
+        """`positions` are in rising order."""
+        ids, edges = np.empty_like(positions), np.searchsorted(positions, self.window_edges)
+        for window in np.flatnonzero(np.diff(edges)).tolist():
+            inside = slice(*edges[window : window + 2])
+            ids[inside] = self.row_ids(window)[positions[inside] - self.window_edges[window]]
+        return ids
+
+
+class Listed(Order):
+    """Any rows in any order. Those that lie close together are read at once, with the rows between them."""
+
+    def __init__(self, ids: np.ndarray, blocks: Blocks) -> None:
+        self._ids, self._span_rows = ids, max(1, _SPAN_BYTES // blocks.cost_per_row)
+        window_rows = max(1, blocks.shuffle.window_bytes // blocks.cost_per_row)
+        self.window_edges = np.append(np.arange(0, len(ids), window_rows), len(ids))
+
+    def row_ids(self, window: int) -> np.ndarray:
+        return self._ids[slice(*self.window_edges[window : window + 2])]
+
+    def reads(self, window: int) -> list[tuple[int, int]]:
+        ids = np.sort(self.row_ids(window))
+        firsts = np.flatnonzero(np.diff(ids // self._span_rows, prepend=-1))
+        return list(zip(ids[firsts].tolist(), (ids[np.roll(firsts, -1) - 1] + 1).tolist(), strict=True))

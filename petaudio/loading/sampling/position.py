@@ -1,0 +1,111 @@
+"""How far a run has got, and that as the JSON of `state_dict`."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from petaudio.base.checks import require_flag, require_int, require_positive
+from petaudio.errors import OptionError
+
+STATE_VERSION = 1
+_MAX_RANKS = 1 << 20
+_MAX_SIZE = 1 << 63
+_AFRESH = "to start an epoch afresh instead, call set_epoch"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that decides how rows are dealt into batches."""
+
+    ranks: int
+    batch_size: int | None
+    max_batch_seconds: float | None
+    steps_per_epoch: int | None
+    drop_last: bool
+    even_batches: bool
+
+    def __post_init__(self) -> None:
+        require_int("ranks", self.ranks)
+        if self.max_batch_seconds is not None:
+            require_positive("max_batch_seconds", self.max_batch_seconds)
+        if self.batch_size is not None or self.max_batch_seconds is None:
+            require_int("batch_size", self.batch_size)
+        if self.steps_per_epoch is not None:
+            require_int("steps_per_epoch", self.steps_per_epoch)
+        require_flag("drop_last", self.drop_last)
+        require_flag("even_batches", self.even_batches)
+        if self.drop_last and self.max_batch_seconds:
+            raise OptionError("with max_batch_seconds, batches differ in rows and none is short; remove drop_last")
+        for name, value in vars(self).items():  # JSON has no place for numpy's numbers.
+            object.__setattr__(self, name, value.item() if isinstance(value, np.generic) else value)
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Each rank of `layout` delivered `steps` batches, of the rows that earlier phases had left."""
+
+    layout: Layout
+    steps: int
+
+
+@dataclass(frozen=True)
+class Position:
+    """The epoch is `rows` positions of the endless sequence from `origin` on; where None, the layout decides.
+
+    `epochs_done` counts those that the same `iter()` had finished before.
+    """
+
+    epoch: int
+    origin: int | None = None
+    rows: int | None = None
+    phases: tuple[Phase, ...] = ()
+    epochs_done: int = 0
+
+
+def as_state(position: Position, sequence: Mapping[str, Any]) -> dict[str, Any]:
+    """`sequence` has all that the order of rows depends on."""
+    phases = [vars(phase.layout) | {"steps": phase.steps} for phase in position.phases]
+    counts = {name: value for name, value in vars(position).items() if name != "phases"}
+    return {"version": STATE_VERSION, **sequence, **counts, "stints": phases}
+
+
+def from_state(state: Any, sequence: Mapping[str, Any]) -> Position:
+    if not isinstance(state, Mapping) or not isinstance(version := state.get("version"), int):
+        raise OptionError(f"{state!r:.80} is not a loader's state; pass what state_dict() returned")
+    if version > STATE_VERSION:
+        raise OptionError(f"the loader's state has version {version}, newer than {STATE_VERSION}; upgrade petaudio")
+    try:
+        position = _parse(state)
+        differing = [name for name, value in sequence.items() if state[name] != value]
+    except (KeyError, TypeError, ValueError) as error:
+        what = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise OptionError(f"the loader's state is damaged ({what}); use another checkpoint, or {_AFRESH}") from None
+    if "datasets" in differing:
+        raise OptionError(
+            f"the loader's state is of other rows; open the same dataset, with the same filters, or {_AFRESH}"
+        )
+    if differing:
+        then, now = (", ".join(f"{name}={each[name]!r}" for name in differing) for each in (state, sequence))
+        raise OptionError(
+            f"the loader's state was saved with {then}, and this loader has {now}; match it, or {_AFRESH}"
+        )
+    return position
+
+
+def _parse(state: Mapping[str, Any]) -> Position:
+    phases = tuple(
+        Phase(Layout(**{field.name: each[field.name] for field in dataclasses.fields(Layout)}), each["steps"])
+        for each in state["stints"]
+    )
+    for phase in phases:
+        require_int("steps", phase.steps)
+        for name, value in vars(phase.layout).items():
+            if (value or 0) > (_MAX_RANKS if name == "ranks" else _MAX_SIZE):
+                raise ValueError(f"{name}={value} is too large")
+    for name in ("epoch", "origin", "rows", "epochs_done"):
+        if phases or state[name] is not None or name.startswith("epoch"):
+            require_int(name, state[name], 0)
+    return Position(state["epoch"], state["origin"], state["rows"], phases, state["epochs_done"])

@@ -1,1 +1,0 @@
-"""A look at a dataset, as text and as a page."""

@@ -1,0 +1,86 @@
+"""The records of CSV, TSV, pipe-separated lists and plain lines of text."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO
+
+from petaudio.sources.formats.cells import split_quoted
+from petaudio.sources.records import Position, Record
+from petaudio.sources.text_window import TextWindow
+
+
+@dataclass(frozen=True)
+class DelimitedFile:
+    """With no `separator`, a line is one cell. Unless `quoted`, a quote is a character like any other.
+
+    `header` has the header's cells as written, if there is one. `padded` cells have spaces that are not theirs.
+    `audio_column` holds names without an extension, which the format says are clips.
+    """
+
+    url: str
+    encoding: str
+    start: Position
+    separator: str | None
+    quoted: bool
+    names: tuple[str, ...]
+    header: tuple[str, ...] = ()
+    padded: bool = False
+    audio_column: str | None = None
+
+    def reader(self, file: IO[bytes], start: Position) -> "DelimitedReader":
+        return DelimitedReader(self, TextWindow(self.url, file, self.encoding, start))
+
+
+class DelimitedReader:
+    def __init__(self, layout: DelimitedFile, text: TextWindow) -> None:
+        self._layout, self._text, self._header = layout, text, list(layout.header)
+
+    def position(self) -> Position:
+        return self._text.position()
+
+    def __iter__(self) -> Iterator[Record]:
+        layout, text = self._layout, self._text
+        while True:
+            number, (line, end) = text.line, text.line_at(0)
+            if line is None:
+                return
+            line = line.lstrip("\ufeff")
+            cells: list[str] | None = [line] if layout.separator is None else line.split(layout.separator)
+            if layout.quoted and '"' in line:
+                cells, end = self._unquoted(line, end)
+            text.advance(end)
+            if cells is None:
+                yield Record(number, None, line, None, 'its quotes do not pair up; write a quote inside quotes as ""')
+            elif "".join(cells).strip() and cells != self._header:  # Files joined with `cat` repeat their header.
+                yield self._record(number, line, cells)
+
+    def _unquoted(self, line: str, end: int) -> tuple[list[str] | None, int]:
+        """A stray quote must not swallow the rows below it, so a cell of several lines has to come out right."""
+        separator, width, ends = self._layout.separator or "\0", len(self._layout.names), [end]
+
+        def next_line() -> str | None:
+            more, after = self._text.line_at(ends[-1])
+            ends.append(after)
+            return more
+
+        cells = split_quoted(line, separator, next_line)
+        if cells is not None and (len(ends) == 1 or len(cells) == width):
+            return cells, ends[-1]
+        return literal if len(literal := line.split(separator)) == width else None, end
+
+    def _record(self, number: int, line: str, cells: list[str]) -> Record:
+        layout = self._layout
+        if "".join(cells[len(layout.names) :]).strip() or len(cells) == 1 < len(layout.names):
+            fault = (
+                f"it has {len(cells)} cell(s) where the file has {len(layout.names)}, separated by "
+                f"{layout.separator!r}; add what is missing, or quote a cell that holds the separator"
+            )
+            return Record(number, None, line, None, fault)
+        if "\0" in line:
+            return Record(number, None, line, None, "it has a NUL byte, which is not text; remove it")
+        if layout.padded:
+            cells = [cell.strip() for cell in cells]
+        pairs = zip(layout.names, cells, strict=False)
+        # A column with no name and nothing in it is only a spreadsheet's margin.
+        value = {name: cell or None for name, cell in pairs if cell or not name.startswith("column_")}
+        return Record(number, None, line, value)

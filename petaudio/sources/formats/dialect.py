@@ -1,0 +1,226 @@
+"""Telling from its content how a file of delimited text is written: separator, quoting, title and header."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from petaudio.clips.names import KNOWN_COLUMNS, is_audio_name, known_spelling
+from petaudio.errors import SourceError
+from petaudio.sources.column_types import is_storable
+from petaudio.sources.formats import lists
+from petaudio.sources.formats.cells import split_quoted
+from petaudio.sources.formats.delimited import DelimitedFile
+from petaudio.sources.records import Position
+from petaudio.sources.text_window import TextWindow, detect_encoding
+
+_SEPARATORS = "\t|;,"
+_HEAD_LINES = 200
+_TITLE_LINES = 20
+_AGREEMENT = 0.8
+_NAME = re.compile(r"(?![-+.\d]+$)[^.!?]{0,39}[^.!?,]|[\w.:/-]*[^\W\d][\w.:/-]*\w")
+_NOT_TEXT = re.compile("[\0-\x08\x0e-\x19\udc80-\udcff]")
+_TABLE_FILE = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
+_SETTINGS_FILE = re.compile(r"\.(ya?ml|toml)(\.(gz|bz2|xz))?$", re.IGNORECASE)
+_JSON_FILE = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
+
+
+class _Line(NamedTuple):
+    text: str
+    before: Position
+    after: Position
+
+
+def detect(url: str, file: IO[bytes]) -> DelimitedFile | None:
+    """None if the file is blank."""
+    if match := _SETTINGS_FILE.search(url):
+        raise SourceError(
+            f"{url} is {match[1].upper()}, which is not read as rows; save its rows as JSON lines. "
+            "A YAML file of settings goes to --config, or to petaudio.make_dataloaders"
+        )
+    file.seek(0)
+    start = file.read(4)
+    encoding = detect_encoding(start)
+    lines = list(_head(TextWindow(url, file, encoding, Position(0, 1))))
+    if not lines:
+        return None
+    head = "\n".join(line.text for line in lines)[:4096]
+    guessed = encoding != "utf-8" and not start.startswith("\ufeff".encode(encoding))
+    # Any bytes at all pass for UTF-16.
+    _require_text(
+        url, start.decode("latin-1") if guessed and 2 * len(head.encode("ascii", "ignore")) < len(head) else head
+    )
+    told = re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0].text)  # Excel's way to say it.
+    lines = lines[bool(told) :] or lines
+    for separator in (
+        told[1] if told else _likely_separators([line.text for line in lines], is_table=bool(_TABLE_FILE.search(url)))
+    ):
+        if layout := _table(url, file, encoding, lines, separator):
+            return layout
+    if _JSON_FILE.search(url):
+        raise SourceError(
+            f"{url} is not JSON (it starts with {lines[0].text[:30]!r}); give JSON lines, an array or an object of rows"
+        )
+    return _single_column(url, encoding, lines)
+
+
+def _head(text: TextWindow) -> Iterator[_Line]:
+    count = 0
+    while count < _HEAD_LINES:
+        before, (line, end) = text.position(), text.line_at(0)
+        if line is None:
+            return
+        text.advance(end)
+        if line.strip(f'\ufeff" {_SEPARATORS}'):
+            count += 1
+            yield _Line(line.lstrip("\ufeff"), before, text.position())
+
+
+def _require_text(url: str, head: str) -> None:
+    if re.match(r"\s*<(!doctype|html|\?xml)", head, re.IGNORECASE):
+        raise SourceError(f"{url} is HTML or XML, perhaps the error page of a download; fetch it again")
+    if 4 * len(_NOT_TEXT.findall(head)) > len(head):
+        raise SourceError(
+            f"{url} is in no format that petaudio reads (it starts with {head[:12]!a}); "
+            "give JSON, CSV, TSV, a list or text in UTF-8, Parquet, tar shards or audio"
+        )
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return split_quoted(line, separator) or line.split(separator)
+
+
+def _likely_separators(lines: list[str], *, is_table: bool) -> list[str]:
+    """First one that parts a known column's name from the rest, then those that most lines have equally often."""
+    named, regular = [], []
+    for separator in _SEPARATORS:
+        rows = [_cells(line, separator) for line in lines]
+        headers = [at for at, row in enumerate(rows[:_TITLE_LINES]) if len(row) > 1 and _known_header(row)]
+        while len(rows) > 1 and len(rows[0]) == 1 and len(lines) - len(rows) < _TITLE_LINES:
+            del rows[0]
+        widths = Counter(len(row) for row in rows)
+        width, count = widths.most_common(1)[0]
+        # Prose has commas and semicolons, so those must be regular. It has no tabs or pipes.
+        agreeing = count >= _AGREEMENT * len(rows) if separator in ";," else 2 * widths[1] <= len(rows)
+        if max(widths) > 1 and agreeing and (width > 1 or separator in "\t|") and 4 * len(rows) >= len(lines):
+            regular.append(separator)
+        if headers and (separator in regular or is_table or headers[0] == 0):
+            named.append(separator)
+    return sorted(dict.fromkeys(named + regular), key=lambda each: (each not in named, each not in regular))
+
+
+def _could_be_header(cells: list[str]) -> bool:
+    names = [cell.strip() for cell in cells if cell.strip()]
+    return bool(names) and all(_NAME.fullmatch(name) and not is_audio_name(name) for name in names)
+
+
+def _known_header(cells: list[str]) -> bool:
+    named = any(known_spelling(cell) in KNOWN_COLUMNS for cell in cells)
+    return named and not any(
+        is_audio_name(cell) or len(cell) > 100 or "\t" in cell.strip() or "|" in cell for cell in cells
+    )
+
+
+def _table(url: str, file: IO[bytes], encoding: str, lines: list[_Line], separator: str) -> DelimitedFile | None:
+    rows = [_cells(line.text, separator) for line in lines]
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    width = max(widths, key=lambda size: (widths[size], size), default=1)
+    at = _header_row(rows, width, separator, is_table=bool(_TABLE_FILE.search(url)))
+    if at is None:
+        return _list(url, file, encoding, lines, separator, width)
+    names, header, start = tuple(_header_names(url, lines[at], rows[at])), tuple(rows[at]), lines[at].after
+    quoted = separator in ";," or '"' in lines[at].text
+    quoted = quoted or _is_quoted(TextWindow(url, file, encoding, start), separator, len(names))
+    return DelimitedFile(
+        url, encoding, start, separator, quoted, names, header, _is_padded(lines[at : at + 1], separator)
+    )
+
+
+def _list(
+    url: str, file: IO[bytes], encoding: str, lines: list[_Line], separator: str, width: int
+) -> DelimitedFile | None:
+    """A table with no header. With commas or semicolons, only a column of clips tells it from prose."""
+    rows = [_cells(line.text, separator) for line in lines]
+    key = lists.find_key([row for row in rows if len(row) == width and sum(map(bool, row)) > 1])
+    if separator in ";," and not key:
+        if _TABLE_FILE.search(url):
+            raise SourceError(f"{url} has no header (its first row is {lines[0].text[:80]!r}); name its columns")
+        return None
+    first = lists.title_rows(rows, key) if key else 0
+    names, start = (
+        tuple(lists.column_names([row for row in rows[first:] if len(row) == width], key)),
+        lines[first].before,
+    )
+    quoted = separator in ";," or _is_quoted(TextWindow(url, file, encoding, start), separator, width)
+    audio_column = "id" if "id" in names and (key or separator == "|") else None
+    padded = _is_padded(lines[first:], separator)
+    return DelimitedFile(url, encoding, start, separator, quoted, names, (), padded, audio_column)
+
+
+def _is_padded(lines: list[_Line], separator: str) -> bool:
+    """Whether a space follows every separator, other than those in quotes or before one."""
+    cells = [cell for line in lines for cell in re.sub(r'"[^"]*"', "", line.text).split(separator)[1:] if cell]
+    return bool(cells) and all(cell.startswith(" ") for cell in cells)
+
+
+def _header_row(rows: list[list[str]], width: int, separator: str, *, is_table: bool) -> int | None:
+    """The first row that is wide enough; what lies above it is a title. Lists with pipes seldom have a header."""
+    for at, row in enumerate(rows[:_TITLE_LINES]):
+        filled = sum(bool(cell.strip()) for cell in row)
+        if len(row) > 1 and _known_header(row) and (filled > 1 or width <= 2):
+            return at
+        if any(map(is_audio_name, row)):
+            return None
+        if filled > 1 and len(row) >= width and 2 * filled > width and not row[0].startswith("#"):
+            if any(len(later) > 1 and _known_header(later) for later in rows[at + 1 : _TITLE_LINES]) and filled < width:
+                continue
+            plain = all(" " not in cell.strip() for cell in row)
+            if separator == "|" or lists.is_first_of_many(row, rows[at + 1 : _TITLE_LINES]):
+                return None
+            return at if (is_table or plain) and _could_be_header(row) else None
+    return None
+
+
+def _header_names(url: str, line: _Line, cells: list[str]) -> list[str]:
+    names = [known_spelling(cell) or f"column_{number}" for number, cell in enumerate(cells, 1)]
+    if not is_storable(line.text):
+        raise SourceError(f"{url} line {line.before.line}: the header is not valid text; save the file as UTF-8")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise SourceError(f"{url} line {line.before.line}: two columns are named {repeated[0]!r}; rename one")
+    return names
+
+
+def _is_quoted(text: TextWindow, separator: str, width: int) -> bool:
+    """For tabs and pipes, which Common Voice and LJSpeech write with bare quotes, and spreadsheets with quoting.
+
+    One quote that no spreadsheet would write settles it. So the whole file is looked through.
+    """
+    needed, ends = False, [0]
+
+    def next_line() -> str | None:
+        more, after = text.line_at(ends[-1])
+        ends.append(after)
+        return more
+
+    while (line := next_line()) is not None:
+        if '"' in line:
+            literal, cells = line.split(separator), split_quoted(line, separator, next_line)
+            if cells is None or any('"' in cell and cell in literal for cell in cells):
+                return False
+            if len(ends) > 2 and (len(cells) != width or any(cell.count(separator) >= width - 1 for cell in cells)):
+                return False
+            escaped = any(mark in cell for cell in cells for mark in ('"', separator, "\n"))
+            needed = needed or escaped or (line[0] == '"' and (" " not in cells[0] or is_audio_name(cells[0])))
+        text.advance(ends[-1])
+        ends[:] = [0]
+    return needed
+
+
+def _single_column(url: str, encoding: str, lines: list[_Line]) -> DelimitedFile:
+    """Lines of text, or of paths. Only a file that is named as a table has a header, or quotes to remove."""
+    is_table, first = bool(_TABLE_FILE.search(url)), lines[0]
+    name = known_spelling(first.text.strip('"'))
+    if is_table and (name in KNOWN_COLUMNS or (name.isidentifier() and len(lines) > 1)):
+        return DelimitedFile(url, encoding, first.after, None, True, (name,))
+    paths = 2 * sum(is_audio_name(line.text) for line in lines) > len(lines)
+    return DelimitedFile(url, encoding, first.before, None, False, ("path" if paths else "text",))

@@ -1,0 +1,82 @@
+"""Parquet as a source: plain files, or a dataset that is to be converted again."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from petaudio.base.units import MIB
+from petaudio.dataset.parquet.reader import RowReader
+from petaudio.dataset.rejects import Place
+from petaudio.dataset.stored import Stored
+from petaudio.sources.base import CHUNK_ROWS, Chunk, Result, Runner, Split, split_runs, spread
+from petaudio.sources.formats.tables import portable_type
+
+_CHUNK_BYTES = 8 * MIB
+_SAMPLED_RUNS = 16
+
+
+@dataclass(frozen=True)
+class _ParquetSplit:
+    """`stored` has only the files that the rows from `start` to `stop` are in."""
+
+    stored: Stored
+    start: int
+    stop: int
+    schema: pa.Schema
+
+    def read(self) -> Iterator[Chunk]:
+        stored, start = self.stored, self.start
+        with RowReader(stored, self.schema.names) as reader:
+            while start < self.stop:
+                number, _ = stored.find(start)
+                part = stored.index.parts[number]
+                row_bytes = max(
+                    size / rows for size, rows in zip(part.group_bytes, part.group_rows, strict=True) if rows
+                )
+                step = max(1, min(CHUNK_ROWS, int(_CHUNK_BYTES / max(1, row_bytes))))
+                stop = min(self.stop, start + step, stored.part_starts[number + 1])
+                places = [Place(stored.part_url(number), None, row) for row in stored.positions(start, stop).tolist()]
+                yield Chunk(reader.read(start, stop).cast(self.schema), places)
+                start = stop
+
+
+class ParquetSource:
+    in_files = True
+
+    def __init__(self, stored: Stored, limit: int | None = None) -> None:
+        self.stored, self.rows = stored, min(stored.rows, limit or stored.rows)
+        self.schema = pa.schema((field.name, portable_type(field.type)) for field in stored.index.schema)
+        self.audio_column = stored.index.audio.column if stored.index.audio else None
+
+    def sample(self, rows: int) -> Iterator[Chunk]:
+        """A few rows at the start of groups from all over, since a group can only be read from its start."""
+        stored, starts = self.stored, set()
+        for row in spread(self.rows, _SAMPLED_RUNS):
+            number, position = stored.find(row)
+            for count in stored.index.parts[number].group_rows:
+                if position < count:
+                    break
+                position -= count
+            starts.add(row - position)
+        done = 0
+        for start in sorted(starts):
+            first, done = max(start, done), min(self.rows, max(start, done) + rows // len(starts))
+            if first < done:
+                yield from self._split(first, done).read()
+        if stored.index.audio and (longest := stored.index.audio.longest_row) < self.rows:
+            yield from self._split(longest, longest + 1).read()
+
+    def process(self, work: Callable[[int, Split], Result], rows_per_group: int, runner: Runner) -> list[Result]:
+        splits = (self._split(*run) for run in split_runs(self.rows, rows_per_group))
+        return runner.run([functools.partial(work, number, split) for number, split in enumerate(splits)])
+
+    def _split(self, start: int, stop: int) -> _ParquetSplit:
+        first, last = self.stored.find(start)[0], self.stored.find(stop - 1)[0]
+        index = dataclasses.replace(self.stored.index, parts=self.stored.index.parts[first : last + 1], reject_parts=[])
+        before = self.stored.part_starts[first]
+        return _ParquetSplit(
+            Stored(self.stored.url, index, self.stored.storage), start - before, stop - before, self.schema
+        )

@@ -1,0 +1,189 @@
+"""Steps that turn text and labels into ids."""
+
+import collections
+import difflib
+import functools
+import numbers
+import threading
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from petaudio.base.checks import require_flag, require_int
+from petaudio.errors import OptionError, TransformError
+from petaudio.transforms.step import Row, RowContext, Step
+from petaudio.transforms.steps.text import as_text
+from petaudio.transforms.transform import Field
+
+# One for all: a tokenizer may be shared among loaders, and Hugging Face's fast ones fail if two threads enter.
+_TOKENIZING = threading.RLock()
+_LABELS_SHOWN = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tokenize(Step):
+    """Turn the text in `field` into int64 [tokens], at most `max_tokens` of them, by `labels` or by a `tokenizer`.
+
+    With `labels`, an id is a character's position among them; a longer label stands for a whole word. The text is
+    stripped, and if `lowercase`, lowered. Other characters get `unknown_id`, or are dropped if that is None.
+
+    A `tokenizer` has a method `text_to_ids` or `encode`, or is a function. One thread at a time calls it.
+    """
+
+    labels: Sequence[str] | None = None
+    tokenizer: Any = None
+    field: str = "text"
+    into: str = "tokens"
+    lowercase: bool = True
+    unknown_id: int | None = None
+    max_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        if (self.labels is None) == (self.tokenizer is None):
+            raise OptionError("text is tokenised by labels or by a tokenizer; give exactly one of them")
+        require_flag("lowercase", self.lowercase)
+        if self.unknown_id is not None:
+            require_int("unknown_id", self.unknown_id, 0)
+        if self.max_tokens is not None:
+            require_int("max_tokens", self.max_tokens)
+        if self.labels is None:
+            _encoder(self.tokenizer)
+            return
+        object.__setattr__(self, "labels", labels := _listed(self.labels))
+        if wrong := [label for label in labels if not (isinstance(label, str) and label)]:
+            raise OptionError(f"labels has {wrong[0]!r}, where a character is needed; in YAML, put it in quotes")
+        if self.lowercase and "".join(label for label in labels if len(label) == 1).isupper():
+            raise OptionError("the labels are capitals, which lower-cased text never has; set lowercase=False")
+
+    @property
+    def calls_user_code(self) -> bool:
+        return self.tokenizer is not None
+
+    def needs(self) -> Collection[str]:
+        return (self.field,)
+
+    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
+        return {self.into: Field(np.int64, (None,))}
+
+    def apply(self, row: Row, context: RowContext) -> None:
+        text = as_text(self.field, row[self.field])
+        tokens = self._spelled(text) if self.tokenizer is None else self._encoded(text)
+        row[self.into] = tokens[: self.max_tokens]
+
+    @functools.cached_property
+    def _ids(self) -> dict[str, int]:
+        return {label: number for number, label in enumerate(self.labels or ())}
+
+    @functools.cached_property
+    def _words(self) -> frozenset[str]:
+        return frozenset(label for label in self._ids if len(label) > 1)
+
+    @functools.cached_property
+    def _id_of_code(self) -> np.ndarray:
+        """By code point, with -1 for a character to drop. The last entry stands for all higher ones."""
+        codes = {ord(label): number for label, number in self._ids.items() if len(label) == 1}
+        table = np.full(max(codes, default=0) + 2, -1 if self.unknown_id is None else self.unknown_id, np.int64)
+        table[list(codes)] = list(codes.values())
+        return table
+
+    def _spelled(self, text: str) -> np.ndarray:
+        text = text.strip().lower() if self.lowercase else text.strip()
+        if not self._words or self._words.isdisjoint(words := text.split(" ")):
+            return self._characters(text)
+        parts = [np.array([self._ids[word]]) if word in self._words else self._characters(word) for word in words]
+        space = self._characters(" ")
+        return np.concatenate([each for part in parts for each in (space, part)][1:], dtype=np.int64)
+
+    def _characters(self, text: str) -> np.ndarray:
+        ids = self._id_of_code.take(np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<i4"), mode="clip")
+        return ids[ids >= 0]
+
+    def _encoded(self, text: str) -> np.ndarray:
+        with _TOKENIZING:
+            result = _encoder(self.tokenizer)(text)
+            found = result.get("input_ids") if isinstance(result, Mapping) else getattr(result, "ids", result)
+            ids = np.array(list(found) if isinstance(found, bytes) else found)
+        if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+            raise TransformError(f"the tokenizer returned {result!r:.60}; return a list of whole numbers")
+        return ids.astype(np.int64, copy=False)
+
+
+def _encoder(tokenizer: Any) -> Callable[[str], Any]:
+    if not isinstance(tokenizer, str | type):
+        for method in (getattr(tokenizer, "text_to_ids", None), getattr(tokenizer, "encode", None), tokenizer):
+            if callable(method):
+                return method
+    raise OptionError(
+        f"tokenizer={tokenizer!r:.60} is not a tokenizer; give a function of one text, or a loaded object with a "
+        "method text_to_ids or encode"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncodeLabel(Step):
+    """Turn the class in `field` into an int64: its position in `labels`, or without them, the number that it is."""
+
+    labels: Sequence[Any] | None = None
+    field: str = "label"
+    into: str = "label"
+
+    def __post_init__(self) -> None:
+        if self.labels is None:
+            return
+        if isinstance(self.labels, str):
+            raise OptionError(f"labels={self.labels!r:.60} must be a list of the classes")
+        object.__setattr__(self, "labels", labels := _listed(self.labels))
+        ((commonest, count),) = collections.Counter(map(_spelling, labels)).most_common(1)
+        if count > 1:
+            raise OptionError(f"labels has {commonest!r} {count} times; list each class once")
+
+    def needs(self) -> Collection[str]:
+        return (self.field,)
+
+    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
+        return {self.into: Field(np.int64, ())}
+
+    def apply(self, row: Row, context: RowContext) -> None:
+        value = row[self.field]
+        row[self.into] = np.int64(self._number(value) if self.labels is None else self._position(value))
+
+    @functools.cached_property
+    def _ids(self) -> dict[str, int]:
+        return {_spelling(label): number for number, label in enumerate(self.labels or ())}
+
+    def _number(self, value: Any) -> int:
+        try:
+            if float(value).is_integer():
+                return int(value if isinstance(value, numbers.Integral) else float(value))
+        except (TypeError, ValueError):
+            pass
+        raise TransformError(
+            f"{self.field} is {_spelling(value)!r:.60}, which is not a whole number; give labels=[...] to number "
+            "the classes"
+        )
+
+    def _position(self, value: Any) -> int:
+        label = _spelling(value)
+        if value is not None and label in self._ids:
+            return self._ids[label]
+        known = list(self._ids)
+        shown = ", ".join(map(repr, known[:_LABELS_SHOWN])) + (", ..." if len(known) > _LABELS_SHOWN else "")
+        close = "".join(f"did you mean {name!r}? " for name in difflib.get_close_matches(label, known, n=1))
+        raise TransformError(
+            f"{self.field} is {label!r:.60}, which is not among the labels ({shown}); {close}add it, or correct the row"
+        )
+
+
+def _spelling(label: Any) -> str:
+    """The same for 3, 3.0 and "3", since formats and YAML differ in which they make of it."""
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        return str(int(label))
+    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+
+
+def _listed(labels: Any) -> tuple[Any, ...]:
+    if not isinstance(labels, Iterable) or isinstance(labels, Mapping | Set) or not (listed := tuple(labels)):
+        raise OptionError(f"labels={labels!r:.60} must be a list, in the order of the ids, and not an empty one")
+    return listed
