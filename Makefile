@@ -104,10 +104,13 @@ $(LEARNING)/installed: setup.cfg pyproject.toml
 		hypothesis 'nemo_toolkit[asr]' pytest transformers
 	touch $@
 
+# DALI comes without its libraries for images on a GPU, and its other dependencies before it. torchcodec needs FFmpeg.
 $(PEERS)/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(PEERS)
 	"$(PEERS)/bin/python" -m pip install --quiet $(TORCH)
-	"$(PEERS)/bin/python" -m pip install --quiet $(TORCH) --editable . datasets lhotse py-spy spdl spdl-io webdataset
+	"$(PEERS)/bin/python" -m pip install --quiet $(TORCH) --editable . datasets lhotse py-spy spdl spdl-io torchcodec \
+		webdataset astunparse gast libcst makefun nvtx optree six
+	"$(PEERS)/bin/python" -m pip install --quiet --no-deps nvidia-dali-cuda120
 	touch $@
 
 clean:

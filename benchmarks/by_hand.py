@@ -25,6 +25,14 @@ def read(file: str | bytes, frames: int = -1) -> tuple[np.ndarray, int]:
     return soundfile.read(io.BytesIO(file) if isinstance(file, bytes) else file, frames, dtype="float32")
 
 
+def torchcodec_read(file: str | bytes, frames: int = -1) -> tuple[np.ndarray, int]:
+    from torchcodec.decoders import AudioDecoder
+
+    decoder = AudioDecoder(file)
+    samples = decoder.get_samples_played_in_range(0, frames / decoder.metadata.sample_rate if frames > 0 else None)
+    return samples.data[0].numpy(), samples.sample_rate
+
+
 def librosa_read(path: str) -> tuple[np.ndarray, int]:
     import librosa
 
@@ -44,12 +52,16 @@ def nsynth_row(record: dict, audio: np.ndarray, rate: int, *, with_librosa: bool
     return row
 
 
+def symbol_ids(text: str) -> torch.Tensor:
+    return torch.tensor([_SYMBOL_IDS[each] for each in text])
+
+
 def tacotron_row(record: dict, audio: np.ndarray, rate: int, *, with_librosa: bool = False) -> dict:
     if with_librosa:
         mel = _librosa_mel_bank() @ torch.from_numpy(np.abs(_librosa_stft(audio, "reflect")))
     else:
         mel = _MEL_BANK @ _torch_stft(audio, "reflect").abs()
-    return {"ids": torch.tensor([_SYMBOL_IDS[each] for each in record["text"]]), "mel": mel.clamp_(min=1e-5).log_()}
+    return {"ids": symbol_ids(record["text"]), "mel": mel.clamp_(min=1e-5).log_()}
 
 
 def clap_row(record: dict, audio: np.ndarray, rate: int, *, with_librosa: bool = False) -> dict:
@@ -63,7 +75,7 @@ def asr_row(record: dict, audio: np.ndarray, rate: int, *, with_librosa: bool = 
         import librosa
 
         audio = librosa.resample(audio, orig_sr=rate, target_sr=ASR_RATE)
-    else:
+    elif rate != ASR_RATE:
         audio = soxr.resample(audio, rate, ASR_RATE)
     return {"audio": torch.from_numpy(audio), "text": record["text"]}
 

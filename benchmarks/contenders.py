@@ -3,6 +3,7 @@
 A function here does what is done once for a dataset, which is not timed, and returns the function that makes a loader.
 """
 
+import collections
 import functools
 import json
 import random
@@ -48,8 +49,8 @@ class Run:
     def row_of_file(self, record: dict) -> dict:
         return self.row(record, *by_hand.read(record["path"]))
 
-    def row_of_sample(self, sample: dict, frames: int = by_hand.CLAP_SAMPLES) -> dict:
-        return self.row({"text": json.loads(sample["json"])["text"][0]}, *by_hand.read(sample["flac"], frames))
+    def row_of_sample(self, sample: dict, frames: int = by_hand.CLAP_SAMPLES, read: Callable = by_hand.read) -> dict:
+        return self.row({"text": json.loads(sample["json"])["text"][0]}, *read(sample["flac"], frames))
 
     def collate(self, rows: list[dict]) -> dict:
         return by_hand.BATCH[self.workload.recipe](rows)
@@ -97,6 +98,41 @@ def data_loader_with_librosa(run: Run) -> Start:
     return run.data_loader(_Mapped(row, run.records))
 
 
+def torchcodec(run: Run) -> Start:
+    if run.workload.corpus.kind == "shards":
+        return webdataset(run, read=by_hand.torchcodec_read)
+    return run.data_loader(
+        _Mapped(lambda record: run.row(record, *by_hand.torchcodec_read(record["path"])), run.records)
+    )
+
+
+def threads(run: Run) -> Start:
+    """No loader at all: each thread makes whole batches, and one more than there are threads is under way."""
+    torch.set_num_threads(1)
+    records, size = run.records, run.workload.batch_size
+
+    def batch(chosen: list[dict]) -> dict:
+        return run.collate(list(map(run.row_of_file, chosen)))
+
+    def batches() -> Iterable[dict]:
+        shuffled, pending = random.sample(records, len(records)), collections.deque()
+        with ThreadPoolExecutor(run.workers, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            for start in range(0, len(shuffled), size):
+                pending.append(pool.submit(batch, shuffled[start : start + size]))
+                if len(pending) > run.workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+
+    return batches
+
+
+def dali(run: Run) -> Start:
+    from benchmarks import dali
+
+    return functools.partial(dali.batches, run.workload, run.rows, run.workers, run.records)
+
+
 def spdl(run: Run) -> Start:
     from spdl.io import iter_tarfile
     from spdl.pipeline import PipelineBuilder
@@ -142,12 +178,12 @@ def lhotse(run: Run) -> Start:
     return run.data_loader(_Mapped(batch), sampler=sampler, batch_size=None, shuffle=False, collate_fn=None)
 
 
-def webdataset(run: Run, frames: int = by_hand.CLAP_SAMPLES) -> Start:
+def webdataset(run: Run, **options: Any) -> Start:
     import webdataset
 
     shards = run.workload.corpus.shards(run.rows)
     samples = webdataset.WebDataset(shards, shardshuffle=len(shards)).shuffle(_SHUFFLE_BUFFER_ROWS)
-    return run.data_loader(samples.map(functools.partial(run.row_of_sample, frames=frames)), shuffle=False)
+    return run.data_loader(samples.map(functools.partial(run.row_of_sample, **options)), shuffle=False)
 
 
 def hugging_face(run: Run) -> Start:

@@ -57,12 +57,15 @@ def repeated(stored: Stored, times: int, target: Path) -> Stored:
                 os.link(Path(stored.url, part.name), target / copies[-1].name)
         return copies
 
+    audio = stored.index.audio
     index = dataclasses.replace(
         stored.index,
         parts=linked(stored.index.parts),
         length_parts=linked(stored.index.length_parts),
         column_bytes={name: size * times for name, size in stored.index.column_bytes.items()},
-        audio=dataclasses.replace(stored.index.audio, seconds=stored.index.audio.seconds * times),
+        audio=dataclasses.replace(
+            audio, seconds=audio.seconds * times, bins=[each._replace(clips=each.clips * times) for each in audio.bins]
+        ),
         written_to=str(target),
     )
     stored.storage.write(str(target / folder.index_name(1)), index.to_json())

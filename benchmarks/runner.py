@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from benchmarks.contests import FFT_ALONE, WORKLOADS, Contender
+from benchmarks.contests import DALI, FFT_ALONE, WORKLOADS, Contender
 
 
 class Pass(NamedTuple):
@@ -119,7 +119,7 @@ def _serve(name: str, function: str, fewest_workers: str, device: str) -> None:
             answer = Pass(rows, time.perf_counter() - started, first, time.process_time() - cpu)
             assert rows >= run.rows, f"{rows} of {run.rows} rows came"
         elif function != FFT_ALONE.function:
-            values.check_batch(workload, batch)
+            values.check_batch(workload, batch, own_resampler=function == DALI.function)
         print(json.dumps(answer), file=answers)
 
 

@@ -70,7 +70,9 @@ def _contest(name: str, pythons: dict[Contender, str | None], options: argparse.
 
 def _python_with(module: str, pythons: list[str]) -> str | None:
     finds = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({module!r}))"
-    return next((each for each in pythons if not subprocess.run([each, "-c", finds]).returncode), None)
+    return next(
+        (each for each in pythons if not subprocess.run([each, "-c", finds], capture_output=True).returncode), None
+    )
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Checking a benchmark's batch against librosa, or where that is not installed, against torch and soxr."""
 
+import functools
 import importlib.util
 
 import numpy as np
@@ -12,8 +13,11 @@ from benchmarks.workloads import worst_errors
 from petaudio.transforms.recipes.tacotron import ENGLISH_SYMBOLS
 
 
-def check_batch(workload: Workload, batch: dict) -> None:
-    """Raises AssertionError unless the first and the last row are as the recipe defines them."""
+def check_batch(workload: Workload, batch: dict, *, own_resampler: bool = False) -> None:
+    """Raise AssertionError unless the first and the last row are as the recipe defines them.
+
+    A peer that can only use its `own_resampler` must come within 3% of soxr's samples.
+    """
     batch = {name: value.cpu().numpy() if torch.is_tensor(value) else value for name, value in batch.items()}
     if workload.recipe == "metadata":
         for name, expected in table_columns(batch["note"]).items():
@@ -28,7 +32,8 @@ def check_batch(workload: Workload, batch: dict) -> None:
         (record,) = (each for each in records if each[key] == row[key])
         made = by_hand.ROW[workload.recipe](record, *by_hand.read(record["path"]), with_librosa=with_librosa)
         expected = {name: np.asarray(value) for name, value in made.items()}
-        {"nsynth": _check_spectra, "tacotron": _check_mel}.get(workload.recipe, _check_audio)(row, expected)
+        check_audio = functools.partial(_check_audio, tolerance=0.03 if own_resampler else 1e-5)
+        {"nsynth": _check_spectra, "tacotron": _check_mel}.get(workload.recipe, check_audio)(row, expected)
 
 
 def _check_spectra(row: dict, expected: dict) -> None:
@@ -45,9 +50,9 @@ def _check_mel(row: dict, expected: dict) -> None:
     np.testing.assert_array_equal(row["gate_padded"], np.arange(len(row["gate_padded"])) >= frames - 1)
 
 
-def _check_audio(row: dict, expected: dict) -> None:
+def _check_audio(row: dict, expected: dict, tolerance: float) -> None:
     """soxr rounds a length to the nearest sample, and librosa up."""
     audio, length = expected["audio"], row["audio_lengths"]
     assert len(audio) - length in (-1, 0, 1) and not row["audio"][length:].any()
     shared = min(len(audio), length)
-    np.testing.assert_allclose(row["audio"][:shared], audio[:shared], rtol=0, atol=1e-5 * np.abs(audio).max())
+    np.testing.assert_allclose(row["audio"][:shared], audio[:shared], rtol=0, atol=tolerance * np.abs(audio).max())

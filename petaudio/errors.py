@@ -47,3 +47,8 @@ class MemoryBudgetError(PetaudioError, ValueError):
 
 class PetaudioWarning(UserWarning):
     """Something that the user should know, though the work goes on."""
+
+
+def reason_of(error: BaseException | None) -> str:
+    """Word an error for a message about a row: ours as it is, and any other with its type."""
+    return str(error) if isinstance(error, PetaudioError) else f"{type(error).__name__}: {error}"

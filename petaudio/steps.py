@@ -1,6 +1,5 @@
 """The steps that `petaudio.make_transform_spec` takes."""
 
-from petaudio.transforms.custom import Step
 from petaudio.transforms.recipes.tacotron import ENGLISH_SYMBOLS
 from petaudio.transforms.steps.augmentation import (
     RandomCrop,
@@ -10,6 +9,7 @@ from petaudio.transforms.steps.augmentation import (
     SpecAugment,
     WhiteNoise,
 )
+from petaudio.transforms.steps.base import Step
 from petaudio.transforms.steps.features import MFCC, LogMel, MelSpectrogram, Normalize
 from petaudio.transforms.steps.functions import Filter, Map
 from petaudio.transforms.steps.load import LoadAudio

@@ -12,6 +12,7 @@ from petaudio.base.tolerance import Tolerance
 from petaudio.dataset.views.mixture import Mix
 from petaudio.errors import PetaudioWarning
 from petaudio.storage.urls import PathLike
+from petaudio.transforms.deferred import deferred_steps
 
 if TYPE_CHECKING:
     from petaudio.loading.loader import Loader
@@ -98,9 +99,9 @@ def make_torch_dataloader(
     opened = open_and_bind(dataset, transform_spec, filters, given, for_device=placing.features)
     if getattr(transform_spec, "training", False) and not shuffle:
         warnings.warn("the spec is for training and shuffle is off; pass shuffle=True", PetaudioWarning, stacklevel=2)
-    deferred, padded = opened[0].deferred, opened[0].transform.collation.padded
+    deferred, padded = deferred_steps(opened[0].transform), opened[0].transform.collation.padded
     config = LoaderConfig(
-        [each[:3] for each in opened],
+        opened,
         dataset.weights if isinstance(dataset, Mix) else None,
         batching,
         dataclasses.replace(layout, ranks=sharding.rank().total),

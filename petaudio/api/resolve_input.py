@@ -3,9 +3,9 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from petaudio.base.tolerance import Tolerance
 from petaudio.base.units import parse_bytes
@@ -16,29 +16,24 @@ from petaudio.dataset.stored import Stored, open_files, open_stored
 from petaudio.dataset.views.filtering import filter_rows
 from petaudio.dataset.views.mixture import Mix, with_source
 from petaudio.errors import OptionError
+from petaudio.loading.memory.footprint import LoaderInput
 from petaudio.sources.opening import as_table, open_parquet_files, source_files
 from petaudio.storage import urls
 from petaudio.storage.cache import RangeCache
 from petaudio.storage.files import Storage
 from petaudio.storage.patterns import entries
 from petaudio.transforms.audio_options import AudioOptions, has_remote_audio
-from petaudio.transforms.deferred import Deferred
-from petaudio.transforms.factory import bind, deferring, require_spec
-from petaudio.transforms.labelling import Labelled
-from petaudio.transforms.transform import Inputs, Transform
+from petaudio.transforms.binding import bind, require_spec
+from petaudio.transforms.fields import Inputs
+from petaudio.transforms.steps.columns import Constant
 
 
-class Opened(NamedTuple):
-    stored: Stored
-    transform: Transform
-    remote_audio: bool
-    deferred: Sequence[Deferred]
-
-
-def open_and_bind(dataset: Any, spec: Any, filters: Any, given: Mapping[str, Any], *, for_device: bool) -> list[Opened]:
-    """The one dataset, or each of a mix. `for_device`, the steps that can run there are deferred."""
+def open_and_bind(
+    dataset: Any, spec: Any, filters: Any, given: Mapping[str, Any], *, for_device: bool
+) -> list[LoaderInput]:
+    """Open one dataset, or each of a mix, and bind the spec to it. `for_device` defers the steps that can run there."""
     mix = dataset if isinstance(dataset, Mix) else Mix((dataset,), None, ("",), None)
-    opened: list[Opened] = []
+    opened: list[LoaderInput] = []
     columns: dict[str, None] = {}
     for each, name in zip(mix.datasets, mix.names, strict=True):
         stored, inputs = open_for_loading(each, spec, given)
@@ -48,16 +43,17 @@ def open_and_bind(dataset: Any, spec: Any, filters: Any, given: Mapping[str, Any
         if mix.source_field:
             stored, names = with_source(stored, mix.source_field, name), [*names, mix.source_field]
         columns |= dict.fromkeys(names)  # In one order for all, as a tuple's fields are known by their places.
-        host_spec, deferred = deferring(spec, names) if for_device else (spec, [])
-        transform = bind(host_spec, dataclasses.replace(inputs, names=[each for each in columns if each in names]))
-        transform = Labelled(transform, mix.source_field, name) if mix.source_field else transform
-        opened.append(Opened(stored, transform, has_remote_audio(spec, stored, inputs), deferred))
+        last = [Constant(mix.source_field, name)] if mix.source_field else []
+        ordered = dataclasses.replace(inputs, names=[each for each in columns if each in names])
+        transform = bind(spec, ordered, for_device=for_device, last=last)
+        opened.append(LoaderInput(stored, transform, has_remote_audio(spec, stored, inputs)))
     return opened
 
 
 def open_for_loading(dataset: Any, spec: Any, given: Mapping[str, Any]) -> tuple[Stored, Inputs]:
-    """`given` has the loader's arguments on audio, storage and the cache, and for a raw source its `tolerance`.
+    """Find the stored rows, and where their audio is.
 
+    `given` has the loader's arguments on audio, storage and the cache, and for a raw source its `tolerance`.
     What a converter remembers stands in for None.
     """
     require_spec(spec)
@@ -80,7 +76,7 @@ def open_for_loading(dataset: Any, spec: Any, given: Mapping[str, Any]) -> tuple
 
 
 def find_stored(dataset: Any, storage: Storage) -> Stored:
-    """`dataset` is a Dataset, a URL, a list of Parquet files, or a converter: petaudio's or Petastorm's."""
+    """Open a Dataset, a URL, a list of Parquet files, or a converter: petaudio's or Petastorm's."""
     if isinstance(dataset, Dataset):
         stored = stored_of(dataset)
         return Stored(stored.url, stored.index, storage) if storage.options else stored
@@ -98,7 +94,7 @@ def find_stored(dataset: Any, storage: Storage) -> Stored:
 
 
 def _stored_or_raw(dataset: Any, storage: Storage) -> Any:
-    """A Stored; or else a table, or a list of files."""
+    """Return a Stored; or else a table, or a list of files."""
     if (table := as_table(dataset)) is not None:
         return table
     if isinstance(dataset, Dataset) or hasattr(dataset, "file_urls"):

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petaudio.audio.spectra import Stft, require_output
+from petaudio.audio.arrays import Arrays, Shapes
+from petaudio.audio.spectra import WIDEST_VECTOR, Stft, by_channel, kernel_outputs, make_framing
 from petaudio.base.checks import require_choice, require_flag, require_int, require_positive
 from petaudio.errors import OptionError
 
@@ -45,37 +46,33 @@ class Mel:
                 raise OptionError(f"fmax={self.fmax} must be above fmin={self.fmin}")
 
     def fill(
-        self,
-        samples: np.ndarray,
-        sample_rate: int,
-        mel: np.ndarray,
-        magnitude: np.ndarray | None = None,
-        floor: float | None = None,
+        self, audio: Arrays, sample_rate: int, mel: Arrays, magnitude: Arrays | None = None, floor: float | None = None
     ) -> None:
-        """Transform mono `samples` into contiguous float32 [n_mels, frames], and if given, [bins, frames].
+        """Transform each channel of `audio` into [n_mels, frames] of `mel`, and if given, into `magnitude`.
 
         With `floor`, `mel` gets the natural logarithm of values that are first raised to at least that.
         """
-        from petaudio.audio.kernels.mel import (  # Executors never need numba, which is slow to import.
-            mel_stft,
-            multiply,
-        )
+        from petaudio.audio.kernels import framing
+        from petaudio.audio.kernels import mel as kernels
 
-        stft, bands = self.stft, _mel_bands(self, sample_rate)
-        frames = stft.whole_frames(len(samples))
-        require_output(mel, self.n_mels, frames)
-        require_output(magnitude, stft.bins, frames)
-        fused_floor = float(floor) if stft.fuses and floor and floor >= _SMALLEST_NORMAL else 0.0
-        if stft.fuses:
-            stft.run_kernel(mel_stft, samples, frames, (mel, magnitude), bands, float(self.power), fused_floor)
-        elif frames:
+        stft, bands, plan = self.stft, _mel_bands(self, sample_rate), make_framing(self.stft)
+        stft.require_outputs(audio, (mel, self.n_mels), (magnitude, stft.bins))
+        fused_floor = float(floor) if plan and floor and floor >= _SMALLEST_NORMAL else 0.0
+        if plan:
+            scratch, narrow = framing.make_scratch(plan), np.empty(self.n_mels * WIDEST_VECTOR, np.float32)
+            outputs, power = kernel_outputs(mel, magnitude), float(self.power)
+            kernels.mel_stft(audio.data, audio.spans, plan, scratch, *outputs, bands, power, fused_floor, narrow)
+        for samples, features, magnitudes in () if plan else by_channel(audio, mel, magnitude):
             for span, spectrum in stft.blocks(samples):
                 block = np.abs(spectrum)
-                if magnitude is not None:
-                    magnitude[:, span] = block
-                multiply(bands, np.ascontiguousarray(block**self.power, np.float32), mel, span.start)
-        if floor and not fused_floor:
-            np.log(np.maximum(mel, np.float32(floor), out=mel), out=mel)
+                if magnitudes is not None:
+                    magnitudes[:, span] = block
+                powers = Arrays.of_block((block**self.power).astype(np.float32)[None])
+                product = Arrays.empty(Shapes.alike(1, (self.n_mels, block.shape[1])))
+                kernels.multiply(bands, powers.data, powers.spans[0], 0, product.data, product.spans[0], 0)
+                features[:, span] = product.rows()[0]
+        for row in mel.rows() if floor and not fused_floor else ():
+            np.log(np.maximum(row, np.float32(floor), out=row), out=row)
 
     def filters(self, sample_rate: int) -> np.ndarray:
         """[n_mels, bins]: triangles whose corners are evenly spaced in mels."""
@@ -100,17 +97,16 @@ class Mel:
         return _KNEE_HERTZ * np.where(mels < _KNEE_MELS, mels / _KNEE_MELS, np.exp((mels - _KNEE_MELS) * _LOG_STEP))
 
 
-def fill_cepstrum(log_mel: np.ndarray, top_db: float | None, cepstrum: np.ndarray) -> None:
-    """As `librosa.feature.mfcc`: decibels within `top_db` of the peak, then an orthonormal DCT-II.
+def fill_cepstrum(log_mel: Arrays, top_db: float | None, cepstrum: Arrays) -> None:
+    """Do as `librosa.feature.mfcc` does: keep decibels within `top_db` of the peak, then take an orthonormal DCT-II.
 
     `log_mel` is natural logarithms with a floor of `SMALLEST_POWER`, and is spoilt.
     """
-    from petaudio.audio.kernels.mel import multiply
+    from petaudio.audio.kernels.mel import cepstra
 
-    require_output(cepstrum, len(cepstrum), log_mel.shape[1])
-    if top_db is not None and log_mel.size:
-        np.maximum(log_mel, np.float32(log_mel.max() - top_db * math.log(10) / 10), out=log_mel)
-    multiply(_cosine_bands(len(cepstrum), len(log_mel)), log_mel, cepstrum, 0)
+    n_mfcc, n_mels = cepstrum.leading[0][-1], log_mel.leading[0][-1]
+    reach = math.inf if top_db is None else top_db * math.log(10) / 10
+    cepstra(_cosine_bands(n_mfcc, n_mels), n_mels, log_mel.data, log_mel.spans, reach, cepstrum.data, cepstrum.spans)
 
 
 @functools.lru_cache(maxsize=32)
@@ -131,7 +127,7 @@ def cepstral_matrix(n_mfcc: int, n_mels: int) -> np.ndarray:
 
 
 def _bands(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row from its first non-zero value to its last, as `mel_kernel.Bands`."""
+    """Each row from its first non-zero value to its last, as `kernels.mel.Bands`."""
     runs = [np.trim_zeros(row) for row in matrix]
     offsets = np.cumsum([0, *map(len, runs)], dtype=np.int64)
     return np.argmax(matrix != 0, axis=1).astype(np.int64), offsets, np.concatenate(runs).astype(np.float32)

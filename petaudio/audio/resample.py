@@ -1,27 +1,19 @@
 """Sample-rate conversion."""
 
-from collections.abc import Callable
-
 import numpy as np
 import soxr
 
 
-def resample(
-    samples: np.ndarray,
-    source_rate: int,
-    target_rate: int,
-    empty: Callable[[tuple[int, ...]], np.ndarray] | None = None,
+def resampled_lengths(
+    lengths: np.ndarray, source_rates: np.ndarray | int, target_rates: np.ndarray | int
 ) -> np.ndarray:
-    """Resample float32 [frames] or [channels, frames], to the values and the length that `librosa.resample` gives."""
-    if source_rate == target_rate:
-        return samples
-    frames = -(-samples.shape[-1] * target_rate // source_rate)
-    converted = soxr.resample(samples.T, source_rate, target_rate, "HQ").T if frames else samples
-    result = (empty or _new)((*samples.shape[:-1], frames))
-    shared = min(frames, converted.shape[-1])
-    result[..., :shared], result[..., shared:] = converted[..., :shared], 0
-    return result
+    """Give the lengths that `librosa.resample` gives."""
+    return -(-lengths * target_rates // source_rates)
 
 
-def _new(shape: tuple[int, ...]) -> np.ndarray:
-    return np.empty(shape, np.float32)
+def resample(samples: np.ndarray, source_rate: int, target_rate: int, result: np.ndarray) -> None:
+    """Resample float32 [frames] or [channels, frames] as `librosa.resample` does, into `result`, which may overlap."""
+    if source_rate != target_rate and samples.size:
+        samples = soxr.resample(samples.T, source_rate, target_rate, "HQ").T
+    shared = min(result.shape[-1], samples.shape[-1])
+    result[..., :shared], result[..., shared:] = samples[..., :shared], 0

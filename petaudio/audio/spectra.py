@@ -1,17 +1,21 @@
 """Magnitude and phase of the short-time Fourier transform, with librosa's conventions."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from petaudio.audio.arrays import Arrays
 from petaudio.base.checks import require_choice, require_flag, require_int
-from petaudio.errors import AudioError, OptionError
+from petaudio.errors import OptionError
 
 _FRAMES_AT_ONCE = 64
-_WIDEST_VECTOR = 16
+WIDEST_VECTOR = 16
+# cuFFT makes a plan for each number of frames, so on a device that number is rounded up to a multiple of this.
+DEVICE_FRAME_STEP = 64
+PAD_MODES = ("constant", "reflect", "edge", "symmetric")
 _SKIPPED = np.empty(0, np.float32)
 
 
@@ -30,7 +34,7 @@ class Stft:
         require_int("n_fft", self.n_fft, 2)
         require_int("hop_length", self.hop_length)
         require_flag("center", self.center)
-        require_choice("pad_mode", self.pad_mode, ("constant", "reflect", "edge", "symmetric"))
+        require_choice("pad_mode", self.pad_mode, PAD_MODES)
         if self.win_length is not None:
             require_int("win_length", self.win_length, 2)
             if self.win_length > self.n_fft:
@@ -46,81 +50,79 @@ class Stft:
         """The window, as [n_fft]."""
         return _window(self)
 
-    def whole_frames(self, samples: int) -> int:
-        """0 for a clip shorter than one frame."""
-        padded = samples + (self.n_fft // 2 * 2 if self.center else 0)
-        return max(0, 1 + (padded - self.n_fft) // self.hop_length)
-
-    def frames(self, samples: int) -> int:
-        if not (frames := self.whole_frames(samples)):
-            raise AudioError(f"{samples} samples are fewer than n_fft={self.n_fft}; pad the clip first")
-        return frames
+    @property
+    def margin(self) -> int:
+        """The samples that are added at either end of a clip."""
+        return self.n_fft // 2 if self.center else 0
 
     @property
     def fuses(self) -> bool:
         """Whether the compiled FFT has this length."""
-        return _framing(self) is not None
+        return make_framing(self) is not None
 
-    def fill(self, samples: np.ndarray, magnitude: np.ndarray | None, phase: np.ndarray | None) -> None:
-        """Transform mono `samples` into contiguous float32 [bins, frames] arrays; None skips one."""
-        from petaudio.audio.kernels.stft import polar_stft  # Executors never need numba, which is slow to import.
+    def frames(self, samples: np.ndarray) -> np.ndarray:
+        """Count the frames of clips of these lengths. A clip shorter than one frame has none."""
+        return np.maximum(0, (samples + (2 * self.margin - self.n_fft + self.hop_length)) // self.hop_length)
 
-        frames = self.frames(len(samples))
-        for array in (magnitude, phase):
-            require_output(array, self.bins, frames)
-        if self.fuses:
-            self.run_kernel(polar_stft, samples, frames, (magnitude, phase))
+    def fill(self, audio: Arrays, magnitude: Arrays | None, phase: Arrays | None) -> None:
+        """Transform each channel of `audio` into [bins, frames] of the outputs; None skips one."""
+        from petaudio.audio.kernels import framing, stft
+
+        self.require_outputs(audio, (magnitude, self.bins), (phase, self.bins))
+        if plan := make_framing(self):
+            outputs = kernel_outputs(magnitude, phase)
+            stft.polar_stft(audio.data, audio.spans, plan, framing.make_scratch(plan), *outputs)
             return
-        for span, spectrum in self.blocks(samples):
-            if magnitude is not None:
-                magnitude[:, span] = np.abs(spectrum)
-            if phase is not None:
-                phase[:, span] = np.angle(spectrum)
+        for samples, magnitudes, phases in by_channel(audio, magnitude, phase):
+            for span, spectrum in self.blocks(samples):
+                if magnitudes is not None:
+                    magnitudes[:, span] = np.abs(spectrum)
+                if phases is not None:
+                    phases[:, span] = np.angle(spectrum)
 
-    def run_kernel(
-        self,
-        kernel: Callable[..., None],
-        samples: np.ndarray,
-        frames: int,
-        outputs: Sequence[np.ndarray | None],
-        *more: Any,
-    ) -> None:
-        """Call a fused kernel. It makes a vector of frames at a time, so fewer are made in wider arrays."""
-        from petaudio.audio.kernels.framing import LANES, make_scratch
+    def require_outputs(self, audio: Arrays, *outputs: tuple[Arrays | None, int]) -> None:
+        """Check that each output has its lines for every channel, since the kernels check no bounds."""
+        frames, channels = self.frames(audio.lengths).tolist(), audio.heights
+        for output, lines in outputs:
+            if output is not None and not (
+                output.lengths.tolist() == frames and output.heights.tolist() == (channels * lines).tolist()
+            ):
+                raise ValueError(f"an output must have {lines} lines for each channel, and {frames} frames")
 
-        if frames < LANES:
-            wide = [None if each is None else np.empty((len(each), LANES), np.float32) for each in outputs]
-            self.run_kernel(kernel, samples, LANES, wide, *more)
-            for output, made in zip(outputs, wide, strict=True):
-                if output is not None and made is not None:
-                    output[...] = made[:, :frames]
-            return
-        framing, flat = _framing(self), [_SKIPPED if each is None else each.reshape(-1) for each in outputs]
-        kernel(np.ascontiguousarray(samples, np.float32), framing, make_scratch(framing), frames, *flat, *more)
+    def pad(self, audio: Arrays, padded: Arrays) -> None:
+        """Copy mono `audio` with its margins."""
+        from petaudio.audio.kernels.framing import pad_lines
+
+        pad_lines(audio.data, audio.spans, self.margin, PAD_MODES.index(self.pad_mode), padded.data, padded.spans)
 
     def blocks(self, samples: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """The complex transform by numpy, as [bins, frames], for a few frames at a time."""
-        windows = np.lib.stride_tricks.sliding_window_view(self.padded(samples), self.n_fft)[:: self.hop_length]
+        """Yield the complex transform by numpy, as [bins, frames], for a few frames at a time."""
+        mode: Any = self.pad_mode if len(samples) else "constant"
+        padded = np.pad(samples, self.margin, mode)
+        if len(padded) < self.n_fft:
+            return
+        windows = np.lib.stride_tricks.sliding_window_view(padded, self.n_fft)[:: self.hop_length]
         for start in range(0, len(windows), _FRAMES_AT_ONCE):
             span = slice(start, start + _FRAMES_AT_ONCE)
             yield span, np.fft.rfft(windows[span] * _window(self)).T
 
-    def padded(self, samples: np.ndarray) -> np.ndarray:
-        margin = self.n_fft // 2 if self.center else 0
-        if self.pad_mode != "constant" and len(samples):
-            mode: Any = self.pad_mode
-            return np.pad(samples.astype(np.float32, copy=False), margin, mode=mode)
-        padded = np.zeros(len(samples) + 2 * margin, np.float32)
-        padded[margin : margin + len(samples)] = samples
-        return padded
+
+def kernel_outputs(first: Arrays | None, second: Arrays | None) -> tuple[np.ndarray, ...]:
+    """Give the data and the spans of two outputs. One that is None has no data, and the other's spans."""
+    if first is not None and second is not None:
+        return first.data, first.spans, second.data, second.spans
+    if first is not None:
+        return first.data, first.spans, _SKIPPED, first.spans
+    assert second is not None
+    return _SKIPPED, second.spans, second.data, second.spans
 
 
-def require_output(array: np.ndarray | None, height: int, frames: int) -> None:
-    """The kernels check no bounds."""
-    if array is not None and not (
-        array.shape == (height, frames) and array.dtype == np.float32 and array.flags.c_contiguous
-    ):
-        raise ValueError(f"an output must be contiguous float32 [{height}, {frames}]")
+def by_channel(audio: Arrays, *outputs: Arrays | None) -> Iterator[tuple[Any, ...]]:
+    """Yield the samples of each channel of each row, with its [lines, frames] of each output."""
+    all_rows = [[None] * len(audio) if each is None else each.rows() for each in (audio, *outputs)]
+    for rows in zip(*all_rows, strict=True):
+        for channel in np.ndindex(rows[0].shape[:-1]):
+            yield tuple(None if row is None else row[channel] for row in rows)
 
 
 @functools.lru_cache(maxsize=32)
@@ -142,10 +144,10 @@ def _window(stft: Stft) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=32)
-def _framing(stft: Stft) -> Any:
-    from petaudio.audio.kernels.fft import radices_of
-    from petaudio.audio.kernels.framing import make_framing
+def make_framing(stft: Stft) -> Any:
+    """Make what the fused kernels need to frame and transform a clip, or None if they lack this length."""
+    from petaudio.audio.kernels import fft, framing
 
-    if stft.n_fft % _WIDEST_VECTOR or radices_of(stft.n_fft) is None:
+    if stft.n_fft % WIDEST_VECTOR or fft.radices_of(stft.n_fft) is None:
         return None
-    return make_framing(_window(stft), stft.hop_length, stft.n_fft // 2 * stft.center, stft.pad_mode)
+    return framing.make_framing(_window(stft), stft.hop_length, stft.margin, PAD_MODES.index(stft.pad_mode))

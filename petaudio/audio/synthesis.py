@@ -1,9 +1,10 @@
 """A MIDI note as audio."""
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
+from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.errors import OptionError
 
 
@@ -27,32 +28,44 @@ def synthesize_note(
     over `decay_seconds`, and from `held_seconds` down to 0 over `release_seconds`. Its gain is
     (velocity / 127) ** 2 / 2. `pitch` and `velocity` run from 0 to 127; pitch 69 is 440 Hz.
     """
-    from petaudio.audio.kernels.synthesis import BLOCK, render  # Executors never need numba, which is slow to import.
-
-    hertz, audible, gain = tone(pitch, velocity, sample_rate, harmonics)
-    frames = round(seconds * sample_rate)
-    note = np.empty(-(-frames // BLOCK) * BLOCK, np.float32)
-    render(
-        note,
-        np.empty((2 * audible, BLOCK), np.float32),
-        np.empty(2 * audible, np.float32),
-        2 * math.pi * hertz / sample_rate,
-        audible,
-        gain,
-        max(attack_seconds * sample_rate, 1.0),
-        max(decay_seconds * sample_rate, 1.0),
-        float(sustain),
-        float(held_seconds * sample_rate),
-        max(release_seconds * sample_rate, 1.0),
-    )
-    return note[:frames]
-
-
-def tone(pitch: float, velocity: float, sample_rate: int, harmonics: int) -> tuple[float, int, float]:
-    """A note's frequency, how many of its harmonics sound, and its gain."""
     require_midi(pitch, velocity)
-    hertz = 440 * 2 ** ((float(pitch) - 69) / 12)
-    return hertz, max(0, min(harmonics, math.ceil(sample_rate / 2 / hertz) - 1)), (float(velocity) / 127) ** 2 / 2
+    note = Arrays.empty(Shapes.alike(1, (round(seconds * sample_rate),)))
+    envelope = Envelope.of(sample_rate, attack_seconds, decay_seconds, sustain, held_seconds, release_seconds)
+    render_notes(tones(np.array([pitch]), np.array([velocity]), sample_rate, harmonics), envelope, note)
+    return note.data
+
+
+class Envelope(NamedTuple):
+    """A note's envelope. `sustain` is a level, and the others are numbers of frames."""
+
+    attack: float
+    decay: float
+    sustain: float
+    held: float
+    release: float
+
+    @classmethod
+    def of(cls, rate: int, attack: float, decay: float, sustain: float, held: float, release: float) -> "Envelope":
+        """Make one from times in seconds."""
+        attack, decay, release = (max(float(seconds * rate), 1.0) for seconds in (attack, decay, release))
+        return cls(attack, decay, float(sustain), float(held * rate), release)
+
+
+def tones(pitches: np.ndarray, velocities: np.ndarray, sample_rate: int, harmonics: int) -> np.ndarray:
+    """Make a float64 table [notes, 3] of cycles for each frame, how many harmonics sound, and gains."""
+    table, hertz = np.empty((len(pitches), 3)), 440 * 2 ** ((pitches.astype(float) - 69) / 12)
+    table[:, 0], table[:, 1] = hertz / sample_rate, np.minimum(harmonics, np.ceil(sample_rate / 2 / hertz) - 1)
+    table[:, 2] = (velocities.astype(float) / 127) ** 2 / 2
+    return table
+
+
+def render_notes(table: np.ndarray, envelope: Envelope, notes: Arrays) -> None:
+    """Fill mono rows with the notes in a table of `tones`."""
+    from petaudio.audio.kernels.synthesis import BLOCK, render
+
+    terms = 2 * int(max(table[:, 1].tolist()))
+    scratch = np.empty((terms, BLOCK), np.float32), np.empty(terms, np.float32), np.empty(BLOCK, np.float32)
+    render(notes.data, notes.spans, table, tuple(envelope), scratch)
 
 
 def require_midi(pitch: float, velocity: float) -> None:

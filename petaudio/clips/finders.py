@@ -70,6 +70,13 @@ class StoredClips:
     def ranged(self) -> bool:
         return stored.SIZE_BYTES in self.columns
 
+    def url_if_any(self, row: Mapping[str, Any]) -> str | None:
+        """Give the URL of a row's audio, or None where `find` has an error to tell."""
+        try:
+            return self.find(row)[0].url
+        except AudioError:
+            return None
+
     def find(self, row: Mapping[str, Any], folder: str | None = None) -> tuple[Clip, Segment]:
         if not isinstance(row[stored.URI], str):
             raise AudioError(f"{stored.URI} is {row[stored.URI]!r}, which names no audio file; fill it in")

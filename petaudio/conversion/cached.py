@@ -26,7 +26,7 @@ from petaudio.storage.cache import locked
 from petaudio.storage.files import Storage, explained
 from petaudio.storage.patterns import entries
 from petaudio.transforms.audio_options import AudioOptions
-from petaudio.transforms.factory import audio_loader
+from petaudio.transforms.binding import audio_loader
 
 # Groups are what a loader shuffles first, and it gathers smaller ones to this size anyway.
 _GROUP_BYTES = 64 * KIB

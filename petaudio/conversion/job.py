@@ -15,6 +15,7 @@ from petaudio.conversion.run import Run
 from petaudio.conversion.shuffle import shuffled_splits
 from petaudio.conversion.task import TaskInput, WriteTask
 from petaudio.conversion.watch import watching
+from petaudio.dataset.histogram import Bin, merged
 from petaudio.dataset.index import AudioSummary, Index
 from petaudio.dataset.parquet.writer import GroupRule
 from petaudio.dataset.stored import Stored
@@ -120,16 +121,13 @@ def _index(read: list[TaskResult], results: list[TaskResult], task: WriteTask, o
         writer.finish(even_if_empty=True)
         parts = writer.parts
     column_bytes: Counter[str] = Counter()
-    largest_samples = longest_row = first_row = 0
+    bins, first_row = list[Bin](), 0
     for result in results:
         column_bytes.update(result.column_bytes)
-        if result.largest_clip[0] > largest_samples:
-            largest_samples, longest_row = result.largest_clip[0], first_row + result.largest_clip[1]
+        bins += [each._replace(row=first_row + each.row) for each in result.bins]
         first_row += result.rows
-    audio = None
-    if column := task.intake.audio_column:
-        longest_seconds = max((result.longest_seconds for result in results), default=0.0)
-        audio = AudioSummary(column, sum(result.seconds for result in results), longest_seconds, longest_row)
+    column = task.intake.audio_column
+    audio = AudioSummary.of(column, sum(result.seconds for result in results), merged(bins)) if column else None
     return Index(
         task.intake.schema,
         parts,

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from petaudio.conversion.result import TaskResult
 from petaudio.conversion.run import Run
 from petaudio.conversion.shuffle import Staged
+from petaudio.dataset.histogram import Bin
 from petaudio.dataset.index import parse_part
 from petaudio.dataset.parquet.checksums import file_fault
 from petaudio.sources.base import Chunk
@@ -51,7 +52,7 @@ def earlier_results(run: Run, name: str) -> Iterator[tuple[str, TaskResult]]:
             values |= {key: [parse_part(entry) for entry in values[key]] for key in _PARTS}
             values |= {key: Counter(values[key]) for key in ("column_bytes", "counts")}
             values |= {"staged": values["staged"] and Staged(**values["staged"]), "kept": True}
-            yield document["evidence"], TaskResult(**values | {"largest_clip": tuple(values["largest_clip"])})
+            yield document["evidence"], TaskResult(**values | {"bins": [Bin(*each) for each in values["bins"]]})
         except (KeyError, TypeError, ValueError):  # There is none, or its writer died.
             continue
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from petaudio.conversion.shuffle import Staged
 from petaudio.dataset import rejects
-from petaudio.dataset.columns import CHANNELS, FRAMES, clip_seconds
+from petaudio.dataset.columns import clip_seconds
+from petaudio.dataset.histogram import Bin, bins_of, merged
 from petaudio.dataset.index import Part
 from petaudio.sources.base import Chunk
 
@@ -14,7 +15,7 @@ EXAMPLES = 3
 
 @dataclass
 class TaskResult:
-    """`largest_clip` is a count of samples and the row that has it. A task that is not `complete` stopped early.
+    """What a task wrote and read. One that is not `complete` stopped early. `bins` count its own rows from 0.
 
     Rows that were `skipped` at their source's wish are not among the `rejected`. A `kept` result is an earlier run's.
     """
@@ -23,8 +24,7 @@ class TaskResult:
     rejected: int = 0
     examples: list[str] = field(default_factory=list)
     seconds: float = 0.0
-    longest_seconds: float = 0.0
-    largest_clip: tuple[int, int] = (0, 0)
+    bins: list[Bin] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     reject_parts: list[Part] = field(default_factory=list)
     column_bytes: Counter[str] = field(default_factory=Counter)
@@ -36,12 +36,8 @@ class TaskResult:
 
     def count(self, chunk: Chunk, *, has_audio: bool) -> None:
         if has_audio and chunk.table.num_rows:
-            seconds = clip_seconds(chunk.table)
-            samples = chunk.table[FRAMES].to_numpy() * chunk.table[CHANNELS].to_numpy()
-            self.seconds += float(seconds.sum())
-            self.longest_seconds = max(self.longest_seconds, float(seconds.max()))
-            if samples.max() > self.largest_clip[0]:
-                self.largest_clip = (int(samples.max()), self.rows + int(samples.argmax()))
+            self.seconds += float(clip_seconds(chunk.table).sum())
+            self.bins = merged([*self.bins, *bins_of(chunk.table, self.rows)])
         self.rows += chunk.table.num_rows
         faults = [reject for reject in chunk.rejects if reject.kind != rejects.SKIPPED]
         self.counts.update(chunk.counts, skipped=len(chunk.rejects) - len(faults))

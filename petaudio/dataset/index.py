@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from petaudio.dataset.columns import has_stored_audio
+from petaudio.dataset.histogram import Bin
 from petaudio.dataset.kept import RowMask
 from petaudio.errors import DatasetError
 
@@ -48,12 +49,22 @@ class Part:
 
 @dataclass(frozen=True)
 class AudioSummary:
-    """`longest_row` is the row that decodes to the most samples; a loader measures its transform there."""
+    """A dataset's audio in a few figures. `longest_row` is the row that decodes to the most samples.
+
+    `bins` is the histogram of the clips' lengths, which an index from the first release lacks.
+    """
 
     column: str
     seconds: float
     longest_seconds: float
     longest_row: int
+    bins: list[Bin] | None = None
+
+    @classmethod
+    def of(cls, column: str, seconds: float, bins: list[Bin]) -> "AudioSummary":
+        largest = max(bins, key=lambda each: (each.samples, -each.row), default=None)
+        longest_seconds = max((each.seconds for each in bins), default=0.0)
+        return cls(column, seconds, longest_seconds, largest.row if largest and largest.samples else 0, bins)
 
 
 @dataclass(frozen=True)
@@ -135,8 +146,10 @@ def _index(document: dict[str, Any]) -> Index:
         raise ValueError("two columns have one name")
     if (audio := document["audio"]) is not None:
         seconds = (_number(audio[key]) for key in ("seconds", "longest_seconds"))
-        audio = AudioSummary(_typed(audio["column"], str), next(seconds), next(seconds), _count(audio["longest_row"]))
-        if audio.longest_row >= max(1, rows) or not has_stored_audio(schema.names):
+        bins = None if audio.get("bins") is None else [Bin(*_counts(each)) for each in _typed(audio["bins"], list)]
+        column, longest_row = _typed(audio["column"], str), _count(audio["longest_row"])
+        audio = AudioSummary(column, next(seconds), next(seconds), longest_row, bins)
+        if max([longest_row, *(each.row for each in bins or ())]) >= max(1, rows) or not has_stored_audio(schema.names):
             raise ValueError("its audio is not that of its rows")
     plan = None if document["plan"] is None else _plan(_typed(document["plan"], dict))
     written_to = _typed(document["written_to"], str)

@@ -10,10 +10,10 @@ from petaudio.dataset.parquet.reader import RowReader
 from petaudio.dataset.stored import Stored
 from petaudio.sources.base import spread
 from petaudio.transforms.audio_options import AudioOptions
-from petaudio.transforms.factory import bind, make_transform_spec
-from petaudio.transforms.piece import Piece
+from petaudio.transforms.binding import bind
+from petaudio.transforms.factory import make_transform_spec
+from petaudio.transforms.piece import Draws
 from petaudio.transforms.steps.load import LoadAudio
-from petaudio.transforms.transform import Draws
 
 # A notebook keeps a few megabytes of output at most.
 HEARD_SECONDS = 10
@@ -38,12 +38,14 @@ def find_examples(stored: Stored, count: int, audio: AudioOptions) -> list[Examp
     examples = []
     with RowReader(stored, names) as reader:
         for number in sorted(set(map(int, spread(stored.rows, count)))) if count else ():
-            table, piece = reader.read(number, number + 1), Piece()
+            table = reader.read(number, number + 1)
             values = table.select(shown).to_pylist()[0]
-            if transform:
-                transform.run(table.select(transform.columns), Draws(0, 0, [number]), piece)
-            if piece.rows:
-                examples.append(Example(number, values, piece.columns["audio"][0], values[SAMPLE_RATE]))
+            if not transform:
+                examples.append(Example(number, values))
+                continue
+            transform.run(piece := transform.begin(table.select(transform.columns), Draws(0, 0, np.zeros(1))))
+            if len(piece):
+                examples.append(Example(number, values, piece.values("audio")[0], values[SAMPLE_RATE]))
             else:
                 examples.append(Example(number, values, fault=" ".join(str(each.error) for each in piece.failures)))
     return examples

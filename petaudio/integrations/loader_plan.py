@@ -2,11 +2,9 @@
 
 import inspect
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from petaudio.api.loading import make_torch_dataloader
 from petaudio.base.checks import require_choice, suggest
@@ -16,8 +14,7 @@ from petaudio.integrations.config import TRAIN
 from petaudio.transforms.factory import make_transform_spec
 from petaudio.transforms.recipes import RECIPES
 from petaudio.transforms.spec import TransformSpec
-from petaudio.transforms.step import Row, RowContext, Step
-from petaudio.transforms.transform import Field
+from petaudio.transforms.steps.columns import Constant
 
 if TYPE_CHECKING:
     from petaudio.loading.loader import Loader
@@ -93,7 +90,7 @@ def _is_ours(key: str, value: Any) -> bool:
 def _as_nemo_takes(steps: list[Any], settings: dict[str, Any]) -> None:
     """Signal, its lengths, targets and theirs."""
     if "classification" in steps:
-        steps.append(_LabelLengths())
+        steps.append(Constant("label_lengths", 1))
         dropped = ["features", "feature_lengths"]
     elif "asr" in steps:
         if settings.get("labels") is None and settings.get("tokenizer") is None:
@@ -102,15 +99,3 @@ def _as_nemo_takes(steps: list[Any], settings: dict[str, Any]) -> None:
     else:
         raise OptionError("output='nemo' is for the recipes asr and classification; use output='tuple'")
     settings["removed_fields"] = [*dropped, *settings.get("removed_fields", ())]
-
-
-@dataclass(frozen=True)
-class _LabelLengths(Step):
-    def needs(self) -> Collection[str]:
-        return ()
-
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        return {"label_lengths": Field(np.int64, ())}
-
-    def apply(self, row: Row, context: RowContext) -> None:
-        row["label_lengths"] = np.int64(1)

@@ -1,4 +1,4 @@
-"""A loader's schedule and producer, fitted to each other and to its options."""
+"""A loader's options as one object, and the schedule and the engine that are made from it."""
 
 import dataclasses
 import warnings
@@ -14,9 +14,9 @@ from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.durations import DURATION, scan_seconds
 from petaudio.dataset.views.filtering import SECONDS
 from petaudio.errors import OptionError, PetaudioWarning
-from petaudio.loading.execution.producer import Producer
-from petaudio.loading.feed import Feed, groups_of
-from petaudio.loading.memory.estimate import Demand, Shape
+from petaudio.loading.execution.engine import Engine
+from petaudio.loading.memory.estimate import MemoryEstimate, TaskShape
+from petaudio.loading.memory.footprint import Footprint, LoaderInput
 from petaudio.loading.options import Batching, Resources
 from petaudio.loading.sampling.buckets import TICKS_PER_SECOND
 from petaudio.loading.sampling.order import SHUFFLED, STORED_ORDER, WHOLE_GROUPS, Blocks, Shuffle
@@ -24,16 +24,15 @@ from petaudio.loading.sampling.partitions import PLAN_BYTES_PER_ROW
 from petaudio.loading.sampling.position import Layout
 from petaudio.loading.sampling.schedule import Schedule
 from petaudio.loading.sampling.sequence import RowSequence
-from petaudio.transforms.transform import Transform
 
 _SMALLEST_WINDOW_BYTES = 4 * MIB
 
 
 @dataclass(frozen=True)
 class LoaderConfig:
-    """All that a loader's engine is made from. `inputs` has the arguments of each dataset's Feed."""
+    """All that a loader's engine is made from."""
 
-    inputs: Sequence[tuple[Stored, Transform, bool]]
+    inputs: Sequence[LoaderInput]
     weights: Sequence[float] | None
     batching: Batching
     layout: Layout
@@ -42,10 +41,12 @@ class LoaderConfig:
 
     @property
     def stored(self) -> list[Stored]:
-        return [stored for stored, _, _ in self.inputs]
+        return [each.stored for each in self.inputs]
 
-    def feeds(self) -> list[Feed]:
-        return [Feed(stored, transform, remote_audio=remote) for stored, transform, remote in self.inputs]
+    def estimate(self) -> MemoryEstimate:
+        """Measure the datasets."""
+        allowed = self.tolerance.allowed(sum(each.rows for each in self.stored))
+        return MemoryEstimate([Footprint(each, self.resources.budget_bytes, allowed) for each in self.inputs])
 
 
 def make_schedule(config: LoaderConfig) -> Schedule:
@@ -58,19 +59,18 @@ def make_schedule(config: LoaderConfig) -> Schedule:
         )
     if not stored[0].rows and (resampled or layout.max_batch_seconds):
         raise OptionError(f"{stored[0].url} has no rows to make batches of; check its conversion's rejects")
-    blocks = [Blocks(groups_of(each), _shuffle(batching, len(stored))) for each in stored]
+    blocks = [Blocks(each.groups, _shuffle(batching, len(stored))) for each in config.inputs]
     sequence = RowSequence(blocks, config.weights, batching.seed, resampled)
     return Schedule(sequence, batching.shuffle, lambda: list(map(_lengths, stored)))
 
 
-def make_producer(config: LoaderConfig, feeds: Sequence[Feed], schedule: Schedule) -> Producer:
-    demand, batching = Demand(feeds), config.batching
-    shape = _shape(demand, schedule, batching, config.layout)
-    return Producer(demand, _shuffle(batching, len(feeds)), shape, config.resources, batching.seed)
+def make_engine(config: LoaderConfig, estimate: MemoryEstimate, schedule: Schedule) -> Engine:
+    shape, shuffle = _shape(estimate, schedule, config), _shuffle(config.batching, len(config.inputs))
+    return Engine(estimate, shuffle, shape, config.resources, config.batching.seed)
 
 
 def _shuffle(batching: Batching, datasets: int) -> Shuffle:
-    """The datasets of a mix share the shuffle's window."""
+    """Choose how rows are shuffled. The datasets of a mix share the window."""
     if not batching.shuffle:
         return STORED_ORDER
     if batching.frame_rows == "group":
@@ -78,15 +78,14 @@ def _shuffle(batching: Batching, datasets: int) -> Shuffle:
     return dataclasses.replace(SHUFFLED, window_bytes=max(_SMALLEST_WINDOW_BYTES, SHUFFLED.window_bytes // datasets))
 
 
-def _shape(demand: Demand, schedule: Schedule, batching: Batching, layout: Layout) -> Shape:
+def _shape(estimate: MemoryEstimate, schedule: Schedule, config: LoaderConfig) -> TaskShape:
+    batching, layout = config.batching, config.layout
     rows, seconds, plan_bytes = layout.batch_size or 1, layout.max_batch_seconds or 0.0, 0
     if seconds:
         limit = schedule.limit(seconds, layout.batch_size)
         longest = max(int(lengths.max()) for lengths in schedule.lengths()) / TICKS_PER_SECOND
         if over := sum(np.count_nonzero(lengths > limit.ticks) for lengths in schedule.lengths()):
-            column = (
-                SECONDS if all(has_stored_audio(feed.stored.index.schema.names) for feed in demand.feeds) else DURATION
-            )
+            column = SECONDS if all(has_stored_audio(each.index.schema.names) for each in config.stored) else DURATION
             warnings.warn(
                 f"{over:,} clip(s) are longer than max_batch_seconds={seconds:g}, up to {longest:g} s, and each gets "
                 f"a batch to itself; to leave them out, pass filters=('{column}', '<=', {seconds:g})",
@@ -94,14 +93,17 @@ def _shape(demand: Demand, schedule: Schedule, batching: Batching, layout: Layou
                 stacklevel=2,
             )
         rows, seconds = limit.rows, max(seconds, longest)
-        plan_bytes = PLAN_BYTES_PER_ROW * schedule.epoch_rows(layout) + 4 * demand.rows
+        plan_bytes = PLAN_BYTES_PER_ROW * schedule.epoch_rows(layout) + 4 * estimate.rows
     elif not (layout.drop_last or layout.steps_per_epoch):
-        rows = max(1, min(rows, demand.rows))
+        rows = max(1, min(rows, estimate.rows))
     if batching.frame_rows == "group":
-        shape = Shape.of_groups(demand.feeds[0].groups, rows)
+        shape = TaskShape.of_groups(config.inputs[0].groups, rows)
     else:
-        shape = Shape(rows, min(rows, int(batching.frame_rows or demand.piece_rows(rows))))
-    return dataclasses.replace(shape, padded_seconds=seconds, plan_bytes=plan_bytes, copies=bool(batching.collate_fn))
+        shape = TaskShape(
+            rows, min(rows, int(batching.frame_rows or estimate.piece_rows(rows, config.resources.workers)))
+        )
+    copies, repeats = bool(batching.collate_fn), bool(layout.steps_per_epoch) or len(config.inputs) > 1
+    return dataclasses.replace(shape, padded_seconds=seconds, plan_bytes=plan_bytes, copies=copies, repeats=repeats)
 
 
 def _lengths(stored: Stored) -> np.ndarray:

@@ -12,8 +12,8 @@ from typing import Any, Self
 from petaudio.base.checks import require_int
 from petaudio.loading.config import LoaderConfig, make_schedule
 from petaudio.loading.devices.transfer import Destination, Transfer, make_transfer
-from petaudio.loading.execution.engine import BatchRange, Engine
-from petaudio.loading.execution.process import ProcessEngine
+from petaudio.loading.execution.epochs import BatchRange, EpochRunner
+from petaudio.loading.execution.process import ProcessRunner
 from petaudio.loading.meter import Meter
 from petaudio.loading.options import Sharding
 from petaudio.loading.sampling.position import Layout, Position, as_state, from_state
@@ -45,10 +45,10 @@ class Loader:
     ) -> None:
         self._config, self._batching = config, config.batching
         self._sharding, self._destination, self._schedule = sharding, destination, make_schedule(config)
-        self._engine = ProcessEngine(config) if process else Engine(config, config.feeds(), self._schedule)
+        self._runner = ProcessRunner(config) if process else EpochRunner(config, config.estimate(), self._schedule)
         self._progress = Progress(self._schedule, self._batching.num_epochs)
-        self._meter = Meter(self._engine.stats, self._engine.resident_elsewhere)
-        self._engine.stats.creation_seconds = time.perf_counter() - started
+        self._meter = Meter(self._runner.stats, self._runner.resident_elsewhere)
+        self._runner.stats.creation_seconds = time.perf_counter() - started
         self._lengths: dict[tuple[Layout, int], int] = {}
         self.sampler = Sampler(self._progress)
 
@@ -69,7 +69,7 @@ class Loader:
     @property
     def stats(self) -> LoaderStats:
         """A snapshot of the counts and timings so far."""
-        return copy.deepcopy(self._engine.stats)
+        return copy.deepcopy(self._runner.stats)
 
     def __len__(self) -> int:
         """The batches that this rank gets in one whole epoch."""
@@ -97,7 +97,7 @@ class Loader:
 
     def close(self) -> None:
         """End the threads or the process, and free the buffers. The loader can be iterated again."""
-        self._engine.close()
+        self._runner.close()
 
     def __enter__(self) -> Self:
         return self
@@ -125,7 +125,7 @@ class Loader:
         self._progress.enter(iteration)
         start, layout, epochs = iteration.reached, iteration.layout, self._progress.epochs_left(iteration.reached)
         wanted = BatchRange(start, start.epoch + (epochs or math.inf), layout, iteration.rank)
-        with contextlib.closing(self._engine.deliveries(wanted, transfer)) as deliveries:
+        with contextlib.closing(self._runner.deliveries(wanted, transfer)) as deliveries:
             for delivery in deliveries:
                 iteration.entered, iteration.reached = delivery.entered, delivery.reached
                 yield self._shaped(transfer.receive(delivery.take()))

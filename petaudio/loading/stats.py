@@ -1,10 +1,8 @@
 """What a loader has done, and where its time went."""
 
-import collections
-import contextlib
 import dataclasses
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -107,27 +105,23 @@ def drain_counts(stats: LoaderStats) -> LoaderStats:
 
 
 class Timings:
-    """The time that a unit, or a piece of it, took."""
+    """The time that one thread spent on a batch, by stage, and how much of it on a core."""
 
     def __init__(self) -> None:
-        self.stages: collections.Counter[str] = collections.Counter()
+        self.stages: dict[str, float] = {}
         self.busy_seconds = self.audio_seconds = 0.0
 
-    @contextlib.contextmanager
-    def on(self, stage: str) -> Iterator[None]:
-        started, busy = time.perf_counter(), time.thread_time()
-        try:
-            yield
-        finally:
-            self.stages.update({stage: time.perf_counter() - started})
-            self.busy_seconds += time.thread_time() - busy
+    def start(self) -> "Timings":
+        self._since, self._busy_since = time.perf_counter(), time.thread_time()
+        return self
 
-    def take_from(self, other: "Timings") -> None:
-        self.stages.update(other.stages)
-        self.busy_seconds += other.busy_seconds
-        self.audio_seconds += other.audio_seconds
-        other.stages.clear()
-        other.busy_seconds = other.audio_seconds = 0.0
+    def lap(self, stage: str | None) -> None:
+        """Count the time since the last lap as that of `stage`; with None, its stages have been counted already."""
+        now, busy = time.perf_counter(), time.thread_time()
+        if stage:
+            self.stages[stage] = self.stages.get(stage, 0.0) + now - self._since
+        self.busy_seconds += busy - self._busy_since
+        self._since, self._busy_since = now, busy
 
     def add_to(self, stats: LoaderStats) -> None:
         stats.audio_seconds += self.audio_seconds

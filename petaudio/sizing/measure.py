@@ -1,108 +1,126 @@
-"""Running the real transform on single rows to see how much memory each takes."""
+"""Running a transform on a few rows, to learn what lengths cannot tell: users' functions, text, and plain Parquet."""
 
-import threading
-import tracemalloc
-from collections.abc import Iterable
+import functools
+import math
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from petaudio.base.units import KIB
-from petaudio.dataset.columns import clip_seconds
-from petaudio.transforms.piece import Piece, value_bytes
-from petaudio.transforms.transform import Draws, Transform
+from petaudio.dataset.columns import CHANNELS, FRAMES, clip_seconds
+from petaudio.transforms.lengths import find_lengths
+from petaudio.transforms.piece import Draws, Piece
+from petaudio.transforms.transform import Transform
+from petaudio.transforms.values import size_of
 
 ArrayKind = tuple[tuple[int, ...], np.dtype]
 
-_SCRATCH_STEP_BYTES = 64 * KIB
-_TRACING = threading.Lock()
+# A clip of no more samples than this is always measured whole.
+SHORT_CLIP_SAMPLES = 1 << 20
+_OUTLIER_RATIO = 4
+_TEMPORARY_STEP_BYTES = 64 * KIB
 
 
 @dataclass(frozen=True)
 class MeasuredRow:
-    """What one input row became. `scratch_bytes` is the peak that Python and numpy held beyond the output."""
+    """What one input row became, when `seconds` of its audio were read.
+
+    `scratch_bytes` are the arrays that steps wrote, beyond those that lengths tell of. `temporary_bytes` are what
+    was held besides, for a moment. `written` has the fields that functions returned without declaring them.
+    """
 
     seconds: float
     output_rows: int
     field_bytes: dict[str, int]
-    array_shapes: dict[str, set[ArrayKind]]
+    array_kinds: dict[str, set[ArrayKind]]
     scratch_bytes: int
+    temporary_bytes: int
+    written: frozenset[str]
     error: Exception | None
 
-    @property
-    def output_bytes(self) -> int:
-        return sum(self.field_bytes.values())
+
+def most_samples(transform: Transform, samples: Sequence[int], budget_bytes: float = math.inf) -> float:
+    """Choose how many samples of a clip to measure, given those of some typical clips. The rest is extrapolated.
+
+    A user's function sees ordinary clips whole, unless not even one of them fits the budget.
+    """
+    typical = statistics.median_low(samples or [0])
+    whole = transform.calls_user_code and 4 * typical <= budget_bytes
+    return max(SHORT_CLIP_SAMPLES, _OUTLIER_RATIO * typical if whole else 0)
 
 
-def measure(transform: Transform, rows: Iterable[pa.Table]) -> list[MeasuredRow]:
-    """`rows` are tables of one row each."""
-    measured, warm = [], False
+def clip_samples(row: pa.Table) -> int:
+    """Count the samples of a row's clip; 0 if they are not known."""
+    if FRAMES not in row.column_names or CHANNELS not in row.column_names:
+        return 0
+    return int((row[FRAMES][0].as_py() or 0) * (row[CHANNELS][0].as_py() or 0))
+
+
+def measure(transform: Transform, rows: Sequence[pa.Table], samples: float) -> list[MeasuredRow]:
+    """Measure tables of one row each, reading at most so many `samples` of any clip."""
+    measured, warm = [], not transform.calls_user_code
     for number, table in enumerate(rows):
-        # Until a row has gone all the way, a run may import and compile, which is neither scratch nor quick to trace.
-        piece, peak_bytes = (None, 0) if warm else (_run(transform, table, number), 0)
-        if piece is None or (piece.rows and transform.computes):
-            piece, peak_bytes = _run_traced(transform, table, number)
-            warm = True
-        field_bytes = {name: sum(map(value_bytes, column)) for name, column in piece.columns.items()}
-        shapes = {
-            name: {(value.shape, value.dtype) for value in column if isinstance(value, np.ndarray)}
-            for name, column in piece.columns.items()
-        }
-        scratch = max(0, peak_bytes - sum(field_bytes.values()))
-        measured.append(
-            MeasuredRow(
-                seconds=float(clip_seconds(table)[0]),
-                output_rows=piece.rows,
-                field_bytes=field_bytes,
-                array_shapes={name: found for name, found in shapes.items() if found},
-                scratch_bytes=-(-scratch // _SCRATCH_STEP_BYTES) * _SCRATCH_STEP_BYTES,
-                error=piece.failures[0].error if piece.failures else None,
-            )
-        )
+        seconds, own, table = float(clip_seconds(table)[0]), transform, table.select(transform.columns)
+        if clip_samples(table) > samples and not transform.whole_frames:
+            own = transform.limited(seconds := seconds * samples / clip_samples(table))
+        # Until a row has gone all the way, a run may import and compile, which takes memory that later ones do not.
+        row = None if warm else _measured(own, table, number, seconds, traced=False)
+        if row is None or row.output_rows:
+            row, warm = _measured(own, table, number, seconds, traced=transform.calls_user_code), True
+        measured.append(row)
     return measured
 
 
-def added_scratch_bytes(transform: Transform, rows: list[pa.Table]) -> int:
-    """How much higher the peak is for each further row in one frame, output aside."""
+def frame_row_bytes(transform: Transform, rows: Sequence[pa.Table]) -> int:
+    """Measure how much more a function of frames holds for a moment with each further row."""
     if len(rows) < 2:
         return 0
-    peaks = []
-    for table in (rows[0], pa.concat_tables(rows)):
-        piece, peak_bytes = _run_traced(transform, table)
-        peaks.append(peak_bytes - sum(value_bytes(column) for column in piece.columns.values()))
-    return max(0, peaks[1] - peaks[0]) // (len(rows) - 1)
+    frames = (table.select(transform.columns) for table in (rows[0], pa.concat_tables(rows)))
+    one, many = (_measured(transform, frame, 0, 0.0, traced=True).temporary_bytes for frame in frames)
+    return max(0, many - one) // (len(rows) - 1)
 
 
-def _run(transform: Transform, table: pa.Table, seed: int) -> Piece:
-    piece = Piece()
-    transform.run(table.select(transform.columns), Draws(seed, 0, range(table.num_rows), largest=True), piece)
-    return piece
+def _measured(transform: Transform, table: pa.Table, seed: int, seconds: float, *, traced: bool) -> MeasuredRow:
+    piece = transform.begin(table, Draws(seed, 0, np.arange(table.num_rows), largest=True))
+    transform.run_on_batch(piece, {})
+    known = find_lengths(transform, piece.columns, len(piece), transform.first_on_pieces)
+    held: list[int] = []
+
+    def counted(count: int, dtype: np.dtype) -> np.ndarray:
+        held.append(count * dtype.itemsize)
+        return np.empty(count, dtype)
+
+    piece.scratch = counted
+    peak_bytes = _finish(transform, piece, traced)
+    values = {name: piece.values(name) for name in piece.columns} if len(piece) else {}
+    field_bytes = {name: size_of(column) for name, column in values.items()}
+    kinds = {
+        name: {(value.shape, value.dtype) for value in column if isinstance(value, np.ndarray)}
+        for name, column in values.items()
+    }
+    scratch_bytes = max(0, sum(held) - int(known.all_bytes.sum()))
+    # Without a function, only decoding a clip of unknown length takes more: its blocks, and their join.
+    kept_bytes = sum(field_bytes.values()) if transform.whole_frames else sum(held)
+    temporary_bytes = max(0, peak_bytes - kept_bytes) if traced else 2 * scratch_bytes
+    return MeasuredRow(
+        seconds=seconds,
+        output_rows=len(piece),
+        field_bytes=field_bytes,
+        array_kinds={name: found for name, found in kinds.items() if found},
+        scratch_bytes=scratch_bytes,
+        temporary_bytes=-(-temporary_bytes // _TEMPORARY_STEP_BYTES) * _TEMPORARY_STEP_BYTES,
+        written=frozenset(piece.written),
+        error=piece.failures[0].error if piece.failures else None,
+    )
 
 
-def _run_traced(transform: Transform, table: pa.Table, seed: int = 0) -> tuple[Piece, int]:
-    with _TRACING:
-        theirs = tracemalloc.is_tracing()
-        tracemalloc.start()
-        try:
-            tracemalloc.reset_peak()
-            before, _ = tracemalloc.get_traced_memory()
-            piece = _run(transform, table, seed)
-            return piece, tracemalloc.get_traced_memory()[1] - before
-        finally:
-            if not theirs:
-                tracemalloc.stop()
+def _finish(transform: Transform, piece: Piece, traced: bool) -> int:
+    if not traced:
+        transform.run_on_piece(piece, {})
+        return 0
+    from petaudio.sizing.allocations import with_peak_bytes  # It needs numba, which is slow to import.
 
-
-def array_kinds(measured: Iterable[MeasuredRow]) -> dict[str, set[ArrayKind]]:
-    kinds: dict[str, set[ArrayKind]] = {}
-    for row in measured:
-        for name, found in row.array_shapes.items():
-            kinds.setdefault(name, set()).update(found)
-    return kinds
-
-
-def varying_fields(transform: Transform, measured: Iterable[MeasuredRow]) -> set[str]:
-    """The arrays that are declared, or were seen, to differ in shape from row to row."""
-    declared = {name for name, field in transform.declared.items() if not field.fixed}
-    return declared | {name for name, found in array_kinds(measured).items() if len({shape for shape, _ in found}) > 1}
+    return with_peak_bytes(functools.partial(transform.run_on_piece, piece, {}))[1]

@@ -1,17 +1,19 @@
-"""The size of a row after the transform, as a function of its clip's length."""
+"""The size of a source's rows after the transform, in the few figures that a plan of row groups records."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from petaudio.dataset.columns import clip_seconds
-from petaudio.sizing.measure import MeasuredRow, varying_fields
+from petaudio.dataset.columns import LENGTH_SCHEMA, clip_seconds
+from petaudio.sizing.model import Line, SizeModel
 from petaudio.sizing.survey import Survey
+from petaudio.transforms.chain import PETASTORM_PIECE_ROWS
+from petaudio.transforms.values import from_arrow
 
 
 @dataclass(frozen=True)
 class RowSize:
-    """`base_bytes + bytes_per_second * seconds` lies on or above every row measured.
+    """A line, `base_bytes + bytes_per_second * seconds`, that lies on or above every sampled row.
 
     `row_bytes` is that line at the sample's mean length, and `largest_bytes` at its longest clip.
     """
@@ -27,33 +29,36 @@ class RowSize:
 
 
 def fit_row_size(survey: Survey) -> RowSize:
-    measured = survey.measure()
-    stored_bytes = max(1, survey.sample.nbytes // max(1, survey.sample.num_rows))
+    measured, sample, transform = survey.measure(), survey.sample, survey.transform
+    stored_bytes = max(1, sample.nbytes // max(1, sample.num_rows))
     if not measured:
         return RowSize(stored_bytes, stored_bytes, stored_bytes, 0, 0, stored_bytes, 0, {})
-    slope = _slope(measured, varying_fields(survey.transform, measured))
-    base = max(row.output_bytes - slope * row.seconds for row in measured)
-    seconds = clip_seconds(survey.sample)
+    columns = {name: from_arrow(sample[name]) for name in LENGTH_SCHEMA.names if name in sample.column_names}
+    model, seconds = (
+        SizeModel(transform, measured, columns, np.inf),
+        clip_seconds(sample),
+    )  # Longer ones may be unsampled.
+    sizes = model.sizes(columns, seconds)
+    growing = sum((size for name, size in sizes.fields.items() if name in model.varying), np.zeros(len(seconds)))
+    slope = Line.above(seconds, growing, np.inf).per_second
+    line = Line(float((sum(sizes.fields.values()) - slope * seconds).max()), slope)
+    row_bytes, largest_bytes = line.at(np.array([seconds.mean(), seconds.max()])).tolist()
+    # A function's own figure is what was seen, without the allowances that the loader adds.
+    temporary = max(row.temporary_bytes for row in measured) if transform.calls_user_code else sizes.temporary.max()
     return RowSize(
-        row_bytes=max(1, int(np.ceil(base + slope * seconds.mean()))),
-        largest_bytes=max(1, int(np.ceil(base + slope * seconds.max()))),
-        base_bytes=base,
+        row_bytes=max(1, row_bytes),
+        largest_bytes=max(1, largest_bytes),
+        base_bytes=line.base,
         bytes_per_second=slope,
-        scratch_bytes=max(row.scratch_bytes for row in measured),
+        scratch_bytes=int(PETASTORM_PIECE_ROWS * sizes.scratch.max() + temporary),
         stored_bytes=stored_bytes,
         measured_rows=len(measured),
         field_bytes={
-            name: round(sum(row.field_bytes.get(name, 0) for row in measured) / len(measured))
-            for name in measured[0].field_bytes
+            name: round(
+                np.mean(
+                    sizes.fields[name] if name in model.exact else [row.field_bytes.get(name, 0) for row in measured]
+                )
+            )
+            for name in model.fields
         },
     )
-
-
-def _slope(measured: list[MeasuredRow], varying: set[str]) -> float:
-    seconds = np.array([row.seconds for row in measured])
-    sizes = np.array([sum(row.field_bytes.get(name, 0) for name in varying) for row in measured], float)
-    if not sizes.any() or not seconds.any():
-        return 0.0
-    if np.ptp(seconds) < 0.01 * seconds.max():  # Clips of one length show no slope; longer ones may lie unsampled.
-        return float(sizes.max() / seconds.max())
-    return max(0.0, float(np.cov(seconds, sizes)[0, 1] / seconds.var(ddof=1)))

@@ -20,15 +20,16 @@ from petaudio.clips.moves import Relocator
 from petaudio.dataset.columns import ENCODED, URI, clip_seconds, has_stored_audio
 from petaudio.dataset.rejects import Place, Reject
 from petaudio.errors import OptionError, PetaudioWarning, SourceError, TransformError
-from petaudio.sizing.measure import MeasuredRow, measure
+from petaudio.sizing.measure import MeasuredRow, clip_samples, measure, most_samples
 from petaudio.sources.base import Chunk, Source, spread
 from petaudio.sources.formats.parquet import ParquetSource
 from petaudio.sources.preparation import Preparation
 from petaudio.sources.record_files import RecordSource
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions, moved
-from petaudio.transforms.factory import audio_loader, bind, require_spec
-from petaudio.transforms.transform import Inputs, Transform
+from petaudio.transforms.binding import audio_loader, bind, require_spec
+from petaudio.transforms.fields import Inputs
+from petaudio.transforms.transform import Transform
 
 _PROBED_ROWS = 128
 _MEASURED_ROWS = 12
@@ -52,8 +53,8 @@ class Survey:
     audio_is_held: bool
 
     def measure(self) -> list[MeasuredRow]:
-        """The rows that gave output, among some from all over the sample and its longest clips."""
-        if not self.sample.num_rows and self.rejects and self.transform.computes:
+        """Measure rows from all over the sample, and its longest clips. Return those that gave output."""
+        if not self.sample.num_rows and self.rejects and self.transform.steps:
             raise SourceError(
                 f"none of the {len(self.rejects)} rows sampled from all over the source can be used, so there is "
                 f"nothing to measure. The first: {self.rejects[0]}"
@@ -61,7 +62,8 @@ class Survey:
         longest = np.argsort(-clip_seconds(self.sample), kind="stable")[:_LONGEST_ROWS].tolist()
         chosen = sorted({*spread(self.sample.num_rows, _MEASURED_ROWS), *longest})
         for rows in (chosen, range(self.sample.num_rows)):  # A filter may have dropped all of the first choice.
-            measured = measure(self.transform, (self.sample.slice(row, 1) for row in rows))
+            tables = [self.sample.slice(row, 1) for row in rows]
+            measured = measure(self.transform, tables, most_samples(self.transform, list(map(clip_samples, tables))))
             if usable := [row for row in measured if row.output_rows]:
                 return usable
             if measured and all(row.error for row in measured):

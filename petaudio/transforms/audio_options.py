@@ -14,8 +14,8 @@ from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError
 from petaudio.storage import urls
 from petaudio.storage.path_map import PathMap, parse_path_map
-from petaudio.transforms.factory import audio_loader, require_spec
-from petaudio.transforms.transform import Inputs
+from petaudio.transforms.binding import audio_loader, require_spec
+from petaudio.transforms.fields import Inputs
 
 _INFERENCE_ROWS = 16
 

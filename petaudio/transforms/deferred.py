@@ -1,38 +1,34 @@
 """The host's half of the steps that run on a device.
 
-In place of its output, such a step leaves an array of the right length and no height, which later steps can measure
-and pad. What the device will need, random draws included, goes into a *note* and a *wave*, two hidden fields.
+In place of its output, such a step leaves a *placeholder*: an array of the right length and no height, which later
+steps can measure and pad. What the device will need goes into two hidden fields: each row's arguments, random draws
+included, and its waveform.
 """
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from petaudio.audio.synthesis import tone
+from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.transforms.chain import Chain
-from petaudio.transforms.step import Row, RowContext, Step
-from petaudio.transforms.steps.augmentation import SpecAugment
-from petaudio.transforms.steps.features import MelSpectrogram, Normalize
-from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.fields import Field, Fields
+from petaudio.transforms.piece import Piece
+from petaudio.transforms.steps.arguments import floats
+from petaudio.transforms.steps.base import BuiltinStep, Known
 from petaudio.transforms.steps.padding import GateTargets, Pad
 from petaudio.transforms.steps.spectral import Framing
-from petaudio.transforms.steps.waveforms import SynthesizeNote, waveform
-from petaudio.transforms.transform import Field
-
-# A wave is sent multiplied by this, so that an unchanged 16-bit clip fits int16.
-WAVE_SCALE = 32768
-_PROBED_SAMPLES = 64
+from petaudio.transforms.transform import Transform
 
 
 @dataclass(frozen=True)
-class Deferred(Step):
-    """`step` writes `fields`. A note is float64: the output's length, then what that kind of step needs."""
+class Deferred(BuiltinStep):
+    """A `step` that writes `fields` on the device. If it `sends_wave`, its input comes from the host."""
 
-    step: Step
+    step: BuiltinStep
     number: int
-    fields: Mapping[str, Field]
+    fields: Fields
     sends_wave: bool
 
     @property
@@ -40,8 +36,8 @@ class Deferred(Step):
         return f"{self.step.title} (host)"
 
     @property
-    def note(self) -> str:
-        return f"__note_{self.number}"
+    def arguments(self) -> str:
+        return f"__arguments_{self.number}"
 
     @property
     def wave(self) -> str:
@@ -49,103 +45,82 @@ class Deferred(Step):
 
     @property
     def hidden(self) -> dict[str, Field]:
-        masks = self.step.freq_masks + self.step.time_masks if isinstance(self.step, SpecAugment) else 0
-        note = {self.note: Field(np.float64, (max(4, 1 + 2 * masks),))}
-        return note | ({self.wave: Field(np.float32, (None,))} if self.sends_wave else {})
+        arguments = {self.arguments: Field(np.float64, (1 + self.step.device_argument_count,))}
+        return arguments | ({self.wave: Field(np.float32, (None,))} if self.sends_wave else {})
 
     def needs(self) -> Collection[str] | None:
         return self.step.needs()
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        hollow = {name: Field(np.float32, (0, _shape(field)[-1])) for name, field in self.fields.items()}
-        return hollow | self.hidden
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        lengths = {name: (field.shape or (None,))[-1] for name, field in self.fields.items()}
+        return {name: Field(np.float32, (0, length)) for name, length in lengths.items()} | self.hidden
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        values = self._note(row, context)
-        row[self.note] = note = np.zeros(_shape(self.hidden[self.note])[0] or 0)
-        note[: len(values)] = values
-        row.update(dict.fromkeys(self.fields, np.empty((0, int(values[0])), np.float32)))
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        shapes = self._placeholders(self.step.output_shapes(known))
+        if shapes and self.sends_wave and isinstance(self.step, Framing):
+            audio = known[self.step.field]
+            shapes[self.wave] = audio.with_lengths(audio.lengths + 2 * self.step.stft.margin)
+        return shapes
 
-    def _note(self, row: Row, context: RowContext) -> Sequence[float]:
-        step = self.step
-        if isinstance(step, SynthesizeNote):
-            context.sample_rates[step.field] = step.sample_rate
-            sound = tone(row[step.pitch_column], row[step.velocity_column], step.sample_rate, step.harmonics)
-            return round(step.seconds * step.sample_rate), *sound
-        assert isinstance(step, Framing | Normalize | SpecAugment)
-        length = row[step.field].shape[-1]
-        if isinstance(step, Framing):
-            if self.sends_wave:
-                row[self.wave] = _packed(step._stft.padded(waveform(row, step.field)), narrow=not context.largest)
-            if not isinstance(step, MelSpectrogram):
-                return [step._stft.frames(length)]
-            rate = context.sample_rate(step.field, step.sample_rate, f"{step.title} a sample_rate")
-            return step._stft.whole_frames(length), rate
-        if isinstance(step, SpecAugment) and context.random.random() < step.probability and length:
-            runs = step._runs(_shape(self.fields[step.field])[0] or 0, length, context.random)
-            return length, *(edge for run in runs for edge in (run.start, run.stop))
-        return [length]
+    def run(self, piece: Piece) -> None:
+        shapes, arguments = self.step.device_arguments(piece, self.fields)
+        if not len(piece):
+            return
+        if self.sends_wave and isinstance(self.step, Framing):
+            audio = floats(piece, self.step.field)
+            self.step.stft.pad(
+                audio, piece.allocate(self.wave, self.output_shapes({self.step.field: audio})[self.wave])
+            )
+        for name, placeholder in self._placeholders(shapes).items():
+            piece.allocate(name, placeholder)
+        piece.columns[self.arguments] = Arrays.of_block(np.column_stack([placeholder.lengths, arguments.astype(float)]))
 
-
-def _shape(field: Field) -> tuple[int | None, ...]:
-    return field.shape or ()
+    def _placeholders(self, shapes: Mapping[str, Shapes]) -> dict[str, Shapes]:
+        return {
+            name: Shapes([(0,)] * len(each.lengths), 0 * each.heights, each.lengths, each.rates)
+            for name, each in shapes.items()
+            if name in self.fields
+        }
 
 
-def _packed(samples: np.ndarray, *, narrow: bool) -> np.ndarray:
-    scaled = samples * np.float32(WAVE_SCALE)
-    probe = scaled[:: max(1, len(scaled) // _PROBED_SAMPLES)]
-    if narrow and np.array_equal(probe, np.rint(probe)):
-        with np.errstate(invalid="ignore"):
-            if np.array_equal(whole := scaled.astype(np.int16), scaled):
-                return whole
-    return scaled
+def deferred_steps(transform: Transform) -> list[Deferred]:
+    return [step for step in transform.steps if isinstance(step, Deferred)]
 
 
-def defer(chain: Chain) -> tuple[Chain, list[Deferred]]:
-    """The chain for the host, and its deferred steps. One stays on the host if a step there reads its output."""
+def defer(chain: Chain) -> Chain:
+    """Defer the steps that can run on a device. One stays on the host if a step there reads its output."""
     on_host: set[int] = set()
     while isinstance(found := _deferred(chain, on_host), int):
         on_host.add(found)
-    steps: list[Step] = []
+    steps: list[BuiltinStep] = []
     for place, step in enumerate(chain.steps):
         steps += [found.get(place, step)]
         steps += [Pad(found[place].wave)] if place in found and found[place].sends_wave else []
     hidden = [name for each in found.values() for name in each.hidden]
-    return dataclasses.replace(chain, steps=tuple(steps), outputs=(*chain.outputs, *hidden)), list(found.values())
+    return dataclasses.replace(chain, steps=tuple(steps), outputs=(*chain.outputs, *hidden))
 
 
 def _deferred(chain: Chain, on_host: Collection[int]) -> dict[int, Deferred] | int:
-    """The deferred steps by their places; or the place of a further step that must stay on the host."""
-    known: dict[str, Field] = {}
+    """Find the deferred steps by their places; or the place of a further step that must stay on the host."""
+    fields: dict[str, Field] = {}
     makers: dict[str, int] = {}  # Of each field that is on the device.
     found: dict[int, Deferred] = {}
     for place, step in enumerate(chain.steps):
-        needs, gives = () if isinstance(step, LoadAudio) else step.needs(), step.gives(known)
-        read = [makers[name] for name in makers if needs is None or gives is None or name in needs]
-        if gives and place not in on_host and _runs_on_device(step, known, makers):
-            found[place] = Deferred(step, len(found), gives, isinstance(step, Framing) and not read)
-            makers |= dict.fromkeys(gives, read[0] if read and not isinstance(step, Framing) else place)
+        needs, described = step.needs(), step.describe(fields)
+        read = [makers[name] for name in makers if needs is None or step.writes_more or name in needs]
+        if place not in on_host and step.runs_on_device(fields, makers):
+            found[place] = Deferred(step, len(found), described, isinstance(step, Framing) and not read)
+            makers |= dict.fromkeys(described, read[0] if read and not isinstance(step, Framing) else place)
         elif read and not isinstance(step, Pad | GateTargets):
             return read[0]
         else:
-            makers = {name: maker for name, maker in makers.items() if name not in (gives or ())}
+            makers = {name: maker for name, maker in makers.items() if name not in described}
         # A function may have changed any shape.
-        known = known | dict(gives) if gives is not None else dict.fromkeys(known, Field(np.float32, None))
+        fields = dict.fromkeys(fields, Field(np.float32, None)) if step.writes_more else fields | dict(described)
     padded = {step.field for step in chain.steps if isinstance(step, Pad)}
     ragged = (
         maker
         for name, maker in makers.items()
-        if name in chain.outputs and name not in chain.removed and not (known[name].fixed or name in padded)
+        if name in chain.outputs and name not in chain.removed and not (fields[name].fixed or name in padded)
     )
     return next(ragged, found)
-
-
-def _runs_on_device(step: Step, known: Mapping[str, Field], on_device: Collection[str]) -> bool:
-    if isinstance(step, SynthesizeNote):
-        return step.soundfont is None and not {step.pitch_column, step.velocity_column} & set(on_device)
-    if not isinstance(step, Framing | Normalize | SpecAugment) or step.field not in known:
-        return False
-    axes = len(_shape(known[step.field]))
-    if isinstance(step, Framing):
-        return axes == 1
-    return step.field in on_device and (axes == 2 or isinstance(step, Normalize))

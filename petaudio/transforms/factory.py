@@ -1,4 +1,4 @@
-"""Making a spec from a recipe or steps, and binding any spec to a dataset's columns."""
+"""Making a spec from a recipe or steps."""
 
 import inspect
 from collections.abc import Sequence
@@ -6,22 +6,21 @@ from typing import Any
 
 from petaudio.base.checks import require_choice, require_flag, require_names, suggest
 from petaudio.errors import OptionError
-from petaudio.transforms import custom
-from petaudio.transforms.chain import Chain, ChainSpec, ChainTransform
-from petaudio.transforms.deferred import Deferred, defer
-from petaudio.transforms.frames import FrameTransform
+from petaudio.transforms.chain import Chain, ChainSpec
 from petaudio.transforms.recipes import RECIPES
 from petaudio.transforms.recipes.recipe import Recipe
-from petaudio.transforms.relocation import relocated
-from petaudio.transforms.spec import SPEC_ATTRIBUTES, TransformSpec
-from petaudio.transforms.step import Step
-from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.spec import TransformSpec
+from petaudio.transforms.steps.augmentation import Augmentation, SpecAugment
+from petaudio.transforms.steps.base import BuiltinStep, Step
+from petaudio.transforms.steps.functions import as_builtin
 from petaudio.transforms.steps.padding import Pad
-from petaudio.transforms.transform import Field, Inputs, Transform
+from petaudio.transforms.steps.spectral import Framing
+from petaudio.transforms.steps.waveforms import CropOrPad
+from petaudio.transforms.transform import describe_steps
 
 
 def make_transform_spec(
-    recipe: str | Sequence[Step | custom.Step | str],
+    recipe: str | Sequence[Step | str],
     *,
     training: bool = False,
     keep: Sequence[str] | None = None,
@@ -32,7 +31,7 @@ def make_transform_spec(
 
     `overrides` set the recipe's options, and `training` turns on its random choices. A batch has the recipe's
     fields, those that the other steps write, and the columns in `keep` (with no recipe, by default all), less
-    `removed_fields`.
+    `removed_fields`. An augmentation of a waveform that stands beside a recipe runs before the recipe's features.
     """
     require_flag("training", training)
     items = list(recipe) if isinstance(recipe, list | tuple) else [recipe]
@@ -43,24 +42,20 @@ def make_transform_spec(
         raise OptionError(
             f"{next(iter(overrides))} is a recipe's option, and the steps hold no recipe; set it on a step"
         )
-    steps: list[Step] = []
-    named = Recipe((), ())
-    written: dict[str, Field] = {}
-    added: list[str] = []
     for item in items:
-        if isinstance(item, str):
-            named = _expand(item, training, overrides)
-            steps += named.steps
-        elif isinstance(item, Step | custom.Step):
-            steps.append(step := custom.as_map(item) if isinstance(item, custom.Step) else item)
-            written.update(gives := step.gives(written) or {})
-            added += [step.field, *gives] if isinstance(step, Pad) else gives
-        else:
+        if not isinstance(item, Step | str):
             raise OptionError(f"{item!r:.60} is not a step; use those in petaudio.steps, and Map(...) for a function")
+    at, named = (items.index(names[0]), _expand(names[0], training, overrides)) if names else (0, Recipe((), ()))
+    own = [as_builtin(item) for item in items if isinstance(item, Step)]
+    before, inside, after = _with_augmentations_inside(own[:at], list(named.steps), own[at:])
+    added: list[str] = []
+    for step, fields in zip([*before, *after], describe_steps([*before, *after])[0], strict=True):
+        added += [step.field, *fields] if isinstance(step, Pad) else fields
     added += require_names("keep", () if keep is None else keep)
     outputs = tuple(dict.fromkeys([*named.outputs, *added]))
     removed = frozenset(require_names("removed_fields", removed_fields))
-    chain = Chain(tuple(steps), outputs, keep is None and not names, removed, named.optional.difference(added))
+    chain = Chain((*before, *inside, *after), outputs, keep is None and not names, removed, named.optional - {*added})
+    _require_augmentations_read(chain, own)
     return ChainSpec(chain, training=training)
 
 
@@ -73,36 +68,38 @@ def _expand(name: str, training: bool, overrides: dict[str, Any]) -> Recipe:
     return RECIPES[name](training=training, **overrides)
 
 
-def require_spec(spec: Any) -> None:
-    if spec is not None and not all(hasattr(spec, name) for name in SPEC_ATTRIBUTES):
-        raise OptionError(
-            f"transform_spec={spec!r:.60} is not a spec; make one with petaudio.make_transform_spec(recipe) "
-            "or petaudio.TransformSpec(func)"
-        )
+def _with_augmentations_inside(
+    before: list[BuiltinStep], inside: list[BuiltinStep], after: list[BuiltinStep]
+) -> tuple[list[BuiltinStep], list[BuiltinStep], list[BuiltinStep]]:
+    """Move into a recipe the augmentations beside it that would otherwise miss its audio or its features."""
+    sides: tuple[list[BuiltinStep], list[BuiltinStep]] = [], []
+    for steps, kept in zip((before, after), sides, strict=True):
+        for step in steps:
+            field = step.field if isinstance(step, Augmentation) and not isinstance(step, SpecAugment) else None
+            made = [number for number, fields in enumerate(describe_steps(inside)[0]) if field in fields]
+            read = [number for number, each in enumerate(inside) if isinstance(each, Framing) and each.field == field]
+            if not (made if steps is before else read) or field in describe_steps(kept)[1]:
+                kept.append(step)
+                continue
+            if steps is after and any(each.writes_more for each in kept):
+                raise OptionError(
+                    f"{step.title} stands after a function, where the recipe's features have been made without it; "
+                    "put it directly after the recipe's name"
+                )
+            inside.insert(1 + max(number for number in made if not isinstance(inside[number], CropOrPad)), step)
+    return sides[0], inside, sides[1]
 
 
-def audio_loader(spec: Any) -> LoadAudio | None:
-    """The first step of a spec that loads audio."""
-    steps = spec.func.steps if spec is not None and isinstance(spec.func, Chain) else ()
-    return next((step for step in steps if isinstance(step, LoadAudio)), None)
-
-
-def deferring(spec: Any, columns: Sequence[str]) -> tuple[Any, list[Deferred]]:
-    """The spec that is left for the host, and the steps for the device."""
-    if not (isinstance(spec, ChainSpec) and spec.func is spec.chain):
-        return spec, []
-    chain, deferred = defer(spec.chain.among(columns))
-    return ChainSpec(chain, training=spec.training) if deferred else spec, deferred
-
-
-def bind(spec: Any, inputs: Inputs) -> Transform:
-    """`spec` is petaudio's, Petastorm's or None."""
-    require_spec(spec)
-    transform: Transform
-    if isinstance(spec, ChainSpec) and spec.func is spec.chain:
-        transform = ChainTransform(spec.chain, inputs)
-    else:
-        transform = FrameTransform(spec or TransformSpec(), inputs)
-    if not transform.columns:
-        raise OptionError("the transform delivers no field; remove fewer")
-    return relocated(transform, inputs)
+def _require_augmentations_read(chain: Chain, own: Sequence[BuiltinStep]) -> None:
+    for number, step in enumerate(chain.steps):
+        if (
+            not (isinstance(step, Augmentation) and any(step is each for each in own))
+            or step.field not in chain.removed
+        ):
+            continue
+        later = [each for each in chain.steps[number + 1 :] if not isinstance(each, Augmentation | Pad)]
+        if not any(each.calls_user_code or step.field in (each.needs() or ()) for each in later):
+            raise OptionError(
+                f"{step.title} changes {step.field!r}, which no later step reads and removed_fields leaves out; "
+                "put it before the step that makes features of that field"
+            )

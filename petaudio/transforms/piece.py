@@ -1,109 +1,146 @@
-"""The output of a transform for a few rows, put in its final place as it is made."""
+"""A piece: some rows of one batch, held as columns, which is what a step works on."""
 
-import collections
-import sys
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
-from petaudio.errors import TransformError
+from petaudio.audio.arrays import Allocate, Arrays, Shapes
+from petaudio.dataset.columns import ENCODED
+from petaudio.transforms.values import Values, from_arrow
 
-Column = np.ndarray | list[Any]
-# Given a field, a row number within the piece, a shape and a dtype: that row's memory in a batch, if it has any.
-FindSlot = Callable[[str, int, tuple[int, ...], np.dtype], np.ndarray | None]
-_NUMPY_VALUES = (np.ndarray, np.generic)
+# A stored column stays in Arrow's memory until something looks at its values.
+Column: TypeAlias = Values | Arrays | pa.ChunkedArray
+
+
+class StoppedError(BaseException):
+    """The loader was told to stop while a thread was working or waiting."""
+
+
+class _NotSet:
+    def __repr__(self) -> str:
+        return "not set"
+
+
+# The value of a field that a function returned for other rows, and not for this one.
+NOT_SET = _NotSet()
+
+
+class Draws(NamedTuple):
+    """What random steps are keyed by: the seed, the epoch, and a key for each row, which is usually its number.
+
+    With `largest`, which is for measuring, a built-in step makes the choice that takes the most memory.
+    """
+
+    seed: int
+    epoch: int
+    keys: np.ndarray
+    largest: bool = False
 
 
 class Failure(NamedTuple):
-    """`position` is that of the input row. No row is `lost` if a frame failed and then its parts did not."""
+    """The error of the row at a `position`. No row is `lost` if a frame failed and then its parts did not."""
 
     position: int
     error: Exception
     lost: bool = True
 
 
+class Place(Protocol):
+    """The memory that a batch has for one field."""
+
+    def claim(self, positions: np.ndarray, shapes: Shapes) -> Arrays | None:
+        """Give the memory of the rows at these positions, if all of them fit there."""
+
+
 class Piece:
-    """`columns` holds, for each field, an array of scalars or a list of the rows' values."""
+    """Rows as columns, with all that a step may ask for while it works on them.
 
-    def __init__(self, find_slot: FindSlot | None = None, stopped: Callable[[], bool] = bool) -> None:
-        self.columns: dict[str, Column] = {}
-        self.rows = 0
+    A row keeps its position among the batch's input rows when others fail or are dropped. `written` has the fields
+    that functions returned without declaring them, and `rates` those that waveforms had before a function replaced
+    them. Whoever runs the piece sets where its memory comes from: the batch's `places`, and otherwise `scratch`.
+    """
+
+    def __init__(self, columns: dict[str, Column], draws: Draws, first_position: int = 0) -> None:
+        self.columns, self.draws = columns, draws
+        self.positions = np.arange(first_position, first_position + len(draws.keys))
         self.failures: list[Failure] = []
-        self.slotted_rows: dict[str, int] = {}
-        self.loose_bytes = 0
-        self.step_seconds: collections.defaultdict[str, float] = collections.defaultdict(float)
-        self.stopped = stopped
-        self._find_slot = find_slot
-        self._reserved: dict[str, np.ndarray] = {}
+        self.written: dict[str, None] = {}
+        self.rates: dict[str, np.ndarray] = {}
+        self.places: Mapping[str, Place] = {}
+        self.scratch: Allocate = np.empty
+        self.stopped: Callable[[], bool] = bool
+        self.adds_rows = False
+        self._generators: dict[int, np.random.Generator] = {}
 
-    def reserve(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """Memory for a field of the next row, which `add_row` will not have to copy."""
-        slot = self._slot(name, self.rows, shape, dtype)
-        if slot is None:
-            return np.empty(shape, dtype)
-        self._reserved[name] = slot
-        return slot
+    def __len__(self) -> int:
+        return len(self.positions)
 
-    def add_row(self, row: Mapping[str, Any]) -> None:
-        columns, number = self.columns, self.rows
-        if number:
-            require_same_fields(columns, row)
-        for name, value in row.items():
-            if type(values := columns.get(name, ())) is not list:
-                columns[name] = values = list(values)
-            values.append(self._place(name, number, value))
-        self.rows += 1
+    def part(self, start: int, stop: int) -> "Piece":
+        """Make a piece of some of the rows."""
+        rows, (seed, epoch, keys, largest) = slice(start, stop), self.draws
+        part = Piece({name: each[rows] for name, each in self.columns.items()}, Draws(seed, epoch, keys[rows], largest))
+        part.positions, part._generators = self.positions[rows], self._generators
+        return part
 
-    def add_columns(self, columns: Mapping[str, Column], rows: int) -> None:
-        if not rows:
+    def column(self, name: str) -> Values | Arrays:
+        column = self.columns.get(name)
+        if isinstance(column, pa.ChunkedArray):
+            column = from_arrow(column)
+            if name != ENCODED:  # The decoder reads that from Arrow's memory.
+                self.columns[name] = column
+        return [NOT_SET] * len(self.positions) if column is None else column
+
+    def values(self, name: str) -> Values:
+        """Give a column as one value for each row."""
+        column = self.column(name)
+        return column.rows() if isinstance(column, Arrays) else column
+
+    def generator(self, row: int) -> np.random.Generator:
+        """Give a row's random generator, which depends on the seed, the epoch and the row alone."""
+        if (position := int(self.positions[row])) not in self._generators:
+            seed, epoch, keys, _ = self.draws
+            self._generators[position] = np.random.default_rng((seed, epoch, int(keys[row])))
+        return self._generators[position]
+
+    def allocate(self, name: str, shapes: Shapes) -> Arrays:
+        """Replace a field by new memory: its place in the batch if it fits there, where its old value may be too."""
+        arrays = self.places[name].claim(self.positions, shapes) if name in self.places else None
+        self.columns[name] = arrays = Arrays.empty(shapes, self.scratch) if arrays is None else arrays
+        return arrays
+
+    def each(self, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+        """Call `function` with each row's values. A row for which it raises fails, and has no result."""
+        results, errors = [], {}
+        for row, values in enumerate(zip(*columns, strict=True)):
+            if self.stopped():
+                raise StoppedError
+            try:
+                results.append(function(*values))
+            except Exception as error:
+                errors[row] = error
+        if errors:
+            self.fail(errors)
+            errors.clear()  # Their tracebacks lead here, and such a cycle would keep a batch's memory.
+        return results
+
+    def fail(self, errors: Mapping[int, Exception]) -> None:
+        """Drop some rows, each for an error."""
+        self.failures += [Failure(int(self.positions[row]), error) for row, error in errors.items()]
+        self.keep([row not in errors for row in range(len(self))])
+
+    def keep(self, wanted: Sequence[Any]) -> None:
+        """Drop the rows for which `wanted` is false."""
+        if all(wanted):
             return
-        if self.rows:
-            require_same_fields(self.columns, columns)
-        for name, column in columns.items():
-            if isinstance(column, np.ndarray) and column.ndim == 1 and not self.rows:
-                self.columns[name] = column.copy()
-                self.loose_bytes += column.nbytes
-                continue
-            values = self.columns.get(name, [])
-            self.columns[name] = values = values if isinstance(values, list) else list(values)
-            values.extend(self._place(name, row, value) for row, value in enumerate(column, self.rows))
-        self.rows += rows
-
-    def clear(self) -> None:
-        """Let go of the batch's memory, whoever still holds the piece."""
-        self.columns, self._reserved, self._find_slot = {}, {}, None
-
-    def _slot(self, name: str, row: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | None:
-        return self._find_slot(name, row, shape, dtype) if self._find_slot else None
-
-    def _place(self, name: str, row: int, value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            if value is not (slot := self._reserved.pop(name, None)):
-                slot = self._slot(name, row, value.shape, value.dtype)
-                if slot is not None:
-                    slot[...] = value
-            if slot is not None:
-                self.slotted_rows[name] = self.slotted_rows.get(name, 0) + 1
-                return slot
-            # A copy, since a view keeps all of a long clip alive and a function may reuse its array.
-            value = np.array(value, order="C")
-        self.loose_bytes += value_bytes(value)
-        return value
+        rows = np.flatnonzero(wanted)
+        self.columns = {name: take(column, rows) for name, column in self.columns.items()}
+        self.rates = {name: rates[rows] for name, rates in self.rates.items()}
+        self.positions, self.draws = self.positions[rows], self.draws._replace(keys=self.draws.keys[rows])
 
 
-def require_same_fields(first: Mapping[str, Any], second: Mapping[str, Any]) -> None:
-    if first.keys() != second.keys():
-        raise TransformError(
-            f"the transform gave the fields {list(first)} for one row and {list(second)} for another; "
-            "return the same fields for every row"
-        )
-
-
-def value_bytes(value: Any) -> int:
-    if isinstance(value, str):
-        return sys.getsizeof(value)
-    if isinstance(value, _NUMPY_VALUES):
-        return int(value.nbytes)
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-    return sys.getsizeof(value) + sum(map(value_bytes, inner))
+def take(column: Column, rows: np.ndarray) -> Any:
+    if isinstance(column, list):
+        return [column[row] for row in rows.tolist()]
+    return column.take(rows) if isinstance(column, pa.ChunkedArray) else column[rows]

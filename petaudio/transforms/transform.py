@@ -1,105 +1,143 @@
-"""A spec bound to the columns of one dataset: what sizing measures and the loader runs."""
+"""A spec bound to one dataset: what sizing measures and the loader runs."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+import copy
+import time
+from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 
-from petaudio.base.checks import suggest
-from petaudio.errors import OptionError
-from petaudio.storage.files import Storage
-from petaudio.transforms.piece import Piece
+from petaudio.errors import OptionError, TransformError
+from petaudio.transforms.fields import Field, Fields, Inputs
+from petaudio.transforms.piece import NOT_SET, Draws, Piece, Place
+from petaudio.transforms.steps.base import BuiltinStep
+from petaudio.transforms.steps.frames import FrameFunction
+from petaudio.transforms.steps.padding import collation_of
+from petaudio.transforms.values import from_arrow, is_number
+
+_TEXT_TYPES = (pa.string().id, pa.large_string().id)
 
 
-class Field(NamedTuple):
-    """One row's value. An axis that varies is None; so is the whole shape, where even the axes are unknown."""
+class Transform:
+    """Bound steps, and the fields that they deliver: `outputs`, and what functions write besides, less `removed`.
 
-    dtype: Any
-    shape: tuple[int | None, ...] | None
-
-    @property
-    def fixed(self) -> bool:
-        return self.shape is not None and None not in self.shape
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """The columns, and where their audio is.
-
-    `audio_column` names the audio, and `audio_uri` was resolved from it if there is such a column.
-    `audio_root` was asked for and overrides `audio_uri`; `default_root` serves where there is neither.
-    `path_map` has prefixes and what replaces them. A dataset that has `moved` has its folder then and now.
+    `columns` are those to read, and `required` those among them that must not be null. With `whole_frames`, a
+    function sees all of a piece's rows at once. `declared` describes the outputs that a step describes.
     """
 
-    names: Sequence[str]
-    audio_column: str | None = None
-    audio_root: str | None = None
-    default_root: str | None = None
-    storage: Storage = field(default_factory=Storage)
-    path_map: Sequence[tuple[str, str]] = ()
-    moved: tuple[str, str] | None = None
+    def __init__(
+        self, steps: Sequence[BuiltinStep], outputs: Sequence[str], removed: Collection[str], inputs: Inputs
+    ) -> None:
+        self.steps, self.outputs, self._removed = steps, [name for name in outputs if name not in removed], removed
+        self.calls_user_code = any(step.calls_user_code for step in steps)
+        self.drops_rows = any(step.drops_rows for step in steps)
+        self.whole_frames = any(isinstance(step, FrameFunction) for step in steps)
+        if not self.outputs and not self.calls_user_code:
+            raise OptionError("the transform delivers no field; remove fewer, or keep some columns")
+        self.collation = collation_of(steps, self.outputs)
+        # The steps before the first of these run on a whole batch, and those from the second on may write into it.
+        self.first_on_pieces = next(
+            (number for number, step in enumerate(steps) if step.calls_user_code or not step.on_metadata), len(steps)
+        )
+        self.first_in_place = max((number + 1 for number, step in enumerate(steps) if step.calls_user_code), default=0)
+        self._titles = [step.title for step in steps]
+        self.describe(frozenset())
+        self._find_columns(inputs)
+        self._dead_after = self._find_dead_fields()
 
-    def require(self, wanted: Iterable[str], by: str) -> None:
-        for name in wanted:
-            if name not in self.names:
-                raise OptionError(f"{by} needs {name!r}, which is not a column; {suggest(name, self.names)}")
+    def describe(self, replaced: frozenset[str]) -> None:
+        """Describe every step's fields, given those that functions were seen to write without declaring them."""
+        self.replaced, (self.described, fields) = replaced, describe_steps(self.steps, replaced)
+        self.declared: Fields = {name: fields[name] for name in self.outputs if name in fields}
+
+    def _find_columns(self, inputs: Inputs) -> None:
+        written: set[str] = set()
+        needed: dict[str, None] = {}
+        self.required: list[str] = []
+        open_ended = False
+        for step, fields in zip(self.steps, self.described, strict=True):
+            needs = step.needs()
+            columns = [name for name in (inputs.names if needs is None else needs) if name not in written]
+            needed.update(dict.fromkeys(columns))
+            if not open_ended:
+                inputs.require(columns, step.title)
+                if not (self.calls_user_code or self.drops_rows or step.accepts_nulls):  # Those may deal with a null.
+                    self.required.extend(columns)
+            written.update(fields)
+            open_ended |= step.writes_more
+        passed = {name: None for name in self.outputs if name not in written}
+        if not open_ended:
+            inputs.require(passed, "the batch")
+        self.columns = [name for name in inputs.names if name in needed or name in passed] or list(inputs.names[:1])
+
+    def _find_dead_fields(self) -> list[list[str]]:
+        """List for each step the fields that nothing needs after it, so that their memory can be used again."""
+        dead, live = [], set(self.outputs)
+        for step, fields in zip(reversed(self.steps), reversed(self.described), strict=True):
+            if step.calls_user_code:  # It gets every field, whatever it says that it reads.
+                break
+            touched = {*(step.needs() or ()), *fields}
+            dead.append(list(touched - live))
+            live |= touched
+        return [[]] * (len(self.steps) - len(dead)) + dead[::-1]
+
+    def limited(self, seconds: float) -> "Transform":
+        """Copy this transform, but so that it reads no more than `seconds` of any clip."""
+        limited = copy.copy(self)
+        limited.steps = [step.limited(seconds) for step in self.steps]
+        return limited
+
+    def begin(self, table: pa.Table, draws: Draws, first_position: int = 0) -> Piece:
+        """Make one piece of a batch's stored rows."""
+        columns = dict(zip(table.schema.names, table.columns, strict=True))
+        for name, column in columns.items() if not self.whole_frames else ():
+            if is_number(kind := column.type) or kind.id in _TEXT_TYPES:  # That is quicker than piece by piece.
+                columns[name] = from_arrow(column)
+        return Piece(columns, draws, first_position)
+
+    def run_on_batch(self, piece: Piece, seconds: dict[str, float]) -> None:
+        """Run the first steps, which need only metadata, and add each one's time to `seconds`."""
+        self._run(piece, range(self.first_on_pieces), seconds)
+
+    def run_on_piece(self, piece: Piece, seconds: dict[str, float], places: Mapping[str, Place] | None = None) -> None:
+        """Run the other steps on a piece, or a part of one, and leave in it only the fields that are delivered."""
+        first_in_place = max(self.first_on_pieces, self.first_in_place)
+        self._run(piece, range(self.first_on_pieces, first_in_place), seconds)
+        piece.places = places or {}
+        self._run(piece, range(first_in_place, len(self.steps)), seconds)
+        written = [name for name in piece.written if name not in self._removed]
+        names = written if self.whole_frames else [*self.outputs, *written]
+        piece.columns = {name: piece.column(name) for name in names}
+        for name in list(piece.columns) if self.calls_user_code else ():
+            if isinstance(column := piece.columns[name], list) and any(value is NOT_SET for value in column):
+                error = TransformError(
+                    f"no step gave this row the field {name!r}; return the same fields for every row"
+                )
+                piece.fail({row: error for row, value in enumerate(column) if value is NOT_SET})
+
+    def run(self, piece: Piece) -> None:
+        """Run all steps on a few rows, outside any batch."""
+        self.run_on_batch(piece, {})
+        self.run_on_piece(piece, {})
+
+    def _run(self, piece: Piece, numbers: range, seconds: dict[str, float]) -> None:
+        before = time.perf_counter()
+        for number in numbers:
+            if not len(piece.positions):
+                return
+            self.steps[number].run(piece)
+            for name in self._dead_after[number]:
+                if name not in piece.written:
+                    piece.columns.pop(name, None)
+            title, now = self._titles[number], time.perf_counter()
+            seconds[title], before = seconds.get(title, 0.0) + now - before, now
 
 
-class Draws(NamedTuple):
-    """What random steps are keyed by: the seed, the epoch, and each row's number in the dataset.
-
-    With `largest`, which is for measuring, a built-in step makes the choice that takes the most memory.
-    """
-
-    seed: int
-    epoch: int
-    row_ids: Sequence[int]
-    largest: bool = False
-
-
-class Padding(NamedTuple):
-    """The last axis is filled with `value` up to the batch's longest row, and on to a `multiple`."""
-
-    value: float
-    multiple: int
-
-    def width(self, longest: int) -> int:
-        return -(-longest // self.multiple) * self.multiple
-
-
-@dataclass(frozen=True)
-class Collation:
-    """What is done to a batch as a whole. Rows are sorted by the length of `longest_first`, one of the `padded`."""
-
-    padded: Mapping[str, Padding] = field(default_factory=dict)
-    longest_first: str | None = None
-
-
-class Transform(Protocol):
-    """`columns` are those to read, and `required` those among them that must not be null.
-
-    One that `computes` does more than pick columns. With `whole_frames`, it holds all of a table's output at once.
-    Only one that `calls_user_code` may drop rows. `run` leaves `collation` to whoever makes the batch.
-    """
-
-    columns: list[str]
-    required: list[str]
-    declared: Mapping[str, Field]
-    collation: Collation
-    computes: bool
-    calls_user_code: bool
-    whole_frames: bool
-
-    def run(self, table: pa.Table, draws: Draws, piece: Piece) -> None:
-        """Add the rows' output to `piece`, and a Failure for each row that fails."""
-
-
-class Wrapper:
-    """A transform that does a little more around another, and is described as that one is."""
-
-    def __init__(self, transform: Transform) -> None:
-        self._transform = transform
-        self.columns, self.required, self.declared = transform.columns, transform.required, transform.declared
-        self.collation, self.computes = transform.collation, transform.computes
-        self.calls_user_code, self.whole_frames = transform.calls_user_code, transform.whole_frames
+def describe_steps(steps: Sequence[BuiltinStep], replaced: Collection[str] = ()) -> tuple[list[Fields], Fields]:
+    """Describe what each step writes, and what a row has after all. Functions may have `replaced` some fields."""
+    described: list[Fields] = []
+    fields: dict[str, Field] = {}
+    for step in steps:
+        described.append(step.describe(fields))
+        fields = {name: field for name, field in fields.items() if not (step.writes_more and name in replaced)}
+        fields.update(described[-1])
+    return described, fields

@@ -1,39 +1,68 @@
-"""Columns of Arrow and of pandas, and what functions return, in one form: numbers as numpy, the rest as Python."""
+"""Columns of Arrow and of pandas, and what functions return, in one form: numbers as numpy, the rest as Python.
 
+As in pandas, a missing number is NaN, which makes the integers beside it floats. Where that would change one of them,
+the values stay Python's instead.
+"""
+
+import itertools
 import numbers
+import sys
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from petaudio.transforms.piece import Column
-
+# One value for each row. An array has one axis, except in a finished batch.
+Values = np.ndarray | list[Any]
 NUMERIC_KINDS = "biufc"
+_EXACT_FLOATS = 1 << 53
+_NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
-def from_arrow(column: pa.ChunkedArray) -> Column:
-    """As in pandas, a missing number is NaN, which makes integers floats; unless that would change one."""
+def from_arrow(column: pa.ChunkedArray) -> Values:
     kind = column.type
-    if _is_number(kind) and not (column.null_count and pa.types.is_boolean(kind)):
-        values = np.asarray(column.to_numpy())
-        if not (column.null_count and pa.types.is_integer(kind) and (np.abs(values) >= 1 << 53).any()):
-            return values
-    while pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        kind = kind.value_type
-        if _is_number(kind):
-            return [from_python(value) for value in column.to_numpy()]
+    if is_number(kind):
+        exact = not column.null_count or not (pa.types.is_boolean(kind) or would_round(column))
+        return np.asarray(column.to_numpy()) if exact else column.to_pylist()
+    while _is_list(kind):
+        if is_number(kind := kind.value_type):
+            return list(map(from_python, column.to_pylist() if would_round(column) else column.to_numpy()))
     return list(column.to_pylist())
 
 
-def from_sequence(column: Any) -> Column:
-    """A Series, an array, a tensor or a list, with one entry for each row."""
+def to_pandas(table: pa.Table) -> Any:
+    frame = table.to_pandas(use_threads=False)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if would_round(column):
+            frame[name] = object_array(column.to_pylist())
+    return frame
+
+
+def would_round(column: pa.ChunkedArray) -> bool:
+    """Whether, at any depth, a column has nulls beside integers that a float cannot hold."""
+    kind = column.type
+    if pa.types.is_struct(kind):
+        return any(map(would_round, column.flatten()))
+    if pa.types.is_map(kind):
+        return any(would_round(pa.chunked_array([part])) for each in column.chunks for part in (each.keys, each.items))
+    if _is_list(kind):
+        return would_round(pc.list_flatten(column))
+    if not (column.null_count and pa.types.is_integer(kind)):
+        return False
+    return _are_large(value or 0 for value in pc.min_max(column).as_py().values())
+
+
+def from_sequence(column: Any) -> Values:
+    """Convert a Series, an array, a tensor or a list, with one entry for each row."""
     column = _untensor(column)
     if hasattr(column, "to_numpy"):
         nullable_kind = getattr(getattr(column.dtype, "numpy_dtype", None), "kind", "O")
-        if nullable_kind in "iuf":
-            column = (
-                column.to_numpy(float, na_value=np.nan) if column.hasnans else column.to_numpy(column.dtype.numpy_dtype)
-            )
+        if nullable_kind in "iuf" and not column.hasnans:
+            column = column.to_numpy(column.dtype.numpy_dtype)
+        elif nullable_kind == "f" or (nullable_kind in "iu" and not _are_large(column.dropna())):
+            column = column.to_numpy(float, na_value=np.nan)
         elif isinstance(column.dtype, np.dtype) and column.dtype.kind in NUMERIC_KINDS:
             column = column.to_numpy()
         else:
@@ -44,7 +73,7 @@ def from_sequence(column: Any) -> Column:
 
 
 def from_python(value: Any) -> Any:
-    """One row's value: an array if it is numbers in a regular shape."""
+    """Convert one row's value: to an array, if it is numbers in a regular shape."""
     if isinstance(value, str | np.generic):
         return value
     value = _untensor(value)
@@ -55,16 +84,84 @@ def from_python(value: Any) -> Any:
     if not isinstance(value, list | tuple) or not value:
         return value
     if all(isinstance(item, numbers.Real | np.bool_) for item in value):
-        array = np.asarray(value)
-        return array if array.dtype.kind in NUMERIC_KINDS else value
+        return _as_numbers(list(value))
     items = [from_python(item) for item in value]
     regular = all(isinstance(item, np.ndarray) and item.shape == items[0].shape for item in items)
-    return np.stack(items) if regular else items
+    return np.stack(items) if regular and common_dtype(items) else items
+
+
+def join(parts: Sequence[Values]) -> Values:
+    """Put the rows of several parts end to end; as an array, if each row is one number."""
+    if all(isinstance(part, np.ndarray) for part in parts) and common_dtype(parts):
+        return np.concatenate(parts)
+    values = list(itertools.chain.from_iterable(parts))
+    kinds = set(map(type, values))
+    if all(issubclass(kind, _NUMBERS) for kind in kinds):
+        return _as_numbers(values)
+    if type(None) in kinds and _are_large(values):  # Other parts may have had NaN for their nulls.
+        return list(map(_exact, values))
+    return values
+
+
+def common_dtype(arrays: Collection[Any]) -> np.dtype | None:
+    """Find the dtype that holds all of these arrays' values, or return None if that would round an integer."""
+    dtypes = {array.dtype for array in arrays}
+    dtype = np.result_type(*dtypes)
+    if len(dtypes) > 1 and dtype.kind in "fc":
+        whole = (array for array in arrays if array.dtype.kind in "iu" and array.size)
+        if _are_large(value for array in whole for value in (array.min(), array.max())):
+            return None
+    return dtype
+
+
+def object_array(values: Collection[Any]) -> np.ndarray:
+    return np.fromiter(values, object, len(values))
+
+
+def size_of(values: Any) -> int:
+    """Count the bytes that some rows' values take."""
+    if isinstance(values, np.ndarray):
+        return int(values.nbytes)
+    if set(map(type, values)) <= {str, bytes}:
+        return sum(map(sys.getsizeof, values))
+    return sum(map(_value_bytes, values))
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return kind.id in _NUMBER_TYPES
+
+
+_NUMBER_TYPES = frozenset(pa.from_numpy_dtype(np.dtype(code)).id for code in "?bhiqBHIQefd")
+
+
+def _value_bytes(value: Any) -> int:
+    if isinstance(value, np.ndarray | np.generic):
+        return int(value.nbytes)
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else None
+    return sys.getsizeof(value) + (size_of(inner) if inner else 0)
+
+
+def _as_numbers(values: list[Any]) -> Values:
+    array = np.array(values)
+    if array.dtype.kind in "fc" and _are_large(values):
+        return list(map(_exact, values))
+    return array if array.dtype.kind in NUMERIC_KINDS else values
+
+
+def _are_large(values: Iterable[Any]) -> bool:
+    return any(isinstance(value, int | np.integer) and abs(int(value)) > _EXACT_FLOATS for value in values)
+
+
+def _exact(value: Any) -> Any:
+    """Undo what a null did to a whole number that stands among large ones."""
+    if isinstance(value, float | np.floating):
+        return None if np.isnan(value) else int(value) if float(value).is_integer() else float(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
 def _untensor(value: Any) -> Any:
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))

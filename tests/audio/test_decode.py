@@ -9,7 +9,7 @@ import soundfile
 from petaudio import PetaudioError
 from petaudio.audio.codecs.clip import Clip
 from petaudio.audio.codecs.decode import decode, probe
-from petaudio.audio.resample import resample
+from petaudio.audio.resample import resample, resampled_lengths
 from petaudio.storage.files import Storage
 from tests.support import write_noise
 
@@ -57,4 +57,6 @@ def test_a_file_that_is_not_audio_is_named_and_left_closed(tmp_path, content):
 def test_resampling_equals_librosas(rate, shape):
     audio = np.random.default_rng(0).standard_normal(shape, np.float32)
     expected = librosa.resample(audio, orig_sr=rate, target_sr=16000)
-    np.testing.assert_allclose(resample(audio, rate, 16000), expected, atol=1e-6)
+    result = np.empty((*shape[:-1], resampled_lengths(shape[-1], rate, 16000)), np.float32)
+    resample(audio, rate, 16000, result)
+    np.testing.assert_allclose(result, expected, atol=1e-6)

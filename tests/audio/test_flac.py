@@ -1,16 +1,22 @@
 import io
+import math
 from pathlib import Path
 
 import av
 import numpy as np
+import psutil
+import pyarrow as pa
 import pytest
 import soundfile
 
 from petaudio import PetaudioError
-from petaudio.audio.codecs import flac
-from petaudio.audio.codecs.clip import Clip, ClipBytes
-from petaudio.audio.codecs.decode import decode, new_samples
+from petaudio.audio.codecs.clip import Clip
+from petaudio.audio.codecs.decode import open_decoder
+from petaudio.audio.codecs.direct import read_clips
+from petaudio.audio.kernels.clip_table import ADDRESS, CHANNELS, FIRST_FRAME, SIZE
+from petaudio.audio.kernels.clip_table import FRAMES as FRAMES_COLUMN
 from petaudio.storage.files import Storage
+from tests.audio.support import row
 
 FRAMES = 21001
 
@@ -41,22 +47,21 @@ def by_ffmpeg(samples, options):
     return file.getvalue()
 
 
-def by_kernel(content, frames=None, most_bytes=1 << 30, reached=None):
-    """None where the kernel leaves the file to libsndfile."""
-
-    def read_at(offset, size):
-        piece = content[offset : offset + min(size, most_bytes)]
-        if reached is not None:
-            reached.append(offset + len(piece))
-        return piece
-
-    opened, head = ClipBytes(read_at, len(content)), content[:50]
-    if not (layout := flac.parse_header(head, opened)):
+def by_kernel(content, start=0, frames=None, path=None):
+    """From a file at `path`, or else from memory. None where the kernel leaves the clip to libsndfile."""
+    table, held = np.zeros((1, 7), np.int64), pa.py_buffer(content)
+    if path:
+        path.write_bytes(content)
+    else:
+        table[0, [ADDRESS, SIZE]] = held.address, held.size
+    paths = [bytes(path) if path else b""]
+    if read_clips(paths, table, "mean", row(np.empty(0, np.float32))):
         return None
-    guarded = np.full((min(frames or layout.frames, 1 << 22) + 2, layout.channels), 7, np.float32)
-    filled = flac.fill(opened, head, layout, guarded[1:-1])
+    table[0, FIRST_FRAME], length = start, frames or min(table[0, FRAMES_COLUMN] - start, 1 << 22)
+    guarded = np.full((table[0, CHANNELS] + 2, length), 7, np.float32)
+    left = read_clips(paths, table, "keep", row(guarded[1:-1]))
     assert (guarded[[0, -1]] == 7).all()
-    return guarded[1:-1] if filled else None
+    return None if left else guarded[1:-1].T
 
 
 def by_libsndfile(content):
@@ -84,12 +89,24 @@ def test_ffmpegs_files_decode_as_libsndfile_decodes_them(options):
         np.testing.assert_array_equal(by_kernel(content), by_libsndfile(content))
 
 
-def test_a_crop_reads_little_and_short_reads_change_nothing():
-    content, reached = by_libflac(np.tile(list(signals(1))[4], (20, 1))), []
+@pytest.mark.parametrize("encode", [by_libflac, lambda samples: by_ffmpeg(samples, {"frame_size": "300"})])
+def test_any_segment_is_found_whatever_the_bit_rate_does(tmp_path, encode):
+    silence = np.zeros((40 * FRAMES, 2))
+    content = encode(np.concatenate([*signals(2), silence, *signals(2), silence[:FRAMES]]))
     expected = by_libsndfile(content)
-    np.testing.assert_array_equal(by_kernel(content, 10000, reached=reached), expected[:10000])
-    assert max(reached) < len(content) / 10
-    np.testing.assert_array_equal(by_kernel(content, most_bytes=999), expected)
+    for start in [1, 4096, len(expected) - 500, *np.random.default_rng(0).integers(len(expected) - 500, size=40)]:
+        for path in (None, tmp_path / "a.flac"):
+            np.testing.assert_array_equal(by_kernel(content, start, 500, path), expected[start : start + 500])
+    assert by_kernel(content, len(expected) - 499, 500) is None
+
+
+def test_a_crop_reads_little_of_its_file(tmp_path):
+    content = by_libflac(np.tile(list(signals(1))[4], (100, 1)))
+    for start in (0, 50 * FRAMES):
+        by_kernel(content, start, 10000, tmp_path / "a.flac")
+        before = psutil.Process().io_counters().read_chars
+        assert by_kernel(content, start, 10000, tmp_path / "a.flac") is not None
+        assert 0 < psutil.Process().io_counters().read_chars - before < len(content) / 20
 
 
 def test_damage_never_gives_other_samples():
@@ -103,12 +120,15 @@ def test_damage_never_gives_other_samples():
                 refused += 1
             elif at >= 42:  # No checksum covers the stream's own header.
                 np.testing.assert_array_equal(samples, expected)
+            if at >= 42 and (samples := by_kernel(bytes(damaged), 4200, 500)) is not None:
+                np.testing.assert_array_equal(samples, expected[4200:4700])
     assert refused > 300
 
 
-def outcome(content, empty):
+def outcome(content, compiled):
     try:
-        return decode(Clip("held", encoded=content), Storage(), empty=empty)[0].tobytes()
+        with open_decoder(Clip("held", encoded=content), Storage(), compiled=compiled) as decoder:
+            return b"".join(block.tobytes() for block in decoder.blocks(0, math.inf))
     except PetaudioError as error:
         return str(error)
 
@@ -116,11 +136,11 @@ def outcome(content, empty):
 def test_a_file_that_is_cut_short_fares_as_with_libsndfile():
     content = by_libflac(next(signals(1)))
     for size in (10, 42, 60, 9000, len(content) - 1):
-        assert outcome(content[:size], new_samples) == outcome(content[:size], None)
+        assert outcome(content[:size], True) == outcome(content[:size], False)
 
 
 def test_real_files_fare_as_with_the_libraries(data):
     contents = list(map(Path.read_bytes, (data / "formats").rglob("*.flac")))
     assert any(by_kernel(content) is not None for content in contents)
     for content in contents:
-        assert outcome(content, new_samples) == outcome(content, None)
+        assert outcome(content, True) == outcome(content, False)

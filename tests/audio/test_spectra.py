@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from petaudio import PetaudioError
+from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.spectra import Stft
+from tests.audio.support import row
 from tests.support import assert_as_librosa
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_fft=.*is too large")
@@ -12,8 +13,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:n_fft=.*is too large")
 
 def transform(audio, **options):
     stft = Stft(**options)
-    magnitude, phase = np.full((2, stft.bins, stft.frames(len(audio))), np.nan, np.float32)
-    stft.fill(audio, magnitude, phase)
+    magnitude, phase = np.full((2, stft.bins, int(stft.frames(len(audio)))), np.nan, np.float32)
+    stft.fill(row(audio), row(magnitude), row(phase))
     return magnitude, phase
 
 
@@ -59,10 +60,21 @@ def test_silence_has_no_magnitude_and_no_phase():
 def test_nothing_is_written_outside_the_output():
     stft, audio = Stft(64, 16), np.ones(16 * 20, np.float32)
     block = np.full((3, stft.bins, 21), -7, np.float32)
-    stft.fill(audio, block[1], None)
+    stft.fill(row(audio), row(block[1]), None)
     assert (block[[0, 2]] == -7).all() and (block[1] >= 0).all()
 
 
-def test_a_clip_shorter_than_an_uncentred_window_is_refused():
-    with pytest.raises(PetaudioError, match="pad the clip"):
-        transform(np.zeros(100, np.float32), n_fft=1024, hop_length=256, center=False)
+@pytest.mark.parametrize("n_fft", [64, 62])
+def test_rows_of_any_length_are_written_into_their_own_part_of_a_padded_batch(n_fft):
+    stft, lengths = Stft(n_fft, 16, center=False), np.array([900, 10, 70, 64 + 16 * 15, 64 + 16 * 16])
+    audio = Arrays.empty(Shapes.alike(5, (2, 0)).with_lengths(lengths))
+    audio.data[:] = np.random.default_rng(0).standard_normal(len(audio.data))
+    batch = np.full((5, 2, stft.bins, 60), -7, np.float32)
+    magnitude, phase = Arrays.of_block(batch), Arrays.empty(audio.with_bands(stft.bins, stft.frames(lengths)))
+    magnitude.lengths[:] = phase.lengths
+    stft.fill(audio, magnitude, phase)
+    for samples, padded, angles in zip(audio.rows(), batch, phase.rows(), strict=True):
+        frames = angles.shape[-1]
+        assert (padded[..., frames:] == -7).all() and bool(frames) == (samples.shape[1] >= n_fft)
+        if frames:
+            assert_as_librosa(padded[..., :frames], angles, samples, n_fft=n_fft, hop_length=16, center=False)

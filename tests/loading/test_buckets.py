@@ -90,7 +90,7 @@ def test_planning_takes_no_more_memory_than_the_budget_allows_for(tmp_path):
     )
     tracemalloc.start()
     try:
-        loader._schedule.leg(loader._progress.upcoming(), *loader._place()).following()
+        loader._schedule.plan(loader._progress.upcoming(), *loader._place()).following()
         assert tracemalloc.get_traced_memory()[1] < 200_000 * PLAN_BYTES_PER_ROW
     finally:
         tracemalloc.stop()

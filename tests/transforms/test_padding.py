@@ -7,15 +7,8 @@ from torch.nn.utils.rnn import pad_sequence
 import petaudio
 from benchmarks.memory import measure
 from petaudio import make_torch_dataloader, make_transform_spec
-from petaudio.dataset.dataset import stored_of
-from petaudio.loading.execution.stream import Stream, Streaming
-from petaudio.loading.feed import Feed
 from petaudio.loading.memory import buffers
-from petaudio.loading.options import Resources
-from petaudio.loading.sampling.order import Rank
 from petaudio.steps import Filter, Map, Pad
-from petaudio.transforms.factory import bind
-from petaudio.transforms.transform import Inputs
 from tests.support import convert, flat, numbered, write_noise
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*repeat")
@@ -83,18 +76,8 @@ def test_a_tuple_has_the_fields_in_order(dataset):
 
 @pytest.mark.parametrize("frame_rows", [None, 4, "group"])
 def test_the_converters_loader_pads_batches_and_not_frames(dataset, frame_rows):
-    feed = Feed(stored_of(dataset), bind(spec(lambda n: n % 3), Inputs(dataset.schema.names)))
-    options = Streaming(
-        batch_size=5,
-        num_epochs=2,
-        seed=0,
-        shuffle_groups=False,
-        mixed_rows=0,
-        rank=Rank(0, 1),
-        shard_seed=None,
-        frame_rows=frame_rows,
-    )
-    batches = list(Stream(feed, options, Resources.of("256MiB", 2), torch.device("cpu")).batches())
+    options = {"transform_spec": spec(lambda n: n % 3), "shuffle_row_groups": False, "frame_rows": frame_rows}
+    batches = list(petaudio.make_spark_converter(dataset.url).make_torch_dataloader(5, 2, 2, **options))
     numbers = [number for number in range(ROWS) if number % 3] * 2
     for batch, start in zip(batches, range(0, len(numbers), 5), strict=True):
         assert_batch(batch, numbers[start : start + 5])

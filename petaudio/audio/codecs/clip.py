@@ -33,11 +33,16 @@ class Clip(NamedTuple):
 
 
 class ClipBytes(NamedTuple):
-    """`descriptor` is given where it holds the clip and nothing else."""
+    """An open clip. It has a `descriptor` where a local file holds the clip and nothing else."""
 
+    clip: Clip
     read_at: ReadAt
     size_bytes: int
     descriptor: int | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return self.clip.encoded is None and urls.is_local(self.clip.url)
 
     def read(self, offset: int, size: int) -> bytes | memoryview:
         """Unlike `read_at`, this gives fewer bytes only at the end."""
@@ -48,16 +53,17 @@ class ClipBytes(NamedTuple):
 
 @contextlib.contextmanager
 def open_clip(clip: Clip, storage: Storage, share: float = 1.0) -> Iterator[ClipBytes]:
-    """`share` is how much of the clip, from its start, is likely to be read."""
+    """Open a clip for reading. `share` is how much of the clip, from its start, is likely to be read."""
     try:
         if clip.encoded is not None:
             view = memoryview(clip.encoded)
-            yield ClipBytes(lambda offset, size: view[offset : offset + size], len(view))
+            yield ClipBytes(clip, lambda offset, size: view[offset : offset + size], len(view))
         elif urls.is_local(clip.url):
             descriptor, start = os.open(clip.url, os.O_RDONLY), clip.offset_bytes
             try:
                 held = _size(clip, os.fstat(descriptor).st_size)
                 yield ClipBytes(
+                    clip,
                     lambda offset, size: os.pread(descriptor, min(size, held - offset), start + offset),
                     held,
                     descriptor if clip.size_bytes is None else None,
@@ -66,7 +72,7 @@ def open_clip(clip: Clip, storage: Storage, share: float = 1.0) -> Iterator[Clip
                 os.close(descriptor)
         else:
             held = _size(clip, storage.size(clip.url))
-            yield ClipBytes(_Blocks(clip, held, storage, share).read_at, held)
+            yield ClipBytes(clip, _Blocks(clip, held, storage, share).read_at, held)
     except (FileNotFoundError, MissingFileError) as error:
         raise AudioError(
             f"audio file {one_line(clip.url)} not found; restore it, or set audio_root or path_map"

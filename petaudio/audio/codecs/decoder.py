@@ -8,6 +8,9 @@ import numpy as np
 from petaudio.audio.codecs.clip import ClipBytes
 from petaudio.storage.range_file import RangeFile
 
+# A decoder holds about this many samples at a time, however long the clip is.
+BLOCK_SAMPLES = 1 << 18
+
 
 class UndecodableError(Exception):
     """The decoder's own words for why not."""

@@ -8,10 +8,9 @@ import numpy as np
 import soundfile
 
 from petaudio.audio.codecs.clip import ClipBytes
-from petaudio.audio.codecs.decoder import CalledBack, UndecodableError, between
+from petaudio.audio.codecs.decoder import BLOCK_SAMPLES, CalledBack, UndecodableError, between
 from petaudio.audio.codecs.ffmpeg import FfmpegDecoder
 
-_BLOCK_SAMPLES = 1 << 20
 # A lossy frame depends on those before it, so decoding starts this far ahead of a segment.
 _LEAD_FRAMES = {"MP3": 1 << 15, "OGG": 1 << 16}
 # A seek into the last page of a Vorbis stream lands in the wrong place. No page holds more frames than this.
@@ -40,7 +39,7 @@ class SndfileDecoder:
         end = min(stop, self._sound.frames)
         while position < end:
             with self._explained():
-                wanted = int(min(end - position, max(1, _BLOCK_SAMPLES // self.channels)))
+                wanted = int(min(end - position, max(1, BLOCK_SAMPLES // self.channels)))
                 block = self._sound.read(wanted, "float32", always_2d=True)
             yield from between([block], position, start, stop)
             position += len(block)

@@ -1,15 +1,16 @@
-"""16-bit PCM WAV, read straight from the file. Every other kind of WAV is left to libsndfile."""
+"""16-bit PCM WAV without numba or libsndfile, for conversions and for remote clips."""
 
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from petaudio.audio.codecs.clip import ClipBytes
+from petaudio.audio.codecs.decoder import BLOCK_SAMPLES
 
 HEAD_BYTES = 4096
 _PCM = 1
-_BLOCK_SAMPLES = 1 << 20
 _SCALE = np.float32(1 / 32768)
 
 
@@ -21,7 +22,7 @@ class Pcm16(NamedTuple):
 
 
 def parse_header(head: bytes | memoryview, file_bytes: int) -> Pcm16 | None:
-    """The layout of a file that starts with `head`, or None if it is anything but plain 16-bit PCM."""
+    """Find the layout of a file that starts with `head`, or return None if it is anything but plain 16-bit PCM."""
     if head[:4] != b"RIFF" or head[8:12] != b"WAVE":
         return None
     position, sample_rate, channels = 12, 0, 0
@@ -41,14 +42,20 @@ def parse_header(head: bytes | memoryview, file_bytes: int) -> Pcm16 | None:
     return None
 
 
-def fill(opened: ClipBytes, head: bytes | memoryview, layout: Pcm16, start: int, samples: np.ndarray) -> None:
-    """Read the frames from `start` on into contiguous float32 [frames, channels], taking what it can from `head`."""
-    offset, flat = layout.data_offset + 2 * start * layout.channels, samples.reshape(-1)
-    done = max(0, min(len(flat), (len(head) - offset) // 2))
-    if done:
-        np.multiply(np.frombuffer(head, "<i2", done, offset), _SCALE, out=flat[:done])
-    for first in range(done, len(flat), _BLOCK_SAMPLES):
-        block = flat[first : first + _BLOCK_SAMPLES]
-        if len(content := opened.read(offset + 2 * first, 2 * len(block))) < 2 * len(block):
-            raise OSError("the file became shorter while it was read")
-        np.multiply(np.frombuffer(content, "<i2"), _SCALE, out=block)
+class WavDecoder:
+    """A decoder of 16-bit PCM that reads just the bytes of the frames wanted."""
+
+    def __init__(self, opened: ClipBytes, layout: Pcm16) -> None:
+        self._opened = opened
+        self.sample_rate, self.channels, self.frames, self._data_offset = layout
+
+    def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
+        end, step, frame_bytes = int(min(stop, self.frames)), max(1, BLOCK_SAMPLES // self.channels), 2 * self.channels
+        for first in range(start, end, step):
+            size = min(step, end - first) * frame_bytes
+            if len(content := self._opened.read(self._data_offset + first * frame_bytes, size)) < size:
+                raise OSError("the file became shorter while it was read")
+            yield np.frombuffer(content, "<i2").reshape(-1, self.channels) * _SCALE
+
+    def close(self) -> None:
+        pass

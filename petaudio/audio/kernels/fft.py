@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from petaudio.audio.kernels.compiled import inlined, kernel
+from petaudio.audio.kernels.compiled import inlined, inner
 from petaudio.audio.kernels.lanes import LANES, load, splat, store
 
 _POINT = 2 * LANES
@@ -112,7 +112,7 @@ def _put_turned(work: Any, at: int, gap: int, points: Any, twiddles: Any, turn: 
         _put(work, at + number * gap, _turned(points[number], twiddles, number * turn))
 
 
-@kernel
+@inner
 def fft(work: Any, plan: Any) -> None:
     """The complex FFT of half the length, in place, by decimation in frequency."""
     radices, twiddles, places = plan

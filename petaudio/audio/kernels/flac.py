@@ -1,237 +1,104 @@
-"""FLAC frames to float32 samples, compiled. The format is RFC 9639's.
-
-Functions take and return a position in bits; -1 means that what lies there is not a whole and valid frame. The
-stream is read only through `peek`, and every count that it gives is checked against the scratch before it is used.
-"""
+"""Decoding any stretch of a FLAC stream of 8, 16 or 24 bits and a stated length. The format is RFC 9639's."""
 
 from typing import Any
 
 import numpy as np
 
-from petaudio.audio.kernels.bits import PEEKED_BITS, first_bits, leading_zeros, peek, signed, unsigned
-from petaudio.audio.kernels.compiled import inlined, kernel
+from petaudio.audio.kernels.bits import unsigned
+from petaudio.audio.kernels.clip_bytes import bytes_at, target_of
+from petaudio.audio.kernels.clip_table import MEAN, SIZE
+from petaudio.audio.kernels.compiled import inner
+from petaudio.audio.kernels.flac_frames import MAX_ORDER, decode_frame, frame_header
 
-_MAX_ORDER = 32
-_FIXED_WEIGHTS = np.array([[0, 0, 0, 0], [1, 0, 0, 0], [2, -1, 0, 0], [3, -3, 1, 0], [4, -6, 4, -1]])
-_SAMPLE_BITS = np.array([0, 8, 12, -1, 16, 20, 24, 32])
-_LEFT_SIDE, _SIDE_RIGHT, _MID_SIDE = 8, 9, 10
-
-
-def _crc_tables() -> np.ndarray:
-    """Row `n` has the CRC-16 of each byte followed by `n` zero bytes."""
-    crc, rows = np.arange(256) << 8, []
-    for _ in range(8):
-        for _ in range(8):
-            crc = (crc << 1 ^ (crc >> 15) * 0x8005) & 0xFFFF
-        rows.append(crc)
-    return np.array(rows, np.uint16)
+FLAC = int.from_bytes(b"fLaC")
+_STREAM_INFO_BYTES = 34
+_MAX_METADATA_BLOCKS = 64
+_MAX_CHANNELS, _MAX_BLOCK_FRAMES = 8, 16384
+_MAX_SEEKS = 64
+_HEADER_BYTES = 16
 
 
-_CRC = _crc_tables()
+def make_scratch() -> np.ndarray:
+    """Make, for each channel: room that weights of zero reach back into, a block's samples, and the weights."""
+    return np.empty((_MAX_CHANNELS, MAX_ORDER + _MAX_BLOCK_FRAMES + MAX_ORDER), np.int64)
 
 
-@kernel
-def _crc16(content: Any, start: int, stop: int) -> int:
-    crc, tail = 0, stop - (stop - start) % 8
-    for byte in range(start, tail, 8):
-        word, crc = peek(content, 8 * byte) ^ crc << 48, 0
-        for place in range(8):
-            crc ^= _CRC[place, word >> 8 * place & 255]
-    for byte in range(tail, stop):
-        crc = (crc << 8 & 0xFFFF) ^ _CRC[0, crc >> 8 ^ content[byte]]
-    return crc
+@inner
+def parse_flac(source: Any) -> tuple[int, int, int, int, int]:
+    """Find the rate, the channels, the frames that the header claims, where they start, and a sample's bits.
 
-
-@kernel
-def _rice(content: Any, bit: int, width: int, values: Any, at: int, stop: int) -> int:
-    """Each word gives a fixed number of codes, chosen so that they nearly always fit: the branches are predictable."""
-    codes = PEEKED_BITS // (width + 4)
-    while at < stop:
-        word, used = peek(content, bit), 0
-        for _ in range(min(codes, stop - at)):
-            zeros = leading_zeros(word)
-            length = zeros + 1 + width
-            if used + length > PEEKED_BITS:
-                break
-            folded = ((zeros - 1) << width) + first_bits(word, length)
-            values[np.uintp(at)] = folded >> 1 ^ -(folded & 1)
-            word, used, at = word << length, used + length, at + 1
-        bit += used
-        if not used:
-            start = bit
-            while not unsigned(content, bit, 1):
-                bit += 1
-                if bit > 8 * content.size:
-                    return -1
-            folded = (bit - start) << width | unsigned(content, bit + 1, width)
-            values[at], bit, at = folded >> 1 ^ -(folded & 1), bit + 1 + width, at + 1
-    return bit
-
-
-@kernel
-def _residuals(content: Any, bit: int, values: Any, order: int, frames: int) -> int:
-    method, parts = unsigned(content, bit, 2), 1 << unsigned(content, bit + 2, 4)
-    if method > 1 or frames % parts or frames // parts < order:
-        return -1
-    bit, at = bit + 6, _MAX_ORDER + order
-    for part in range(parts):
-        stop = _MAX_ORDER + (part + 1) * (frames // parts)
-        width, bit = unsigned(content, bit, 4 + method), bit + 4 + method
-        if width == (16 << method) - 1:
-            bit = _verbatim(content, bit + 5, unsigned(content, bit, 5), values, at, stop)
-        else:
-            bit = _rice(content, bit, width, values, at, stop)
-        if bit < 0:
-            return -1
-        at = stop
-    return bit
-
-
-@kernel
-def _verbatim(content: Any, bit: int, width: int, values: Any, start: int, stop: int) -> int:
-    for at in range(start, stop):
-        values[at] = signed(content, bit, width)
-        bit += width
-    return bit
-
-
-@inlined
-def _four_terms(values: Any, weights: Any, at: int, first: int) -> int:
-    total = weights[first] * values[np.uintp(at - first - 1)] + weights[first + 1] * values[np.uintp(at - first - 2)]
-    return total + (
-        weights[first + 2] * values[np.uintp(at - first - 3)] + weights[first + 3] * values[np.uintp(at - first - 4)]
-    )
-
-
-@kernel
-def _predict(values: Any, weights: Any, order: int, shift: int, frames: int) -> None:
-    """Turn residuals into samples. The latest four stay in registers, since each sample waits for the one before."""
-    start = _MAX_ORDER + order
-    a, b, c, d = values[start - 1], values[start - 2], values[start - 3], values[start - 4]
-    wa, wb, wc, wd = weights[0], weights[1], weights[2], weights[3]
-    for at in range(start, _MAX_ORDER + frames):
-        older = 0
-        if order > 4:
-            older = _four_terms(values, weights, at, 4)
-            first = 8
-            while first < order:
-                older += _four_terms(values, weights, at, first)
-                first += 4
-        a, b, c, d = values[np.uintp(at)] + (older + wd * d + wc * c + wb * b + wa * a >> shift), a, b, c
-        values[np.uintp(at)] = a
-
-
-@kernel
-def _subframe(content: Any, bit: int, width: int, frames: int, wanted: int, values: Any, weights: Any) -> int:
-    """One channel of a frame, of which the first `wanted` samples are left in `values` from `_MAX_ORDER` on."""
-    kind = unsigned(content, bit, 7)
-    wasted = 1 + leading_zeros(peek(content, bit + 8)) if unsigned(content, bit + 7, 1) else 0
-    bit, width = bit + 8 + wasted, width - wasted
-    order = kind - 31 if kind >= 32 else kind - 8
-    if width < 1 or order > frames or not (kind < 2 or 8 <= kind <= 12 or 32 <= kind < 64):
-        return -1
-    if kind == 0:
-        values[_MAX_ORDER : _MAX_ORDER + frames] = signed(content, bit, width)
-        bit += width
-    elif kind == 1:
-        bit = _verbatim(content, bit, width, values, _MAX_ORDER, _MAX_ORDER + frames)
-    else:
-        bit, shift = _verbatim(content, bit, width, values, _MAX_ORDER, _MAX_ORDER + order), 0
-        weights[:] = 0
-        if kind < 32:
-            for term in range(order):
-                weights[term] = _FIXED_WEIGHTS[order, term]
-        else:
-            precision, shift = unsigned(content, bit, 4) + 1, signed(content, bit + 4, 5)
-            if precision == 16 or shift < 0:
-                return -1
-            bit = _verbatim(content, bit + 9, precision, weights, 0, order)
-        bit = _residuals(content, bit, values, order, frames)
-        if bit < 0:
-            return -1
-        _predict(values, weights, order, shift, wanted)
-    if wasted:
-        for at in range(_MAX_ORDER, _MAX_ORDER + wanted):
-            values[at] <<= wasted
-    return bit
-
-
-@kernel
-def _header(content: Any, bit: int, width: int, most_frames: int, position: int) -> tuple[int, int, int]:
-    """Where the header ends, its block's length, and its layout of channels. It must be the block at `position`."""
-    length_code, rate_code = unsigned(content, bit + 16, 4), unsigned(content, bit + 20, 4)
-    layout, own_width = unsigned(content, bit + 24, 4), _SAMPLE_BITS[unsigned(content, bit + 28, 3)]
-    ones = leading_zeros(~peek(content, bit + 32))  # The block's number is coded as UTF-8 is.
-    if unsigned(content, bit, 15) != 0x7FFC or not length_code or (own_width and own_width != width) or ones > 7:
-        return -1, 0, 0
-    unit = 1 if unsigned(content, bit + 15, 1) else most_frames
-    number, bit = unsigned(content, bit + 33 + ones, 7 - ones), bit + 40
-    for _ in range(ones - 1):
-        number, bit = number << 6 | unsigned(content, bit + 2, 6), bit + 8
-    if 6 <= length_code <= 7:
-        frames, bit = unsigned(content, bit, 8 * (length_code - 5)) + 1, bit + 8 * (length_code - 5)
-    else:
-        frames = 192 if length_code == 1 else 144 << length_code if length_code < 6 else 1 << length_code
-    if number * unit != position or frames > most_frames or rate_code == 15:
-        return -1, 0, 0
-    return bit + 8 + (0 if rate_code < 12 else 8 if rate_code == 12 else 16), frames, layout
-
-
-@kernel
-def _to_left_and_right(first: Any, second: Any, layout: int) -> None:
-    for at in range(first.size):
-        if layout == _LEFT_SIDE:
-            second[at] = first[at] - second[at]
-        elif layout == _SIDE_RIGHT:
-            first[at] += second[at]
-        else:
-            mid, side = first[at] << 1 | second[at] & 1, second[at]
-            first[at], second[at] = mid + side >> 1, mid - side >> 1
-
-
-@kernel
-def _to_floats(values: Any, width: int, samples: Any, channels: int) -> bool:
-    """Whether all the values fit in `width` bits."""
-    scale, half, seen = np.float32(0.5) ** (width - 1), 1 << width - 1, 0
-    if channels == 1:  # Apart, so that it is vectorised.
-        for at in range(values.size):
-            samples[at], seen = np.float32(np.int32(values[at])) * scale, seen | values[at] + half
-    else:
-        for at in range(values.size):
-            samples[at * channels], seen = np.float32(np.int32(values[at])) * scale, seen | values[at] + half
-    return not seen >> width
-
-
-@kernel
-def decode_frames(content: Any, width: int, scratch: Any, samples: Any, done: int) -> tuple[int, int]:
-    """Go on filling `samples` [frames, channels] from frame `done`, until they are full or no valid frame follows.
-
-    Returns the bytes of `content` that were used, and how many frames are now done.
+    The rate is 0 for any other kind of file.
     """
-    (total, channels), flat, used = samples.shape, samples.reshape(-1), 0
-    while done < total:
-        bit, frames, layout = _header(content, 8 * used, width, scratch.shape[1] - 2 * _MAX_ORDER, done)
-        if bit < 0 or layout > _MID_SIDE or channels != (layout + 1 if layout < _LEFT_SIDE else 2):
-            break
-        wanted = min(frames, total - done)
-        for channel in range(channels):
-            is_side = layout >= _LEFT_SIDE and channel == (0 if layout == _SIDE_RIGHT else 1)
-            values = scratch[channel]
-            bit = _subframe(content, bit, width + is_side, frames, wanted, values, values[-_MAX_ORDER:])
-            if bit < 0:
-                return used, done
-        end, stop = (bit + 7) // 8 + 2, _MAX_ORDER + wanted
-        if end > content.size or _crc16(content, used, end):
-            break
-        if layout >= _LEFT_SIDE:
-            _to_left_and_right(scratch[0][_MAX_ORDER:stop], scratch[1][_MAX_ORDER:stop], layout)
-        for channel in range(channels):
-            if not _to_floats(scratch[channel][_MAX_ORDER:stop], width, flat[done * channels + channel :], channels):
-                return used, done
-        used, done = end, done + wanted
-    return used, done
+    head = bytes_at(source, 0, 8 + _STREAM_INFO_BYTES, 0)
+    rate, channels, bits = unsigned(head, 144, 20), unsigned(head, 164, 3) + 1, unsigned(head, 167, 5) + 1
+    frames, at = unsigned(head, 172, 36), 4
+    if unsigned(head, 33, 31) == _STREAM_INFO_BYTES and frames and bits in (8, 16, 24):
+        for _ in range(_MAX_METADATA_BLOCKS):
+            block = unsigned(bytes_at(source, at, 4, 1024), 0, 32)
+            at += 4 + (block & 0xFFFFFF)
+            if block >> 31:
+                return rate, channels, frames, at, bits
+    return 0, 0, 0, 0, 0
 
 
-def make_scratch(channels: int, most_frames: int) -> np.ndarray:
-    """For each channel: room that weights of zero reach back into, a block's samples, and the weights."""
-    return np.empty((channels, _MAX_ORDER + most_frames + _MAX_ORDER), np.int64)
+@inner
+def _seek(source: Any, layout: Any, block_frames: int, frame_bytes: int, start: int) -> tuple[int, int]:
+    """Find a frame that begins at most a block or two before sample `start`: its byte, and its first sample.
+
+    Other bytes may look like a header. The search then ends in the wrong place, where decoding fails its checksum.
+    """
+    _, channels, high_sample, low, bits = layout
+    low_sample, high = 0, source[SIZE]
+    for attempt in range(_MAX_SEEKS):
+        if start - low_sample < 2 * block_frames or high <= low + 1:
+            break
+        # Interpolation is quick where the bit rate is steady, and halving is sure.
+        share = 0.5 if attempt % 3 == 2 else (start - block_frames - low_sample) / max(1, high_sample - low_sample)
+        guess = low + max(1, int(share * (high - low)))
+        content, at, sample = bytes_at(source, guess, frame_bytes + _HEADER_BYTES, 0), 0, -1
+        for at in range(min(content.size - 1, frame_bytes)):
+            if content[at] == 0xFF and content[at + 1] >> 1 == 0x7C:
+                end, _, _, sample = frame_header(content[at:], bits, channels, block_frames)
+                if end > 0 and low_sample < sample <= high_sample:
+                    break
+                sample = -1
+        if 0 <= sample <= start:
+            low, low_sample = guess + at, sample
+        else:
+            high, high_sample = guess, high_sample if sample < 0 else sample
+    return low, low_sample
+
+
+@inner
+def _to_floats(values: Any, bits: int, target: Any, add: bool) -> bool:
+    """Scale whole samples into `target`, or add them to it. False unless all fit in `bits`."""
+    scale, half, seen = np.float32(0.5) ** (bits - 1), 1 << bits - 1, 0
+    for at in range(target.size):
+        value, seen = np.float32(np.int32(values[at])) * scale, seen | values[at] + half
+        target[at] = target[at] + value if add else value
+    return not seen >> bits
+
+
+@inner
+def decode_flac(source: Any, layout: Any, start: int, data: Any, span: Any, pick: int, scratch: Any) -> bool:
+    """Fill a row of `Arrays` with the frames from `start` on. False unless all were there and valid."""
+    _, channels, total, _, bits = layout
+    block_frames, stop = unsigned(bytes_at(source, 0, 12, 0), 80, 16), start + span[2]
+    if block_frames > _MAX_BLOCK_FRAMES:
+        return False
+    frame_bytes = 64 + channels * (8 + block_frames * (bits + 1) // 8)  # That of samples stored as they are.
+    at, position = _seek(source, layout, block_frames, frame_bytes, start)
+    while position < stop:
+        likely = frame_bytes + int(1.1 * source[SIZE] * (stop - position) / total)
+        content = bytes_at(source, at, frame_bytes, likely)
+        used, frames = decode_frame(content, bits, channels, block_frames, position, stop, scratch)
+        if not used:
+            return False
+        first, last = max(start, position), min(stop, position + frames)
+        for channel in range(channels if first < last else 0):
+            target = target_of(data, span, channel, pick, first - start, last - first)
+            values = scratch[channel][MAX_ORDER + first - position :]
+            if not _to_floats(values, bits, target, pick == MEAN and channel > 0):
+                return False
+        at, position = at + used, position + frames
+    return True

@@ -4,32 +4,45 @@ from typing import Any
 
 import numpy as np
 
-from petaudio.audio.kernels.compiled import inlined, kernel
+from petaudio.audio.kernels.compiled import inlined, inner, kernel
 from petaudio.audio.kernels.fft import fft, make_plan
 from petaudio.audio.kernels.lanes import LANES, load, store_transposed
+from petaudio.audio.kernels.levels import line_of
+from petaudio.audio.kernels.libc import address_of
 
 # The hop, the padding before the clip, the number of its mode, half of the window, and the FFT's plan.
 Framing = tuple[int, int, int, np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray]]
 
-_CONSTANT, _REFLECT, _EDGE = range(3)
-_PAD_MODES = ("constant", "reflect", "edge", "symmetric")
+_CONSTANT, _REFLECT, _EDGE = range(3)  # As in `spectra.PAD_MODES`.
 
 
-def make_framing(window: np.ndarray, hop: int, margin: int, pad_mode: str) -> Framing:
+def make_framing(window: np.ndarray, hop: int, margin: int, pad_mode: int) -> Framing:
     """The window's length is a multiple of LANES. It is halved because `mirrored_bins` doubles."""
-    return int(hop), int(margin), _PAD_MODES.index(pad_mode), (window / 2).astype(np.float32), make_plan(len(window))
+    return int(hop), int(margin), pad_mode, (window / 2).astype(np.float32), make_plan(len(window))
 
 
 def make_scratch(framing: Framing) -> np.ndarray:
-    """Room to align it, for `work`, and for padded frames or for a spectrum."""
-    return np.empty((2 * len(framing[3]) + 2) * LANES, np.float32)
+    """Make room for what `divided` cuts from it, and to align that."""
+    return np.empty((3 * len(framing[3]) + 4) * LANES, np.float32)
 
 
 @inlined
 def divided(scratch: Any, n_fft: int) -> Any:
-    """`work`, and memory that is free between calls of `transform_block`."""
-    start = (-np.intp(scratch.ctypes.data) // 4) % LANES
-    return scratch[start : start + n_fft * LANES], scratch[start + n_fft * LANES :]
+    """Cut out `work`, memory that is free between calls of `transform_block`, and two blocks of [bins, LANES].
+
+    Those blocks take the output for a clip of fewer than LANES frames, whose own lines are too short for a vector.
+    """
+    rest, size, block = scratch[(-address_of(scratch) // 4) % LANES :], n_fft * LANES, (n_fft // 2 + 1) * LANES
+    return rest[:size], rest[size : 2 * size + LANES], rest[2 * size + LANES :][:block], rest[-block:]
+
+
+@inner
+def copy_narrow(block: Any, output: Any, span: Any, first: int, lines: int) -> None:
+    """Fill some lines of a row from the first columns of `block`, which is [lines, LANES]."""
+    for line in range(lines):
+        target = line_of(output, span, first + line)
+        for frame in range(target.size):
+            target[frame] = block[line * LANES + frame]
 
 
 @inlined
@@ -46,7 +59,7 @@ def _outside(samples: Any, at: int, mode: int) -> float:
     return samples[at if at < size else period - repeated - at]
 
 
-@kernel
+@inner
 def _stage(samples: Any, start: int, mode: int, staged: Any) -> None:
     before = min(staged.size, max(0, -start))
     stop = max(before, min(staged.size, samples.size - start))
@@ -59,12 +72,19 @@ def _stage(samples: Any, start: int, mode: int, staged: Any) -> None:
 
 
 @kernel
+def pad_lines(data: Any, spans: Any, margin: int, mode: int, padded: Any, padded_spans: Any) -> None:
+    """Copy each mono row with `margin` more samples at either end."""
+    for row in range(len(spans)):
+        _stage(line_of(data, spans[row], 0), -margin, mode, line_of(padded, padded_spans[row], 0))
+
+
+@inner
 def _gather(samples: Any, start: int, hop: int, window: Any, work: Any) -> None:
     for at in range(0, window.size, LANES):
         store_transposed(work, at * LANES, samples, start + at, hop, load(window, at))
 
 
-@kernel
+@inner
 def transform_block(samples: Any, first: int, framing: Any, work: Any, spare: Any) -> None:
     """Leave in `work` the half-length FFT of the frames from `first` on, whether or not the clip has that many."""
     hop, margin, mode, window, plan = framing

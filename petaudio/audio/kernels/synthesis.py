@@ -4,33 +4,31 @@ from typing import Any
 
 import numpy as np
 
-from petaudio.audio.kernels.compiled import inlined, kernel
+from petaudio.audio.kernels.compiled import inlined, inner, kernel
 from petaudio.audio.kernels.lanes import LANES, load, splat, store, where_less
+from petaudio.audio.kernels.levels import line_of
 
 BLOCK = 256
 _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 
 @kernel
-def render(
-    note: Any,
-    within: Any,
-    weights: Any,
-    radians_per_frame: float,
-    harmonics: int,
-    gain: float,
-    attack: float,
-    decay: float,
-    sustain: float,
-    held: float,
-    release: float,
-) -> None:
+def render(data: Any, spans: Any, tones: Any, envelope: Any, scratch: Any) -> None:
+    """Do the work of `synthesis.render_notes`."""
+    for row in range(len(spans)):
+        cycles, harmonics, gain = tones[row]
+        _render(line_of(data, spans[row], 0), 2 * np.pi * cycles, int(harmonics), gain, envelope, scratch)
+
+
+@inner
+def _render(note: Any, radians_per_frame: float, harmonics: int, gain: float, envelope: Any, scratch: Any) -> None:
     """Sum the harmonics block by block as sin(a + b) = sin a cos b + cos a sin b. Times are in frames.
 
     `a`, the phase at the start of a block, is found in float64, so a long note does not drift. `b`, the phase
     within a block, is the same for all blocks. Each sample then costs two multiply-adds per harmonic.
-    `within` [2 * harmonics, BLOCK] and `weights` [2 * harmonics] are scratch; `note` is whole blocks.
+    The scratch is `within` [2 * harmonics, BLOCK], `weights` [2 * harmonics], and a block for the note's end.
     """
+    (attack, decay, sustain, held, release), (within, weights, last_block) = envelope, scratch
     for k in range(harmonics):
         # One vector of phases by rotation, and each of the others from that one by a single turn.
         step = np.exp(1j * (k + 1) * radians_per_frame)
@@ -51,6 +49,7 @@ def render(
         for k in range(harmonics):
             weights[2 * k], weights[2 * k + 1] = point.imag * gain / (k + 1), point.real * gain / (k + 1)
             point *= turn
+        block = note[start:] if start + BLOCK <= note.size else last_block
         for offset in range(0, BLOCK, 4 * LANES):
             a = b = c = d = splat(0.0)  # Four sums, so that no multiply-add waits for the one before.
             for term in range(2 * harmonics):
@@ -58,8 +57,10 @@ def render(
                 a, b = a + weight * load(within, at), b + weight * load(within, at + LANES)
                 c, d = c + weight * load(within, at + 2 * LANES), d + weight * load(within, at + 3 * LANES)
             for number, total in enumerate((a, b, c, d)):
-                first = start + offset + number * LANES
-                store(note, first, total * _envelope(first, attack, decay, sustain, held, release))
+                at = offset + number * LANES
+                store(block, at, total * _envelope(start + at, attack, decay, sustain, held, release))
+    for at in range(note.size % BLOCK):
+        note[note.size - note.size % BLOCK + at] = last_block[at]
 
 
 @inlined

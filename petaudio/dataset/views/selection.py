@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.base.units import MIB
-from petaudio.dataset.columns import CHANNELS, FRAMES, LENGTH_SCHEMA, clip_seconds
-from petaudio.dataset.index import Index, Part
+from petaudio.dataset.columns import ENCODED, LENGTH_SCHEMA, clip_seconds
+from petaudio.dataset.histogram import Bin, bins_of, merged
+from petaudio.dataset.index import AudioSummary, Index, Part
 from petaudio.dataset.kept import RowMask, count_runs
 from petaudio.dataset.parquet.read_ahead import open_reader
 from petaudio.dataset.stored import Stored
@@ -51,17 +52,28 @@ def select(stored: Stored, mask: np.ndarray) -> Stored:
     )
     if not index.audio:
         return view
-    total = longest = most_samples = longest_row = first = 0
-    for table in filter(len, scan_lengths(view)):
-        seconds, samples = clip_seconds(table), table[FRAMES].to_numpy() * table[CHANNELS].to_numpy()
-        total, longest = total + seconds.sum(), max(longest, seconds.max())
-        if samples.max() > most_samples:
-            most_samples, longest_row = samples.max(), first + int(samples.argmax())
-        first += table.num_rows
-    audio = dataclasses.replace(
-        index.audio, seconds=float(total), longest_seconds=float(longest), longest_row=longest_row
-    )
+    seconds, bins = _survey_lengths(view)
+    if ENCODED in column_bytes:  # A filter may keep the long clips, or the short ones.
+        kept, whole = (sum(each.samples * each.clips for each in own) for own in (bins, length_bins(stored)))
+        column_bytes[ENCODED] = int(np.ceil(index.column_bytes[ENCODED] * kept / max(1, whole)))
+    audio = AudioSummary.of(index.audio.column, seconds, bins)
     return Stored(stored.url, dataclasses.replace(view.index, audio=audio), stored.storage)
+
+
+def length_bins(stored: Stored) -> list[Bin]:
+    """Give the histogram of the lengths of a dataset's clips: from its index, if that has one."""
+    audio = stored.index.audio
+    if audio and audio.bins is not None and sum(each.clips for each in audio.bins) == stored.rows:
+        return audio.bins
+    return _survey_lengths(stored)[1]
+
+
+def _survey_lengths(stored: Stored) -> tuple[float, list[Bin]]:
+    seconds, bins, first = 0.0, list[Bin](), 0
+    for table in filter(len, scan_lengths(stored)):
+        seconds, bins = seconds + float(clip_seconds(table).sum()), merged([*bins, *bins_of(table, first)])
+        first += table.num_rows
+    return seconds, bins
 
 
 def _mask(part: Part) -> np.ndarray:

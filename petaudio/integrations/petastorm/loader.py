@@ -14,15 +14,15 @@ import numpy as np
 from petaudio.api.resolve_input import open_for_loading
 from petaudio.base.checks import require_flag, require_frame_rows, require_int, suggest
 from petaudio.errors import OptionError, TransformError
+from petaudio.integrations.petastorm.stream import Stream, StreamOptions
 from petaudio.loading.devices.transfer import Batch, parse_device
-from petaudio.loading.execution.stream import Stream, Streaming
-from petaudio.loading.feed import Feed
+from petaudio.loading.memory.footprint import LoaderInput
 from petaudio.loading.options import Resources, Sharding
 from petaudio.loading.sampling.order import Rank
 from petaudio.loading.stats import LoaderStats
 from petaudio.transforms.audio_options import has_remote_audio
-from petaudio.transforms.factory import bind
-from petaudio.transforms.piece import Column
+from petaudio.transforms.binding import bind
+from petaudio.transforms.values import Values, object_array
 
 _HONOURED: dict[str, Any] = {
     "transform_spec": None,
@@ -99,7 +99,7 @@ class FrameReader:
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
-        self._frames: Generator[Mapping[str, Column], None, None] = stream.frames()
+        self._frames: Generator[Mapping[str, Values], None, None] = stream.frames()
         self._tuple: Any = None
         self.last_row_consumed = False
 
@@ -135,14 +135,14 @@ class FrameReader:
         self.stop()
 
 
-def _as_array(column: Column) -> np.ndarray:
+def _as_array(column: Values) -> np.ndarray:
     if isinstance(column, np.ndarray):
         return column
     if all(isinstance(value, str) for value in column) or (
         all(isinstance(value, np.ndarray) for value in column) and len({value.shape for value in column}) == 1
     ):
         return np.array(column)
-    return np.fromiter(column, object, len(column))
+    return object_array(column)
 
 
 def make_loader(
@@ -176,9 +176,9 @@ def make_loader(
     spec = given["transform_spec"]
     stored, inputs = open_for_loading(converter, spec, given)
     transform = bind(spec, dataclasses.replace(inputs, names=_matching(inputs.names, given["schema_fields"])))
-    feed = Feed(stored, transform, remote_audio=has_remote_audio(spec, stored, inputs))
-    group_rows = int(feed.groups.rows.max(initial=0)) if given["shuffle_rows"] else 0
-    options = Streaming(
+    source = LoaderInput(stored, transform, has_remote_audio(spec, stored, inputs))
+    group_rows = int(source.groups.rows.max(initial=0)) if given["shuffle_rows"] else 0
+    options = StreamOptions(
         batch_size=batch_size,
         num_epochs=num_epochs,
         seed=secrets.randbits(63) if given["seed"] is None else given["seed"],
@@ -188,7 +188,7 @@ def make_loader(
         shard_seed=given["shard_seed"],
         frame_rows=given["frame_rows"],
     )
-    stream = Stream(feed, options, resources, device)
+    stream = Stream(source, options, resources, device, only_frames=data_loader_fn is not None)
     stream.stats.creation_seconds = time.perf_counter() - started
     if data_loader_fn is None:
         return ConverterLoader(stream, batch_size, None)

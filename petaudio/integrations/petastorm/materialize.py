@@ -24,7 +24,7 @@ from petaudio.sources.opening import is_spark_frame, open_source
 from petaudio.sources.preparation import Preparation
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions
-from petaudio.transforms.factory import audio_loader, require_spec
+from petaudio.transforms.binding import audio_loader, require_spec
 from petaudio.transforms.spec import SPEC_ATTRIBUTES
 
 _CODECS = {"uncompressed": "none", "snappy": "snappy", "gzip": "gzip", "lz4": "lz4", "zstd": "zstd"}

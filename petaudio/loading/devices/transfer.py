@@ -16,12 +16,12 @@ from petaudio.base.checks import require_flag
 from petaudio.base.units import parse_bytes
 from petaudio.errors import OptionError
 from petaudio.loading.devices.budget import DeviceUse, device_slots
+from petaudio.loading.devices.features import add_features, with_narrow_waves
 from petaudio.loading.memory.buffers import Pin
 from petaudio.loading.options import Collate
 from petaudio.transforms.deferred import Deferred
-from petaudio.transforms.device_batch import add_features
-from petaudio.transforms.piece import Column
-from petaudio.transforms.transform import Padding
+from petaudio.transforms.fields import Padding
+from petaudio.transforms.values import Values
 
 Batch = dict[str, Any]
 
@@ -60,7 +60,7 @@ class DeviceOptions:
 
     def use(self, deferred: Sequence[Deferred]) -> DeviceUse | None:
         is_host = self.device.type == "cpu"
-        return DeviceUse(deferred, is_host, self.budget_bytes) if deferred or not is_host else None
+        return DeviceUse(is_host, self.budget_bytes) if deferred or not is_host else None
 
 
 @dataclass(frozen=True)
@@ -87,16 +87,28 @@ class Transfer:
         )
         self._turn = threading.Lock()  # So that there is one batch's scratch at a time.
 
-    def send(self, columns: Mapping[str, Column], limit: Callable[[int], None] = lambda slots: None) -> Any:
+    def send(self, columns: Mapping[str, Values], limit: Callable[[int], None] = lambda slots: None) -> Any:
         to = self._destination
         if to.collate_fn:
             return self.place(to.collate_fn(_as_rows(columns)), limit)
+        columns = with_narrow_waves(to.deferred, columns) if to.deferred else columns
         with self._streaming():
             batch = self._moved({name: _tensors(column) for name, column in columns.items()})
             if to.deferred:
                 with self._turn:
                     add_features(to.deferred, to.padded, columns, batch)
         return self._weighed(batch, limit)
+
+    def cut(self, columns: Mapping[str, Values], size: int) -> Iterator[Batch]:
+        """Cut columns of single numbers or texts into batches of `size` rows, ready for the caller."""
+        parts = [
+            map(torch.from_numpy, map(np.ndarray.copy, _widened(column).reshape(-1, size)))
+            if isinstance(column, np.ndarray)
+            else [column[start : start + size] for start in range(0, len(column), size)]
+            for column in columns.values()
+        ]
+        batches = map(dict, map(functools.partial(zip, columns), zip(*parts, strict=True)))
+        return (self.receive(self.place(batch)) for batch in batches) if self.copies else batches
 
     def place(self, batch: Any, limit: Callable[[int], None] = lambda slots: None) -> Any:
         """Send what `collate_fn` made."""
@@ -176,21 +188,23 @@ def make_transfer(destination: Destination) -> Transfer:
     return (CudaTransfer if destination.device.type == "cuda" else Transfer)(destination)
 
 
-def _as_rows(columns: Mapping[str, Column]) -> list[dict[str, Any]]:
+def _as_rows(columns: Mapping[str, Values]) -> list[dict[str, Any]]:
     """Arrays become tensors, and single numbers Python's."""
     values = (each.tolist() if isinstance(each, np.ndarray) and each.ndim == 1 else each for each in columns.values())
     rows = zip(*values, strict=True)
     return [_map_leaves(dict(zip(columns, row, strict=True)), np.ndarray, _to_tensor) for row in rows]
 
 
-def _tensors(column: Column) -> Any:
+def _tensors(column: Values) -> Any:
     return _to_tensor(column) if isinstance(column, np.ndarray) else _map_leaves(column, np.ndarray, _to_tensor)
 
 
 def _to_tensor(array: np.ndarray) -> torch.Tensor:
-    if array.dtype.isnative and array.dtype.kind != "u":
-        return torch.from_numpy(array)
-    return torch.from_numpy(array.astype(_WIDER.get(array.dtype, array.dtype.newbyteorder("=")), copy=False))
+    return torch.from_numpy(array if array.dtype.isnative and array.dtype.kind != "u" else _widened(array))
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    return array.astype(_WIDER.get(array.dtype, array.dtype.newbyteorder("=")), copy=False)
 
 
 def _map_leaves(value: Any, kind: type, function: Callable[[Any], Any]) -> Any:

@@ -1,149 +1,168 @@
-"""One batch being put together from pieces, which several threads may fill at once."""
+"""Putting one batch together from pieces, which several threads may store at once."""
 
 import functools
-import itertools
 import math
-import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
+from petaudio.audio.arrays import Arrays, Shapes
+from petaudio.errors import TransformError
+from petaudio.loading.execution.block import Block, DenseBlock
 from petaudio.loading.memory.buffers import Lease
-from petaudio.loading.padding import Staging, longest_first, pad, padded_kind, reorder
-from petaudio.loading.row_cost import RowCost
-from petaudio.transforms.piece import Column, Piece, require_same_fields
-from petaudio.transforms.transform import Collation
-from petaudio.transforms.values import NUMERIC_KINDS
+from petaudio.transforms.fields import Collation, Padding
+from petaudio.transforms.piece import Piece, take
+from petaudio.transforms.steps.frames import require_same_fields
+from petaudio.transforms.values import Values, common_dtype, join, size_of
 
 
-class Assembly:
-    """Arrays of the kinds in `cost.slotted` are written straight into [capacity, ...] blocks, made when first needed.
+class BatchBuilder:
+    """A batch in the making. A field whose shapes were planned has a block, and its rows are written there once.
 
-    The rows of padded fields wait in staging memory, and at the end go into a block of just the batch's size. Other
-    arrays are stacked at the end if their shapes agree, unless they are `listed`. `grown(size_bytes)` hears of the
-    memory in use before more is taken, and may raise.
+    The rows of any other field, and those that do not fit their block, wait in staging memory. At the end they are
+    padded, or stacked if their shapes agree and the field is not `listed`.
     """
 
-    def __init__(
-        self,
-        lease: Lease,
-        capacity: int,
-        cost: RowCost,
-        listed: Collection[str],
-        collation: Collation,
-        grown: Callable[[int], None],
-    ) -> None:
-        self._lease, self._capacity, self._listed, self._grown = lease, capacity, listed, grown
-        self._slotted, self._collation = cost.slotted, collation
-        self._staging = {name: Staging(row_bytes, capacity) for name, row_bytes in cost.padded_bytes.items()}
-        self._blocks: dict[str, np.ndarray] = {}
+    def __init__(self, lease: Lease, collation: Collation, listed: Collection[str]) -> None:
+        self._lease, self._collation, self._listed = lease, collation, listed
+        self.blocks: dict[str, Block] = {}
         self._pieces: dict[int, Piece] = {}
-        self._size_bytes = 0
-        self._lock = threading.Lock()
 
-    def new_piece(self, start: int, stop: int, stopped: Callable[[], bool] = bool) -> Piece:
-        """A piece whose rows have the slots from `start` to `stop`."""
-        find_slot = functools.partial(self._find_slot, start, min(stop, self._capacity))
-        self._pieces[start] = piece = Piece(find_slot, stopped)
-        return piece
+    def plan(self, shapes: Mapping[str, Shapes], positions: np.ndarray, inputs: int, capacity: int) -> None:
+        """Make blocks for the rows at `positions`, among `inputs` in all. Dense ones have room for `capacity`."""
+        slots, order = np.zeros(inputs, np.int64), positions
+        if sorting := shapes.get(self._collation.longest_first or ""):
+            order = positions[(-sorting.lengths).argsort(kind="stable")]
+        slots[order] = np.arange(len(positions))
+        for name, planned in shapes.items():
+            allocate, padding = functools.partial(self._lease.array, name), self._collation.padded.get(name)
+            alike = len(set(planned.leading)) == 1
+            if alike and (padding or (name not in self._listed and len(set(planned.lengths.tolist())) == 1)):
+                self.blocks[name] = DenseBlock(planned, slots, capacity, padding, allocate)
+            elif not padding:
+                self.blocks[name] = Block(planned, positions, inputs, allocate)
+        self._lease.pool.trim()
 
-    def count(self, piece: Piece) -> None:
-        """Count what a finished piece holds outside the blocks, with the allocator's waste."""
-        with self._lock:
-            self._grow(piece.loose_bytes * 5 // 4)
+    def store(self, number: int, piece: Piece) -> None:
+        """Take a finished piece, and move its arrays out of scratch memory. Pieces are joined in order of `number`."""
+        if not len(piece):
+            return
+        loose_bytes = 0
+        for name, column in piece.columns.items():
+            if isinstance(column, list) and any(issubclass(kind, np.ndarray) for kind in set(map(type, column))):
+                piece.columns[name] = column = self._stored_rows(name, column, piece)
+            elif isinstance(column, Arrays) and not self._in_block(name, column):
+                (stored := self._room(name, column, piece)).copy_from(column)
+                piece.columns[name] = column = stored
+            if not isinstance(column, Arrays):
+                loose_bytes += size_of(column)
+            elif isinstance(block := self.blocks.get(name), DenseBlock) and column.data is block.data:
+                block.pad(column)
+        self._lease.use(loose_bytes)
+        self._pieces[number] = piece
 
     @property
     def rows(self) -> int:
-        return sum(piece.rows for piece in self._pieces.values())
+        return sum(map(len, self._pieces.values()))
 
-    def copy_last_row(self) -> dict[str, Any]:
-        """As the transform gave it, unpadded."""
-        piece = self._pieces[max(start for start, piece in self._pieces.items() if piece.rows)]
-        last = {name: column[-1] for name, column in piece.columns.items()}
-        return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in last.items()}
+    def copy_last_row(self) -> dict[str, list[Any]]:
+        """Copy the last row as the transform gave it, unpadded, in the form of a piece's columns."""
+        piece = self._pieces[max(self._pieces)]
+        last = {
+            name: each[-1:].rows()[0] if isinstance(each, Arrays) else each[-1] for name, each in piece.columns.items()
+        }
+        return {name: [value.copy() if isinstance(value, np.ndarray) else value] for name, value in last.items()}
 
-    def finish(self, pad_to: int = 0) -> dict[str, Column]:
-        """The columns. If there are some rows but fewer than `pad_to`, they are repeated in turn."""
-        pieces = [(start, piece) for start, piece in sorted(self._pieces.items()) if piece.rows]
-        rows = self.rows
-        repeated = [row % rows for row in range(rows, pad_to)] if rows else []
-        for _, piece in pieces[1:]:
-            require_same_fields(pieces[0][1].columns, piece.columns)
-        columns: dict[str, Column] = {}
-        for name in pieces[0][1].columns if pieces else ():
-            if name in self._staging:
-                columns[name] = _joined([piece.columns[name] for _, piece in pieces], repeated)
-            elif all(piece.slotted_rows.get(name) == piece.rows for _, piece in pieces):
-                slots = [start + row for start, piece in pieces for row in range(piece.rows)]
-                columns[name] = _close_gaps(self._blocks[name], slots, repeated)
-            else:
-                columns[name] = self._gather(name, [piece.columns[name] for _, piece in pieces], repeated)
-        if columns:
-            self._collate(columns)
+    def finish(self, pad_to: int = 0) -> dict[str, Values]:
+        """Make the columns. If there are some rows but fewer than `pad_to`, they are repeated in turn."""
+        pieces = [self._pieces[number] for number in sorted(self._pieces)]
+        if not pieces:
+            return {}
+        for piece in pieces[1:]:
+            if piece.columns.keys() != pieces[0].columns.keys():
+                require_same_fields(pieces[0].columns, piece.columns)
+        parts: dict[str, list[Any]] = {name: [piece.columns[name] for piece in pieces] for name in pieces[0].columns}
+        positions, order = np.concatenate([piece.positions for piece in pieces]), None
+        if pad_to > len(positions):
+            order = np.arange(pad_to) % len(positions)
+        if sorting := self._collation.longest_first:
+            order = np.arange(len(positions)) if order is None else order
+            order = order[(-np.array(_lengths(parts[sorting]))[order]).argsort(kind="stable")]
+        positions = positions if order is None else positions[order]
+        columns = {name: self._column(name, own, positions, order) for name, own in parts.items()}
         self.discard()
         return columns
 
     def discard(self) -> None:
+        """Let go of the batch's memory, whoever still holds a piece."""
         for piece in list(self._pieces.values()):
-            piece.clear()
-        self._blocks, self._staging = {}, {}
+            piece.columns = {}
+        self.blocks.clear()
 
-    def _collate(self, columns: dict[str, Column]) -> None:
-        if self._collation.longest_first:
-            order = longest_first(columns[self._collation.longest_first])
-            columns.update({name: reorder(column, order) for name, column in columns.items()})
-        for name, padding in self._collation.padded.items():
-            block = self._array(name, *padded_kind(name, columns[name], padding))
-            columns[name] = pad(columns[name], padding, block)
+    def _in_block(self, name: str, column: Any) -> bool:
+        return isinstance(column, Arrays) and name in self.blocks and column.data is self.blocks[name].data
 
-    def _array(self, name: str, shape: tuple[int, ...], dtype: np.dtype, *, staging: bool = False) -> np.ndarray:
-        self._grow(math.prod(shape) * dtype.itemsize)
-        return self._lease.array(name, shape, dtype, staging=staging)
+    def _room(self, name: str, shapes: Shapes, piece: Piece) -> Arrays:
+        block = None if piece.adds_rows else self.blocks.get(name)
+        if block and (claimed := block.claim(piece.positions, shapes)) is not None:
+            return claimed
+        return Arrays.empty(shapes, functools.partial(self._lease.array, f"{name} (staged)", staging=True))
 
-    def _grow(self, size_bytes: int) -> None:
-        self._size_bytes += size_bytes
-        self._grown(self._size_bytes)
+    def _stored_rows(self, name: str, rows: list[Any], piece: Piece) -> Arrays | list[Any]:
+        dtypes = {row.dtype if isinstance(row, np.ndarray) and row.ndim else None for row in rows}
+        if len(dtypes) > 1 or (dtype := dtypes.pop()) is None:
+            return [np.array(row, order="C") if isinstance(row, np.ndarray) else row for row in rows]
+        stored = self._room(name, Shapes.of(rows, dtype.newbyteorder("=")), piece)
+        for place, row in zip(stored.rows(), rows, strict=True):
+            place[...] = row
+        return stored
 
-    def _find_slot(
-        self, start: int, stop: int, name: str, row: int, shape: tuple[int, ...], dtype: np.dtype
-    ) -> np.ndarray | None:
-        if staging := self._staging.get(name):
-            with self._lock:
-                return staging.take(shape, dtype, functools.partial(self._array, f"{name} (unpadded)", staging=True))
-        if start + row >= stop or self._slotted.get(name) != (shape, dtype):
-            return None
-        if (block := self._blocks.get(name)) is None:
-            with self._lock:
-                if (block := self._blocks.get(name)) is None:
-                    block = self._blocks[name] = self._array(name, (self._capacity, *shape), dtype)
-        return block[start + row]
-
-    def _gather(self, name: str, parts: list[Column], repeated: list[int]) -> Column:
-        if all(isinstance(part, np.ndarray) for part in parts):
-            scalars = np.concatenate(parts) if len(parts) > 1 else np.asarray(parts[0])
-            return np.concatenate([scalars, scalars[repeated]]) if repeated else scalars
-        values = _joined(parts, repeated)
-        kinds = set(map(type, values))
-        if all(issubclass(kind, int | float | complex | np.number | np.bool_) for kind in kinds):
-            scalars = np.array(values)
-            return scalars if scalars.dtype.kind in NUMERIC_KINDS else values
-        if kinds == {np.ndarray} and name not in self._listed and len({value.shape for value in values}) == 1:
-            return self._stack(name, values)
+    def _column(self, name: str, parts: list[Any], positions: np.ndarray, order: np.ndarray | None) -> Values:
+        block = self.blocks.get(name)
+        placed = all(map(functools.partial(self._in_block, name), parts))
+        if placed and isinstance(block, DenseBlock) and (whole := block.finish(positions, _lengths(parts))) is not None:
+            return whole
+        values = join([_contiguous_rows(part) if isinstance(part, Arrays) else part for part in parts])
+        values = values if order is None else take(values, order)
+        if padding := self._collation.padded.get(name):
+            return self._padded(name, values, padding)
+        arrays = isinstance(values, list) and name not in self._listed and set(map(type, values)) == {np.ndarray}
+        if arrays and len({value.shape for value in values}) == 1 and (dtype := common_dtype(values)):
+            return np.stack(list(values), out=self._array(name, (len(values), *values[0].shape), dtype))
         return values
 
-    def _stack(self, name: str, arrays: list[Any]) -> np.ndarray:
-        dtype = np.result_type(*{array.dtype for array in arrays})
-        return np.stack(arrays, out=self._array(name, (len(arrays), *arrays[0].shape), dtype))
+    def _padded(self, name: str, rows: Values, padding: Padding) -> np.ndarray:
+        leading = {row.shape[:-1] for row in rows}
+        if len(leading) > 1:
+            first, second, *_ = ([*shape, "..."] for shape in sorted(leading))
+            raise TransformError(
+                f"{name!r} has rows of the shapes {first} and {second}, and only the last axis is padded; "
+                "give every row the same number of channels or bands"
+            )
+        if not (dtype := common_dtype([row for row in rows if row.size] or rows[:1])):  # An empty row has no say.
+            raise TransformError(f"{name!r} has floats beside integers too large for them; give all rows one dtype")
+        block = self._array(name, (len(rows), *leading.pop(), padding.width(max(_lengths([rows])))), dtype)
+        for place, row in zip(block, rows, strict=True):
+            place[..., : row.shape[-1]], place[..., row.shape[-1] :] = row, padding.value
+        return block
+
+    def _array(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        return self._lease.array(name, math.prod(shape), dtype).reshape(shape)
 
 
-def _joined(parts: list[Column], repeated: list[int]) -> list[Any]:
-    values = list(itertools.chain.from_iterable(parts))
-    return values + [values[row] for row in repeated]
+def _lengths(parts: list[Any]) -> list[int]:
+    lengths: list[int] = []
+    for part in parts:
+        lengths += part.lengths.tolist() if isinstance(part, Arrays) else [row.shape[-1] for row in part]
+    return lengths
 
 
-def _close_gaps(block: np.ndarray, slots: list[int], repeated: list[int]) -> np.ndarray:
-    for row, source in enumerate([*slots, *repeated]):
-        if row != source:
-            block[row] = block[source]
-    return block[: len(slots) + len(repeated)]
+def _contiguous_rows(arrays: Arrays) -> list[np.ndarray]:
+    """View each row, after closing up the lines of one that is shorter than its room."""
+    rows = arrays.rows()
+    for number, (start, height, length, stride) in enumerate(arrays.spans.tolist()):
+        if height > 1 and length < stride:
+            closed = arrays.data[start : start + height * length].reshape(rows[number].shape)
+            closed[...], rows[number] = rows[number], closed
+    return rows

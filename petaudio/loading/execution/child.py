@@ -1,4 +1,4 @@
-"""What runs in a loader's own process: an Engine, which answers one request at a time."""
+"""What runs in a loader's own process: an EpochRunner, which answers one request at a time."""
 
 import contextlib
 import dataclasses
@@ -17,12 +17,12 @@ from petaudio.base.units import MIB
 from petaudio.errors import PetaudioError, PetaudioWarning
 from petaudio.loading.config import LoaderConfig, make_schedule
 from petaudio.loading.execution import channel
-from petaudio.loading.execution.engine import BatchRange, Delivery, Engine, Sender
+from petaudio.loading.execution.epochs import BatchRange, Delivery, EpochRunner, Sender
 from petaudio.loading.memory.buffers import Pin
 from petaudio.loading.memory.shared import Block, descriptor_of
 from petaudio.loading.meter import resident_bytes
 from petaudio.loading.stats import LoaderStats, drain_counts
-from petaudio.transforms.piece import Column
+from petaudio.transforms.values import Values
 
 NUMBER_BYTES = 8
 # So that the smallest budget that an error names is still enough on the next try.
@@ -42,20 +42,20 @@ class Reply(NamedTuple):
 class _Columns:
     pin: Pin | None = None
 
-    def send(self, columns: Mapping[str, Column], limit: Callable[[int], None]) -> Any:
+    def send(self, columns: Mapping[str, Values], limit: Callable[[int], None]) -> Any:
         return dict(columns)
 
 
 class _Server:
     def __init__(self) -> None:
-        self._engine: Engine | None = None
+        self._runner: EpochRunner | None = None
         self._sender: Sender = _Columns()
         self._runs: dict[int, Generator[Delivery, None, None]] = {}
         self._held: dict[int, Any] = {}
         self._number = 0
 
     def start(self, config: LoaderConfig) -> None:
-        schedule, feeds = make_schedule(config), config.feeds()
+        schedule, estimate = make_schedule(config), config.estimate()
         if collate_fn := config.batching.collate_fn:
             from petaudio.loading.devices.transfer import (  # Only then is torch needed.
                 Destination,
@@ -66,12 +66,12 @@ class _Server:
             self._sender = Transfer(Destination(parse_device("cpu"), collate_fn))
         idle_bytes = -(-resident_bytes() // _PROCESS_STEP_BYTES) * _PROCESS_STEP_BYTES
         resources = dataclasses.replace(config.resources, process_bytes=idle_bytes)
-        self._engine = Engine(dataclasses.replace(config, resources=resources), feeds, schedule)
+        self._runner = EpochRunner(dataclasses.replace(config, resources=resources), estimate, schedule)
 
     def next(self, run: int, wanted: BatchRange | None) -> Delivery | None:
-        assert self._engine
+        assert self._runner
         if wanted:
-            self._runs[run] = self._engine.deliveries(wanted, self._sender)
+            self._runs[run] = self._runner.deliveries(wanted, self._sender)
         return next(self._runs[run], None)
 
     def hear(self, number: int) -> None:
@@ -92,7 +92,7 @@ class _Server:
             value,
             error,
             [(str(each.message), each.category) for each in heard],
-            drain_counts(self._engine.stats) if self._engine else None,
+            drain_counts(self._runner.stats) if self._runner else None,
             self._number,
         )
         try:

@@ -1,106 +1,129 @@
-"""Making a rank's batches, in the threads of this process."""
+"""The engine that every kind of loader runs on: datasets and their transforms, made into tasks under one budget."""
 
-import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+import threading
+import weakref
+from collections.abc import Callable, Generator, Mapping
+from typing import Any
 
-from petaudio.errors import TransformError
-from petaudio.loading.config import LoaderConfig, make_producer
-from petaudio.loading.execution.account import RowCounter
-from petaudio.loading.execution.rebatch import Units, frame_work
-from petaudio.loading.execution.stand_in import batch_plan, never_empty
-from petaudio.loading.feed import Feed
-from petaudio.loading.memory.buffers import Pin
-from petaudio.loading.sampling.position import Layout, Position
-from petaudio.loading.sampling.schedule import BatchPlan, Schedule
-from petaudio.loading.sampling.whole_groups import GroupPlan
+from petaudio.loading.execution.pipeline import Pipeline, Threads
+from petaudio.loading.execution.rebatch import Rebatcher
+from petaudio.loading.execution.rows import RowStream
+from petaudio.loading.execution.task import Task, TaskOptions
+from petaudio.loading.memory.budget import MIN_SLOTS, Allocation, divide
+from petaudio.loading.memory.buffers import BufferPool, Pin
+from petaudio.loading.memory.estimate import MemoryEstimate, TaskShape
+from petaudio.loading.options import Resources
+from petaudio.loading.sampling.jobs import JobPlan, jobs_from
+from petaudio.loading.sampling.order import Shuffle
 from petaudio.loading.stats import LoaderStats
-from petaudio.transforms.piece import Column
-
-
-class BatchRange(NamedTuple):
-    """A rank's batches from `start` until the epoch `stop`."""
-
-    start: Position
-    stop: float
-    layout: Layout
-    rank: int
-
-
-@dataclasses.dataclass
-class Delivery:
-    """`batch` is of the epoch that began at `entered`, and with it the run has `reached` a position."""
-
-    batch: Any
-    entered: Position
-    reached: Position
-
-    def take(self) -> Any:
-        batch, self.batch = self.batch, None
-        return batch
-
-
-class Sender(Protocol):
-    pin: Pin | None
-
-    def send(self, columns: Mapping[str, Column], limit: Callable[[int], None]) -> Any: ...
+from petaudio.transforms.fields import Collation
+from petaudio.transforms.piece import StoppedError
+from petaudio.transforms.values import Values
 
 
 class Engine:
-    def __init__(self, config: LoaderConfig, feeds: Sequence[Feed], schedule: Schedule) -> None:
-        self._config, self._schedule = config, schedule
-        self._producer = make_producer(config, feeds, schedule)
-        self.stats = self._producer.new_stats()
+    """A source of finished tasks. One pipeline runs at a time, so the budget holds; a displaced one restarts."""
 
-    def deliveries(self, wanted: BatchRange, sender: Sender) -> Generator[Delivery, None, None]:
-        (start, stop, layout, rank), all_rows = wanted, self._schedule.epoch_rows(wanted.layout)
-        account = functools.partial(
-            RowCounter,
-            stored=self._config.stored,
-            tolerance=self._config.tolerance,
-            epoch_rows=-(-all_rows // layout.ranks),
-            all_rows=all_rows,
+    def __init__(
+        self, estimate: MemoryEstimate, shuffle: Shuffle, shape: TaskShape, resources: Resources, seed: int
+    ) -> None:
+        self.estimate, self.shape, self._seed = estimate, shape, seed
+        self._window_bytes = estimate.planned_window_bytes(shuffle, shape)
+        needs = estimate.needs(shuffle, shape, resources.workers, resources.process_bytes)
+        needs = resources.device.on_host(needs, estimate, shape) if resources.device else needs
+        self._allocation = allocation = divide(resources.budget_bytes, needs, resources.workers, estimate.deciding_clip)
+        shared, pools = bool(resources.process_bytes), list[BufferPool]()
+        grown = functools.partial(_refit, allocation, pools)
+        # Features that are made on the host as their device are not in the pool, so only whole tasks can be counted.
+        slots = allocation.slots if resources.device and resources.device.is_host else needs.wanted_slots
+        self._pool = BufferPool(slots, allocation.pool_bytes, grown, shared=shared and not shape.rebatch_rows)
+        batches = BufferPool(MIN_SLOTS, needs.rebatch_bytes, grown, shared=shared)
+        self.rebatcher = Rebatcher(shape.rebatch_rows, estimate.fixed_kinds(), batches)
+        pools += self._pool, batches
+        if resources.device and (fitting := resources.device.planned_slots(estimate, shape)):
+            self.limit_batches(fitting)
+        for pool in pools:
+            weakref.finalize(self, pool.close)  # A batch that the caller keeps refers to its pool.
+        self._pipeline: Pipeline | None = None
+        self._turn = threading.RLock()
+
+    def options(self, send: Callable[[Mapping[str, Values]], Any], *, collate: bool, **more: Any) -> TaskOptions:
+        """Make the options of tasks. Without `collate`, their rows are neither padded nor sorted."""
+        estimate, piece_rows = self.estimate, self.shape.piece_rows
+        if not estimate.transform.whole_frames:  # Where few tasks fit, each is shared among more workers.
+            making = max(1, min(self._allocation.slots, self._pool.slots) - 1)
+            piece_rows = min(piece_rows, math.ceil(self.shape.task_rows / math.ceil(self._allocation.workers / making)))
+        collation = estimate.transform.collation if collate else Collation()
+        options = TaskOptions(
+            estimate.models, self._seed, piece_rows, send, collation, estimate.varying, self.shape.copies
         )
-        counts, delivered_in = account(self.stats), start.epoch - (not start.phases)
-        scout = functools.partial(account, LoaderStats(0, 0), quiet=True)
-        with contextlib.closing(self._units(self._schedule.plan(start, layout, rank), stop, sender, scout)) as units:
-            for unit in units:
-                counts.add(unit)
-                plan, number, rows = batch_plan(unit), unit.job.number, unit.rows + unit.repeated
-                if rows >= ((layout.drop_last and layout.batch_size) or 1):
-                    counts.add_batch(rows, rows if plan.batches.repeats(number) else unit.repeated)
-                    delivered_in = plan.epoch
-                    yield Delivery(unit.take_result(), plan.start, plan.after(number + 1))
-                elif stop == math.inf and plan.epoch > delivered_in + 1:
-                    raise TransformError(
-                        f"epoch {delivered_in + 1} gave no batch, so neither would more; check the filter"
-                    )
-                unit.discard()
+        return dataclasses.replace(options, **more)
 
-    def resident_elsewhere(self) -> int:
-        return 0
+    def new_stats(self) -> LoaderStats:
+        allocation = self._allocation
+        limited = allocation.slots < allocation.needs.wanted_slots
+        return LoaderStats(allocation.budget_bytes, allocation.workers, budget_limited=limited)
+
+    def limit_batches(self, slots: int) -> None:
+        """Make no more batches ahead than fit the device. Frames stay on the host, and are not limited."""
+        if not self.shape.rebatch_rows:
+            self._pool.slots = min(self._pool.slots, slots)
+
+    def tasks(
+        self, options: TaskOptions, plan: JobPlan, stop: float, pin: Pin | None = None
+    ) -> Generator[Task, None, None]:
+        """Yield the finished tasks of a plan, and of those that follow it until the epoch `stop`."""
+        pipeline, first, allocation = None, 0, self._allocation
+        waiting = allocation.requests if self.estimate.remote_audio else 0
+        threads = Threads(allocation.workers, waiting, allocation.large_pieces)
+        open_rows = functools.partial(_open_rows, self.estimate, self._window_bytes, allocation.requests)
+        try:
+            while True:
+                with self._turn:
+                    if not pipeline or pipeline.stopped():
+                        self._stop_pipeline()
+                        self._pool.start(pin)
+                        jobs = jobs_from(plan, first, stop)
+                        self._pipeline = pipeline = Pipeline(jobs, open_rows, options, self._pool, threads)
+                        pipeline.start()
+                    try:
+                        task = pipeline.next()
+                    except StoppedError:
+                        continue
+                if task is None:
+                    return
+                if task.fault:
+                    raise task.fault
+                plan, first = task.job.plan, task.job.number + 1
+                yield task
+        finally:
+            if pipeline:
+                pipeline.stop()
 
     def close(self) -> None:
-        self._producer.close()
+        self._stop_pipeline()
+        self._pool.close()
+        self.rebatcher.pool.close()
 
-    def _units(self, plan: BatchPlan, stop: float, sender: Sender, scout: Callable[[], RowCounter]) -> Units:
-        producer, layout, batching = self._producer, plan.layout, self._config.batching
-        skip_errors = self._config.tolerance.on_error == "skip"
-        work = producer.work(
-            skip_errors=skip_errors,
-            send=functools.partial(sender.send, limit=producer.limit_batches),
-            pad_to=(layout.drop_last and layout.even_batches and layout.batch_size) or 0,
-            keep_spare=layout.even_batches and (skip_errors or producer.demand.transform.calls_user_code),
-        )
-        work = dataclasses.replace(work, collate=not batching.collate_fn)
+    def _stop_pipeline(self) -> None:
+        if pipeline := self._pipeline:
+            self._pipeline = None
+            pipeline.stop()
 
-        def units_of(plan: BatchPlan, stop: float) -> Units:
-            if batching.frame_rows != "group":
-                return producer.units(work, plan, stop, sender.pin)
-            frames = producer.units(frame_work(work), GroupPlan(plan), stop)
-            return producer.rebatcher.planned_batches(frames, work, sender.pin)
 
-        return never_empty(units_of, plan, stop, scout) if work.keep_spare else units_of(plan, stop)
+def _refit(allocation: Allocation, pools: list[BufferPool], grown: BufferPool, size_bytes: int) -> None:
+    """Share the room between the pools of tasks and of cut batches again, after one has outgrown its estimate."""
+    (tasks, batches), sizes = pools, [size_bytes if pool is grown else pool.overrun_bytes for pool in pools]
+    tasks.limit_bytes = allocation.pool_bytes_after(*sizes)
+    batches.limit_bytes = max(batches.limit_bytes, MIN_SLOTS * sizes[1])
+
+
+def _open_rows(
+    estimate: MemoryEstimate, window_bytes: int, requests: int, stopped: Callable[[], bool]
+) -> Generator[RowStream, None, None]:
+    for each in estimate.footprints:
+        stored, columns, own = each.source.stored, each.source.transform.columns, requests // len(estimate.footprints)
+        yield RowStream(stored, columns, each.window_bytes(window_bytes), own, stopped)

@@ -1,4 +1,4 @@
-"""The threads: one reads rows and takes leases in delivery order, so none can deadlock; the others transform."""
+"""The threads. One reads and plans tasks, and takes their leases in delivery order, so none can deadlock."""
 
 import atexit
 import collections
@@ -12,92 +12,92 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from petaudio.errors import PetaudioWarning
 from petaudio.loading.bottleneck import READ
-from petaudio.loading.execution.rows import RowStream, StoppedError
-from petaudio.loading.execution.task import SharedUnit, Work
+from petaudio.loading.execution.rows import RowStream
+from petaudio.loading.execution.task import Task, TaskOptions
 from petaudio.loading.memory.buffers import BufferPool
+from petaudio.loading.memory.scratch import Scratch
 from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.stats import Timings
 from petaudio.storage.waiting import taking_turns
+from petaudio.transforms.piece import StoppedError
 
 _JOIN_SECONDS = 5.0
 _EXIT_SECONDS = 60.0
 _RECHECK_SECONDS = 0.1
 _RUNNING: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()
-# Given the number of a dataset, and a way to tell that the pipeline has stopped.
-OpenRows = Callable[[int, Callable[[], bool]], RowStream]
+# Given a way to tell that the pipeline has stopped, opens a stream of rows for each dataset.
+OpenRows = Callable[[Callable[[], bool]], Iterable[RowStream]]
+
+
+class Threads(NamedTuple):
+    """How many threads compute at a time, how many more wait on the network, and how many hold a very long clip."""
+
+    workers: int
+    waiting: int
+    large_pieces: int
 
 
 class Pipeline:
+    """The threads of one run over some jobs, which give their tasks in order."""
+
     def __init__(
-        self,
-        jobs: Iterator[Job],
-        open_rows: OpenRows,
-        work: Work,
-        pool: BufferPool,
-        workers: int,
-        waiting: int = 0,
+        self, jobs: Iterator[Job], open_rows: OpenRows, options: TaskOptions, pool: BufferPool, threads: Threads
     ) -> None:
-        """`workers` threads compute at a time, while up to `waiting` more wait on the network."""
-        self._turns = threading.Semaphore(workers)
+        self._turns = threading.Semaphore(threads.workers) if threads.waiting else None
+        self._large_pieces = threading.Semaphore(threads.large_pieces)
         self._pool, self._stop = pool, threading.Event()
-        self._tasks: queue.SimpleQueue[tuple[SharedUnit, int] | None] = queue.SimpleQueue()
-        self._ready: queue.SimpleQueue[SharedUnit | BaseException | None] = queue.SimpleQueue()
-        self._undelivered: collections.deque[SharedUnit] = collections.deque()
-        targets = [
-            functools.partial(self._feed, jobs, open_rows, work),
-            *[functools.partial(self._work, work.transforms[0].calls_user_code or not work.collate)]
-            * (workers + waiting),
-        ]
-        names = ["petaudio-reader", *(f"petaudio-worker-{number}" for number in range(workers + waiting))]
-        self._threads = [
-            threading.Thread(target=target, name=name, daemon=True) for target, name in zip(targets, names, strict=True)
-        ]
+        self.stopped = self._stop.is_set
+        self._pieces: queue.SimpleQueue[tuple[Task, int, bool] | None] = queue.SimpleQueue()
+        self._ready: queue.SimpleQueue[Task | BaseException | None] = queue.SimpleQueue()
+        self._undelivered: collections.deque[Task] = collections.deque()
+        calls_user_code = options.models[0].transform.calls_user_code or bool(options.copies)
+        targets = {"petaudio-reader": functools.partial(self._read, jobs, open_rows, options)}
+        for number in range(threads.workers + threads.waiting):
+            targets[f"petaudio-worker-{number}"] = functools.partial(self._work, calls_user_code)
+        self._threads = [threading.Thread(target=target, name=name, daemon=True) for name, target in targets.items()]
 
     def start(self) -> None:
         _RUNNING.add(self)
         for thread in self._threads:
             thread.start()
 
-    @property
-    def stopped(self) -> bool:
-        return self._stop.is_set()
-
-    def next(self) -> SharedUnit | None:
-        """The next unit, or None after the last. Raises StoppedError if another thread stops the pipeline."""
+    def next(self) -> Task | None:
+        """Wait for the next task; None follows the last. Raises StoppedError if another thread stops the pipeline."""
         self._pool.asking()
-        unit = self._ready.get()
-        while isinstance(unit, SharedUnit) and not unit.done.wait(_RECHECK_SECONDS) and not self.stopped:
+        task = self._ready.get()
+        while isinstance(task, Task) and not task.done.acquire(timeout=_RECHECK_SECONDS) and not self.stopped():
             pass
-        if self.stopped:
+        if self.stopped():
             raise StoppedError
-        if isinstance(unit, BaseException):
-            raise unit
-        if unit:
+        if isinstance(task, BaseException):
+            raise task
+        if task:
             self._undelivered.popleft()
-            self._pool.delivered(unit.lease)
-        return unit
+            self._pool.delivered(task.lease)
+        return task
 
     def stop(self) -> None:
-        if self.stopped:
+        if self.stopped():
             return
         self._stop.set()
         self._ready.put(None)
         for _ in self._threads:
-            self._tasks.put(None)
+            self._pieces.put(None)
         self._pool.stop()
         # The garbage collector may close an iterator from one of these threads, while it holds a lock.
         if threading.current_thread() not in self._threads:
             self.join(_JOIN_SECONDS)
-        for unit in list(self._undelivered):
-            unit.discard()
+        for task in list(self._undelivered):
+            task.discard()
 
     def abandon(self) -> None:
-        """In a fork."""
-        if not self.stopped:
+        """Stop in a fork, which has none of the threads."""
+        if not self.stopped():
             self._pool.after_fork()
             self.stop()
 
@@ -109,16 +109,12 @@ class Pipeline:
             message = f"a transform or a read is still running after {seconds:.0f} s; its thread ends when it returns"
             warnings.warn(message, PetaudioWarning, stacklevel=2)
 
-    def _feed(self, jobs: Iterator[Job], open_rows: OpenRows, work: Work) -> None:
+    def _read(self, jobs: Iterator[Job], open_rows: OpenRows, options: TaskOptions) -> None:
         streams: list[RowStream] = []
         try:
-            streams.extend(open_rows(source, self._stop.is_set) for source in range(len(work.transforms)))
+            streams.extend(open_rows(self.stopped))
             for job in jobs:
-                timings = Timings()
-                with timings.on(READ):
-                    taken = [streams[take.source].take(take) for take in job.ranges]
-                self._submit(SharedUnit(job, taken, self._pool.acquire(self._stop.is_set), work, timings))
-                del taken
+                self._submit(job, streams, options)
             self._ready.put(None)
         except StoppedError:
             pass
@@ -128,18 +124,27 @@ class Pipeline:
             for stream in streams:
                 stream.close()
 
-    def _submit(self, unit: SharedUnit) -> None:
-        self._undelivered.append(unit)
-        self._ready.put(unit)
-        for start in unit.piece_starts:
-            self._tasks.put((unit, start))
+    def _submit(self, job: Job, streams: list[RowStream], options: TaskOptions) -> None:
+        timings = Timings().start()
+        taken = [streams[wanted.source].take(wanted) for wanted in job.ranges]
+        timings.lap(READ)
+        task = Task(job, taken, options, timings)
+        timings.lap(None)
+        pieces = task.start(self._pool.acquire(task.size_bytes, self.stopped))
+        self._undelivered.append(task)
+        self._ready.put(task)
+        for number, large in enumerate(pieces):
+            self._pieces.put((task, number, large))
 
     def _work(self, calls_user_code: bool) -> None:
         if calls_user_code:
             _keep_torch_to_this_thread()
-        while (task := self._tasks.get()) and not self.stopped:
-            with taking_turns(self._turns):
-                task[0].run_piece(task[1], self._stop.is_set)
+        scratch, free = Scratch(), contextlib.nullcontext()
+        while (piece := self._pieces.get()) and not self.stopped():
+            task, number, large = piece
+            with self._large_pieces if large else free, taking_turns(self._turns) if self._turns else free:
+                task.run_piece(number, scratch.allocate, self.stopped)
+            del piece, task
 
 
 def _keep_torch_to_this_thread() -> None:

@@ -1,4 +1,4 @@
-"""An engine in a process of its own, whose batches arrive through shared memory."""
+"""An `EpochRunner` in a process of its own, whose batches arrive through shared memory."""
 
 import contextlib
 import functools
@@ -24,7 +24,7 @@ from petaudio.loading.config import LoaderConfig
 from petaudio.loading.devices.transfer import Transfer
 from petaudio.loading.execution import channel
 from petaudio.loading.execution.child import NUMBER_BYTES, Reply
-from petaudio.loading.execution.engine import BatchRange, Delivery
+from petaudio.loading.execution.epochs import BatchRange, Delivery
 from petaudio.loading.memory.shared import Block, Mapped
 from petaudio.loading.meter import resident_bytes
 from petaudio.loading.stats import LoaderStats, Timings, add_counts
@@ -117,7 +117,7 @@ def _end(process: subprocess.Popen, owner: int, *connections: socket.socket) -> 
         connection.close()
 
 
-class ProcessEngine:
+class ProcessRunner:
     """The position is kept on this side, so the process can be ended at any moment and another started."""
 
     def __init__(self, config: LoaderConfig) -> None:
@@ -186,9 +186,9 @@ class ProcessEngine:
     def _fetch(self, child: _Child, run: int, wanted: BatchRange | None, transfer: Transfer) -> Reply | None:
         reply = child.ask(channel.pack(("next", run, wanted)))
         if reply and reply.counts and (delivery := reply.value):
-            timings = Timings()
-            with timings.on(SEND):
-                delivery.batch = (transfer.place if self._collated else transfer.send)(delivery.take())
+            timings = Timings().start()
+            delivery.batch = (transfer.place if self._collated else transfer.send)(delivery.take())
+            timings.lap(SEND)
             timings.add_to(reply.counts)
         return reply
 

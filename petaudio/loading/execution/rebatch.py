@@ -1,57 +1,71 @@
-"""Copying the rows of frames into batches, where a transform's frames and the caller's batches do not line up."""
+"""Cutting frames into batches, where a transform's frames and the caller's batches do not line up."""
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
-from petaudio.loading.execution.task import Unit, Work
-from petaudio.loading.memory.budget import MIN_SLOTS
+from petaudio.audio.arrays import Arrays, Shapes
+from petaudio.loading.execution.task import Batch, TaskOptions
 from petaudio.loading.memory.buffers import BufferPool, Pin
 from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.sampling.whole_groups import GroupPlan
-from petaudio.transforms.piece import Column
+from petaudio.sizing.measure import ArrayKind
+from petaudio.transforms.fields import Collation
+from petaudio.transforms.values import Values
 
-Units = Generator[Unit, None, None]
+Batches = Generator[Any, None, None]
 
 
-def frame_work(work: Work) -> Work:
-    """How the frames for batches made by `work` are themselves made."""
-    return dataclasses.replace(work, send=dict, pad_to=0, keep_spare=False, stack_varying=False, collate=False)
+def frame_options(options: TaskOptions, listed: frozenset[str]) -> TaskOptions:
+    """Make the options of the frames that batches with these options are cut from."""
+    return dataclasses.replace(
+        options, send=dict, collation=Collation(), listed=listed, copies=0, pad_to=0, keep_spare=False
+    )
 
 
 class Rebatcher:
-    """Runs in the caller's thread, with a pool of its own: one batch with the caller, and one being filled."""
+    """A cutter that runs in the caller's thread. Its `pool` has one batch with the caller, and one being filled.
 
-    def __init__(self, batch_size: int, grown: Callable[[int], None], *, shared: bool = False) -> None:
-        self._batch_size, self._grown = batch_size, grown
-        self.pool = BufferPool(MIN_SLOTS, shared=shared)
+    The arrays in `fixed` are expected to be of one kind in every row, and are copied straight into their blocks.
+    """
 
-    def full_batches(self, frames: Units, work: Work, pin: Pin | None) -> Units:
-        """Every batch but the last has `batch_size` rows, however many the frames have."""
+    def __init__(self, batch_size: int, fixed: Mapping[str, ArrayKind], pool: BufferPool) -> None:
+        self._batch_size, self.pool = batch_size, pool
+        self._shapes = {name: Shapes.alike(batch_size, *kind) for name, kind in fixed.items()}
+
+    def full_batches(
+        self, frames: Batches, options: TaskOptions, pin: Pin | None
+    ) -> Generator[Batch | dict[str, Values], None, None]:
+        """Yield batches of `batch_size` rows, but for the last.
+
+        A run of whole batches that have one number or text for each row comes as its columns, for the caller to cut.
+        """
         with self._using(frames, pin):
-            batch = None
+            batch, size = None, self._batch_size
             for frame in frames:
                 columns, used = frame.take_result(), 0
                 plain = all(map(_is_plain, columns.values()))
                 while used < frame.rows:
-                    if plain and not batch and used + self._batch_size <= frame.rows:
-                        yield _cut(frame, columns, slice(used, used := used + self._batch_size), work)
+                    if plain and not batch and (rows := (frame.rows - used) // size * size):
+                        yield {name: column[used : used + rows] for name, column in columns.items()}
+                        used += rows
                         continue
-                    batch = batch or self._begin(frame.job, work)
-                    stop = min(frame.rows, used + self._batch_size - batch.rows)
-                    _copy(columns, used, stop, batch)
+                    batch = batch or self._begin(frame.job, options)
+                    stop = min(frame.rows, used + size - batch.rows)
+                    self._copy(columns, used, stop, batch)
                     used = stop
-                    if batch.rows == self._batch_size:
+                    if batch.rows == size:
                         yield self._end(batch)
                         batch = None
                 del columns
             if batch:
                 yield self._end(batch)
 
-    def planned_batches(self, frames: Units, work: Work, pin: Pin | None) -> Units:
-        """What a frame lost or gained is spread over the batches that its input rows are in."""
+    def planned_batches(self, frames: Batches, options: TaskOptions, pin: Pin | None) -> Batches:
+        """Yield the batches of a plan. What a frame lost or gained is spread over those that its input rows are in."""
         with self._using(frames, pin):
             batch, plan, number = None, None, 0
             for frame in frames:
@@ -59,14 +73,13 @@ class Rebatcher:
                 assert isinstance(groups, GroupPlan)
                 if plan is not groups.batch_plan:
                     plan, number = groups.batch_plan, groups.batch_plan.first
-                position, bad_rows = max(first, plan.batches.span(number)[0]), frame.bad_rows
+                position, bad_rows, timings = max(first, plan.batches.span(number)[0]), frame.bad_rows, frame.timings
                 while position < last:
-                    batch = batch or self._begin(Job(plan, number, *plan.batches.span(number)), work)
-                    batch.bad_rows, bad_rows = [*batch.bad_rows, *bad_rows], []
-                    batch.timings.take_from(frame.timings)
-                    stop = min(last, batch.job.stop)
+                    batch = batch or self._begin(Job(plan, number, *plan.batches.span(number)), options)
+                    batch.bad_rows, batch.timings = [*batch.bad_rows, *bad_rows], [*batch.timings, *timings]
+                    bad_rows, timings, stop = [], [], min(last, batch.job.stop)
                     begin, end = ((edge - first) * frame.rows // (last - first) for edge in (position, stop))
-                    _copy(columns, begin, end, batch)
+                    self._copy(columns, begin, end, batch)
                     position = stop
                     if stop == batch.job.stop:
                         yield self._end(batch)
@@ -74,7 +87,7 @@ class Rebatcher:
                 del columns
 
     @contextlib.contextmanager
-    def _using(self, frames: Units, pin: Pin | None) -> Generator[None, None, None]:
+    def _using(self, frames: Batches, pin: Pin | None) -> Iterator[None]:
         self.pool.start(pin)
         try:
             yield
@@ -82,30 +95,22 @@ class Rebatcher:
             frames.close()
             self.pool.stop()
 
-    def _begin(self, job: Job, work: Work) -> Unit:
-        return Unit(
-            job,
-            self.pool.acquire(by_caller=True),
-            dataclasses.replace(work, capacity=self._batch_size, grown=self._grown),
-        )
+    def _begin(self, job: Job, options: TaskOptions) -> Batch:
+        batch, size = Batch(job, options), self._batch_size
+        batch.begin(self.pool.acquire(0, by_caller=True)).plan(self._shapes, np.arange(size), size, size)
+        return batch
 
-    def _end(self, batch: Unit) -> Unit:
+    def _copy(self, columns: Mapping[str, Values], start: int, stop: int, batch: Batch) -> None:
+        rows = {name: column[start:stop] for name, column in columns.items()}
+        blocks = {name: Arrays.of_block(each) for name, each in rows.items() if getattr(each, "ndim", 1) > 1}  # type: ignore[arg-type]
+        batch.append(rows | blocks, stop - start, self._batch_size)
+
+    def _end(self, batch: Batch) -> Batch:
         batch.finish()
         self.pool.delivered(batch.lease)
         return batch
 
 
-def _copy(columns: Mapping[str, Column], start: int, stop: int, batch: Unit) -> None:
-    batch.append({name: column[start:stop] for name, column in columns.items()}, stop - start)
-
-
-def _is_plain(column: Column) -> bool:
-    """Numbers or texts, one for each row, which need no buffer and no collation."""
+def _is_plain(column: Values) -> bool:
+    """Whether each row has one number or one text, which needs no buffer and no collation."""
     return column.ndim == 1 if isinstance(column, np.ndarray) else set(map(type, column)) == {str}
-
-
-def _cut(frame: Unit, columns: Mapping[str, Column], rows: slice, work: Work) -> Unit:
-    batch = Unit(frame.job, frame.lease, work)
-    batch.rows = rows.stop - rows.start
-    batch.result = work.send({name: column[rows].copy() for name, column in columns.items()})
-    return batch

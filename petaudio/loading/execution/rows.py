@@ -1,55 +1,67 @@
 """The stored rows at an order's positions, read one window at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from petaudio.base.units import MIB
 from petaudio.dataset.parquet.read_ahead import open_reader
 from petaudio.dataset.stored import Stored
 from petaudio.loading.sampling.jobs import RowRange
 from petaudio.loading.sampling.order import Order
+from petaudio.transforms.piece import StoppedError
 
-
-class StoppedError(Exception):
-    """The pipeline was told to stop while a thread was reading or waiting."""
+_STEP_BYTES = 4 * MIB
+# A window may be this much larger than its dataset's sizes foretold, before only a part of it is held.
+_WINDOW_SLACK = 1.25
 
 
 class Rows(NamedTuple):
-    """A copy of some rows of one dataset, with their numbers in it and the keys of their random draws."""
+    """A copy of some rows of one dataset, with their numbers in it, and what their random draws are keyed by."""
 
     source: int
     table: pa.Table
     ids: np.ndarray
     keys: np.ndarray
-
-    def part(self, start: int, rows: int) -> "Rows":
-        span = slice(start, start + rows)
-        return Rows(self.source, self.table.slice(start, rows), self.ids[span], self.keys[span])
+    epochs_on: int
 
 
 class RowStream:
-    def __init__(self, stored: Stored, columns: Sequence[str], requests: int, stopped: Callable[[], bool]) -> None:
+    """A reader that holds the rows of one window of an order, or of as many of its positions as fit `window_bytes`.
+
+    A window is cut by the groups' sizes, so it can be far larger than foreseen where a filter keeps the large rows.
+    """
+
+    def __init__(
+        self, stored: Stored, columns: Sequence[str], window_bytes: int, requests: int, stopped: Callable[[], bool]
+    ) -> None:
         self._stopped, self._reader = stopped, open_reader(stored, columns, requests, self._check)
-        self._window: tuple[Order, int] | None = None
+        self._most_bytes = max(_STEP_BYTES, _WINDOW_SLACK * window_bytes)
+        groups = (
+            each for part in stored.index.parts for each in zip(part.physical.group_bytes, part.group_rows, strict=True)
+        )
+        # In a view, the rows that are kept of a group may be all of its bytes.
+        row_bytes = max((size // rows for size, rows in groups if rows), default=1) if stored.is_view else 1
+        self._step_rows = max(1, _STEP_BYTES // max(1, row_bytes)) if stored.is_view else stored.rows
+        self._order: Order | None = None
+        self._first = self._last = 0
         self._table = self._reader.schema.empty_table()
         self._ids = self._places = np.empty(0, np.int64)
 
-    def take(self, take: RowRange) -> Rows:
-        source, order, start, stop, keys = take
+    def take(self, wanted: RowRange) -> Rows:
+        source, order, start, stop, keys, epochs_on = wanted
         tables, ids = [], []
         while start < stop:
-            window = order.window_at(start)
-            if self._window != (order, window):
-                self._load(order, window)
-            first, last = order.window_edges[window : window + 2].tolist()
-            span = slice(start - first, stop - first)
+            if not (order is self._order and self._first <= start < self._last):
+                self._load(order, start)
+            span = slice(start - self._first, stop - self._first)
             tables.append(self._table.take(self._places[span]))
             ids.append(self._ids[span])
-            start = last
-        row_ids = np.concatenate(ids)
-        return Rows(source, pa.concat_tables(tables), row_ids, row_ids if keys is None else keys)
+            start = self._last
+        table, row_ids = (tables[0], ids[0]) if len(ids) == 1 else (pa.concat_tables(tables), np.concatenate(ids))
+        return Rows(source, table, row_ids, row_ids if keys is None else keys, epochs_on)
 
     def close(self) -> None:
         self._reader.close()
@@ -60,20 +72,34 @@ class RowStream:
         if self._stopped():
             raise StoppedError
 
-    def _load(self, order: Order, window: int) -> None:
-        self._table = self._reader.schema.empty_table()
-        if self._window != (order, window - 1):
+    def _load(self, order: Order, start: int) -> None:
+        """Hold the rows from position `start` to the end of its window, or to where they no longer fit."""
+        self._table, window = self._reader.schema.empty_table(), order.window_at(start)
+        edge = int(order.window_edges[window])
+        if not (order is self._order and self._last == edge):
             later = range(window, len(order.window_edges) - 1)
             self._reader.expect(span for each in later for span in order.reads(each))
-        self._ids = order.row_ids(window)
-        wanted, inverse = np.unique(self._ids, return_inverse=True)
-        places, tables, held = np.empty_like(wanted), [], 0
-        for start, stop in order.reads(window):
-            self._check()
-            table, (first, last) = self._reader.read(start, stop), np.searchsorted(wanted, [start, stop]).tolist()
-            tables.append(table if last - first == stop - start else table.take(wanted[first:last] - start))
-            places[first:last] = np.arange(held, held := held + last - first)
-        self._table = pa.concat_tables(tables).combine_chunks()  # Or each `take` would combine them again.
-        del tables, table
+        ids = order.row_ids(window)[start - edge :]
+        wanted, held, size_bytes = np.unique(ids), [], 0
+        for first, last in self._steps(order.reads(window)):
+            own = wanted[slice(*np.searchsorted(wanted, [first, last]))]
+            if len(own):
+                self._check()
+                table = self._reader.read(first, last)
+                held.append((own, table if len(own) == last - first else table.take(own - first)))
+                size_bytes += held[-1][1].nbytes
+            while size_bytes > self._most_bytes and len(ids) > 1:
+                wanted = np.unique(ids := ids[: len(ids) // 2])
+                held = [(own[kept], table.filter(kept)) for own, table in held for kept in [np.isin(own, wanted)]]
+                size_bytes = sum(table.nbytes for _, table in held)
+        held_ids = np.concatenate([own for own, _ in held])
+        self._table = pa.concat_tables([table for _, table in held]).combine_chunks()  # Or each `take` would do so.
+        del held, table
         pa.default_memory_pool().release_unused()
-        self._places, self._window = places[inverse], (order, window)
+        rising = np.argsort(held_ids)
+        self._ids, self._places = ids, rising[np.searchsorted(held_ids, ids, sorter=rising)]
+        self._order, self._first, self._last = order, start, start + len(ids)
+
+    def _steps(self, runs: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+        for start, stop in runs:
+            yield from ((first, min(stop, first + self._step_rows)) for first in range(start, stop, self._step_rows))

@@ -1,5 +1,6 @@
 """Dividing a memory budget among reading, workers and batches. Nothing here reads a file."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from petaudio.base.units import MIB, format_bytes
@@ -8,85 +9,91 @@ from petaudio.storage.waiting import MAX_REQUESTS
 
 # Thread stacks, allocator arenas, and what Arrow's pool keeps between windows.
 _OVERHEAD_BYTES = 20 * MIB
-_THREAD_BYTES = 2 * MIB
-# Part of the overhead, which units may use when their text or their clips run longer than those measured.
+# A thread's stack, and its decoders' buffers.
+_THREAD_BYTES = 3 * MIB
+# Part of the overhead, which tasks may use when their text or their functions' output is larger than was measured.
 _SLACK_BYTES = 4 * MIB
-# One unit with the caller, and one being made.
+# One task with the caller, and one being made.
 MIN_SLOTS = 2
 
 
 @dataclass(frozen=True)
-class Needs:
-    """A *unit* is what the workers make together: a batch, or a frame whose rows are then copied into batches.
+class MemoryNeeds:
+    """What a loader's parts take. A *task* is what workers make together: a batch, or a frame to cut batches from.
 
-    `rebatch_bytes` is the memory of those batches. `wanted_slots` is the number of units beyond which more memory
-    would buy no speed. Each request in flight to an object store takes `request_bytes`. A process of the loader's own
-    takes `process_bytes`.
+    `task_bytes` is the largest task, and `rebatch_bytes` the batches cut from frames. Beyond `wanted_slots` tasks at
+    once, more memory would buy no speed. A piece with a very long clip takes `large_piece_bytes` more than others.
+    Each request in flight to an object store takes `request_bytes`, and a process of the loader's own `process_bytes`.
     """
 
     reading_bytes: int
     worker_bytes: int
-    unit_bytes: int
-    unit_name: str
+    large_piece_bytes: int
+    task_bytes: int
+    task_name: str
     wanted_slots: int
     rebatch_bytes: int = 0
     request_bytes: int = 0
     process_bytes: int = 0
 
     def smallest_budget(self, workers: int = 1) -> int:
-        return self.outside_units(workers) + MIN_SLOTS * self.unit_bytes
-
-    def outside_units(self, workers: int) -> int:
-        fixed = _OVERHEAD_BYTES + self.reading_bytes + self.rebatch_bytes + self.process_bytes
-        return fixed + workers * (self.worker_bytes + _THREAD_BYTES)
+        fixed = _OVERHEAD_BYTES + self.reading_bytes + self.rebatch_bytes + self.process_bytes + self.large_piece_bytes
+        return fixed + workers * (self.worker_bytes + _THREAD_BYTES) + MIN_SLOTS * self.task_bytes
 
 
 @dataclass(frozen=True)
 class Allocation:
-    """`workers` threads, `slots` units and `requests` in flight fit the budget."""
+    """How a budget is spent: on `workers`, on `large_pieces` and `requests` at once, and `pool_bytes` on tasks."""
 
     budget_bytes: int
-    needs: Needs
+    needs: MemoryNeeds
     workers: int
-    slots: int
-    requests: int = 0
+    large_pieces: int
+    requests: int
+    pool_bytes: int
 
-    def slots_for(self, unit_bytes: int, batch_bytes: int = 0) -> int:
-        """How many units fit, now that one has turned out to take `unit_bytes`, or a re-made batch `batch_bytes`."""
-        outside = self.needs.outside_units(self.workers) + max(0, MIN_SLOTS * batch_bytes - self.needs.rebatch_bytes)
-        outside += self.requests * self.needs.request_bytes
-        slots = (self.budget_bytes - outside + _SLACK_BYTES) // max(1, unit_bytes)
-        if slots < MIN_SLOTS:
-            needed = whole_mib(outside + MIN_SLOTS * unit_bytes)
+    @property
+    def slots(self) -> int:
+        """How many of the largest tasks are in flight at once."""
+        return min(self.needs.wanted_slots, self.pool_bytes // max(1, self.needs.task_bytes))
+
+    def pool_bytes_after(self, task_bytes: int, batch_bytes: int) -> int:
+        """Find the room for tasks, now that one has turned out to take `task_bytes`, and a cut batch `batch_bytes`."""
+        room = self.pool_bytes - max(0, MIN_SLOTS * batch_bytes - self.needs.rebatch_bytes)
+        if (lacking := MIN_SLOTS * task_bytes - room) > _SLACK_BYTES:
+            needed = whole_mib(self.budget_bytes + lacking)
             raise MemoryBudgetError(
                 f"rows have turned out larger than those measured, and two batches of them do not fit "
                 f"memory_budget={format_bytes(self.budget_bytes)}. Raise it to at least {needed // MIB}MiB, "
                 "lower batch_size or frame_rows, or crop the clips",
                 needed,
             )
-        return min(slots, self.slots)
+        return room
 
 
-def divide(budget_bytes: int, needs: Needs, workers: int) -> Allocation:
-    """Two units and one worker come first, then the other workers, then requests and more units."""
+def divide(budget_bytes: int, needs: MemoryNeeds, workers: int, deciding_clip: Callable[[], str] = str) -> Allocation:
+    """Spend a budget: on two tasks and one worker, then on the other workers, then on requests and more tasks."""
     if budget_bytes < (smallest := needs.smallest_budget()):
+        worker_bytes = needs.worker_bytes + needs.large_piece_bytes + _THREAD_BYTES + _OVERHEAD_BYTES
         shares = [
-            f"two of {needs.unit_name}, {format_bytes(needs.unit_bytes)} each",
+            f"two of {needs.task_name}, {format_bytes(needs.task_bytes)} each",
             *([f"two batches, {format_bytes(needs.rebatch_bytes)}"] if needs.rebatch_bytes else []),
             *([f"the loader's process, {format_bytes(needs.process_bytes)}"] if needs.process_bytes else []),
             f"reading Parquet, {format_bytes(needs.reading_bytes)}",
-            f"one worker and overhead, {format_bytes(needs.worker_bytes + _THREAD_BYTES + _OVERHEAD_BYTES)}",
+            f"one worker and overhead, {format_bytes(worker_bytes)}",
         ]
         raise MemoryBudgetError(
             f"memory_budget={format_bytes(budget_bytes)} is too small; the smallest that works is "
-            f"{whole_mib(smallest) // MIB}MiB ({'; '.join(shares)}). Raise it, or lower batch_size",
+            f"{whole_mib(smallest) // MIB}MiB ({'; '.join(shares)}). Raise it, or lower batch_size{deciding_clip()}",
             whole_mib(smallest),
         )
     workers = min(workers, 1 + (budget_bytes - smallest) // (needs.worker_bytes + _THREAD_BYTES))
     spare = budget_bytes - needs.smallest_budget(workers)
+    more_large = min(workers - 1, spare // needs.large_piece_bytes) if needs.large_piece_bytes else 0
+    spare -= more_large * needs.large_piece_bytes
     requests = min(MAX_REQUESTS, 3 * spare // 4 // needs.request_bytes) if needs.request_bytes else 0
-    slots = MIN_SLOTS + (spare - requests * needs.request_bytes) // max(1, needs.unit_bytes)
-    return Allocation(budget_bytes, needs, workers, max(MIN_SLOTS, min(slots, needs.wanted_slots)), requests)
+    pool_bytes = MIN_SLOTS * needs.task_bytes + spare - requests * needs.request_bytes
+    return Allocation(budget_bytes, needs, workers, 1 + more_large, requests, pool_bytes)
 
 
 def whole_mib(size: int) -> int:

@@ -1,11 +1,7 @@
-"""The memory of batches: leased before a batch is made, and reused once nobody refers to it.
-
-Buffers are mapped from the system and not taken from malloc, which would keep what is freed.
-"""
+"""The memory of batches: leased before a batch is made, and reused once nobody refers to it."""
 
 import collections
 import contextlib
-import math
 import mmap
 import threading
 import weakref
@@ -14,8 +10,10 @@ from collections.abc import Callable
 import numpy as np
 
 from petaudio.base.units import KIB, MIB
-from petaudio.loading.execution.rows import StoppedError
+from petaudio.loading.memory.budget import MIN_SLOTS
+from petaudio.loading.memory.scratch import anonymous_memory
 from petaudio.loading.memory.shared import SharedMemory
+from petaudio.transforms.piece import StoppedError
 
 _SMALLEST_MAPPED_BYTES = 128 * KIB
 _RECHECK_SECONDS = 0.05
@@ -26,8 +24,8 @@ Pin = Callable[[int, int], Callable[[], None]]
 
 class _Buffer:
     def __init__(self, size_bytes: int, pin: Pin | None, shared: bool) -> None:
-        private = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-        self.memory = SharedMemory.new(size_bytes) if shared else mmap.mmap(-1, size_bytes, flags=private)
+        self.size_bytes = size_bytes
+        self.memory = SharedMemory.new(size_bytes) if shared else anonymous_memory(size_bytes)
         if size_bytes >= 4 * MIB and hasattr(mmap, "MADV_HUGEPAGE"):
             with contextlib.suppress(OSError):
                 self.memory.madvise(mmap.MADV_HUGEPAGE)
@@ -37,117 +35,148 @@ class _Buffer:
 
 
 class Lease:
-    """The right to hold one unit."""
+    """The right to hold one task. It is charged `size_bytes`, and the `waste_bytes` of buffers larger than it needs."""
 
-    def __init__(self, pool: "BufferPool") -> None:
-        self.pool = pool
-        self.lent = 0
+    def __init__(self, pool: "BufferPool", size_bytes: int) -> None:
+        self.pool, self.size_bytes = pool, size_bytes
+        self.used_bytes = self.waste_bytes = self.lent = 0
 
-    def array(self, name: str, shape: tuple[int, ...], dtype: np.dtype, *, staging: bool = False) -> np.ndarray:
-        """`staging` memory never leaves the unit, so it is neither pinned nor shared."""
-        count = math.prod(shape)
-        if count * dtype.itemsize < _SMALLEST_MAPPED_BYTES:
-            return np.empty(shape, dtype)
-        buffer = self.pool.lend(self, name, count * dtype.itemsize, staging)
+    def array(self, name: str, count: int, dtype: np.dtype, *, staging: bool = False) -> np.ndarray:
+        """Take memory for `count` values. `staging` memory is neither pinned nor shared with another process."""
+        self.use(size_bytes := count * dtype.itemsize)
+        if size_bytes < _SMALLEST_MAPPED_BYTES:
+            return np.empty(count, dtype)
+        buffer = self.pool.lend(self, name, size_bytes, staging)
         root = np.frombuffer(buffer.memory, dtype, count)
         # Every view and every tensor refers to `root`. A finaliser on a tensor would fire while its aliases live.
         weakref.finalize(root, self.pool.give_back, self, name, buffer).atexit = False
-        return root.reshape(shape)
+        return root
+
+    def use(self, size_bytes: int) -> None:
+        """Count memory that the task is about to take. The pool may raise, if that is more than was foreseen."""
+        with self.pool.lock:
+            self.used_bytes += size_bytes
+            if self.used_bytes > self.size_bytes:
+                self.size_bytes = self.used_bytes
+                self.pool.overrun(self.used_bytes)
 
 
 class BufferPool:
-    """At most `slots` leases count at a time.
+    """Leases of at most `limit_bytes` in all, and at most `slots` of them; but two are always allowed.
 
-    The unit last delivered counts. The one before it counts until the caller lets go of it, or else until the
-    caller asks for yet another: then the caller is evidently keeping it, and its memory is the caller's.
+    The task last delivered counts. The one before it counts until the caller lets go of it, or else until the caller
+    asks for yet another: then the caller is evidently keeping it, and its memory is the caller's. `grown` hears of
+    each task that outgrows all before it, and may raise.
     """
 
-    def __init__(self, slots: int, *, shared: bool = False) -> None:
-        self._slots, self._shared = slots, shared
+    def __init__(
+        self, slots: int, limit_bytes: int, grown: Callable[["BufferPool", int], None], *, shared: bool = False
+    ) -> None:
+        self.slots, self.limit_bytes, self._grown, self._shared = slots, limit_bytes, grown, shared
+        self.overrun_bytes = 0
         self._pin: Pin | None = None
-        self._changed = threading.Condition()
         self._counted: set[Lease] = set()
         self._last: Lease | None = None
         self._previous: Lease | None = None
-        self._free: dict[str, list[_Buffer]] = {}
+        self._spare: list[tuple[str, _Buffer]] = []
         self._returns: collections.deque[tuple[Lease, str, _Buffer]] = collections.deque()
         self._open = False
+        self.after_fork()
 
     def start(self, pin: Pin | None) -> None:
-        with self._changed:
+        with self.lock:
             self._open, self._pin = True, pin
 
     def stop(self) -> None:
         """Drop undelivered leases, and wake whoever waits. Spare buffers stay, as new pages are slow to get."""
-        with self._changed:
+        with self.lock:
             self._settle()
             self._counted &= {self._last, self._previous}
             self._changed.notify_all()
 
     def after_fork(self) -> None:
-        self._changed = threading.Condition()
+        self.lock = threading.RLock()
+        self._changed = threading.Condition(self.lock)
 
     def close(self) -> None:
-        with self._changed:
+        with self.lock:
             self._open = False
             self._settle()
-            self._free.clear()
+            self._spare.clear()
 
-    def acquire(self, stopped: Callable[[], bool] = bool, *, by_caller: bool = False) -> Lease:
-        with self._changed:
+    def acquire(self, size_bytes: int, stopped: Callable[[], bool] = bool, *, by_caller: bool = False) -> Lease:
+        """Wait for room for a task. Once one has been larger than foreseen, each is charged at least as much."""
+        with self.lock:
             while not stopped():
                 if by_caller:  # Again each time, as another of the caller's threads may have been served meanwhile.
                     self.asking()
                 self._settle()
-                if len(self._counted) < self._slots:
-                    self._counted.add(lease := Lease(self))
+                charge, leases = max(size_bytes, self.overrun_bytes), len(self._counted)
+                if leases < MIN_SLOTS or (leases < self.slots and charge <= self._room()):
+                    self._counted.add(lease := Lease(self, charge))
                     return lease
                 self._changed.wait(_RECHECK_SECONDS)
         raise StoppedError
 
-    def limit(self, slots: int) -> None:
-        with self._changed:
-            if slots < self._slots:
-                self._slots = slots
-                self._free.clear()
+    def overrun(self, size_bytes: int) -> None:
+        if size_bytes > self.overrun_bytes:
+            self._grown(self, size_bytes)
+            self.overrun_bytes = size_bytes
 
     def asking(self) -> None:
-        """The caller wants another unit."""
-        with self._changed:
+        """Hear that the caller wants another task."""
+        with self.lock:
             self._settle()
             if self._previous:
                 self._counted.discard(self._previous)
                 self._previous = None
-                self._changed.notify_all()
+                self._changed.notify()
 
     def delivered(self, lease: Lease) -> None:
-        with self._changed:
-            self._counted -= {self._previous}
+        with self.lock:
+            self._counted.discard(self._previous)
             self._previous, self._last = self._last, lease
-            self._changed.notify_all()
+            if not (self._previous and self._previous.lent):
+                self._changed.notify()
 
     def lend(self, lease: Lease, name: str, size_bytes: int, staging: bool) -> _Buffer:
-        with self._changed:
+        """Give a lease the smallest spare buffer of that name that will do, or else a new one in place of a spare."""
+        with self.lock:
             self._settle()
             lease.lent += 1
-            spare = self._free.get(name)
-            if spare and len((buffer := spare.pop()).memory) >= size_bytes:
-                return buffer
+            most_waste = min(self._room(), self.limit_bytes // MIN_SLOTS - lease.size_bytes - lease.waste_bytes)
+            own = sorted([(each.size_bytes, at) for at, (known, each) in enumerate(self._spare) if known == name])
+            for spare_bytes, at in own:
+                if 0 <= spare_bytes - size_bytes <= max(0, most_waste):
+                    lease.waste_bytes += spare_bytes - size_bytes
+                    return self._spare.pop(at)[1]
+            if own:
+                del self._spare[own[0][1]]
+            self.trim()
             return _Buffer(size_bytes, None if staging else self._pin, self._shared and not staging)
 
+    def trim(self) -> None:
+        """Free the spare buffers for which the leases leave no room."""
+        with self.lock:
+            while self._spare and sum([buffer.size_bytes for _, buffer in self._spare]) > self._room():
+                del self._spare[0]
+
     def give_back(self, lease: Lease, name: str, buffer: _Buffer) -> None:
-        """A finaliser: it can run in any thread at any moment, even inside this class, so it only leaves a note."""
+        """Serve as a finaliser. That can run in any thread at any moment, even in here, so it leaves a note."""
         if self._open and lease in self._counted:
             self._returns.append((lease, name, buffer))
-            with self._changed:
-                self._changed.notify_all()
+            with self.lock:
+                self._changed.notify()
+
+    def _room(self) -> int:
+        return self.limit_bytes - sum([lease.size_bytes + lease.waste_bytes for lease in self._counted])
 
     def _settle(self) -> None:
         while self._returns:
             lease, name, buffer = self._returns.popleft()
             lease.lent -= 1
             if lease in self._counted:
-                self._free.setdefault(name, []).append(buffer)
+                self._spare.append((name, buffer))
         if self._previous and not self._previous.lent:
             self._counted.discard(self._previous)
             self._previous = None

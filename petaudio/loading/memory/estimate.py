@@ -1,16 +1,25 @@
-"""The memory that a loader's datasets and transforms call for."""
+"""The memory that a loader's largest batch and its workers take, over all of its datasets."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from petaudio.base.units import MIB
-from petaudio.loading.feed import Feed
-from petaudio.loading.memory.budget import MIN_SLOTS, Needs
-from petaudio.loading.row_cost import PIECE_BYTES, RowCost, most_of
+from petaudio.dataset.columns import ENCODED, URI, row_label
+from petaudio.dataset.parquet.reader import RowReader
+from petaudio.dataset.views.filtering import SECONDS
+from petaudio.errors import OptionError
+from petaudio.loading.memory.budget import MemoryNeeds
+from petaudio.loading.memory.footprint import FRAME_BYTES, Footprint, largest_sum
+from petaudio.loading.memory.scratch import KEPT_TEMPORARY_BYTES, SCRATCH_BYTES
 from petaudio.loading.sampling.order import Groups, Shuffle
+from petaudio.sizing.measure import ArrayKind
 from petaudio.storage.waiting import MAX_REQUESTS
 
-_MAX_PIECE_ROWS = 8
+_FUNCTION_PIECE_ROWS = 8
+_MAX_PIECE_ROWS = 256
 _MAX_FRAME_ROWS = 1024
 # Where columns are only picked, passing a frame between threads costs more than making it.
 _PICKED_FRAME_BYTES = MIB
@@ -19,83 +28,188 @@ _WAITING_THREAD_BYTES = MIB
 
 
 @dataclass(frozen=True)
-class Shape:
-    """The rows of a unit, of one call of the transform, and, where units are copied into batches, of a batch.
+class TaskShape:
+    """How many rows a task has, and a piece of it; and where tasks are frames that are cut into batches, a batch.
 
     Bucketed batches hold up to `padded_seconds` of audio, and their plan takes `plan_bytes`. A `collate_fn` makes
-    `copies` of a batch.
+    `copies` of a batch. With `repeats`, one batch may hold a row more than once.
     """
 
-    unit_rows: int
+    task_rows: int
     piece_rows: int
     rebatch_rows: int = 0
     padded_seconds: float = 0
     plan_bytes: int = 0
     copies: int = 0
+    repeats: bool = False
 
     @classmethod
-    def of_groups(cls, groups: Groups, batch_size: int) -> "Shape":
+    def of_groups(cls, groups: Groups, batch_size: int) -> "TaskShape":
         rows = int(groups.rows.max(initial=1))
         return cls(rows, rows, batch_size)
 
-    def loose_bytes(self, rows: int, cost: RowCost) -> int:
-        if not (self.padded_seconds and cost.loose_bytes_per_second):
-            return rows * cost.loose_bytes
-        return min(
-            rows * cost.loose_bytes, int(self.padded_seconds * cost.loose_bytes_per_second) + 2 * cost.loose_bytes
+
+class MemoryEstimate:
+    """Bounds on any batch. Each array here has an entry for each bin of each dataset's lengths.
+
+    The datasets share one spec, so the first one's `transform` shows what kind of work they all do.
+    """
+
+    def __init__(self, footprints: Sequence[Footprint]) -> None:
+        self.footprints, self.transform = footprints, footprints[0].source.transform
+        self.models = models = [each.model for each in footprints]
+        self.rows = sum(each.source.stored.rows for each in footprints)
+        self.remote_audio = any(each.source.remote_audio for each in footprints)
+        first, *others = [model for model in models if model.fields] or models
+        if odd := {name for model in others for name in {*model.fields} ^ {*first.fields}}:
+            raise OptionError(
+                f"only some datasets of the mix give {', '.join(map(repr, sorted(odd)))}; choose the fields that all "
+                "have, with the recipe's keep= or a TransformSpec's selected_fields="
+            )
+        self.measured = bool(first.fields)
+        unlike = {
+            name
+            for model in others
+            for name in model.fixed
+            if first.fixed.get(name, model.fixed[name]) != model.fixed[name]
+        }
+        self.varying = frozenset(unlike.union(*(model.varying for model in models)))
+        placed = [model.exact.union(model.fixed) for model in models]
+        for model, own in zip(models, placed, strict=True):
+            model.unplaced = own - frozenset.intersection(*placed)
+        sizes = [each.model.sizes(each.columns, each.seconds) for each in footprints]
+        self._bins = [(each, one) for each in footprints for one in each.bins]
+        padded = [model.padded_bytes(each) for model, each in zip(models, sizes, strict=True)]
+        self.padded = {
+            name: np.concatenate([own.get(name, 0 * each.staged) for own, each in zip(padded, sizes, strict=True)])
+            for name in self.transform.collation.padded
+        }
+        self._unpadded = np.concatenate(
+            [
+                sum((size for name, size in each.fields.items() if name not in self.padded), 0 * each.staged)
+                for each in sizes
+            ]
         )
+        self._staged, self._scratch, self._temporary = (
+            np.concatenate(each) for each in list(zip(*sizes, strict=True))[2:]
+        )
+        self._output = sum(self.padded.values(), self._unpadded)
+        self._clips = np.array([one.clips for _, one in self._bins])
 
+    @property
+    def bins(self) -> int:
+        return len(self._bins)
 
-class Demand:
-    """The feeds share one spec, so the first one's `transform` shows what kind of work they all do."""
+    def fixed_kinds(self) -> dict[str, ArrayKind]:
+        """Give the shape and dtype of the first dataset's arrays that are the same in every row."""
+        footprint = self.footprints[0]
+        shapes = footprint.model.sizes(footprint.columns, footprint.seconds).shapes
+        fixed = {name: each for name, each in shapes.items() if name not in self.varying}
+        return {name: ((*each.leading[0], int(each.lengths[0])), each.dtype) for name, each in fixed.items()}
 
-    def __init__(self, feeds: Sequence[Feed]) -> None:
-        self.feeds, self.transform, self.cost = feeds, feeds[0].transform, most_of([feed.cost for feed in feeds])
-        self.rows = sum(feed.stored.rows for feed in feeds)
-        self.remote_audio = any(feed.remote_audio for feed in feeds)
-        self._stored_row_bytes = max(feed.row_bytes for feed in feeds)
-
-    def piece_rows(self, batch_rows: int) -> int:
-        """Few enough to stop promptly and to share a batch among workers; never a function of workers or budget."""
-        if not self.transform.computes:
+    def piece_rows(self, batch_rows: int, workers: int) -> int:
+        """Choose the most rows of a piece. What a user's function sees never depends on workers or budget."""
+        transform = self.transform
+        if not transform.steps:
             return batch_rows
-        if self.remote_audio and not self.transform.whole_frames:  # So that each row waits in a thread of its own.
+        if transform.whole_frames:
+            return max(1, min(_FUNCTION_PIECE_ROWS, batch_rows, FRAME_BYTES // max(1, self._typical(self._output))))
+        if self.remote_audio:  # So that each row waits in a thread of its own.
             return 1
-        most = _MAX_PIECE_ROWS if self.transform.whole_frames else max(_MAX_PIECE_ROWS, min(64, batch_rows // 4))
-        return max(1, min(most, batch_rows, PIECE_BYTES // max(1, self.cost.output_bytes)))
+        if transform.calls_user_code:
+            most = max(_FUNCTION_PIECE_ROWS, min(64, batch_rows // 4))
+        else:
+            most = min(_MAX_PIECE_ROWS, -(-batch_rows // min(workers, 2)))
+        most = max(1, min(most, batch_rows, SCRATCH_BYTES // max(1, self._typical(self._scratch))))
+        return -(-batch_rows // -(-batch_rows // most))
 
     def frame_rows(self) -> int:
-        """The rows of a frame that is to be re-batched."""
-        row_bytes = max(1, self.cost.output_bytes, self._stored_row_bytes, self.cost.added_scratch_bytes)
-        most = _MAX_FRAME_ROWS if self.transform.computes else max(_MAX_FRAME_ROWS, _PICKED_FRAME_BYTES // row_bytes)
-        return max(1, min(most, self.rows, PIECE_BYTES // row_bytes))
+        """Choose the rows of a frame that is to be cut into batches."""
+        each_row = (max(each.stored_bytes(1), each.frame_row_bytes) for each in self.footprints)
+        row_bytes = max(1, self._typical(self._output), *each_row)
+        most = _MAX_FRAME_ROWS if self.transform.steps else max(_MAX_FRAME_ROWS, _PICKED_FRAME_BYTES // row_bytes)
+        return max(1, min(most, self.rows, FRAME_BYTES // row_bytes))
 
-    def needs(self, shuffle: Shuffle, shape: Shape, workers: int, process_bytes: int = 0) -> Needs:
-        """With a process of its own, the loader's plan is made in both, and the caller's batches are mapped in both."""
-        cost = self.cost
-        # What torch or a C library allocates is not seen, so a user's function is taken to need its output twice.
-        least = 2 * cost.output_bytes if self.transform.calls_user_code else 0
-        others = shape.piece_rows - 1 if self.transform.whole_frames else 0
-        ahead = min(_MAX_FRAMES_AHEAD, max(2, -(-shape.rebatch_rows // shape.unit_rows)))
-        worker_bytes = 2 * max(cost.scratch_bytes, least) + others * max(cost.added_scratch_bytes * 5 // 4, least)
+    def delivered_bytes(self, rows: int, shape: TaskShape) -> int:
+        """Bound the fields of a batch of so many rows."""
+        padded = sum(self.most(sizes, rows, shape, padded=True) for sizes in self.padded.values())
+        return padded + self.most(self._unpadded, rows, shape)
+
+    def most(self, sizes: np.ndarray, rows: int, shape: TaskShape, *, padded: bool = False) -> int:
+        """Bound a batch's bytes, given those of a row in each bin. If `padded`, all are as large as the largest."""
+        clips = self._clips
+        if shape.repeats:  # A row comes again in each pass over its dataset, and a bucket gathers from many passes.
+            passes = [
+                rows if shape.padded_seconds else 2 + rows // max(1, each.source.stored.rows) for each, _ in self._bins
+            ]
+            clips = clips * passes
+        most = rows * int(sizes.max()) if padded or clips.sum() < rows else largest_sum(sizes, clips, rows)
+        if not (shape.padded_seconds and all(one.rate for _, one in self._bins)):
+            return most
+        # A batch's longest clip decides how many rows it has, and that none of them is longer.
+        shortest, longest = np.array([(one.shortest / one.rate, one.seconds) for _, one in self._bins]).T
+        order = np.argsort(shortest)
+        largest = np.maximum.accumulate(sizes[order])[np.searchsorted(shortest[order], longest + 1e-4, "right") - 1]
+        counts = np.clip(shape.padded_seconds // np.maximum(shortest - 1e-4, 1e-4), 1, rows)
+        return min(most, int((counts * largest).max()))
+
+    def needs(self, shuffle: Shuffle, shape: TaskShape, workers: int, process_bytes: int = 0) -> MemoryNeeds:
+        """Add it all up. With a process of its own, the loader's plan is in both, and so are the caller's batches."""
+        scratch, temporary = int(self._scratch.max()), int(self._temporary.max())
+        worker_bytes = min(SCRATCH_BYTES, shape.piece_rows * scratch) + min(KEPT_TEMPORARY_BYTES, temporary)
+        large_bytes = scratch * (scratch > SCRATCH_BYTES) + temporary * (temporary > KEPT_TEMPORARY_BYTES)
+        if self.transform.whole_frames:
+            added = max(each.frame_row_bytes for each in self.footprints) * 5 // 4
+            worker_bytes += (shape.piece_rows - 1) * max(added, 2 * self._typical(self._output))
         waiting = MAX_REQUESTS if self.remote_audio else 0
-        # Long clips may crowd into one of a bucketed plan's windows.
-        window_bytes = shuffle.window_bytes * (2 if shape.padded_seconds else 1)
-        reading_bytes = sum(feed.reading_bytes(window_bytes) for feed in self.feeds) + shape.plan_bytes
-        stored_bytes, request_bytes = shape.unit_rows * self._stored_row_bytes, max(f.request_bytes for f in self.feeds)
-        batch_bytes = self._output_bytes(shape.rebatch_rows or shape.unit_rows, shape)
-        return Needs(
-            reading_bytes=reading_bytes + stored_bytes,
+        stored_bytes = max(each.stored_bytes(shape.task_rows) for each in self.footprints)
+        reading_bytes = sum(each.reading_bytes(self.planned_window_bytes(shuffle, shape)) for each in self.footprints)
+        # The reader holds the next task's rows, and unless they are audio, their values.
+        reading_bytes += stored_bytes * (1 if ENCODED in self.transform.columns else 2) + shape.plan_bytes
+        batch_bytes = self._batch_bytes(shape.rebatch_rows or shape.task_rows, shape)
+        ahead = min(_MAX_FRAMES_AHEAD, max(1, -(-shape.rebatch_rows // shape.task_rows)))
+        return MemoryNeeds(
+            reading_bytes=reading_bytes,
             worker_bytes=worker_bytes,
-            unit_bytes=self._output_bytes(shape.unit_rows, shape) + stored_bytes + cost.output_bytes,
-            unit_name=f"a {'frame' if shape.rebatch_rows else 'batch'} of {shape.unit_rows:,} rows",
-            wanted_slots=1 + ahead + (workers + waiting) // -(-shape.unit_rows // shape.piece_rows),
-            rebatch_bytes=MIN_SLOTS * self._output_bytes(shape.rebatch_rows, shape),
-            request_bytes=request_bytes + (worker_bytes + _WAITING_THREAD_BYTES if waiting else 0),
-            process_bytes=process_bytes and process_bytes + shape.plan_bytes + MIN_SLOTS * batch_bytes,
+            large_piece_bytes=large_bytes,
+            task_bytes=self._batch_bytes(shape.task_rows, shape)
+            + stored_bytes
+            + int(self._output.max()) * self.transform.calls_user_code,
+            task_name=f"a {'frame' if shape.rebatch_rows else 'batch'} of {shape.task_rows:,} rows",
+            wanted_slots=1 + ahead + math.ceil((workers + waiting) / math.ceil(shape.task_rows / shape.piece_rows)),
+            rebatch_bytes=2 * (batch_bytes + self.delivered_bytes(shape.rebatch_rows, shape) * bool(self.varying))
+            if shape.rebatch_rows
+            else 0,
+            request_bytes=max(each.request_bytes for each in self.footprints)
+            + (worker_bytes + _WAITING_THREAD_BYTES if waiting else 0),
+            process_bytes=process_bytes and process_bytes + shape.plan_bytes + 2 * batch_bytes,
         )
 
-    def _output_bytes(self, rows: int, shape: Shape) -> int:
-        cost, loose_bytes = self.cost, shape.loose_bytes(rows, self.cost)
-        # Loose values come from malloc, which wastes some, and may then be stacked.
-        return (1 + shape.copies) * rows * cost.slot_bytes + (5 + 2 * shape.copies) * loose_bytes // 2
+    @staticmethod
+    def planned_window_bytes(shuffle: Shuffle, shape: TaskShape) -> int:
+        """Give the stored size of a window. Long clips may crowd into one of a bucketed plan's."""
+        return shuffle.window_bytes * (2 if shape.padded_seconds else 1)
+
+    def deciding_clip(self) -> str:
+        """Say which clip takes the most memory, and how to leave it out; nothing if all take about the same."""
+        totals = self._output + self._scratch + self._temporary
+        footprint, largest = self._bins[int(totals.argmax())]
+        if not largest.longest or totals.max() < 1.1 * totals.min():
+            return ""
+        stored = footprint.source.stored
+        with RowReader(stored, [URI]) as reader:
+            label = row_label(reader.read(largest.row, largest.row + 1).to_pylist()[0])
+        seconds = math.floor(10 * largest.shortest / largest.rate) / 10
+        return (
+            f". The clip that decides it is {stored.where(largest.row)} ({label}), of {largest.seconds:,.1f} s; "
+            f"filters=('{SECONDS}', '<', {seconds:g}) leaves it out"
+        )
+
+    def _batch_bytes(self, rows: int, shape: TaskShape) -> int:
+        return (1 + shape.copies) * self.delivered_bytes(rows, shape) + self.most(self._staged, rows, shape) * 3 // 2
+
+    def _typical(self, sizes: np.ndarray) -> int:
+        """Take the size that nine rows in ten do not exceed."""
+        order = np.argsort(sizes)
+        counts = np.cumsum(self._clips[order])
+        return int(sizes[order[np.searchsorted(counts, 0.9 * counts[-1])]])

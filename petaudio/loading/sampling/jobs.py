@@ -9,13 +9,17 @@ from petaudio.loading.sampling.order import Order
 
 
 class RowRange(NamedTuple):
-    """The rows of one dataset from `start` to `stop` of an order. Random steps draw by their `keys`, or their ids."""
+    """The rows of one dataset from `start` to `stop` of an order.
+
+    Random steps draw by their `keys`, or else their ids, and by the epoch that is `epochs_on` after the job's.
+    """
 
     source: int
     order: Order
     start: int
     stop: int
     keys: np.ndarray | None = None
+    epochs_on: int = 0
 
 
 class Job(NamedTuple):

@@ -12,7 +12,8 @@ class GroupPlan:
     """A job for each group, or part of a group, that holds rows of `batch_plan`."""
 
     def __init__(self, batch_plan: BatchPlan) -> None:
-        assert isinstance(batches := batch_plan.batches, EvenBatches)
+        batches = batch_plan.batches
+        assert isinstance(batches, EvenBatches)
         self.batch_plan, self.epoch, share, first = batch_plan, batch_plan.epoch, batches.share, batch_plan.first
         self._cuts: Cuts = share  # With too few rows for its batches, a rank has one to a batch, the last repeated.
         if 0 < len(share) <= batches.rows:

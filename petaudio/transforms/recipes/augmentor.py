@@ -5,8 +5,8 @@ from typing import Any
 
 from petaudio.base.checks import require_positive, require_probability, require_range, require_whole, suggest
 from petaudio.errors import OptionError
-from petaudio.transforms.step import Step
 from petaudio.transforms.steps.augmentation import RandomGain, RandomShift, RandomSpeed, WhiteNoise
+from petaudio.transforms.steps.base import BuiltinStep
 
 # Each supported kind, with its keys and NeMo's defaults; the first two after `prob` are the ends of its range.
 # `sr` and `resample_type` change nothing: only the ratio of rates matters, and soxr resamples.
@@ -25,7 +25,7 @@ AUGMENTOR_KEYS: Mapping[str, Mapping[str, Any]] = {
 }
 
 
-def augmentor_steps(augmentor: Mapping[str, Any] | None, training: bool) -> list[Step]:
+def augmentor_steps(augmentor: Mapping[str, Any] | None, training: bool) -> list[BuiltinStep]:
     """In the config's order. It is checked even where it is not applied."""
     if augmentor is None:
         return []
@@ -50,7 +50,7 @@ def _options(kind: str, given: Any) -> dict[str, Any]:
     return options
 
 
-def _step(kind: str, options: dict[str, Any]) -> Step:
+def _step(kind: str, options: dict[str, Any]) -> BuiltinStep:
     (_, probability), (low_key, low), (high_key, high), *_ = options.items()
     require_probability(f"augmentor.{kind}.prob", probability)
     require_range(f"augmentor.{kind}.{low_key}", low, high_key, high)

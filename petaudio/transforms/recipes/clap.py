@@ -6,7 +6,7 @@ from petaudio.base.checks import require_flag
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.recipes.recipe import Recipe
 from petaudio.transforms.recipes.text_columns import CAPTION_COLUMNS, FindText, text_steps
-from petaudio.transforms.steps.functions import DropEmpty
+from petaudio.transforms.steps.columns import DropEmpty
 from petaudio.transforms.steps.load import LoadAudio
 from petaudio.transforms.steps.text import PickText
 from petaudio.transforms.steps.waveforms import CropOrPad, Resample

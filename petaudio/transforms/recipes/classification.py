@@ -9,8 +9,8 @@ from petaudio.errors import OptionError
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.recipes.augmentor import augmentor_steps
 from petaudio.transforms.recipes.recipe import Recipe
-from petaudio.transforms.step import Step
 from petaudio.transforms.steps.augmentation import SpecAugment
+from petaudio.transforms.steps.base import BuiltinStep
 from petaudio.transforms.steps.features import MFCC, LogMel, Normalize
 from petaudio.transforms.steps.load import LoadAudio
 from petaudio.transforms.steps.padding import Pad
@@ -46,7 +46,7 @@ def classification(
 ) -> Recipe:
     require_int("sample_rate", sample_rate)
     require_flag("normalize", normalize)
-    steps: list[Step] = [
+    steps: list[BuiltinStep] = [
         EncodeLabel(labels=labels, field=label_column),
         LoadAudio(audio_root=audio_root),
         Resample(sample_rate),
@@ -85,7 +85,7 @@ def classification(
     return Recipe(tuple(steps), outputs)
 
 
-def _masks(options: Mapping[str, Any] | None, training: bool) -> list[Step]:
+def _masks(options: Mapping[str, Any] | None, training: bool) -> list[BuiltinStep]:
     if options is None:
         return []
     if not isinstance(options, Mapping):

@@ -4,7 +4,7 @@ from petaudio.base.checks import require_int, require_positive
 from petaudio.clips.nsynth import AUDIO_COLUMN
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.recipes.recipe import Recipe
-from petaudio.transforms.steps.functions import WholeNumbers
+from petaudio.transforms.steps.columns import WholeNumbers
 from petaudio.transforms.steps.load import LoadAudio
 from petaudio.transforms.steps.spectral import Spectrogram
 from petaudio.transforms.steps.waveforms import CropOrPad, Resample, SynthesizeNote

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from petaudio.transforms.step import Step
+from petaudio.transforms.steps.base import BuiltinStep
 
 
 class Recipe(NamedTuple):
     """`outputs` are the batch's fields, in tuple order. The `optional` ones depend on the data."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[BuiltinStep, ...]
     outputs: tuple[str, ...]
     optional: frozenset[str] = frozenset()

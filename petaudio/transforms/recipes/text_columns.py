@@ -5,23 +5,23 @@ from dataclasses import dataclass, replace
 
 from petaudio.base.checks import require_names
 from petaudio.errors import OptionError
-from petaudio.transforms.step import Step
+from petaudio.transforms.fields import Field, Fields
+from petaudio.transforms.steps.base import BuiltinStep
 from petaudio.transforms.steps.text import MapText, PickText
-from petaudio.transforms.transform import Field
 
 TRANSCRIPT_COLUMNS = ("text", "sentence", "transcription", "txt", "normalized_text")
 CAPTION_COLUMNS = ("text", "caption", "captions", "txt")
 
 
 @dataclass(frozen=True)
-class FindText(Step):
+class FindText(BuiltinStep):
     """Becomes `pick` on the first of its columns that the data has, after any `preferred` ones that it has."""
 
     pick: PickText
     preferred: tuple[str, ...] = ()
     optional: bool = False
 
-    def among(self, fields: Collection[str], open_ended: bool) -> Step | None:
+    def among(self, fields: Collection[str], open_ended: bool) -> BuiltinStep | None:
         first = [name for name in self.pick.columns if name in fields][:1]
         if found := list(dict.fromkeys([*(name for name in self.preferred if name in fields), *first])):
             return replace(self.pick, columns=found)
@@ -34,15 +34,15 @@ class FindText(Step):
             f"set text_column to one of {', '.join(fields)}"
         )
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        return self.pick.gives(known)
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        return self.pick.describe(fields)
 
 
 def text_steps(
     find: FindText, text_column: str | Sequence[str] | None, text_fn: Callable[[str], str] | None
-) -> list[Step]:
+) -> list[BuiltinStep]:
     """The steps that leave a row's text in the field "text"."""
-    steps: list[Step] = [
+    steps: list[BuiltinStep] = [
         find if text_column is None else replace(find.pick, columns=require_names("text_column", text_column))
     ]
     return steps if text_fn is None else [*steps, MapText(text_fn)]

@@ -1,27 +1,51 @@
-"""Random changes for training. None alters its input, which a column or another field may share."""
+"""Random changes for training."""
 
 import numbers
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from petaudio.audio.resample import resample
-from petaudio.base.checks import require_int, require_number, require_positive, require_probability, require_range
+from petaudio.audio.arrays import Arrays, Shapes
+from petaudio.audio.resample import resample, resampled_lengths
+from petaudio.base.checks import (
+    require_int,
+    require_number,
+    require_positive,
+    require_probability,
+    require_range,
+)
 from petaudio.errors import TransformError
-from petaudio.transforms.step import Row, RowContext, Step
-from petaudio.transforms.steps.padding import sequence
-from petaudio.transforms.steps.waveforms import leading_axes, same_shape, waveform
-from petaudio.transforms.transform import Field
+from petaudio.transforms.fields import Field, Fields
+from petaudio.transforms.piece import Piece
+from petaudio.transforms.steps.arguments import (
+    floats,
+    leading_axes,
+    require_rates,
+    require_sequence,
+    same_lengths,
+    same_shape,
+    sample_rates,
+)
+from petaudio.transforms.steps.base import BuiltinStep, Known
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
 
 # Only the ratio of two rates matters to a change of speed.
 _NOMINAL_RATE = 16000
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Augmentation(Step):
+class Augmentation(BuiltinStep):
+    """The base of steps that change `field` with some `probability`. By default they keep each row's shape."""
+
     field: str = "audio"
     probability: float = 1.0
+
+    copies_rows = True
 
     def __post_init__(self) -> None:
         require_probability("probability", self.probability)
@@ -29,48 +53,78 @@ class _Augmentation(Step):
     def needs(self) -> Collection[str]:
         return (self.field,)
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        return same_shape(known, self.field)
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        return same_shape(fields, self.field)
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        values = self._read(row)
-        chosen = self._when_largest() if context.largest else context.random.random() < self.probability
-        row[self.field] = self._changed(values, context) if chosen and values.size else values
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        return same_lengths(known, self.field)
 
-    def _read(self, row: Row) -> np.ndarray:
-        return waveform(row, self.field)
+    def run(self, piece: Piece) -> None:
+        values = self._read(piece)
+        result = piece.allocate(self.field, values)
+        result.copy_from(values)
+        rows, rates = result.rows(), self._rates(values)
+        for row in self._chosen(piece, values):
+            self._change(rows[row], piece.generator(row), rates[row])
+
+    def _read(self, piece: Piece) -> Arrays:
+        return floats(piece, self.field)
+
+    def _rates(self, values: Arrays) -> list[int]:
+        return [0] * len(values)
+
+    def _chosen(self, piece: Piece, values: Arrays) -> list[int]:
+        """Draw the rows to change. An empty row draws too, and is never chosen."""
+        if piece.draws.largest:
+            drawn = [self._when_largest()] * len(piece)
+        else:
+            drawn = [piece.generator(row).random() < self.probability for row in range(len(piece))]
+        return [row for row, length in enumerate(values.lengths.tolist()) if drawn[row] and length]
 
     def _when_largest(self) -> bool:
-        """Whether a row takes the most memory with this step, or without."""
+        """Whether a row takes more memory with this step than without."""
         return self.probability > 0
 
-    def _changed(self, values: np.ndarray, context: RowContext) -> np.ndarray:
+    def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
+        """Change one row in place."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class RandomCrop(_Augmentation):
+class RandomCrop(Augmentation):
     """With `probability`, cut a longer clip to `samples`, at a random place. A shorter one stays as it is."""
 
     samples: int
+
+    copies_rows = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_int("samples", self.samples)
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        return {self.field: Field(np.float32, (*leading_axes(known, self.field), None))}
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        return {self.field: Field(np.float32, (*leading_axes(fields, self.field), None))}
 
     def _when_largest(self) -> bool:
         return self.probability == 1
 
-    def _changed(self, values: np.ndarray, context: RowContext) -> np.ndarray:
-        start = int(context.random.integers(max(0, values.shape[-1] - self.samples) + 1))
-        return values[..., start : start + self.samples]
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        if not isinstance(audio := known.get(self.field), Shapes):
+            return {}
+        lengths = np.minimum(audio.lengths, self.samples) if self.probability == 1 else audio.lengths
+        return {self.field: audio.with_lengths(lengths)}
+
+    def run(self, piece: Piece) -> None:
+        audio = self._read(piece)
+        starts, lengths = np.zeros(len(audio), np.int64), audio.lengths.copy()
+        for row in self._chosen(piece, audio):
+            starts[row] = piece.generator(row).integers(max(0, lengths[row] - self.samples) + 1)
+            lengths[row] = min(lengths[row], self.samples)
+        piece.allocate(self.field, audio.with_lengths(lengths)).copy_from(audio, starts)
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Level(_Augmentation):
+class _Level(Augmentation):
     min_db: float
     max_db: float
 
@@ -78,8 +132,8 @@ class _Level(_Augmentation):
         super().__post_init__()
         require_range("min_db", self.min_db, "max_db", self.max_db)
 
-    def _amplitude(self, context: RowContext) -> np.float32:
-        return np.float32(10 ** (context.random.uniform(self.min_db, self.max_db) / 20))
+    def _amplitude(self, random: np.random.Generator) -> np.float32:
+        return np.float32(10 ** (random.uniform(self.min_db, self.max_db) / 20))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,8 +143,8 @@ class RandomGain(_Level):
     min_db: float = -10.0
     max_db: float = 10.0
 
-    def _changed(self, values: np.ndarray, context: RowContext) -> np.ndarray:
-        return np.multiply(values, self._amplitude(context), out=context.empty(self.field, values.shape))
+    def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
+        values *= self._amplitude(random)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,16 +154,14 @@ class WhiteNoise(_Level):
     min_db: float = -90.0
     max_db: float = -46.0
 
-    def _changed(self, values: np.ndarray, context: RowContext) -> np.ndarray:
-        amplitude, noisy = self._amplitude(context), context.empty(self.field, values.shape)
-        context.random.standard_normal(dtype=np.float32, out=noisy)
-        noisy *= amplitude
-        noisy += values
-        return noisy
+    def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
+        amplitude, noise = self._amplitude(random), random.standard_normal(values.shape, np.float32)
+        noise *= amplitude
+        values += noise
 
 
 @dataclass(frozen=True, kw_only=True)
-class RandomShift(_Augmentation):
+class RandomShift(Augmentation):
     """With `probability`, delay by between `min_seconds` and `max_seconds`, keeping the length and filling with zeros.
 
     A shift that would leave nothing of the clip is not made. `sample_rate` is needed only for audio that no step
@@ -126,21 +178,24 @@ class RandomShift(_Augmentation):
         if self.sample_rate is not None:
             require_int("sample_rate", self.sample_rate)
 
-    def _changed(self, values: np.ndarray, context: RowContext) -> np.ndarray:
-        rate = context.sample_rate(self.field, self.sample_rate, "RandomShift a sample_rate")
-        delay = round(context.random.uniform(self.min_seconds, self.max_seconds) * rate)
-        if not 0 < abs(delay) < values.shape[-1]:
-            return values
-        shifted = context.empty(self.field, values.shape)
-        if delay > 0:
-            shifted[..., :delay], shifted[..., delay:] = 0, values[..., :-delay]
-        else:
-            shifted[..., :delay], shifted[..., delay:] = values[..., -delay:], 0
-        return shifted
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        if isinstance(audio := known.get(self.field), Shapes):
+            sample_rates(audio, self.field, self.title, "sample_rate", self.sample_rate)
+        return super().output_shapes(known)
+
+    def _rates(self, values: Arrays) -> list[int]:
+        return require_rates(values, self.field, self.title, "sample_rate", self.sample_rate).tolist()
+
+    def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
+        delay = round(random.uniform(self.min_seconds, self.max_seconds) * rate)
+        if 0 < delay < values.shape[-1]:
+            values[..., delay:], values[..., :delay] = values[..., :-delay], 0
+        elif 0 < -delay < values.shape[-1]:
+            values[..., :delay], values[..., delay:] = values[..., -delay:], 0
 
 
 @dataclass(frozen=True, kw_only=True)
-class RandomSpeed(_Augmentation):
+class RandomSpeed(Augmentation):
     """With `probability`, resample to between `min_stretch` and `max_stretch` times the length; pitch moves too.
 
     With `choices`, the stretch is one of that many evenly spaced values.
@@ -157,24 +212,38 @@ class RandomSpeed(_Augmentation):
         if self.choices is not None:
             require_int("choices", self.choices)
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        return {self.field: Field(np.float32, (*leading_axes(known, self.field), None))}
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        return {self.field: Field(np.float32, (*leading_axes(fields, self.field), None))}
 
     def _when_largest(self) -> bool:
         return self.probability == 1 or (self.probability > 0 and self.max_stretch > 1)
 
-    def _changed(self, values: np.ndarray, context: RowContext) -> np.ndarray:
-        if context.largest:
-            stretch = self.max_stretch
-        elif self.choices:
-            stretch = context.random.choice(np.linspace(self.min_stretch, self.max_stretch, self.choices))
-        else:
-            stretch = context.random.uniform(self.min_stretch, self.max_stretch)
-        return resample(values, _NOMINAL_RATE, max(1, round(_NOMINAL_RATE * float(stretch))))
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        if not isinstance(audio := known.get(self.field), Shapes):
+            return {}
+        rate = _rate_of(self.max_stretch if self._when_largest() else 1)
+        return {self.field: audio.with_lengths(resampled_lengths(audio.lengths, _NOMINAL_RATE, rate))}
+
+    def run(self, piece: Piece) -> None:
+        audio = self._read(piece)
+        rates = np.full(len(audio), _NOMINAL_RATE)
+        for row in self._chosen(piece, audio):
+            rates[row] = _rate_of(self.max_stretch if piece.draws.largest else self._stretch(piece.generator(row)))
+        results = piece.allocate(self.field, audio.with_lengths(resampled_lengths(audio.lengths, _NOMINAL_RATE, rates)))
+        piece.each(resample, audio.rows(), [_NOMINAL_RATE] * len(audio), rates.tolist(), results.rows())
+
+    def _stretch(self, random: np.random.Generator) -> float:
+        if self.choices:
+            return random.choice(np.linspace(self.min_stretch, self.max_stretch, self.choices))
+        return random.uniform(self.min_stretch, self.max_stretch)
+
+
+def _rate_of(stretch: float) -> int:
+    return max(1, round(_NOMINAL_RATE * float(stretch)))
 
 
 @dataclass(frozen=True, kw_only=True)
-class SpecAugment(_Augmentation):
+class SpecAugment(Augmentation):
     """With `probability`, set runs of bands and runs of frames of [bands, frames] features to `value`.
 
     Each of `freq_masks` covers up to `freq_width` bands, and each of `time_masks` up to `time_width` frames. A
@@ -198,26 +267,49 @@ class SpecAugment(_Augmentation):
             require_probability("time_width", self.time_width)
         require_number("value", self.value)
 
-    def _read(self, row: Row) -> np.ndarray:
-        if (values := sequence(row, self.field)).ndim < 2:
-            raise TransformError(f"{self.field!r} has one axis, and SpecAugment takes [bands, frames]; mask features")
-        return values.astype(np.float32, copy=False)
+    def _read(self, piece: Piece) -> Arrays:
+        return floats(piece, self.field, _require_features)
 
-    def _changed(self, values: np.ndarray, context: RowContext) -> np.ndarray:
-        masked = context.empty(self.field, values.shape)
-        masked[...] = values
-        runs = self._runs(values.shape[-2], values.shape[-1], context.random)
+    def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
+        runs = self._runs(values.shape[-2], values.shape[-1], random)
         for run in runs[: self.freq_masks]:
-            masked[..., run, :] = self.value
+            values[..., run, :] = self.value
         for run in runs[self.freq_masks :]:
-            masked[..., run] = self.value
-        return masked
+            values[..., run] = self.value
+
+    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
+        return self.field in on_device and len(fields[self.field].shape or ()) == 2
+
+    @property
+    def device_argument_count(self) -> int:
+        return 2 * (self.freq_masks + self.time_masks)
+
+    def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
+        values, bands = self._read(piece), leading_axes(fields, self.field)[0] or 0
+        edges = np.zeros((len(values), self.device_argument_count))
+        for row in self._chosen(piece, values):
+            runs = self._runs(bands, int(values.lengths[row]), piece.generator(row))
+            edges[row] = [edge for run in runs for edge in (run.start, run.stop)]
+        return {self.field: values}, edges
+
+    def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
+        from petaudio.audio import tensors
+
+        bands = tensors.covered(arguments[:, 1 : 1 + 2 * self.freq_masks], values.shape[1])
+        frames = tensors.covered(arguments[:, 1 + 2 * self.freq_masks :], values.shape[2])
+        return {self.field: values.masked_fill(bands[:, :, None] | frames[:, None, :], self.value)}
 
     def _runs(self, bands: int, frames: int, random: np.random.Generator) -> list[slice]:
-        """Those of bands, then those of frames."""
+        """Draw the runs of bands, and then those of frames."""
         time_width = int(self.time_width * (1 if isinstance(self.time_width, numbers.Integral) else frames))
         sizes = [(bands, self.freq_width)] * self.freq_masks + [(frames, time_width)] * self.time_masks
         return [_run(size, widest, random) for size, widest in sizes]
+
+
+def _require_features(field: str, value: Any) -> np.ndarray:
+    if require_sequence(field, value).ndim < 2:
+        raise TransformError(f"{field!r} has one axis, and SpecAugment takes [bands, frames]; mask features")
+    return value
 
 
 def _run(size: int, widest: int, random: np.random.Generator) -> slice:

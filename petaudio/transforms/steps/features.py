@@ -3,17 +3,35 @@
 import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.mel import SMALLEST_POWER, Mel, fill_cepstrum
-from petaudio.base.checks import require_choice, require_int, require_positive
+from petaudio.base.checks import (
+    require_choice,
+    require_int,
+    require_positive,
+)
 from petaudio.errors import OptionError
-from petaudio.transforms.step import Row, RowContext, Step
-from petaudio.transforms.steps.padding import sequence
+from petaudio.transforms.fields import Field, Fields
+from petaudio.transforms.piece import Piece
+from petaudio.transforms.steps.arguments import (
+    floats,
+    require_rates,
+    require_sequence,
+    same_lengths,
+    same_shape,
+    sample_rates,
+)
+from petaudio.transforms.steps.base import BuiltinStep, Known
 from petaudio.transforms.steps.spectral import Framing
-from petaudio.transforms.steps.waveforms import leading_axes, same_shape, waveform
-from petaudio.transforms.transform import Field
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_LOG_MEL = "__log_mel"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +52,8 @@ class MelSpectrogram(Framing):
     htk: bool = False
     norm: str | None = "slaney"
 
+    device_argument_count = 1
+
     def __post_init__(self) -> None:
         if self.magnitude == self.into:
             raise OptionError(f"into and magnitude are both {self.into!r}; name each differently")
@@ -43,30 +63,48 @@ class MelSpectrogram(Framing):
 
     @functools.cached_property
     def _mel(self) -> Mel:
-        return Mel(self._stft, self.n_mels, self.fmin, self.fmax, self.power, self.htk, self.norm)
+        return Mel(self.stft, self.n_mels, self.fmin, self.fmax, self.power, self.htk, self.norm)
 
     @property
     def _heights(self) -> dict[str, int]:
-        return {self.into: self.n_mels} | ({self.magnitude: self._stft.bins} if self.magnitude else {})
+        return {self.into: self.n_mels} | ({self.magnitude: self.stft.bins} if self.magnitude else {})
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        samples = (known[self.field].shape or (None,))[-1] if self.field in known else None
-        channels, frames = leading_axes(known, self.field), samples and self._stft.whole_frames(samples)
-        return {name: Field(np.float32, (*channels, height, frames)) for name, height in self._heights.items()}
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        if isinstance(audio := known.get(self.field), Shapes):
+            sample_rates(audio, self.field, self.title, "sample_rate", self.sample_rate)
+        return super().output_shapes(known)
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        audio = waveform(row, self.field)
-        rate = context.sample_rate(self.field, self.sample_rate, f"{type(self).__name__} a sample_rate")
-        channels, frames = audio.shape[:-1], self._stft.whole_frames(audio.shape[-1])
-        outputs = {name: context.empty(name, (*channels, height, frames)) for name, height in self._heights.items()}
-        if not channels:
-            self._fill(audio, rate, *outputs.values())
-        for channel, samples in enumerate(audio if channels else ()):
-            self._fill(samples, rate, *(output[channel] for output in outputs.values()))
-        row.update(outputs)
+    def run(self, piece: Piece) -> None:
+        audio = floats(piece, self.field)
+        rates, outputs = self._rates(audio), self._allocate(piece, audio)
+        for rate in (distinct := set(rates.tolist())):
+            if len(distinct) == 1:
+                self._fill(audio, rate, outputs)
+            else:
+                rows = np.flatnonzero(rates == rate)
+                self._fill(audio[rows], rate, {name: output[rows] for name, output in outputs.items()})
+        piece.columns.pop(_LOG_MEL, None)
 
-    def _fill(self, samples: np.ndarray, rate: int, features: np.ndarray, magnitude: np.ndarray | None = None) -> None:
-        self._mel.fill(samples, rate, features, magnitude)
+    def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
+        audio = floats(piece, self.field)
+        return self.output_shapes({self.field: audio}), self._rates(audio)[:, None]
+
+    def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
+        from petaudio.audio import tensors
+
+        magnitude = tensors.spectrum(self.stft, values, int(host_arguments[:, 0].max())).abs()
+        power = tensors.mel_power(self._mel, magnitude, host_arguments[:, 1].astype(int).tolist())
+        features = self._from_power(power, arguments[:, 0]).float()
+        return {self.into: features} | ({self.magnitude: magnitude} if self.magnitude else {})
+
+    def _rates(self, audio: Arrays) -> np.ndarray:
+        return require_rates(audio, self.field, self.title, "sample_rate", self.sample_rate)
+
+    def _fill(self, audio: Arrays, rate: int, outputs: Mapping[str | None, Arrays]) -> None:
+        self._mel.fill(audio, rate, outputs[self.into], outputs.get(self.magnitude))
+
+    def _from_power(self, power: "Tensor", lengths: "Tensor") -> "Tensor":
+        return power
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,8 +117,11 @@ class LogMel(MelSpectrogram):
         super().__post_init__()
         require_positive("floor", self.floor)
 
-    def _fill(self, samples: np.ndarray, rate: int, features: np.ndarray, magnitude: np.ndarray | None = None) -> None:
-        self._mel.fill(samples, rate, features, magnitude, self.floor)
+    def _fill(self, audio: Arrays, rate: int, outputs: Mapping[str | None, Arrays]) -> None:
+        self._mel.fill(audio, rate, outputs[self.into], outputs.get(self.magnitude), self.floor)
+
+    def _from_power(self, power: "Tensor", lengths: "Tensor") -> "Tensor":
+        return power.clamp_(min=self.floor).log_()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,14 +144,22 @@ class MFCC(MelSpectrogram):
     def _heights(self) -> dict[str, int]:
         return super()._heights | {self.into: self.n_mfcc}
 
-    def _fill(self, samples: np.ndarray, rate: int, features: np.ndarray, magnitude: np.ndarray | None = None) -> None:
-        mel = np.empty((self.n_mels, features.shape[1]), np.float32)
-        self._mel.fill(samples, rate, mel, magnitude, SMALLEST_POWER)
-        fill_cepstrum(mel, self.top_db, features)
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        shapes = {**super().output_shapes(known)}
+        return shapes and shapes | {_LOG_MEL: known[self.field].with_bands(self.n_mels, shapes[self.into].lengths)}
+
+    def _fill(self, audio: Arrays, rate: int, outputs: Mapping[str | None, Arrays]) -> None:
+        self._mel.fill(audio, rate, outputs[_LOG_MEL], outputs.get(self.magnitude), SMALLEST_POWER)
+        fill_cepstrum(outputs[_LOG_MEL], self.top_db, outputs[self.into])
+
+    def _from_power(self, power: "Tensor", lengths: "Tensor") -> "Tensor":
+        from petaudio.audio import tensors
+
+        return tensors.cepstrum(power, lengths, self.n_mfcc, self.top_db)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Normalize(Step):
+class Normalize(BuiltinStep):
     """Scale `field` by the row's own statistics.
 
     The `method` "standard" gives (x - mean) / sqrt(variance + epsilon); "per_band" does so for each band or channel
@@ -128,18 +177,29 @@ class Normalize(Step):
     def needs(self) -> Collection[str]:
         return (self.field,)
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        return same_shape(known, self.field)
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        return same_shape(fields, self.field)
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        values = sequence(row, self.field).astype(np.float32, copy=False)
-        row[self.field] = result = context.empty(self.field, values.shape)
-        if not values.size:
-            return
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        return same_lengths(known, self.field)
+
+    def run(self, piece: Piece) -> None:
+        from petaudio.audio.kernels.levels import scale_to_peak, standardize
+
+        values = floats(piece, self.field, require_sequence)
+        result, epsilon = piece.allocate(self.field, values), float(self.epsilon)
         if self.method == "peak":
-            np.divide(values, np.float32(max(np.abs(values).max(), self.epsilon)), out=result)
-            return
-        axis = -1 if self.method == "per_band" else None
-        # In float64, or the rounding of a constant band's mean would be scaled up into noise.
-        np.subtract(values, values.mean(axis, np.float64, keepdims=True).astype(np.float32), out=result)
-        result /= np.sqrt(np.square(result).mean(axis, keepdims=True) + np.float32(self.epsilon))
+            scale_to_peak(values.data, values.spans, result.data, result.spans, epsilon)
+        else:
+            standardize(values.data, values.spans, result.data, result.spans, self.method == "per_band", epsilon)
+
+    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
+        return self.field in on_device
+
+    def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
+        return {self.field: floats(piece, self.field, require_sequence)}, np.empty((len(piece), 0))
+
+    def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
+        from petaudio.audio import tensors
+
+        return {self.field: tensors.normalize(values, arguments[:, 0], self.method, self.epsilon)}

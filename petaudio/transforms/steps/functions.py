@@ -1,4 +1,4 @@
-"""Steps that call a user's function, and steps on plain values."""
+"""The adapter that runs users' functions of one row: `Map`, `Filter`, and subclasses of `Step`."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from petaudio.audio.arrays import Arrays
 from petaudio.base.checks import require_flag, require_names
 from petaudio.errors import OptionError, TransformError
-from petaudio.transforms.step import Row, RowContext, Step
-from petaudio.transforms.transform import Field
+from petaudio.transforms.fields import Field, Fields
+from petaudio.transforms.piece import NOT_SET, Piece
+from petaudio.transforms.steps.base import BuiltinStep, Step
 from petaudio.transforms.values import from_python
 
 
 @dataclass(frozen=True)
-class _Function(Step):
+class _Function(BuiltinStep):
     function: Callable[..., Any]
     _: KW_ONLY
     reads: Sequence[str] | None = None
@@ -33,8 +35,15 @@ class _Function(Step):
     def needs(self) -> Collection[str] | None:
         return self.reads
 
-    def _call(self, row: Row, context: RowContext) -> Any:
-        return self.function(dict(row), context.random) if self.random else self.function(dict(row))
+    def _call_each(self, piece: Piece, checked: Callable[[Any], Any]) -> list[Any]:
+        """Call the function on each row, and `checked` on its result before the next call."""
+        names = list(piece.columns)
+
+        def call(number: int, *values: Any) -> Any:
+            row = {name: value for name, value in zip(names, values, strict=True) if value is not NOT_SET}
+            return checked(self.function(row, piece.generator(number)) if self.random else self.function(row))
+
+        return piece.each(call, range(len(piece)), *map(piece.values, names))
 
 
 @dataclass(frozen=True)
@@ -49,23 +58,32 @@ class Map(_Function):
     _: KW_ONLY
     writes: Mapping[str, tuple[Any, Sequence[int | None]]] | None = None
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field] | None:
-        if self.writes is None:
-            return None
+    @property
+    def writes_more(self) -> bool:
+        return self.writes is None
+
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
         try:
-            return {name: Field(dtype, tuple(shape)) for name, (dtype, shape) in self.writes.items()}
+            return {name: Field(dtype, tuple(shape)) for name, (dtype, shape) in (self.writes or {}).items()}
         except (AttributeError, TypeError, ValueError):
             raise OptionError(f"writes={self.writes!r} must have the form {{name: (dtype, shape)}}") from None
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        result = self._call(row, context)
+    def run(self, piece: Piece) -> None:
+        results = self._call_each(piece, lambda result: self._fields(result, piece))
+        for name in {name: None for result in results for name in result}:
+            if isinstance(column := piece.columns.get(name), Arrays) and column.rates is not None:
+                piece.rates[name] = column.rates
+            before = piece.values(name) if any(name not in result for result in results) else results
+            piece.columns[name] = [result.get(name, old) for result, old in zip(results, before, strict=True)]
+            if self.writes is None:
+                piece.written[name] = None
+
+    def _fields(self, result: Any, piece: Piece) -> dict[str, Any]:
         if not isinstance(result, Mapping):
             raise TransformError(f"{self._name} returned {type(result).__name__}; return a dict of the fields to set")
-        if self.writes is None:
-            context.written.extend(result)
-        elif missing := [name for name in self.writes if name not in result]:
+        if missing := [name for name in self.writes or () if name not in result]:
             raise TransformError(f"{self._name} did not return {missing[0]!r}, which `writes` declares")
-        row.update((name, from_python(result[name])) for name in self.writes or result)
+        return {name: copied(from_python(result[name]), piece) for name in self.writes or result}
 
     @property
     def _name(self) -> str:
@@ -76,49 +94,25 @@ class Map(_Function):
 class Filter(_Function):
     """Keep the rows for which `function(row)` is true. `reads` and `random` are as for `Map`."""
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        return {}
-
-    def apply(self, row: Row, context: RowContext) -> bool:
-        return bool(self._call(row, context))
-
-
-@dataclass(frozen=True)
-class DropEmpty(Step):
-    """Leave out the rows whose field `lengths` is 0."""
-
-    lengths: str
-
     drops_rows = True
 
-    def needs(self) -> Collection[str]:
-        return (self.lengths,)
-
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        return {}
-
-    def apply(self, row: Row, context: RowContext) -> bool:
-        return bool(row[self.lengths])
+    def run(self, piece: Piece) -> None:
+        piece.keep(self._call_each(piece, bool))
 
 
-@dataclass(frozen=True)
-class WholeNumbers(Step):
-    """Make `fields` int64, whether they were stored as other integers, as 49.0 or as text."""
+def copied(value: Any, piece: Piece) -> Any:
+    """Copy a value that a function returned, if it is an array, since the function may use its memory again."""
+    if not isinstance(value, np.ndarray):
+        return value
+    copy = piece.scratch(value.size, value.dtype.newbyteorder("=")).reshape(value.shape)
+    copy[...] = value
+    return copy
 
-    fields: tuple[str, ...]
 
-    def needs(self) -> Collection[str]:
-        return self.fields
-
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        return dict.fromkeys(self.fields, Field(np.int64, ()))
-
-    def apply(self, row: Row, context: RowContext) -> None:
-        for name in self.fields:
-            try:
-                number = float(row[name])
-            except (TypeError, ValueError):
-                number = np.nan
-            if not number.is_integer():
-                raise TransformError(f"{name} is {row[name]}, where a whole number is needed; correct the value")
-            row[name] = np.int64(number)
+def as_builtin(step: Step) -> BuiltinStep:
+    """Wrap a user's own step in a `Map`."""
+    if type(step).apply is not Step.apply:
+        return Map(step.apply, reads=step.reads, writes=step.writes, random=True)
+    if not isinstance(step, BuiltinStep):
+        raise OptionError(f"the step {type(step).__name__} does nothing; give it a method apply(self, row, random)")
+    return step

@@ -1,41 +1,48 @@
 """The step that loads a row's audio."""
 
 import dataclasses
-import functools
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from petaudio.audio.codecs.clip import Clip
-from petaudio.audio.codecs.decode import decode, new_samples
+from petaudio.audio.arrays import Arrays, Shapes
+from petaudio.audio.codecs.direct import read_clips
+from petaudio.audio.kernels import clip_table
 from petaudio.base.checks import require_choice, require_int, require_positive
 from petaudio.clips.finders import Clips, NamedClips, StoredClips
 from petaudio.clips.locator import Locator, known_audio_key
 from petaudio.clips.moves import Relocator
+from petaudio.clips.reading import Stretch, read_row
 from petaudio.clips.shards import normalize_root
-from petaudio.dataset.columns import ENCODED, FRAMES, SAMPLE_RATE, URI, has_stored_audio
-from petaudio.errors import AudioError, OptionError
+from petaudio.dataset import columns as stored
+from petaudio.dataset.columns import CHANNELS, ENCODED, FRAMES, SAMPLE_RATE, URI, has_stored_audio
+from petaudio.errors import OptionError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
-from petaudio.transforms.step import Row, RowContext, Step
-from petaudio.transforms.steps.functions import DropEmpty
-from petaudio.transforms.steps.padding import Pad
+from petaudio.transforms.fields import Field, Fields, Inputs
+from petaudio.transforms.piece import Piece
+from petaudio.transforms.steps.base import BuiltinStep, Known
 from petaudio.transforms.steps.waveforms import CropOrPad, Resample
-from petaudio.transforms.transform import Field, Inputs
 
 # The resampler looks ahead, by up to this many samples of the lower of its two rates.
 _RESAMPLER_MARGIN = 2048
-# Another encoding of a recording, or another version of a decoder, may give a few frames fewer.
-_SHORTFALL_SECONDS = 0.1
-# A seek costs about as much as decoding a few crops.
-_LEAST_CROPS_TO_SEEK = 8
+_TABLE_COLUMNS = {
+    SAMPLE_RATE: clip_table.RATE,
+    CHANNELS: clip_table.CHANNELS,
+    FRAMES: clip_table.FRAMES,
+    stored.START_FRAME: clip_table.FIRST_FRAME,
+    stored.OFFSET_BYTES: clip_table.OFFSET,
+    stored.SIZE_BYTES: clip_table.SIZE,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class LoadAudio(Step):
+class LoadAudio(BuiltinStep):
     """Decode the row's audio into `field`, at its own sample rate.
 
     A converted dataset knows where its audio is. Elsewhere `column` names the file, relative to `audio_root`.
@@ -58,7 +65,7 @@ class LoadAudio(Step):
         if self.audio_root is not None:
             object.__setattr__(self, "audio_root", normalize_root(self.audio_root))
 
-    def bind(self, inputs: Inputs) -> Step:
+    def bind(self, inputs: Inputs) -> BuiltinStep:
         column = self.column or inputs.audio_column or known_audio_key(inputs.names)
         own_root = os.fspath(self.audio_root) if self.audio_root and not inputs.audio_root else None
         if has_stored_audio(inputs.names) and inputs.audio_column in (None, column):
@@ -75,118 +82,158 @@ class LoadAudio(Step):
         locator = Locator(column, root, inputs.storage, inputs.path_map)
         return _Load(self, NamedClips.of(inputs.names, locator), inputs.storage)
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
+    def needs(self) -> Collection[str]:
+        return ()  # Only columns, which it learns when it is bound.
+
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
         return {self.field: Field(np.float32, (None, None) if self.channels == "keep" else (None,))}
 
 
 @dataclass(frozen=True)
-class _Load(Step):
-    """`crop` is the step that next cuts the audio, and `rate` the one that it is resampled to before that.
-
-    It is `last` if no step after those can change the audio.
-    """
+class _Load(BuiltinStep):
+    """`LoadAudio` for one dataset. If a `crop` follows, perhaps after resampling to `rate`, only that part is read."""
 
     options: LoadAudio
     clips: Clips
     storage: Storage
     rate: int | None = None
     crop: CropOrPad | None = None
-    last: bool = False
 
-    @property
-    def title(self) -> str:
-        return self.options.title
+    title = "LoadAudio"
+
+    def limited(self, seconds: float) -> BuiltinStep:
+        options = dataclasses.replace(self.options, max_seconds=min(seconds, self.options.max_seconds or seconds))
+        return dataclasses.replace(self, options=options)
 
     def needs(self) -> Collection[str]:
         return self.clips.columns
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        return self.options.gives(known)
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        return self.options.describe(fields)
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        clip, segment = self.clips.find(row)
-        field, to_the_end, skipped, share, expected = self.options.field, segment.seconds == math.inf, None, None, 0.0
-        if isinstance(self.clips, StoredClips):
-            frames, stored_rate = int(row[FRAMES]), int(row[SAMPLE_RATE])
-            if self.crop and self.crop.random and not context.largest:
-                skipped = self._draw_start(clip, frames, stored_rate, context)
-            expected = min(frames, self._most_frames(stored_rate, skipped)) / stored_rate
-            share = 0.0 if segment.offset_seconds or skipped else expected * stored_rate / (frames or 1)
-        placed: np.ndarray | None = None
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        frames, rates, channels = probed = [known.get(name, ()) for name in (FRAMES, SAMPLE_RATE, CHANNELS)]
+        if not (isinstance(self.clips, StoredClips) and all(map(_are_integers, probed))):
+            return {}
+        rates = np.maximum(rates, 1, dtype=np.int64)
+        lengths = self._wanted(np.maximum(frames, 0, dtype=np.int64), rates, drawn=True)
+        if self.options.channels == "keep":
+            channels = np.maximum(channels, 0, dtype=np.int64)
+            return {self.options.field: Shapes(list(zip(channels.tolist())), channels, lengths, rates)}
+        return {self.options.field: Shapes([()] * len(rates), np.ones(len(rates), np.int64), lengths, rates)}
 
-        def span(rate: int) -> tuple[int, float]:
-            start, most = segment.start(rate) + (skipped or 0), self._most_frames(rate, skipped)
-            if to_the_end or skipped is not None:
-                return start, start + most
-            return start, min(segment.span(rate)[1], start + most + segment.slack_frames(rate) + 1)
+    def run(self, piece: Piece) -> None:
+        numbers: dict[str, Any] = {name: piece.column(name) for name in self.clips.columns if name in _TABLE_COLUMNS}
+        field, rows = self.options.field, len(piece)
+        if not (all(map(_are_integers, numbers.values())) and (shapes := self.output_shapes(numbers))):
+            self._decode_rows(piece, dict.fromkeys(range(rows), Stretch(self._most_frames)), None)
+            return
+        table = np.zeros((rows, 7), np.int64)
+        for name, values in numbers.items():
+            table[:, _TABLE_COLUMNS[name]] = values
+        frames, skipped = table[:, clip_table.FRAMES].copy(), self._draw_crops(piece, table)
+        columns, paths = dict(piece.columns), self._locate(piece, table)
+        output = piece.allocate(field, shapes[field])
+        if left := read_clips(paths, table, self.options.channels, output):
+            piece.columns = columns  # `field` may also be the name of a column that tells where the audio is.
+            stretches = {
+                row: Stretch(self._most_frames, skipped.get(row), int(output.lengths[row]), int(frames[row]))
+                for row in left
+            }
+            self._decode_rows(piece, stretches, output)
 
-        def empty(frames: int, channels: int, rate: int) -> np.ndarray:
-            nonlocal placed
-            if channels == 1 and to_the_end and self._is_final(frames, rate):
-                placed = context.place(field, (frames,))
-                return placed[:, None]
-            return new_samples(frames, channels, rate)
-
-        samples, rate = decode(clip, self.storage, span, share, empty)
-        frames = len(samples)
-        if not to_the_end:
-            frames = int(min(segment.kept(frames, rate), self._most_frames(rate, skipped)))
-        if frames / rate < expected - _SHORTFALL_SECONDS or (skipped and not frames):
-            raise AudioError(
-                f"audio file {clip} gives {frames / rate:.2f} s where it gave {expected:.2f} s when it was "
-                "converted; restore it, or convert again"
-            )
-        context.sample_rates[field] = rate
-        if placed is not None and np.may_share_memory(placed, samples):
-            row[field] = placed
-        else:
-            row[field] = self._channels(clip, samples[:frames])
-
-    def _channels(self, clip: Clip, samples: np.ndarray) -> np.ndarray:
-        channels, count = self.options.channels, samples.shape[1]
-        if channels == "keep":
-            return samples.T
-        if channels == "mean":  # numpy's own mean is several times slower over so short an axis.
-            return samples[:, 0] if count == 1 else functools.reduce(np.add, samples.T) / np.float32(count)
-        if int(channels) < count:
-            return samples[:, int(channels)]
-        raise AudioError(f"{clip} has {count} channel(s), so none numbered {channels}; use channels='mean'")
-
-    def _is_final(self, frames: int, rate: int) -> bool:
-        """Whether mono audio of this length and rate goes into the batch as it is."""
-        unchanged = self.rate in (None, rate) and (not self.crop or self.crop.samples == frames)
-        return self.last and unchanged and self.options.channels in ("mean", 0)
-
-    def _draw_start(self, clip: Clip, frames: int, rate: int, context: RowContext) -> int | None:
-        """The draw that the crop would make, made here where a seek is exact and cheap. It then finds none to make."""
-        assert self.crop
+    def _wanted(self, frames: np.ndarray, rates: np.ndarray, *, drawn: bool) -> np.ndarray:
+        """Count the frames to read. If a random crop's start is `drawn` first, only the crop is read."""
         if self.options.max_seconds is not None:
-            frames = min(frames, math.ceil(self.options.max_seconds * rate))
-        near = clip.encoded is not None or not urls.is_distant(clip.url)
-        if not near or self.rate not in (None, rate) or frames < _LEAST_CROPS_TO_SEEK * self.crop.samples:
-            return None
-        return int(context.random.integers(frames - self.crop.samples + 1))
+            frames = np.minimum(frames, np.ceil(self.options.max_seconds * rates).astype(np.int64))
+        if not self.crop or (self.crop.random and not drawn):
+            return frames
+        samples, target = self.crop.samples, self.rate
+        if target is None or set(rates.tolist()) == {target}:
+            return np.minimum(frames, samples)
+        needed = np.ceil(rates * (samples / target + _RESAMPLER_MARGIN / np.minimum(rates, target))).astype(np.int64)
+        return np.minimum(frames, np.where(rates == target, samples, frames if self.crop.random else needed))
 
-    def _most_frames(self, rate: int, skipped: int | None) -> float:
-        most = math.inf if self.options.max_seconds is None else math.ceil(self.options.max_seconds * rate)
-        if not self.crop or (self.crop.random and skipped is None):
-            return most
-        samples, target = self.crop.samples, self.rate or rate
-        if target != rate:
-            samples = math.ceil(rate * (samples / target + _RESAMPLER_MARGIN / min(rate, target)))
-        return min(most, samples)
+    def _most_frames(self, rate: int) -> float:
+        most = int(self._wanted(np.array([1 << 62]), np.array([rate]), drawn=False)[0])
+        return math.inf if most == 1 << 62 else most
+
+    def _draw_crops(self, piece: Piece, table: np.ndarray) -> dict[int, int]:
+        """Draw the starts of random crops before decoding, as the crop would after it, and return them by row."""
+        if not (self.crop and self.crop.random):
+            return {}
+        rates = table[:, clip_table.RATE]
+        spare = self._wanted(table[:, clip_table.FRAMES], rates, drawn=False) - self.crop.samples
+        rows = np.flatnonzero((spare > 0) & (rates == (self.rate or rates))).tolist()
+        skipped = {row: int(piece.generator(row).integers(spare[row] + 1)) for row in rows}
+        table[rows, clip_table.FIRST_FRAME] += np.array(list(skipped.values()), np.int64)
+        return skipped
+
+    def _locate(self, piece: Piece, table: np.ndarray) -> list[bytes]:
+        """Complete the table of clips, and return their paths. A row that is given neither is left to `read_row`."""
+        assert isinstance(self.clips, StoredClips)
+        if self.clips.segmented:
+            table[:, clip_table.FRAMES] = clip_table.ANY_FRAMES
+        if ENCODED in self.clips.columns:
+            if isinstance(held := piece.columns[ENCODED], pa.ChunkedArray) and not self.clips.segmented:
+                table[:, clip_table.ADDRESS], table[:, clip_table.SIZE] = _addresses(held)
+            return [b""] * len(table)
+        names = piece.values(URI)
+        if self.clips.relocator:
+            names = list(map(self.clips.url_if_any, _rows(piece, self.clips.columns, range(len(table)))))
+        return [name.encode(errors="surrogateescape") if type(name) is str else b"" for name in names]
+
+    def _decode_rows(self, piece: Piece, stretches: Mapping[int, Stretch], output: Arrays | None) -> None:
+        """Decode some rows one at a time: into `output`, as long as each is just what the dataset says it is."""
+        rows = dict(zip(stretches, _rows(piece, self.clips.columns, stretches), strict=True))
+        places: list[Any] = [None] * len(piece) if output is None else output.rows()
+        rates = [0] * len(piece) if output is None or output.rates is None else output.rates.tolist()
+
+        def decode(row: int) -> tuple[np.ndarray, int, bool]:
+            if row not in rows:
+                return places[row], rates[row], True
+            samples, rate = read_row(self.clips, rows[row], self.storage, stretches[row], channels, places[row])
+            return samples, rate, samples is places[row] and rate == rates[row]
+
+        channels, field, before = self.options.channels, self.options.field, len(piece)
+        decoded = piece.each(decode, range(before))
+        if output is not None and len(decoded) == before and all(in_place for _, _, in_place in decoded):
+            piece.columns[field] = output
+            return
+        shapes = Shapes.of([samples for samples, _, _ in decoded])
+        shapes.rates = np.array([rate for _, rate, _ in decoded], np.int64)
+        for place, (samples, _, _) in zip(piece.allocate(field, shapes).rows(), decoded, strict=True):
+            place[...] = samples
 
 
-def bind_steps(steps: Sequence[Step], inputs: Inputs) -> list[Step]:
-    """Of audio that the next steps crop, only that part is read."""
-    bound = [step.bind(inputs) for step in steps]
-    for at, step in enumerate(bound):
+def _are_integers(column: Any) -> bool:
+    return isinstance(column, np.ndarray) and column.dtype.kind == "i"
+
+
+def _rows(piece: Piece, names: Sequence[str], rows: Collection[int]) -> list[dict[str, Any]]:
+    columns = {name: piece.values(name) for name in names}
+    return [{name: values[row] for name, values in columns.items()} for row in rows]
+
+
+def _addresses(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """Find where in memory each value of a binary column is, and its size."""
+    starts, sizes, offset_type = [], [], np.int64 if column.type == pa.large_binary() else np.int32
+    for chunk in filter(len, column.chunks):
+        _, offsets, content = chunk.buffers()
+        edges = np.frombuffer(offsets, offset_type, chunk.offset + len(chunk) + 1)[chunk.offset :].astype(np.int64)
+        starts.append(edges[:-1] + (content.address if content else 0))
+        sizes.append(edges[1:] - edges[:-1])
+    return np.concatenate(starts), np.concatenate(sizes)
+
+
+def with_crops(steps: Sequence[BuiltinStep]) -> list[BuiltinStep]:
+    """Tell each bound `LoadAudio` of the crop that follows it."""
+    told = list(steps)
+    for at, step in enumerate(steps):
         if isinstance(step, _Load):
-            field, after, rate, crop = step.options.field, bound[at + 1 :], None, None
+            field, after, rate = step.options.field, steps[at + 1 :], None
             if after and isinstance(next_ := after[0], Resample) and next_.field == field and not next_.source_rate:
                 rate, after = next_.sample_rate, after[1:]
             if after and isinstance(next_ := after[0], CropOrPad) and next_.field == field:
-                crop, after = next_, after[1:]
-            last = all(isinstance(later, Pad | DropEmpty) for later in after)
-            bound[at] = dataclasses.replace(step, rate=rate, crop=crop, last=last)
-    return bound
+                told[at] = dataclasses.replace(step, rate=rate, crop=next_)
+    return told

@@ -1,18 +1,30 @@
 """Steps for batches of rows that differ in length. They describe the padding; the loader does it."""
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 
-from petaudio.base.checks import require_flag, require_int, require_number
+from petaudio.audio.arrays import START, Arrays, Shapes
+from petaudio.base.checks import (
+    require_flag,
+    require_int,
+    require_number,
+)
 from petaudio.errors import OptionError, TransformError
-from petaudio.transforms.step import Row, RowContext, Step
-from petaudio.transforms.transform import Collation, Field, Padding
+from petaudio.transforms.fields import Collation, Field, Fields, Padding
+from petaudio.transforms.piece import Piece
+from petaudio.transforms.steps.arguments import (
+    fixed_length,
+    require_sequence,
+)
+from petaudio.transforms.steps.base import BuiltinStep, Known
 
 
 @dataclass(frozen=True)
-class Pad(Step):
+class Pad(BuiltinStep):
     """Deliver `field` as one tensor, its last axis filled with `value` to the batch's longest row and a `multiple`.
 
     `lengths` names a field for each row's own length. With `longest_first`, the batch's rows are sorted by it.
@@ -26,6 +38,8 @@ class Pad(Step):
     multiple: int = 1
     longest_first: bool = False
 
+    on_metadata = True
+
     def __post_init__(self) -> None:
         require_number("value", self.value)
         require_int("multiple", self.multiple)
@@ -36,23 +50,34 @@ class Pad(Step):
     def needs(self) -> Collection[str]:
         return (self.field,)
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
         return {self.lengths: Field(np.int64, ())} if self.lengths else {}
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        if isinstance(row[self.field], (list, tuple)) and not row[self.field]:
-            row[self.field] = np.empty(0, np.int64)
-        values = sequence(row, self.field)
-        if self.value and values.dtype.kind in "iu":
-            limits = np.iinfo(values.dtype)
-            if values.size and not (limits.min <= self.value <= limits.max and self.value == int(self.value)):
-                raise TransformError(f"{self.field!r} is {values.dtype}, which cannot hold {self.value}; change either")
+    def run(self, piece: Piece) -> None:
+        column = piece.column(self.field)
+        if isinstance(column, Arrays) and self._fits(column.dtype):
+            lengths = column.lengths
+        else:
+            rows = piece.each(self._checked, piece.values(self.field))
+            piece.columns[self.field], lengths = rows, Shapes.of(rows).lengths
         if self.lengths:
-            row[self.lengths] = np.int64(values.shape[-1])
+            piece.columns[self.lengths] = lengths
+
+    def _fits(self, dtype: np.dtype) -> bool:
+        if not self.value or dtype.kind not in "iu":
+            return True
+        return np.iinfo(dtype).min <= self.value <= np.iinfo(dtype).max and self.value == int(self.value)
+
+    def _checked(self, value: Any) -> np.ndarray:
+        if isinstance(value, list | tuple) and not value:
+            return np.empty(0, np.int64)
+        if require_sequence(self.field, value).size and not self._fits(value.dtype):
+            raise TransformError(f"{self.field!r} is {value.dtype}, which cannot hold {self.value}; change either")
+        return value
 
 
 @dataclass(frozen=True, kw_only=True)
-class GateTargets(Step):
+class GateTargets(BuiltinStep):
     """Stop targets for the frames of `field`: float32 [frames], 1 at the last and 0 before. Pad them with 1."""
 
     field: str = "mel"
@@ -61,34 +86,30 @@ class GateTargets(Step):
     def needs(self) -> Collection[str]:
         return (self.field,)
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        frames = (known[self.field].shape or (None,))[-1] if self.field in known else None
-        return {self.into: Field(np.float32, (frames,))}
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        return {self.into: Field(np.float32, (fixed_length(fields, self.field),))}
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        gate = np.zeros(sequence(row, self.field).shape[-1], np.float32)
-        gate[-1:] = 1
-        row[self.into] = gate
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        if not isinstance(values := known.get(self.field), Shapes):
+            return {}
+        return {self.into: Shapes([()] * len(values.lengths), np.ones(len(values.lengths), np.int64), values.lengths)}
 
-
-def sequence(row: Row, field: str) -> np.ndarray:
-    values = row[field]
-    if not isinstance(values, np.ndarray) or not values.ndim:
-        raise TransformError(
-            f"{field!r} is {values!r:.60} and not an array of numbers; put the step that makes one, "
-            "such as LoadAudio or Tokenize, before this step"
-        )
-    return values
+    def run(self, piece: Piece) -> None:
+        column, check = piece.column(self.field), functools.partial(require_sequence, self.field)
+        values = column if isinstance(column, Arrays) else Shapes.of(piece.each(check, column))
+        gates = piece.allocate(self.into, self.output_shapes({self.field: values})[self.into])
+        gates.copy_from(gates, gates.lengths.copy())  # All that lies past a line's end is zeros.
+        gates.data[(gates.spans[:, START] + gates.lengths - 1)[gates.lengths > 0]] = 1
 
 
-def with_true_lengths(steps: Sequence[Step]) -> list[Step]:
-    """Take again, at the end, each length that a later step may have changed."""
+def with_true_lengths(steps: Sequence[BuiltinStep]) -> list[BuiltinStep]:
+    """Repeat at the end each `Pad` whose length a later step may have changed."""
     last = max((number for number, step in enumerate(steps) if not isinstance(step, Pad)), default=0)
     return [*steps, *(step for step in steps[:last] if isinstance(step, Pad))]
 
 
-def collation_of(steps: Sequence[Step], outputs: Collection[str]) -> Collation:
-    """Where two steps disagree, the later one holds, so a step after a recipe can change the recipe's padding."""
+def collation_of(steps: Sequence[BuiltinStep], outputs: Collection[str]) -> Collation:
+    """Gather the `Pad` steps. Of two that disagree the later holds, so one after a recipe changes its padding."""
     pads = {step.field: step for step in steps if isinstance(step, Pad) and step.field in outputs}
     sorting = [name for name, step in pads.items() if step.longest_first]
     if len(sorting) > 1:

@@ -3,19 +3,29 @@
 import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.spectra import Stft
-from petaudio.errors import OptionError
-from petaudio.transforms.step import Row, RowContext, Step
-from petaudio.transforms.steps.waveforms import leading_axes, waveform
-from petaudio.transforms.transform import Field
+from petaudio.errors import AudioError, OptionError
+from petaudio.transforms.fields import Field, Fields
+from petaudio.transforms.piece import Piece
+from petaudio.transforms.steps.arguments import (
+    fixed_length,
+    floats,
+    leading_axes,
+)
+from petaudio.transforms.steps.base import BuiltinStep, Known
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
-class Framing(Step):
-    """The options of `librosa.stft`, for the waveform in `field`."""
+class Framing(BuiltinStep):
+    """The base of steps that cut the waveform in `field` into frames, with the options of `librosa.stft`."""
 
     field: str = "audio"
     n_fft: int = 1024
@@ -26,7 +36,7 @@ class Framing(Step):
     pad_mode: str = "constant"
 
     @functools.cached_property
-    def _stft(self) -> Stft:
+    def stft(self) -> Stft:
         length = self.win_length or self.n_fft
         quarter = max(1, length // 4) if isinstance(length, int | np.integer) else 1
         hop_length = quarter if self.hop_length is None else self.hop_length
@@ -34,6 +44,32 @@ class Framing(Step):
 
     def needs(self) -> Collection[str]:
         return (self.field,)
+
+    @property
+    def copies_rows(self) -> bool:  # type: ignore[override]
+        return not self.stft.fuses
+
+    @property
+    def _heights(self) -> dict[str, int]:
+        """The fields that it writes, and the lines that each has for one channel."""
+        raise NotImplementedError
+
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        samples, channels = fixed_length(fields, self.field), leading_axes(fields, self.field)
+        frames = samples and int(self.stft.frames(np.array(samples)))
+        return {name: Field(np.float32, (*channels, height, frames)) for name, height in self._heights.items()}
+
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        if not isinstance(audio := known.get(self.field), Shapes):
+            return {}
+        frames = self.stft.frames(audio.lengths)
+        return {name: audio.with_bands(height, frames) for name, height in self._heights.items()}
+
+    def _allocate(self, piece: Piece, audio: Arrays) -> dict[str | None, Arrays]:
+        return {name: piece.allocate(name, shapes) for name, shapes in self.output_shapes({self.field: audio}).items()}
+
+    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
+        return self.field in fields and len(fields[self.field].shape or ()) == 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,23 +86,41 @@ class Spectrogram(Framing):
     def __post_init__(self) -> None:
         if self.magnitude == self.phase:
             raise OptionError(f"magnitude and phase are both {self.phase!r}; name at least one, and each differently")
-        self._stft  # noqa: B018 - checks the options
+        self.stft  # noqa: B018 - checks the options
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        samples = (known[self.field].shape or (None,))[-1] if self.field in known else None
-        shape = (*leading_axes(known, self.field), self._stft.bins, samples and self._stft.frames(samples))
-        return {name: Field(np.float32, shape) for name in (self.magnitude, self.phase) if name}
+    @functools.cached_property
+    def _heights(self) -> dict[str, int]:
+        return {name: self.stft.bins for name in (self.magnitude, self.phase) if name}
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        audio, stft = waveform(row, self.field), self._stft
-        shape = (*audio.shape[:-1], stft.bins, stft.frames(audio.shape[-1]))
-        outputs = []
-        for name in (self.magnitude, self.phase):
-            outputs.append(context.empty(name, shape) if name else None)
-            if name:
-                row[name] = outputs[-1]
-        if audio.ndim == 1:
-            stft.fill(audio, *outputs)
-            return
-        for channel, samples in enumerate(audio):
-            stft.fill(samples, *(None if output is None else output[channel] for output in outputs))
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        if (samples := fixed_length(fields, self.field)) and samples < self._fewest_samples:
+            raise OptionError(f"Spectrogram gets {samples} samples, fewer than n_fft={self.n_fft}; pad the clip first")
+        return super().describe(fields)
+
+    def run(self, piece: Piece) -> None:
+        audio = self._long_enough(piece)
+        outputs = self._allocate(piece, audio)
+        self.stft.fill(audio, outputs.get(self.magnitude), outputs.get(self.phase))
+
+    def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
+        audio = self._long_enough(piece)
+        return self.output_shapes({self.field: audio}), np.empty((len(audio), 0))
+
+    def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
+        from petaudio.audio import tensors
+
+        spectrum = tensors.spectrum(self.stft, values, int(host_arguments[:, 0].max()))
+        return {name: part() for name, part in ((self.magnitude, spectrum.abs), (self.phase, spectrum.angle)) if name}
+
+    @functools.cached_property
+    def _fewest_samples(self) -> int:
+        return self.n_fft - 2 * self.stft.margin
+
+    def _long_enough(self, piece: Piece) -> Arrays:
+        """Get the waveforms. A row fails if it is shorter than one frame."""
+        audio, fewest = floats(piece, self.field), self._fewest_samples
+        if short := {row: samples for row, samples in enumerate(audio.lengths.tolist()) if samples < fewest}:
+            message = "{} samples are fewer than n_fft={}; pad the clip first"
+            piece.fail({row: AudioError(message.format(samples, self.n_fft)) for row, samples in short.items()})
+            return audio[np.flatnonzero(audio.lengths >= fewest)]
+        return audio

@@ -1,5 +1,6 @@
 """Steps that choose a row's text and rewrite it."""
 
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -8,14 +9,15 @@ import numpy as np
 
 from petaudio.base.checks import require_choice, require_names
 from petaudio.errors import OptionError, TransformError
-from petaudio.transforms.step import Row, RowContext, Step
-from petaudio.transforms.transform import Field
+from petaudio.transforms.fields import Field, Fields
+from petaudio.transforms.piece import Piece
+from petaudio.transforms.steps.base import BuiltinStep
 
 TEXT = Field(np.str_, ())
 
 
 @dataclass(frozen=True)
-class PickText(Step):
+class PickText(BuiltinStep):
     """Take a text from `columns`, each of which holds a text or a list of them. Null and blank ones are passed over.
 
     `choose` is "first", "all" (a list) or "random": a column, and then one of its texts, each with equal chances.
@@ -28,6 +30,8 @@ class PickText(Step):
     into: str = "text"
     choose: str = "first"
     missing: str = "error"
+
+    on_metadata = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", require_names("columns", self.columns))
@@ -47,30 +51,43 @@ class PickText(Step):
     def needs(self) -> Collection[str]:
         return self.columns
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
         return {self.into: Field(np.str_, (None,)) if self.choose == "all" else TEXT}
 
-    def apply(self, row: Row, context: RowContext) -> bool:
-        found = [texts for name in self.columns if (texts := _texts(name, row[name]))]
-        if not found and self.missing == "drop":
-            return False
-        if not found and self.missing == "error" and all(_is_null(row[name]) for name in self.columns):
+    def run(self, piece: Piece) -> None:
+        columns = [piece.values(name) for name in self.columns]
+        if all(map(_is_plain, columns)):
+            texts = [[[each] if type(each) is str else each for each in column] for column in columns]
+            kept = [[list(filter(str.strip, each)) for each in column] for column in texts]
+            found = [list(filter(None, row)) for row in zip(*kept, strict=True)]
+        else:
+            found = piece.each(self._texts, *columns)
+        if self.missing == "drop":
+            piece.keep(list(map(bool, found)))
+            found = list(filter(None, found))
+        if self.choose == "first":
+            piece.columns[self.into] = [row[0][0] if row else "" for row in found]
+        else:
+            piece.columns[self.into] = [self._choice(row, piece, number) for number, row in enumerate(found)]
+
+    def _texts(self, *values: Any) -> list[list[str]]:
+        """List the texts of each column that has any."""
+        if self.missing == "error" and all(map(_is_null, values)):
             names = " or ".join(map(repr, self.columns))
             raise TransformError(f"there is no text in {names}; fill it in, or leave the row out")
+        return list(filter(None, map(_texts, self.columns, values)))
+
+    def _choice(self, found: list[list[str]], piece: Piece, row: int) -> str | list[str]:
         if self.choose == "all":
-            row[self.into] = [text for texts in found for text in texts]
-        elif self.choose == "first" or not found:
-            row[self.into] = found[0][0] if found else ""
-        elif context.largest:
-            row[self.into] = max((text for texts in found for text in texts), key=len)
-        else:
-            texts = found[context.random.integers(len(found))]
-            row[self.into] = texts[context.random.integers(len(texts))]
-        return True
+            return list(itertools.chain(*found))
+        if piece.draws.largest or not found:
+            return max(itertools.chain(*found), key=len, default="")
+        texts = found[(random := piece.generator(row)).integers(len(found))]
+        return texts[random.integers(len(texts))]
 
 
 @dataclass(frozen=True)
-class MapText(Step):
+class MapText(BuiltinStep):
     """Replace the text in `field`, or each of a list of texts, by `function(text)`."""
 
     function: Callable[[str], str]
@@ -86,12 +103,15 @@ class MapText(Step):
     def needs(self) -> Collection[str]:
         return (self.field,)
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        return {self.field: known.get(self.field, TEXT)}
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        return {self.field: fields.get(self.field, TEXT)}
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        value = row[self.field]
-        row[self.field] = list(map(self._rewrite, value)) if isinstance(value, list) else self._rewrite(value)
+    def run(self, piece: Piece) -> None:
+        texts = piece.each(self._rewrite_all, piece.values(self.field))
+        piece.columns[self.field] = texts
+
+    def _rewrite_all(self, value: Any) -> str | list[str]:
+        return list(map(self._rewrite, value)) if isinstance(value, list) else self._rewrite(value)
 
     def _rewrite(self, value: Any) -> str:
         if not isinstance(text := self.function(as_text(self.field, value)), str):
@@ -110,9 +130,13 @@ def as_text(name: str, value: Any) -> str:
     return str(value)
 
 
+def _is_plain(column: Any) -> bool:
+    """Whether every row has a text, or every row a list of nothing but texts."""
+    kinds = set(map(type, column))
+    return kinds == {str} or (kinds == {list} and set(map(type, itertools.chain(*column))) <= {str})
+
+
 def _texts(name: str, value: Any) -> list[str]:
-    if type(value) is list and all(type(item) is str for item in value):
-        return list(filter(str.strip, value))
     items = value if isinstance(value, list | tuple | np.ndarray) else (value,)
     return [text for item in items if not _is_null(item) and (text := as_text(name, item)).strip()]
 

@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from petaudio.audio.arrays import Arrays, Shapes, packed_spans
 from petaudio.base.checks import require_flag, require_int
 from petaudio.errors import OptionError, TransformError
-from petaudio.transforms.step import Row, RowContext, Step
+from petaudio.transforms.fields import Field, Fields
+from petaudio.transforms.piece import Piece
+from petaudio.transforms.steps.base import BuiltinStep
 from petaudio.transforms.steps.text import as_text
-from petaudio.transforms.transform import Field
 
 # One for all: a tokenizer may be shared among loaders, and Hugging Face's fast ones fail if two threads enter.
 _TOKENIZING = threading.RLock()
@@ -23,7 +25,7 @@ _LABELS_SHOWN = 12
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tokenize(Step):
+class Tokenize(BuiltinStep):
     """Turn the text in `field` into int64 [tokens], at most `max_tokens` of them, by `labels` or by a `tokenizer`.
 
     With `labels`, an id is a character's position among them; a longer label stands for a whole word. The text is
@@ -39,6 +41,8 @@ class Tokenize(Step):
     lowercase: bool = True
     unknown_id: int | None = None
     max_tokens: int | None = None
+
+    on_metadata = True
 
     def __post_init__(self) -> None:
         if (self.labels is None) == (self.tokenizer is None):
@@ -64,13 +68,20 @@ class Tokenize(Step):
     def needs(self) -> Collection[str]:
         return (self.field,)
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
         return {self.into: Field(np.int64, (None,))}
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        text = as_text(self.field, row[self.field])
-        tokens = self._spelled(text) if self.tokenizer is None else self._encoded(text)
-        row[self.into] = tokens[: self.max_tokens]
+    def run(self, piece: Piece) -> None:
+        texts = piece.values(self.field)
+        if set(map(type, texts)) != {str}:
+            texts = piece.each(functools.partial(as_text, self.field), texts)
+        ids, lengths = (
+            self._spelled(list(texts)) if self.tokenizer is None else _joined(piece.each(self._encoded, texts))
+        )
+        shapes = Shapes([()] * len(lengths), np.ones(len(lengths), np.int64), lengths, dtype=ids.dtype)
+        piece.columns[self.into] = tokens = Arrays(shapes, ids, packed_spans(shapes)[0])
+        if self.max_tokens:
+            np.minimum(lengths, self.max_tokens, out=tokens.lengths)
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
@@ -88,17 +99,25 @@ class Tokenize(Step):
         table[list(codes)] = list(codes.values())
         return table
 
-    def _spelled(self, text: str) -> np.ndarray:
-        text = text.strip().lower() if self.lowercase else text.strip()
-        if not self._words or self._words.isdisjoint(words := text.split(" ")):
-            return self._characters(text)
+    def _spelled(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Give the ids of all texts end to end, and how many each has."""
+        texts = [text.strip().lower() if self.lowercase else text.strip() for text in texts]
+        if self._words and not self._words.isdisjoint(" ".join(texts).split(" ")):
+            return _joined(list(map(self._with_words, texts)))
+        ids, lengths = self._characters("".join(texts)), np.array(list(map(len, texts)), np.int64)
+        if len(unknown := (ids < 0).nonzero()[0]):
+            lengths -= np.bincount(lengths.cumsum().searchsorted(unknown, "right"), minlength=len(texts))
+            return np.delete(ids, unknown), lengths
+        return ids, lengths
+
+    def _with_words(self, text: str) -> np.ndarray:
+        space, words = self._characters(" "), text.split(" ")
         parts = [np.array([self._ids[word]]) if word in self._words else self._characters(word) for word in words]
-        space = self._characters(" ")
-        return np.concatenate([each for part in parts for each in (space, part)][1:], dtype=np.int64)
+        ids = np.concatenate([each for part in parts for each in (space, part)][1:], dtype=np.int64)
+        return ids[ids >= 0]
 
     def _characters(self, text: str) -> np.ndarray:
-        ids = self._id_of_code.take(np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<i4"), mode="clip")
-        return ids[ids >= 0]
+        return self._id_of_code.take(np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<i4"), mode="clip")
 
     def _encoded(self, text: str) -> np.ndarray:
         with _TOKENIZING:
@@ -108,6 +127,10 @@ class Tokenize(Step):
         if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
             raise TransformError(f"the tokenizer returned {result!r:.60}; return a list of whole numbers")
         return ids.astype(np.int64, copy=False)
+
+
+def _joined(rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    return np.concatenate([np.empty(0, np.int64), *rows]), np.array(list(map(len, rows)), np.int64)
 
 
 def _encoder(tokenizer: Any) -> Callable[[str], Any]:
@@ -122,12 +145,14 @@ def _encoder(tokenizer: Any) -> Callable[[str], Any]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EncodeLabel(Step):
+class EncodeLabel(BuiltinStep):
     """Turn the class in `field` into an int64: its position in `labels`, or without them, the number that it is."""
 
     labels: Sequence[Any] | None = None
     field: str = "label"
     into: str = "label"
+
+    on_metadata = True
 
     def __post_init__(self) -> None:
         if self.labels is None:
@@ -142,21 +167,26 @@ class EncodeLabel(Step):
     def needs(self) -> Collection[str]:
         return (self.field,)
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
         return {self.into: Field(np.int64, ())}
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        value = row[self.field]
-        row[self.into] = np.int64(self._number(value) if self.labels is None else self._position(value))
+    def run(self, piece: Piece) -> None:
+        values = piece.values(self.field)
+        plain = values.tolist() if isinstance(values, np.ndarray) else values
+        if self.labels is None and set(map(type, plain)) == {int} and max(plain) < 1 << 63:
+            ids = plain
+        elif not set(map(type, plain)) <= {str, int} or None in (ids := list(map(self._ids.get, map(str, plain)))):
+            ids = piece.each(self._number if self.labels is None else self._position, values)
+        piece.columns[self.into] = np.array(ids, np.int64)
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
         return {_spelling(label): number for number, label in enumerate(self.labels or ())}
 
-    def _number(self, value: Any) -> int:
+    def _number(self, value: Any) -> np.int64:
         try:
             if float(value).is_integer():
-                return int(value if isinstance(value, numbers.Integral) else float(value))
+                return np.int64(int(value if isinstance(value, numbers.Integral) else float(value)))
         except (TypeError, ValueError):
             pass
         raise TransformError(

@@ -4,26 +4,46 @@ import functools
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from petaudio.audio.resample import resample
+from petaudio.audio.arrays import Shapes
+from petaudio.audio.resample import resample, resampled_lengths
 from petaudio.audio.soundfont import Voice
-from petaudio.audio.synthesis import synthesize_note
-from petaudio.base.checks import require_flag, require_int, require_positive
-from petaudio.errors import AudioError, OptionError
-from petaudio.transforms.step import Row, RowContext, Step
-from petaudio.transforms.transform import Field, Inputs
+from petaudio.audio.synthesis import Envelope, render_notes, require_midi, tones
+from petaudio.base.checks import (
+    require_flag,
+    require_int,
+    require_positive,
+)
+from petaudio.errors import OptionError
+from petaudio.transforms.fields import Field, Fields, Inputs
+from petaudio.transforms.piece import Piece
+from petaudio.transforms.steps.arguments import (
+    floats,
+    leading_axes,
+    require_rates,
+    sample_rates,
+)
+from petaudio.transforms.steps.base import BuiltinStep, Known
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_MIDI_NUMBERS = frozenset(range(128))
 
 
 @dataclass(frozen=True)
-class Resample(Step):
+class Resample(BuiltinStep):
     """Bring `field` to `sample_rate`. `source_rate` is needed only for audio that no step loaded or made."""
 
     sample_rate: int
     _: KW_ONLY
     field: str = "audio"
     source_rate: int | None = None
+
+    copies_rows = True
 
     def __post_init__(self) -> None:
         require_int("sample_rate", self.sample_rate)
@@ -33,18 +53,29 @@ class Resample(Step):
     def needs(self) -> Collection[str]:
         return (self.field,)
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        return {self.field: Field(np.float32, (*leading_axes(known, self.field), None))}
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        return {self.field: Field(np.float32, (*leading_axes(fields, self.field), None))}
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        source_rate = context.sample_rate(self.field, self.source_rate, "Resample a source_rate")
-        empty = functools.partial(context.empty, self.field)
-        row[self.field] = resample(waveform(row, self.field), source_rate, self.sample_rate, empty)
-        context.sample_rates[self.field] = self.sample_rate
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        if not isinstance(audio := known.get(self.field), Shapes):
+            return {}
+        if (rates := sample_rates(audio, self.field, self.title, "source_rate", self.source_rate)) is None:
+            return {}
+        if rates is audio.rates and audio.certain and set(rates.tolist()) == {self.sample_rate}:
+            return {self.field: audio}
+        lengths = resampled_lengths(audio.lengths, rates, self.sample_rate)
+        return {self.field: Shapes(audio.leading, audio.heights, lengths, np.full(len(rates), self.sample_rate))}
+
+    def run(self, piece: Piece) -> None:
+        audio = piece.columns[self.field] = floats(piece, self.field)
+        rates = require_rates(audio, self.field, self.title, "source_rate", self.source_rate)
+        if (shapes := self.output_shapes({self.field: audio})[self.field]) is not audio:
+            results = piece.allocate(self.field, shapes).rows()
+            piece.each(resample, audio.rows(), rates.tolist(), [self.sample_rate] * len(results), results)
 
 
 @dataclass(frozen=True)
-class CropOrPad(Step):
+class CropOrPad(BuiltinStep):
     """Make `field` exactly `samples` long: cut from the start (or at `random`), or add zeros at the end.
 
     `lengths` names a field for the number of samples that are not padding.
@@ -63,27 +94,32 @@ class CropOrPad(Step):
     def needs(self) -> Collection[str]:
         return (self.field,)
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        audio = {self.field: Field(np.float32, (*leading_axes(known, self.field), self.samples))}
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        audio = {self.field: Field(np.float32, (*leading_axes(fields, self.field), self.samples))}
         return audio | ({self.lengths: Field(np.int64, ())} if self.lengths else {})
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        audio = waveform(row, self.field)
-        spare = audio.shape[-1] - self.samples
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        if not isinstance(audio := known.get(self.field), Shapes):
+            return {}
+        if set(audio.lengths.tolist()) == {self.samples}:
+            return {self.field: audio}
+        return {self.field: audio.with_lengths(np.full(len(audio.lengths), self.samples))}
+
+    def run(self, piece: Piece) -> None:
+        audio = piece.columns[self.field] = floats(piece, self.field)
         if self.lengths:
-            row[self.lengths] = np.int64(min(audio.shape[-1], self.samples))
-        if not spare:
-            row[self.field] = audio
-        elif spare > 0:
-            start = int(context.random.integers(spare + 1)) if self.random else 0
-            row[self.field] = audio[..., start : start + self.samples]
-        else:
-            row[self.field] = padded = context.empty(self.field, (*audio.shape[:-1], self.samples))
-            padded[..., :spare], padded[..., spare:] = audio, 0
+            piece.columns[self.lengths] = np.minimum(audio.lengths, self.samples)
+        if (shapes := self.output_shapes({self.field: audio})[self.field]) is audio:
+            return
+        starts = np.zeros(len(audio), np.int64)
+        for row, length in enumerate(audio.lengths.tolist() if self.random else ()):
+            if length > self.samples:
+                starts[row] = piece.generator(row).integers(length - self.samples + 1)
+        piece.allocate(self.field, shapes).copy_from(audio, starts)
 
 
 @dataclass(frozen=True, kw_only=True)
-class SynthesizeNote(Step):
+class SynthesizeNote(BuiltinStep):
     """Render the row's MIDI pitch and velocity into `field`. See `petaudio.synthesize_note` for the sound.
 
     With `soundfont`, the path of a local .sf2 file, its `preset` in `bank` plays the note, and shapes its envelope.
@@ -104,6 +140,8 @@ class SynthesizeNote(Step):
     preset: int = 0
     bank: int = 0
 
+    device_argument_count = 3
+
     def __post_init__(self) -> None:
         require_int("sample_rate", self.sample_rate)
         require_int("harmonics", self.harmonics)
@@ -120,11 +158,20 @@ class SynthesizeNote(Step):
                 raise OptionError(f"soundfont={self.soundfont!r:.60} must be the path of an .sf2 file")
             object.__setattr__(self, "soundfont", os.path.abspath(os.path.expanduser(self.soundfont)))
 
+    @functools.cached_property
+    def _frames(self) -> int:
+        return round(self.seconds * self.sample_rate)
+
+    @functools.cached_property
+    def _envelope(self) -> Envelope:
+        times = self.attack_seconds, self.decay_seconds, self.sustain, self.held_seconds, self.release_seconds
+        return Envelope.of(self.sample_rate, *times)
+
     @property
     def _voice(self) -> Voice | None:
         return None if self.soundfont is None else Voice(os.fspath(self.soundfont), self.bank, self.preset)
 
-    def bind(self, inputs: Inputs) -> Step:
+    def bind(self, inputs: Inputs) -> BuiltinStep:
         if voice := self._voice:
             voice.check()  # Now, or each row would be blamed.
         return self
@@ -132,33 +179,46 @@ class SynthesizeNote(Step):
     def needs(self) -> Collection[str]:
         return (self.pitch_column, self.velocity_column)
 
-    def gives(self, known: Mapping[str, Field]) -> Mapping[str, Field]:
-        return {self.field: Field(np.float32, (round(self.seconds * self.sample_rate),))}
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        return {self.field: Field(np.float32, (self._frames,))}
 
-    def apply(self, row: Row, context: RowContext) -> None:
-        voice = self._voice
-        render, options = (voice.render, _TIMING) if voice else (synthesize_note, _TIMING + _TONE)
-        sound = {name: getattr(self, name) for name in options}
-        row[self.field] = render(row[self.pitch_column], row[self.velocity_column], **sound)
-        context.sample_rates[self.field] = self.sample_rate
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        pitches = known.get(self.pitch_column)
+        return {} if pitches is None else self._shapes(len(pitches))
 
+    def run(self, piece: Piece) -> None:
+        pitches, velocities = self._notes(piece)
+        notes = piece.allocate(self.field, self._shapes(len(piece))[self.field])
+        if voice := self._voice:
+            timing: dict[str, Any] = {
+                "sample_rate": self.sample_rate,
+                "seconds": self.seconds,
+                "held_seconds": self.held_seconds,
+            }
+            piece.each(
+                lambda note, *key: np.copyto(note, voice.render(*key, **timing)), notes.rows(), pitches, velocities
+            )
+        elif len(notes):
+            render_notes(tones(pitches, velocities, self.sample_rate, self.harmonics), self._envelope, notes)
 
-_TIMING = ("sample_rate", "seconds", "held_seconds")
-_TONE = ("harmonics", "attack_seconds", "decay_seconds", "sustain", "release_seconds")
+    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
+        return self.soundfont is None and not {self.pitch_column, self.velocity_column} & set(on_device)
 
+    def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
+        table = tones(*self._notes(piece), self.sample_rate, self.harmonics)
+        return self._shapes(len(table)), table
 
-def waveform(row: Row, field: str) -> np.ndarray:
-    audio = row[field]
-    if not isinstance(audio, np.ndarray) or audio.ndim not in (1, 2):
-        raise AudioError(f"{field!r} is {audio!r:.60} and not a waveform; put LoadAudio before this step")
-    return audio.astype(np.float32, copy=False)
+    def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
+        from petaudio.audio import tensors
 
+        return {self.field: tensors.synthesize(arguments[:, 1:], self._frames, self.harmonics, self._envelope)}
 
-def leading_axes(known: Mapping[str, Field], field: str) -> tuple[int | None, ...]:
-    """The channel axis of a waveform, if it has one."""
-    return (known[field].shape or ())[:-1] if field in known else ()
+    def _shapes(self, rows: int) -> dict[str, Shapes]:
+        return {self.field: Shapes.alike(rows, (self._frames,), rate=self.sample_rate)}
 
-
-def same_shape(known: Mapping[str, Field], field: str) -> dict[str, Field]:
-    """What a step gives that changes only the values of `field`."""
-    return {field: Field(np.float32, known[field].shape if field in known else None)}
+    def _notes(self, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+        """Get the pitches and the velocities. A row fails unless both are MIDI's."""
+        columns = piece.values(self.pitch_column), piece.values(self.velocity_column)
+        if not all(isinstance(each, np.ndarray) and set(each.tolist()) <= _MIDI_NUMBERS for each in columns):
+            piece.each(require_midi, *columns)
+        return np.asarray(piece.values(self.pitch_column)), np.asarray(piece.values(self.velocity_column))

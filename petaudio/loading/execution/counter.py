@@ -1,4 +1,4 @@
-"""A loader's account of the rows that it delivered and those that failed."""
+"""Counting the rows that a loader delivered and those that failed."""
 
 import warnings
 from collections.abc import Sequence
@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from petaudio.base.tolerance import Tolerance
 from petaudio.dataset.stored import Stored
 from petaudio.errors import PetaudioWarning, TransformError
-from petaudio.loading.execution.task import BadRow, Unit
+from petaudio.loading.execution.task import BadRow, Batch
 from petaudio.loading.stats import LoaderStats
 
 _WARNINGS_PER_EPOCH = 10
 
 
 class RowCounter:
-    """For one iteration over epochs of `all_rows` rows, of which `epoch_rows` are this rank's."""
+    """The counter of one iteration over epochs of `all_rows` rows, of which `epoch_rows` are this rank's."""
 
     def __init__(
         self,
@@ -32,18 +32,19 @@ class RowCounter:
         self._allowed = tolerance.allowed_in_share(epoch_rows, all_rows)
         self._epoch, self._skipped, self._warned_of_repeats = -1, 0, False
 
-    def add(self, unit: Unit) -> None:
-        """Count a unit's lost rows, and raise if they are too many."""
-        if unit.job.epoch != self._epoch:
-            self._epoch, self._skipped = unit.job.epoch, 0
-        unit.timings.add_to(self._stats)
-        for row in unit.bad_rows:
+    def add(self, batch: Batch) -> None:
+        """Count a batch's lost rows, and raise if they are too many."""
+        if batch.job.epoch != self._epoch:
+            self._epoch, self._skipped = batch.job.epoch, 0
+        for timings in batch.timings:
+            timings.add_to(self._stats)
+        for row in batch.bad_rows:
             self._add_bad_row(row)
-        lost = sum(row.lost for row in unit.bad_rows)
-        self._stats.filtered_rows += max(0, unit.job.stop - unit.job.start - lost - unit.rows)
+        lost = sum([row.lost for row in batch.bad_rows])
+        self._stats.filtered_rows += max(0, batch.job.stop - batch.job.start - lost - batch.rows)
 
     def add_batch(self, rows: int, repeated: int = 0) -> None:
-        """`rows` includes the `repeated`."""
+        """Count a delivered batch, whose `rows` include the `repeated`."""
         self._stats.batches += 1
         self._stats.rows += rows
         self._stats.repeated_rows += repeated

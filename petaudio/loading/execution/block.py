@@ -1,0 +1,98 @@
+"""The memory that one field has in a batch, which steps write their rows straight into."""
+
+import math
+
+import numpy as np
+
+from petaudio.audio.arrays import HEIGHT, LENGTH, START, STRIDE, Allocate, Arrays, Shapes, packed_spans
+from petaudio.transforms.fields import Padding
+
+
+class Block:
+    """Room for rows of the planned `shapes`, which lie end to end and are delivered as a list.
+
+    `positions` are those of the planned rows, among `inputs` in all.
+    """
+
+    def __init__(self, shapes: Shapes, positions: np.ndarray, inputs: int, allocate: Allocate) -> None:
+        self._spans = np.zeros((inputs, 4), np.int64)
+        self._spans[positions], count = packed_spans(shapes)
+        self.data = allocate(count, shapes.dtype)
+
+    def claim(self, positions: np.ndarray, shapes: Shapes) -> Arrays | None:
+        spans = self._spans[positions]
+        if shapes.dtype != self.data.dtype or not self._has_axes(spans, shapes):
+            return None
+        if True in (shapes.lengths > spans[:, STRIDE]).tolist():
+            return None
+        spans[:, LENGTH] = shapes.lengths
+        return Arrays(shapes, self.data, spans)
+
+    def _has_axes(self, spans: np.ndarray, shapes: Shapes) -> bool:
+        return spans[:, HEIGHT].tolist() == shapes.heights.tolist()
+
+
+class DenseBlock(Block):
+    """Room for `capacity` rows of one shape, or of one width if they have a `padding`, delivered as one array.
+
+    The row at each position has one of the `slots`, which is where it is expected to end up.
+    """
+
+    def __init__(
+        self, shapes: Shapes, slots: np.ndarray, capacity: int, padding: Padding | None, allocate: Allocate
+    ) -> None:
+        longest = max(shapes.lengths.tolist())
+        self._leading, self._padding, self._slots = shapes.leading[0], padding, slots
+        self._height, self._width = math.prod(self._leading), padding.width(longest) if padding else longest
+        self.data = allocate(capacity * self._height * self._width, shapes.dtype)
+        self._spans = np.empty((len(slots), 4), np.int64)
+        self._spans[:] = 0, self._height, 0, self._width
+        self._spans[:, START] = slots * (self._height * self._width)
+        self._value = np.full(1, padding.value).astype(shapes.dtype) if padding else None
+
+    def pad(self, rows: Arrays) -> None:
+        if self._value is not None:
+            rows.pad(self._value)
+
+    def finish(self, positions: np.ndarray, lengths: list[int]) -> np.ndarray | None:
+        """Make the array of the rows at `positions`, in that order. Return None if they do not all have its shape."""
+        if not self._padding and set(lengths) != {self._width}:
+            return None
+        width, slots = (
+            self._padding.width(max(lengths)) if self._padding else self._width,
+            self._slots[positions].tolist(),
+        )
+        result = self._rows(len(slots), width)
+        if width != self._width or slots != list(range(len(slots))):
+            self._rearrange(slots, result)
+        return result
+
+    def _has_axes(self, spans: np.ndarray, shapes: Shapes) -> bool:
+        return shapes.leading.count(self._leading) == len(spans)
+
+    def _rows(self, count: int, width: int) -> np.ndarray:
+        return self.data[: count * self._height * width].reshape(count, *self._leading, width)
+
+    def _rearrange(self, slots: list[int], result: np.ndarray) -> None:
+        """Move rows within the block, where some were lost or repeated, or their widths or their order were unknown."""
+        written, packed = (
+            self._rows(max(slots) + 1, self._width),
+            {slot: at for at, slot in enumerate(sorted({*slots}))},
+        )
+        for slot, at in packed.items():
+            if slot != at or result.shape != written.shape:
+                result[at] = written[slot, ..., : result.shape[-1]]
+        sources, free, seen = {}, len(packed), set()
+        for row, slot in enumerate(slots):
+            source = packed[slot]
+            if slot in seen:
+                result[free], source, free = result[source], free, free + 1
+            seen.add(slot)
+            if source != row:
+                sources[row] = source
+        while sources:  # Each cycle of the permutation needs one row to spare.
+            first = row = next(iter(sources))
+            held = result[first].copy()
+            while (source := sources.pop(row)) != first:
+                result[row], row = result[source], source
+            result[row] = held

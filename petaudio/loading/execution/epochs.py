@@ -1,0 +1,109 @@
+"""Making a rank's batches, in the threads of this process."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Generator, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from petaudio.errors import TransformError
+from petaudio.loading.config import LoaderConfig, make_engine
+from petaudio.loading.execution.counter import RowCounter
+from petaudio.loading.execution.fillers import batch_plan, never_empty
+from petaudio.loading.execution.rebatch import Batches, frame_options
+from petaudio.loading.memory.buffers import Pin
+from petaudio.loading.memory.estimate import MemoryEstimate
+from petaudio.loading.sampling.position import Layout, Position
+from petaudio.loading.sampling.schedule import BatchPlan, Schedule
+from petaudio.loading.sampling.whole_groups import GroupPlan
+from petaudio.loading.stats import LoaderStats
+from petaudio.transforms.values import Values
+
+
+class BatchRange(NamedTuple):
+    """A rank's batches from `start` until the epoch `stop`."""
+
+    start: Position
+    stop: float
+    layout: Layout
+    rank: int
+
+
+@dataclasses.dataclass
+class Delivery:
+    """A batch of the epoch that began at `entered`, with which the run has `reached` a position."""
+
+    batch: Any
+    entered: Position
+    reached: Position
+
+    def take(self) -> Any:
+        batch, self.batch = self.batch, None
+        return batch
+
+
+class Sender(Protocol):
+    pin: Pin | None
+
+    def send(self, columns: Mapping[str, Values], limit: Callable[[int], None]) -> Any: ...
+
+
+class EpochRunner:
+    """The batches of a schedule, made by an engine in this process."""
+
+    def __init__(self, config: LoaderConfig, estimate: MemoryEstimate, schedule: Schedule) -> None:
+        self._config, self._schedule, self._engine = config, schedule, make_engine(config, estimate, schedule)
+        self.stats = self._engine.new_stats()
+
+    def deliveries(self, wanted: BatchRange, sender: Sender) -> Generator[Delivery, None, None]:
+        (start, stop, layout, rank), all_rows = wanted, self._schedule.epoch_rows(wanted.layout)
+        counter = functools.partial(
+            RowCounter,
+            stored=self._config.stored,
+            tolerance=self._config.tolerance,
+            epoch_rows=-(-all_rows // layout.ranks),
+            all_rows=all_rows,
+        )
+        counts, delivered_in = counter(self.stats), start.epoch - (not start.phases)
+        scout = functools.partial(counter, LoaderStats(0, 0), quiet=True)
+        with contextlib.closing(
+            self._batches(self._schedule.plan(start, layout, rank), stop, sender, scout)
+        ) as batches:
+            for batch in batches:
+                counts.add(batch)
+                plan, number, rows = batch_plan(batch), batch.job.number, batch.rows + batch.repeated
+                if rows >= ((layout.drop_last and layout.batch_size) or 1):
+                    counts.add_batch(rows, rows if plan.batches.repeats(number) else batch.repeated)
+                    delivered_in = plan.epoch
+                    yield Delivery(batch.take_result(), plan.start, plan.after(number + 1))
+                elif stop == math.inf and plan.epoch > delivered_in + 1:
+                    raise TransformError(
+                        f"epoch {delivered_in + 1} gave no batch, so neither would more; check the filter"
+                    )
+                batch.discard()
+
+    def resident_elsewhere(self) -> int:
+        return 0
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def _batches(self, plan: BatchPlan, stop: float, sender: Sender, scout: Callable[[], RowCounter]) -> Batches:
+        engine, layout, batching = self._engine, plan.layout, self._config.batching
+        skip_errors = self._config.tolerance.on_error == "skip"
+        options = engine.options(
+            functools.partial(sender.send, limit=engine.limit_batches),
+            collate=not batching.collate_fn,
+            skip_errors=skip_errors,
+            pad_to=(layout.drop_last and layout.even_batches and layout.batch_size) or 0,
+            keep_spare=layout.even_batches and (skip_errors or engine.estimate.transform.drops_rows),
+        )
+
+        def batches_of(plan: BatchPlan, stop: float) -> Batches:
+            if batching.frame_rows != "group":
+                return engine.tasks(options, plan, stop, sender.pin)
+            frames = engine.tasks(frame_options(options, engine.estimate.varying), GroupPlan(plan), stop)
+            return engine.rebatcher.planned_batches(frames, options, sender.pin)
+
+        return never_empty(batches_of, plan, stop, scout) if options.keep_spare else batches_of(plan, stop)

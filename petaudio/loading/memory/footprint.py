@@ -1,0 +1,160 @@
+"""The memory that one dataset calls for: reading it, and its rows after the transform."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from petaudio.base.units import MIB
+from petaudio.dataset.columns import ENCODED, LENGTH_SCHEMA, row_label
+from petaudio.dataset.histogram import Bin, as_columns
+from petaudio.dataset.parquet.read_ahead import read_share, request_bytes
+from petaudio.dataset.parquet.reader import RowReader, reader_bytes
+from petaudio.dataset.stored import Stored
+from petaudio.dataset.views.selection import length_bins
+from petaudio.errors import TransformError, reason_of
+from petaudio.loading.sampling.order import ROW_COST, Groups
+from petaudio.sizing.measure import clip_samples, frame_row_bytes, measure, most_samples
+from petaudio.sizing.model import SizeModel
+from petaudio.sources.base import spread
+from petaudio.storage import urls
+from petaudio.storage.waiting import map_requests
+from petaudio.transforms.lengths import find_lengths
+from petaudio.transforms.transform import Transform
+
+FRAME_BYTES = 8 * MIB
+_SKIPPED_BYTES = 8 * MIB
+_AT_ONCE_BYTES = 10 * MIB
+_SAMPLE_ROWS = (8, 96)  # The second, where none of the first gives any output.
+
+
+@dataclass(frozen=True)
+class LoaderInput:
+    """One dataset with its transform, which waits on the network if it has `remote_audio`."""
+
+    stored: Stored
+    transform: Transform
+    remote_audio: bool = False
+
+    @functools.cached_property
+    def groups(self) -> Groups:
+        parts = self.stored.index.parts
+        rows, sizes = ([each for part in parts for each in getattr(part, key)] for key in ("group_rows", "group_bytes"))
+        return Groups.of(rows, sizes)
+
+
+class Footprint:
+    """A dataset's size `model`, and its `sizes` for the longest clip in each of the `bins` of its lengths.
+
+    A row that fails while it is measured is passed over, and the epoch reports it. If all do, that is the spec's
+    fault, which is raised here, unless the loader may skip as many as `allowed_errors` rows.
+    """
+
+    def __init__(self, source: LoaderInput, budget_bytes: int, allowed_errors: int = 0) -> None:
+        self.source, stored, transform = source, source.stored, source.transform
+        bins = length_bins(stored) if {*LENGTH_SCHEMA.names} <= {*transform.columns} else []
+        self.bins, self.columns = bins or [Bin(0, 0, 0, 0, stored.rows, 0)], as_columns(bins) if bins else {}
+        self.seconds = np.array([each.seconds for each in self.bins])
+        if not transform.calls_user_code:  # So that a wrong sample rate is refused, whichever clips have it.
+            find_lengths(transform, self.columns, len(self.bins))
+        limit = most_samples(transform, [_median_samples(self.bins)], budget_bytes)
+        for count in _SAMPLE_ROWS:
+            numbers, rows = self._sample(count, limit)
+            measured = measure(transform, rows, limit)
+            if usable := [table for table, row in zip(rows, measured, strict=True) if row.output_rows]:
+                break
+        if measured and all(row.error for row in measured) and allowed_errors < 0.9 * stored.rows:
+            raise _failed_throughout(stored, numbers, rows[0], measured[0].error) from measured[0].error
+        self.model = SizeModel(transform, measured, self.columns, float(self.seconds.max()))
+        output_bytes = max([1, *(sum(row.field_bytes.values()) for row in measured)])
+        frame = usable[: max(2, FRAME_BYTES // output_bytes)] if transform.whole_frames else []
+        self.frame_row_bytes = frame_row_bytes(transform, frame)
+        self.request_bytes = request_bytes(stored, transform.columns)
+        self._read_share, self._reader_bytes = (
+            read_share(stored, transform.columns),
+            reader_bytes(stored, transform.columns),
+        )
+        # A view's groups are taken to be as large as their share of the rows, and its filter may keep the large ones.
+        others = (row.drop([ENCODED] if ENCODED in row.column_names else []) for row in rows if stored.is_view)
+        self._sampled_bytes = max((row.nbytes for row in others), default=0)
+
+    def stored_bytes(self, rows: int) -> int:
+        """Estimate the most that so many rows take as they are stored."""
+        groups, sizes = self.source.groups, self.source.stored.index.column_bytes
+        by_groups = largest_sum(self._read_share * groups.sizes / groups.rows, groups.rows, rows)
+        embedded = 0
+        if ENCODED in self.source.transform.columns:
+            samples, clips = np.array([(each.samples, each.clips) for each in self.bins], float).T
+            embedded = largest_sum(samples * sizes.get(ENCODED, 0) / max(1, samples @ clips), clips, rows)
+        return max(by_groups, embedded + rows * self._sampled_bytes)
+
+    def window_bytes(self, planned_bytes: int) -> int:
+        """Give the most of the columns read that is held at once, where the order has windows of `planned_bytes`."""
+        stored = self.source.stored
+        whole = sum(sum(part.physical.group_bytes) for part in stored.index.parts)
+        share = min(1.0, planned_bytes / max(1, whole + ROW_COST * stored.rows))
+        return int(share * whole * self._read_share)
+
+    def reading_bytes(self, planned_bytes: int) -> int:
+        """Estimate what reading takes. A window is held twice as it is joined, and Arrow's buffers double."""
+        groups, rows = self.source.groups, self.source.stored.rows
+        share = min(1.0, planned_bytes / max(1, int(groups.sizes.sum()) + ROW_COST * rows))
+        window = 3 * self.window_bytes(planned_bytes) + int(2 * ROW_COST * rows * share)
+        return window + 2 * self.stored_bytes(1) + 96 * len(groups.rows) + self._reader_bytes
+
+    def _sample(self, count: int, limit: float) -> tuple[list[int], list[pa.Table]]:
+        """Read the longest clips, and rows from all over; but from near the start of a huge group."""
+        (stored, transform), groups, numbers = (self.source.stored, self.source.transform), self.source.groups, set()
+        for row in spread(stored.rows, count):
+            group = np.searchsorted(groups.starts, row, "right") - 1
+            reach = min(1.0, _SKIPPED_BYTES / max(1, groups.sizes[group]))
+            numbers.add(int(groups.starts[group] + (row - groups.starts[group]) * reach))
+        # Embedded audio is read whole, and so may be the audio that a function of frames reads for itself.
+        whole = transform.whole_frames or ENCODED in transform.columns
+        if bins := [each for each in self.bins if each.longest and (each.samples <= limit or not whole)]:
+            numbers |= {
+                max(bins, key=lambda each: (getattr(each, key), -each.row)).row for key in ("samples", "seconds")
+            }
+        if whole:
+            numbers = numbers - {each.row for each in self.bins if each.samples > limit} or numbers
+
+        def read(some: Sequence[int]) -> list[pa.Table]:
+            with RowReader(stored, transform.columns) as reader:
+                return [reader.read(row, row + 1).take([0]) for row in some]  # A slice would keep its neighbours.
+
+        largest = max((size for part in stored.index.parts for size in part.physical.group_bytes), default=0)
+        readers = 1 if urls.is_local(stored.url) else max(1, min(len(numbers), _AT_ONCE_BYTES // max(MIB, largest)))
+        shares = [each.tolist() for each in np.array_split(sorted(numbers), readers)]
+        found = zip(sorted(numbers), (row for rows in map_requests(read, shares) for row in rows), strict=True)
+        rows = dict(found)
+        if transform.whole_frames:
+            rows = {number: row for number, row in rows.items() if clip_samples(row) <= limit} or rows
+        return list(rows), list(rows.values())
+
+
+def largest_sum(sizes: np.ndarray, counts: np.ndarray, rows: int) -> int:
+    """Sum the sizes of the `rows` largest rows, where each size stands for so many of them."""
+    order = np.argsort(-sizes) if len(sizes) <= rows else np.argpartition(-sizes, rows)[:rows]
+    order = order[np.argsort(-sizes[order])]
+    taken = np.diff(np.minimum(np.cumsum(counts[order]), rows), prepend=0)
+    return math.ceil(taken @ sizes[order])
+
+
+def _median_samples(bins: Sequence[Bin]) -> int:
+    ordered = sorted(bins, key=lambda each: each.samples)
+    counts = np.cumsum([each.clips for each in ordered])
+    return ordered[int(np.searchsorted(counts, counts[-1] / 2))].samples
+
+
+def _failed_throughout(
+    stored: Stored, numbers: Sequence[int], row: pa.Table, error: Exception | None
+) -> TransformError:
+    label = row_label(row.to_pylist()[0])
+    return TransformError(
+        f"the transform failed on all {len(numbers)} rows that were tried, from all over the dataset, so the fault "
+        f"lies in the spec or the options, and skipping rows cannot help. The first: {stored.where(numbers[0])}"
+        f"{f' ({label})' if label else ''}: {reason_of(error)}"
+    )

@@ -1,0 +1,71 @@
+"""Binding any spec, petaudio's or Petastorm's, to a dataset's columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from petaudio.clips.locator import Locator
+from petaudio.clips.moves import Relocator
+from petaudio.dataset.columns import ENCODED, URI
+from petaudio.errors import OptionError
+from petaudio.transforms.chain import Chain, ChainSpec
+from petaudio.transforms.deferred import defer
+from petaudio.transforms.fields import Field, Inputs
+from petaudio.transforms.spec import SPEC_ATTRIBUTES, TransformSpec
+from petaudio.transforms.steps.base import BuiltinStep
+from petaudio.transforms.steps.columns import Relocate
+from petaudio.transforms.steps.frames import FrameFunction
+from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.transform import Transform
+
+
+def require_spec(spec: Any) -> None:
+    if spec is not None and not all(hasattr(spec, name) for name in SPEC_ATTRIBUTES):
+        raise OptionError(
+            f"transform_spec={spec!r:.60} is not a spec; make one with petaudio.make_transform_spec(recipe) "
+            "or petaudio.TransformSpec(func)"
+        )
+
+
+def audio_loader(spec: Any) -> LoadAudio | None:
+    """Find the first step of a spec that loads audio."""
+    steps = spec.func.steps if spec is not None and isinstance(spec.func, Chain) else ()
+    return next((step for step in steps if isinstance(step, LoadAudio)), None)
+
+
+def bind(spec: Any, inputs: Inputs, *, for_device: bool = False, last: Sequence[BuiltinStep] = ()) -> Transform:
+    """Make the transform of a spec, or of None, with some `last` steps. `for_device` defers what can run there."""
+    require_spec(spec)
+    if isinstance(spec, ChainSpec) and spec.func is spec.chain:
+        chain = defer(spec.chain.among(inputs.names)) if for_device else spec.chain
+        (steps, outputs), removed = chain.bound(inputs), chain.removed
+    else:
+        (steps, outputs), removed = _of_frames(spec or TransformSpec(), inputs), frozenset()
+    return Transform([*_relocating(steps, outputs, inputs), *last], outputs, removed, inputs)
+
+
+def _of_frames(spec: Any, inputs: Inputs) -> tuple[list[BuiltinStep], list[str]]:
+    removed, selected = frozenset(spec.removed_fields or ()), spec.selected_fields and tuple(spec.selected_fields)
+    if spec.func is None:
+        inputs.require(selected or (), "selected_fields")
+        return [], [name for name in inputs.names if name not in removed] if selected is None else list(selected)
+    declared = {
+        name: Field(dtype, None if shape is None else tuple(shape))
+        for name, dtype, shape, *_ in spec.edit_fields or ()
+        if name not in removed and (selected is None or name in selected)
+    }
+    return [FrameFunction(spec.func, declared, selected, removed)], list(declared)
+
+
+def _relocating(steps: list[BuiltinStep], outputs: Sequence[str], inputs: Inputs) -> list[BuiltinStep]:
+    """Add the step that keeps `audio_uri` true after the audio has moved, before the first that reads that column."""
+    if URI not in inputs.names or ENCODED in inputs.names:
+        return steps
+    column = inputs.audio_column if inputs.audio_column in inputs.names else URI
+    locator = Locator(column or URI, inputs.audio_root, inputs.storage, inputs.path_map) if inputs.audio_root else None
+    relocator = Relocator(locator, inputs.path_map, inputs.moved, inputs.storage)
+    readers = [number for number, step in enumerate(steps) if step.needs() is None or URI in (step.needs() or ())]
+    if not relocator or not (readers or URI in outputs):
+        return steps
+    at = min([*readers, *(number for number, step in enumerate(steps) if step.calls_user_code), len(steps)])
+    columns = tuple(name for name in dict.fromkeys(relocator.columns) if name in inputs.names)
+    return [*steps[:at], Relocate(relocator, columns), *steps[at:]]

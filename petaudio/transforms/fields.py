@@ -1,0 +1,65 @@
+"""What is known of a spec's fields and a dataset's columns before any row is read."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from petaudio.base.checks import suggest
+from petaudio.errors import OptionError
+from petaudio.storage.files import Storage
+
+
+class Field(NamedTuple):
+    """The type of one row's value. An axis that varies is None; so is the whole shape, where it is unknown."""
+
+    dtype: Any
+    shape: tuple[int | None, ...] | None
+
+    @property
+    def fixed(self) -> bool:
+        return self.shape is not None and None not in self.shape
+
+
+Fields = Mapping[str, Field]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A dataset's columns, and where their audio is.
+
+    `audio_column` names the audio, and `audio_uri` was resolved from it if there is such a column.
+    `audio_root` was asked for and overrides `audio_uri`; `default_root` serves where there is neither.
+    `path_map` has prefixes and what replaces them. A dataset that has `moved` has its folder then and now.
+    """
+
+    names: Sequence[str]
+    audio_column: str | None = None
+    audio_root: str | None = None
+    default_root: str | None = None
+    storage: Storage = field(default_factory=Storage)
+    path_map: Sequence[tuple[str, str]] = ()
+    moved: tuple[str, str] | None = None
+
+    def require(self, wanted: Iterable[str], by: str) -> None:
+        names = set(self.names)
+        for name in wanted:
+            if name not in names:
+                raise OptionError(f"{by} needs {name!r}, which is not a column; {suggest(name, self.names)}")
+
+
+class Padding(NamedTuple):
+    """How a field is padded: with `value`, up to the batch's longest row and on to a `multiple`."""
+
+    value: float
+    multiple: int
+
+    def width(self, longest: Any) -> Any:
+        return -(-longest // self.multiple) * self.multiple
+
+
+@dataclass(frozen=True)
+class Collation:
+    """What is done to a batch as a whole. Rows are sorted by the length of `longest_first`, one of the `padded`."""
+
+    padded: Mapping[str, Padding] = field(default_factory=dict)
+    longest_first: str | None = None

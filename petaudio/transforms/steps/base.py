@@ -1,0 +1,117 @@
+"""What a step is: the class that users derive from, and the one that the built-in steps do."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from petaudio.audio.arrays import Shapes
+from petaudio.errors import OptionError
+from petaudio.transforms.fields import Field, Fields, Inputs
+from petaudio.transforms.piece import Piece
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# By name: the `Shapes` of fields whose lengths are known, and the columns that have been read.
+Known = Mapping[str, Any]
+
+
+class Step:
+    """The base of every step. For one of your own, derive from it and write `apply`.
+
+    Several threads call `apply` at once. `reads` and `writes` mean what they do for `Map`.
+    """
+
+    reads: Sequence[str] | None = None
+    writes: Mapping[str, tuple[Any, Sequence[int | None]]] | None = None
+
+    def apply(self, row: dict[str, Any], random: np.random.Generator) -> Mapping[str, Any]:
+        """Return the fields to set. `random` depends on the seed, the epoch and the row alone."""
+        raise OptionError(f"{type(self).__name__} has no apply of its own; put it in a list for make_transform_spec")
+
+
+class BuiltinStep(Step):
+    """A step that works on a whole piece at once. Subclasses are frozen dataclasses, and these methods are internal.
+
+    A step has three parts: `describe` runs once, `output_shapes` once a batch before any audio is read, and `run` once
+    a piece. A row's own fault makes it fail through the piece. An OptionError is the spec's fault, and ends the loader.
+    """
+
+    # Whether it is quick and needs no audio. Such steps at the start of a spec run on a whole batch, to plan it.
+    on_metadata: ClassVar[bool] = False
+    # Whether `run` makes temporary arrays as large as a row.
+    copies_rows: ClassVar[bool] = False
+
+    @property
+    def title(self) -> str:
+        """Its name in messages, and among a loader's stages."""
+        return type(self).__name__
+
+    @property
+    def calls_user_code(self) -> bool:
+        return False
+
+    @property
+    def writes_more(self) -> bool:
+        """Whether it may write fields that it does not describe."""
+        return False
+
+    @property
+    def drops_rows(self) -> bool:
+        return False
+
+    @property
+    def accepts_nulls(self) -> bool:
+        """Whether a conversion may keep a row in which a column that this needs is null."""
+        return False
+
+    def among(self, fields: Collection[str], open_ended: bool) -> "BuiltinStep | None":
+        """Choose the step to run, if any, where a row has `fields`, and if `open_ended`, whatever a function added."""
+        return self
+
+    def bind(self, inputs: Inputs) -> "BuiltinStep":
+        """Make this step ready for one dataset."""
+        return self
+
+    def limited(self, seconds: float) -> "BuiltinStep":
+        """Make a bound step read no more than `seconds` of any clip."""
+        return self
+
+    def needs(self) -> Collection[str] | None:
+        """Name the fields that it reads; None stands for all."""
+        raise NotImplementedError
+
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        """Describe the fields that it writes, given those that earlier steps wrote."""
+        return {}
+
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        """Give each row's shape in the arrays that it writes, exactly or as an upper bound, if `known` tells.
+
+        A field that is left as it is has the very object that `known` has.
+        """
+        return {}
+
+    def run(self, piece: Piece) -> None:
+        """Write its fields into a piece, which has at least one row."""
+        raise NotImplementedError
+
+    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
+        """Whether it has a device form for these fields, of which some are `on_device` already."""
+        return False
+
+    @property
+    def device_argument_count(self) -> int:
+        return 0
+
+    def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
+        """Do the host's part of the device form: check the rows, and make their random draws.
+
+        `fields` describes what the step writes. Returns the shapes of that, and the arguments as [rows, count].
+        """
+        raise NotImplementedError
+
+    def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
+        """Do the device's part on padded `values`. The first of a row's arguments is its output's length."""
+        raise NotImplementedError
