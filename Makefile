@@ -104,11 +104,12 @@ $(LEARNING)/installed: setup.cfg pyproject.toml
 		hypothesis 'nemo_toolkit[asr]' pytest transformers
 	touch $@
 
-# DALI comes without its libraries for images on a GPU, and its other dependencies before it. torchcodec needs FFmpeg.
+# DALI comes without its libraries for images on a GPU, and its other dependencies before it.
+# torchcodec needs FFmpeg's libraries, and its later wheels need CUDA's.
 $(PEERS)/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(PEERS)
 	"$(PEERS)/bin/python" -m pip install --quiet $(TORCH)
-	"$(PEERS)/bin/python" -m pip install --quiet $(TORCH) --editable . datasets lhotse py-spy spdl spdl-io torchcodec \
+	"$(PEERS)/bin/python" -m pip install --quiet $(TORCH) --editable . datasets lhotse py-spy spdl spdl-io 'torchcodec==0.13.*' \
 		webdataset astunparse gast libcst makefun nvtx optree six
 	"$(PEERS)/bin/python" -m pip install --quiet --no-deps nvidia-dali-cuda120
 	touch $@

@@ -3,10 +3,12 @@
 A row's array is some *lines* of one length: one for mono audio, and one for each channel or band otherwise.
 """
 
+import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -51,16 +53,19 @@ class Shapes:
 
     def with_bands(self, bands: int, frames: np.ndarray) -> "Shapes":
         """Make the shapes of features that turn each line into `bands` lines of `frames`."""
-        return Shapes([(*axes, bands) for axes in self.leading], self.heights * bands, frames)
+        return Shapes(list(map(operator.add, self.leading, itertools.repeat((bands,)))), self.heights * bands, frames)
 
 
 class Arrays(Shapes):
-    """Rows whose values lie in `data`, a flat array, where the int64 table `spans` [rows, 4] says."""
+    """Rows whose values lie in `data`, a flat array, where the int64 table `spans` [rows, 4] says.
+
+    Rows that will lie in a worker's scratch memory have None for their data, and so do those not yet given a place.
+    """
 
     __slots__ = ("data", "spans")
 
-    def __init__(self, shapes: Shapes, data: np.ndarray, spans: np.ndarray) -> None:
-        self.leading, self.rates, self.certain, self.dtype = shapes.leading, shapes.rates, shapes.certain, data.dtype
+    def __init__(self, shapes: Shapes, data: Any, spans: np.ndarray) -> None:
+        self.leading, self.rates, self.certain, self.dtype = shapes.leading, shapes.rates, shapes.certain, shapes.dtype
         self.data, self.spans, self.heights, self.lengths = data, spans, spans[:, HEIGHT], spans[:, LENGTH]
 
     @classmethod
@@ -78,11 +83,20 @@ class Arrays(Shapes):
     def __len__(self) -> int:
         return len(self.leading)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Arrays":
+    def __getitem__(self, rows: np.ndarray) -> "Arrays":
         """Pick some rows, whose values stay where they are."""
-        leading = self.leading[rows] if isinstance(rows, slice) else [self.leading[row] for row in rows.tolist()]
         picked = Arrays(self, self.data, self.spans[rows])
-        picked.leading, picked.rates = leading, None if self.rates is None else self.rates[rows]
+        picked.leading = [self.leading[row] for row in rows.tolist()]
+        picked.rates = None if self.rates is None else self.rates[rows]
+        return picked
+
+    def part(self, rows: slice, scratch: tuple[np.ndarray, int] | None = None) -> "Arrays":
+        """Pick a run of rows. If they have no data, they lie in `scratch`: some memory, and where their spans start."""
+        if self.data is None and scratch:
+            picked = Arrays(self, scratch[0], self.spans[rows] - (scratch[1], 0, 0, 0))
+        else:
+            picked = Arrays(self, self.data, self.spans[rows])
+        picked.leading, picked.rates = self.leading[rows], None if self.rates is None else self.rates[rows]
         return picked
 
     def rows(self) -> list[np.ndarray]:
@@ -97,10 +111,10 @@ class Arrays(Shapes):
         """Fill each line from the same line of `source`, from `offsets` on, and with zeros past that line's end."""
         from petaudio.audio.kernels.copying import copy_lines
 
-        offsets = np.zeros(len(self), np.int64) if offsets is None else offsets
-        copy_lines(
-            source.data.ctypes.data, source.spans, offsets, self.data.view(np.uint8), self.spans, self.data.itemsize
-        )
+        offsets = np.zeros(len(self.spans), np.int64) if offsets is None else offsets
+        # Kernels are compiled anew for an array that cannot be written to, which this may be.
+        address, target = source.data.__array_interface__["data"][0], self.data.view(np.uint8)
+        copy_lines(address, source.spans, offsets, target, self.spans, self.dtype.itemsize)
 
     def pad(self, value: np.ndarray) -> None:
         """Fill the gap after each line with `value`, an array of one element."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes
-from petaudio.audio.spectra import WIDEST_VECTOR, Stft, by_channel, kernel_outputs, make_framing
+from petaudio.audio.spectra import WIDEST_VECTOR, Stft, by_channel, kernel_outputs
 from petaudio.base.checks import require_choice, require_flag, require_int, require_positive
 from petaudio.errors import OptionError
 
@@ -46,22 +46,31 @@ class Mel:
                 raise OptionError(f"fmax={self.fmax} must be above fmin={self.fmin}")
 
     def fill(
-        self, audio: Arrays, sample_rate: int, mel: Arrays, magnitude: Arrays | None = None, floor: float | None = None
+        self,
+        audio: Arrays,
+        sample_rate: int,
+        mel: Arrays,
+        magnitude: Arrays | None = None,
+        *,
+        floor: float | None = None,
     ) -> None:
         """Transform each channel of `audio` into [n_mels, frames] of `mel`, and if given, into `magnitude`.
 
         With `floor`, `mel` gets the natural logarithm of values that are first raised to at least that.
         """
-        from petaudio.audio.kernels import framing
-        from petaudio.audio.kernels import mel as kernels
+        from petaudio.audio.kernels.mel import mel_stft, multiply
 
-        stft, bands, plan = self.stft, _mel_bands(self, sample_rate), make_framing(self.stft)
-        stft.require_outputs(audio, (mel, self.n_mels), (magnitude, stft.bins))
+        stft, plan = self.stft, self.stft.framing
+        if not (bands := self._bands_by_rate.get(sample_rate)):
+            bands = self._bands_by_rate[sample_rate] = _bands(self.filters(sample_rate))
         fused_floor = float(floor) if plan and floor and floor >= _SMALLEST_NORMAL else 0.0
         if plan:
-            scratch, narrow = framing.make_scratch(plan), np.empty(self.n_mels * WIDEST_VECTOR, np.float32)
+            scratch, narrow = (
+                np.empty(stft.scratch_values, np.float32),
+                np.empty(self.n_mels * WIDEST_VECTOR, np.float32),
+            )
             outputs, power = kernel_outputs(mel, magnitude), float(self.power)
-            kernels.mel_stft(audio.data, audio.spans, plan, scratch, *outputs, bands, power, fused_floor, narrow)
+            mel_stft(audio.data, audio.spans, plan, scratch, *outputs, bands, power, fused_floor, narrow)
         for samples, features, magnitudes in () if plan else by_channel(audio, mel, magnitude):
             for span, spectrum in stft.blocks(samples):
                 block = np.abs(spectrum)
@@ -69,10 +78,14 @@ class Mel:
                     magnitudes[:, span] = block
                 powers = Arrays.of_block((block**self.power).astype(np.float32)[None])
                 product = Arrays.empty(Shapes.alike(1, (self.n_mels, block.shape[1])))
-                kernels.multiply(bands, powers.data, powers.spans[0], 0, product.data, product.spans[0], 0)
+                multiply(bands, powers.data, powers.spans[0], 0, product.data, product.spans[0], 0)
                 features[:, span] = product.rows()[0]
         for row in mel.rows() if floor and not fused_floor else ():
             np.log(np.maximum(row, np.float32(floor), out=row), out=row)
+
+    @functools.cached_property
+    def _bands_by_rate(self) -> dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        return {}
 
     def filters(self, sample_rate: int) -> np.ndarray:
         """[n_mels, bins]: triangles whose corners are evenly spaced in mels."""
@@ -107,11 +120,6 @@ def fill_cepstrum(log_mel: Arrays, top_db: float | None, cepstrum: Arrays) -> No
     n_mfcc, n_mels = cepstrum.leading[0][-1], log_mel.leading[0][-1]
     reach = math.inf if top_db is None else top_db * math.log(10) / 10
     cepstra(_cosine_bands(n_mfcc, n_mels), n_mels, log_mel.data, log_mel.spans, reach, cepstrum.data, cepstrum.spans)
-
-
-@functools.lru_cache(maxsize=32)
-def _mel_bands(mel: Mel, sample_rate: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return _bands(mel.filters(sample_rate))
 
 
 @functools.lru_cache(maxsize=32)

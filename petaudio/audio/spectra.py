@@ -41,7 +41,7 @@ class Stft:
                 raise OptionError(f"win_length={self.win_length} must not exceed n_fft={self.n_fft}")
         _window(self)
 
-    @property
+    @functools.cached_property
     def bins(self) -> int:
         return self.n_fft // 2 + 1
 
@@ -50,15 +50,30 @@ class Stft:
         """The window, as [n_fft]."""
         return _window(self)
 
-    @property
+    @functools.cached_property
     def margin(self) -> int:
         """The samples that are added at either end of a clip."""
         return self.n_fft // 2 if self.center else 0
 
+    @functools.cached_property
+    def framing(self) -> Any:
+        """What the fused kernels need to frame and transform a clip, or None if they lack this length."""
+        from petaudio.audio.kernels.fft import radices_of
+        from petaudio.audio.kernels.framing import make_framing
+
+        if self.n_fft % WIDEST_VECTOR or radices_of(self.n_fft) is None:
+            return None
+        return make_framing(_window(self), self.hop_length, self.margin, PAD_MODES.index(self.pad_mode))
+
+    @functools.cached_property
+    def scratch_values(self) -> int:
+        """The size of the fused kernels' scratch, which `kernels.framing.divided` cuts up."""
+        return (3 * self.n_fft + 4) * WIDEST_VECTOR
+
     @property
     def fuses(self) -> bool:
         """Whether the compiled FFT has this length."""
-        return make_framing(self) is not None
+        return self.framing is not None
 
     def frames(self, samples: np.ndarray) -> np.ndarray:
         """Count the frames of clips of these lengths. A clip shorter than one frame has none."""
@@ -66,12 +81,11 @@ class Stft:
 
     def fill(self, audio: Arrays, magnitude: Arrays | None, phase: Arrays | None) -> None:
         """Transform each channel of `audio` into [bins, frames] of the outputs; None skips one."""
-        from petaudio.audio.kernels import framing, stft
+        from petaudio.audio.kernels.stft import polar_stft
 
-        self.require_outputs(audio, (magnitude, self.bins), (phase, self.bins))
-        if plan := make_framing(self):
-            outputs = kernel_outputs(magnitude, phase)
-            stft.polar_stft(audio.data, audio.spans, plan, framing.make_scratch(plan), *outputs)
+        if self.framing:
+            scratch = np.empty(self.scratch_values, np.float32)
+            polar_stft(audio.data, audio.spans, self.framing, scratch, *kernel_outputs(magnitude, phase))
             return
         for samples, magnitudes, phases in by_channel(audio, magnitude, phase):
             for span, spectrum in self.blocks(samples):
@@ -79,15 +93,6 @@ class Stft:
                     magnitudes[:, span] = np.abs(spectrum)
                 if phases is not None:
                     phases[:, span] = np.angle(spectrum)
-
-    def require_outputs(self, audio: Arrays, *outputs: tuple[Arrays | None, int]) -> None:
-        """Check that each output has its lines for every channel, since the kernels check no bounds."""
-        frames, channels = self.frames(audio.lengths).tolist(), audio.heights
-        for output, lines in outputs:
-            if output is not None and not (
-                output.lengths.tolist() == frames and output.heights.tolist() == (channels * lines).tolist()
-            ):
-                raise ValueError(f"an output must have {lines} lines for each channel, and {frames} frames")
 
     def pad(self, audio: Arrays, padded: Arrays) -> None:
         """Copy mono `audio` with its margins."""
@@ -141,13 +146,3 @@ def _window(stft: Stft) -> np.ndarray:
             ) from error
     before = (stft.n_fft - length) // 2
     return np.pad(taper, (before, stft.n_fft - length - before))
-
-
-@functools.lru_cache(maxsize=32)
-def make_framing(stft: Stft) -> Any:
-    """Make what the fused kernels need to frame and transform a clip, or None if they lack this length."""
-    from petaudio.audio.kernels import fft, framing
-
-    if stft.n_fft % WIDEST_VECTOR or fft.radices_of(stft.n_fft) is None:
-        return None
-    return framing.make_framing(_window(stft), stft.hop_length, stft.margin, PAD_MODES.index(stft.pad_mode))

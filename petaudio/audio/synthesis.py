@@ -31,7 +31,7 @@ def synthesize_note(
     require_midi(pitch, velocity)
     note = Arrays.empty(Shapes.alike(1, (round(seconds * sample_rate),)))
     envelope = Envelope.of(sample_rate, attack_seconds, decay_seconds, sustain, held_seconds, release_seconds)
-    render_notes(tones(np.array([pitch]), np.array([velocity]), sample_rate, harmonics), envelope, note)
+    render_notes(envelope, tones(np.array([pitch]), np.array([velocity]), sample_rate, harmonics), note)
     return note.data
 
 
@@ -59,7 +59,7 @@ def tones(pitches: np.ndarray, velocities: np.ndarray, sample_rate: int, harmoni
     return table
 
 
-def render_notes(table: np.ndarray, envelope: Envelope, notes: Arrays) -> None:
+def render_notes(envelope: Envelope, table: np.ndarray, notes: Arrays) -> None:
     """Fill mono rows with the notes in a table of `tones`."""
     from petaudio.audio.kernels.synthesis import BLOCK, render
 

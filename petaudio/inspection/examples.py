@@ -43,7 +43,7 @@ def find_examples(stored: Stored, count: int, audio: AudioOptions) -> list[Examp
             if not transform:
                 examples.append(Example(number, values))
                 continue
-            transform.run(piece := transform.begin(table.select(transform.columns), Draws(0, 0, np.zeros(1))))
+            transform.run(piece := transform.begin(table.select(transform.columns), Draws(0, 0, np.zeros(1))), {})
             if len(piece):
                 examples.append(Example(number, values, piece.values("audio")[0], values[SAMPLE_RATE]))
             else:

@@ -105,15 +105,21 @@ def drain_counts(stats: LoaderStats) -> LoaderStats:
 
 
 class Timings:
-    """The time that one thread spent on a batch, by stage, and how much of it on a core."""
+    """The time that was spent on a batch, by stage, and how much of it on a core. Laps are timed in one thread."""
 
     def __init__(self) -> None:
         self.stages: dict[str, float] = {}
         self.busy_seconds = self.audio_seconds = 0.0
-
-    def start(self) -> "Timings":
         self._since, self._busy_since = time.perf_counter(), time.thread_time()
-        return self
+
+    def restart(self) -> None:
+        self._since, self._busy_since = time.perf_counter(), time.thread_time()
+
+    def add(self, other: "Timings") -> None:
+        self.busy_seconds += other.busy_seconds
+        self.audio_seconds += other.audio_seconds
+        for stage, seconds in other.stages.items():
+            self.stages[stage] = self.stages.get(stage, 0.0) + seconds
 
     def lap(self, stage: str | None) -> None:
         """Count the time since the last lap as that of `stage`; with None, its stages have been counted already."""

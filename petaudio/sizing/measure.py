@@ -85,8 +85,7 @@ def frame_row_bytes(transform: Transform, rows: Sequence[pa.Table]) -> int:
 
 def _measured(transform: Transform, table: pa.Table, seed: int, seconds: float, *, traced: bool) -> MeasuredRow:
     piece = transform.begin(table, Draws(seed, 0, np.arange(table.num_rows), largest=True))
-    transform.run_on_batch(piece, {})
-    known = find_lengths(transform, piece.columns, len(piece), transform.first_on_pieces)
+    known = find_lengths(transform, piece.columns, len(piece))
     held: list[int] = []
 
     def counted(count: int, dtype: np.dtype) -> np.ndarray:
@@ -119,8 +118,8 @@ def _measured(transform: Transform, table: pa.Table, seed: int, seconds: float, 
 
 def _finish(transform: Transform, piece: Piece, traced: bool) -> int:
     if not traced:
-        transform.run_on_piece(piece, {})
+        transform.run(piece, {})
         return 0
     from petaudio.sizing.allocations import with_peak_bytes  # It needs numba, which is slow to import.
 
-    return with_peak_bytes(functools.partial(transform.run_on_piece, piece, {}))[1]
+    return with_peak_bytes(functools.partial(transform.run, piece, {}))[1]

@@ -4,7 +4,7 @@ What built-in steps write is exact. For all else a line is fitted to a few measu
 host's budget and the device's all ask this model.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,12 +44,14 @@ class Line(NamedTuple):
 class RowSizes(NamedTuple):
     """Bytes for each of some rows, and the `shapes` of the fields that can be given a place beforehand.
 
-    `fields` are the delivered values, unpadded. `staged` bytes hold values that have no place until the batch is
-    complete. `scratch` and `temporary` are a worker's: for a whole piece, and for one row at a time.
+    `fields` are the delivered values, and `padded` what a row of a padded field takes in a batch whose longest it is.
+    `staged` bytes hold values that have no place until the batch is complete. `scratch` and `temporary` are a
+    worker's: for a whole piece, and for one row at a time.
     """
 
     shapes: dict[str, Shapes]
     fields: dict[str, np.ndarray]
+    padded: dict[str, np.ndarray]
     staged: np.ndarray
     scratch: np.ndarray
     temporary: np.ndarray
@@ -104,11 +106,12 @@ class SizeModel:
         """Find the sizes of rows that have these `columns` when they reach `first_step`."""
         rows = len(seconds)
         shapes, scratch, _, temporary = find_lengths(self.transform, columns, rows, first_step)
-        shapes |= {name: Shapes.alike(rows, *kind) for name, kind in self.fixed.items() if name not in shapes}
-        fields, staged = {name: size_bytes(each) for name, each in shapes.items()}, np.zeros(rows, np.int64)
+        for name, kind in self.fixed.items():
+            shapes.setdefault(name, Shapes.alike(rows, *kind))
+        fields, staged = dict(zip(shapes, map(size_bytes, shapes.values()), strict=True)), np.zeros(rows, np.int64)
         for name, line in self._lines.items():
             if name not in fields:
-                fields[name] = line.at(seconds) if line.per_second else np.full(rows, int(line.base))
+                fields[name] = line.at(seconds) if line.per_second else 0 * staged + int(line.base)
                 staged += fields[name]
         for name in self.unplaced.intersection(shapes):
             staged += fields[name]
@@ -117,14 +120,8 @@ class SizeModel:
             scratch, temporary = scratch + self._scratch.at(seconds), temporary + self._temporary.at(seconds)
         if self.transform.calls_user_code:  # What torch or a C library takes is not seen, so the output counts twice.
             temporary = 2 * np.maximum(temporary, 2 * sum(fields.values(), 0 * staged))
-        return RowSizes(shapes, fields, staged, scratch, temporary)
-
-    def padded_bytes(self, sizes: RowSizes) -> Mapping[str, np.ndarray]:
-        """Find, for each padded field, the bytes of a row in a batch whose longest it is."""
-        padded = {}
+        padded = {name: fields[name] for name in self.transform.collation.padded if name in fields}
         for name, padding in self.transform.collation.padded.items():
-            if shapes := sizes.shapes.get(name):
-                padded[name] = shapes.heights * padding.width(shapes.lengths) * shapes.dtype.itemsize
-            elif name in sizes.fields:
-                padded[name] = sizes.fields[name]
-        return padded
+            if padding.multiple > 1 and name in shapes:
+                padded[name] = size_bytes(shapes[name].with_lengths(padding.width(shapes[name].lengths)))
+        return RowSizes(shapes, fields, padded, staged, scratch, temporary)

@@ -64,7 +64,7 @@ class Chain:
         columns: dict[str, Any] = {name: from_sequence(frame[name]) for name in transform.columns}
         whole, parts = Piece(columns, Draws(secrets.randbits(63), 0, np.arange(len(frame)))), []
         for start in range(0, len(frame), PETASTORM_PIECE_ROWS):
-            transform.run(piece := whole.part(start, start + PETASTORM_PIECE_ROWS))
+            transform.run(piece := whole.part(start, start + PETASTORM_PIECE_ROWS), {})
             if piece.failures:
                 raise min(piece.failures, key=lambda failure: failure.position).error
             parts += [{name: piece.values(name) for name in piece.columns}] if len(piece) else []

@@ -68,9 +68,8 @@ class Deferred(BuiltinStep):
             return
         if self.sends_wave and isinstance(self.step, Framing):
             audio = floats(piece, self.step.field)
-            self.step.stft.pad(
-                audio, piece.allocate(self.wave, self.output_shapes({self.step.field: audio})[self.wave])
-            )
+            wave = piece.allocate(self.wave, self.output_shapes({self.step.field: audio})[self.wave])
+            piece.compute(self.step.stft.pad, audio, wave)
         for name, placeholder in self._placeholders(shapes).items():
             piece.allocate(name, placeholder)
         piece.columns[self.arguments] = Arrays.of_block(np.column_stack([placeholder.lengths, arguments.astype(float)]))

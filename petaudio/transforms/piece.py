@@ -1,7 +1,7 @@
 """A piece: some rows of one batch, held as columns, which is what a step works on."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow as pa
 from petaudio.audio.arrays import Allocate, Arrays, Shapes
 from petaudio.dataset.columns import ENCODED
 from petaudio.transforms.values import Values, from_arrow
+from petaudio.transforms.work import Call, Compute, NeedsValuesError, Place, Work
 
 # A stored column stays in Arrow's memory until something looks at its values.
 Column: TypeAlias = Values | Arrays | pa.ChunkedArray
@@ -47,19 +48,14 @@ class Failure(NamedTuple):
     lost: bool = True
 
 
-class Place(Protocol):
-    """The memory that a batch has for one field."""
-
-    def claim(self, positions: np.ndarray, shapes: Shapes) -> Arrays | None:
-        """Give the memory of the rows at these positions, if all of them fit there."""
-
-
 class Piece:
     """Rows as columns, with all that a step may ask for while it works on them.
 
     A row keeps its position among the batch's input rows when others fail or are dropped. `written` has the fields
     that functions returned without declaring them, and `rates` those that waveforms had before a function replaced
     them. Whoever runs the piece sets where its memory comes from: the batch's `places`, and otherwise `scratch`.
+    A piece that is a whole batch has no memory yet, and notes its `work` for later. `next_step` is the first that
+    has not run.
     """
 
     def __init__(self, columns: dict[str, Column], draws: Draws, first_position: int = 0) -> None:
@@ -71,17 +67,23 @@ class Piece:
         self.places: Mapping[str, Place] = {}
         self.scratch: Allocate = np.empty
         self.stopped: Callable[[], bool] = bool
-        self.adds_rows = False
+        self.work: Work | None = None
+        self.next_step, self.adds_rows = 0, False
         self._generators: dict[int, np.random.Generator] = {}
 
     def __len__(self) -> int:
         return len(self.positions)
 
-    def part(self, start: int, stop: int) -> "Piece":
-        """Make a piece of some of the rows."""
+    def part(self, start: int, stop: int, scratch: tuple[np.ndarray, int] | None = None) -> "Piece":
+        """Make a piece of some of the rows. `scratch` is what `Work.run` gave for them."""
         rows, (seed, epoch, keys, largest) = slice(start, stop), self.draws
-        part = Piece({name: each[rows] for name, each in self.columns.items()}, Draws(seed, epoch, keys[rows], largest))
-        part.positions, part._generators = self.positions[rows], self._generators
+        columns = {
+            name: each.part(rows, scratch) if isinstance(each, Arrays) else each[rows]
+            for name, each in self.columns.items()
+        }
+        part = Piece(columns, Draws(seed, epoch, keys[rows], largest))
+        part.positions, part.next_step, part.written = self.positions[rows], self.next_step, self.written.copy()
+        part._generators = self._generators
         return part
 
     def column(self, name: str) -> Values | Arrays:
@@ -94,8 +96,12 @@ class Piece:
 
     def values(self, name: str) -> Values:
         """Give a column as one value for each row."""
-        column = self.column(name)
-        return column.rows() if isinstance(column, Arrays) else column
+        if isinstance(column := self.columns.get(name), list | np.ndarray):
+            return column
+        if self.work and isinstance(column, Arrays) and column.data is None:
+            raise NeedsValuesError
+        found = self.column(name)
+        return found.rows() if isinstance(found, Arrays) else found
 
     def generator(self, row: int) -> np.random.Generator:
         """Give a row's random generator, which depends on the seed, the epoch and the row alone."""
@@ -106,9 +112,20 @@ class Piece:
 
     def allocate(self, name: str, shapes: Shapes) -> Arrays:
         """Replace a field by new memory: its place in the batch if it fits there, where its old value may be too."""
-        arrays = self.places[name].claim(self.positions, shapes) if name in self.places else None
-        self.columns[name] = arrays = Arrays.empty(shapes, self.scratch) if arrays is None else arrays
+        if self.work:
+            arrays = self.work.declare(name, shapes)
+        else:
+            claimed = self.places[name].claim(self.positions, shapes) if name in self.places else None
+            arrays = Arrays.empty(shapes, self.scratch) if claimed is None else claimed
+        self.columns[name] = arrays
         return arrays
+
+    def compute(self, function: Compute, *columns: Any) -> None:
+        """Have `function` fill the arrays among some columns: now, or later and a few rows at a time."""
+        if self.work:
+            self.work.calls.append(Call(self.work.stage, function, columns))
+        elif len(self.positions) and (errors := function(*columns)):
+            self.fail(errors)
 
     def each(self, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
         """Call `function` with each row's values. A row for which it raises fails, and has no result."""
@@ -134,8 +151,15 @@ class Piece:
         """Drop the rows for which `wanted` is false."""
         if all(wanted):
             return
-        rows = np.flatnonzero(wanted)
-        self.columns = {name: take(column, rows) for name, column in self.columns.items()}
+        rows, taken = np.flatnonzero(wanted), dict[int, Any]()
+
+        def take_once(column: Column) -> Any:
+            """Pick the rows, so that a column that the work refers to is still the same object there."""
+            return taken.setdefault(id(column), (column, take(column, rows)))[1]
+
+        self.columns = {name: take_once(column) for name, column in self.columns.items()}
+        if self.work:
+            self.work.keep(take_once)
         self.rates = {name: rates[rows] for name, rates in self.rates.items()}
         self.positions, self.draws = self.positions[rows], self.draws._replace(keys=self.draws.keys[rows])
 

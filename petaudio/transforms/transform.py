@@ -1,20 +1,25 @@
 """A spec bound to one dataset: what sizing measures and the loader runs."""
 
+import contextlib
 import copy
+import functools
 import time
 from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 
+from petaudio.audio.arrays import Arrays
 from petaudio.errors import OptionError, TransformError
 from petaudio.transforms.fields import Field, Fields, Inputs
-from petaudio.transforms.piece import NOT_SET, Draws, Piece, Place
+from petaudio.transforms.piece import NOT_SET, Draws, Piece
 from petaudio.transforms.steps.base import BuiltinStep
 from petaudio.transforms.steps.frames import FrameFunction
 from petaudio.transforms.steps.padding import collation_of
-from petaudio.transforms.values import from_arrow, is_number
+from petaudio.transforms.values import NUMBER_TYPES, TEXT_TYPES, from_arrow
+from petaudio.transforms.work import NeedsValuesError, Place, Work
 
-_TEXT_TYPES = (pa.string().id, pa.large_string().id)
+_READY = (Arrays, list, np.ndarray)
 
 
 class Transform:
@@ -34,11 +39,9 @@ class Transform:
         if not self.outputs and not self.calls_user_code:
             raise OptionError("the transform delivers no field; remove fewer, or keep some columns")
         self.collation = collation_of(steps, self.outputs)
-        # The steps before the first of these run on a whole batch, and those from the second on may write into it.
-        self.first_on_pieces = next(
-            (number for number, step in enumerate(steps) if step.calls_user_code or not step.on_metadata), len(steps)
-        )
+        # Only the steps after the last function of the user's write straight into the batch.
         self.first_in_place = max((number + 1 for number, step in enumerate(steps) if step.calls_user_code), default=0)
+        self._steps_ahead = next((number for number, step in enumerate(steps) if not step.runs_ahead), len(steps))
         self._titles = [step.title for step in steps]
         self.describe(frozenset())
         self._find_columns(inputs)
@@ -80,6 +83,10 @@ class Transform:
             live |= touched
         return [[]] * (len(self.steps) - len(dead)) + dead[::-1]
 
+    @functools.cached_property
+    def _copies_rows(self) -> list[bool]:
+        return [step.copies_rows for step in self.steps]
+
     def limited(self, seconds: float) -> "Transform":
         """Copy this transform, but so that it reads no more than `seconds` of any clip."""
         limited = copy.copy(self)
@@ -90,23 +97,31 @@ class Transform:
         """Make one piece of a batch's stored rows."""
         columns = dict(zip(table.schema.names, table.columns, strict=True))
         for name, column in columns.items() if not self.whole_frames else ():
-            if is_number(kind := column.type) or kind.id in _TEXT_TYPES:  # That is quicker than piece by piece.
-                columns[name] = from_arrow(column)
+            if (kind := column.type.id) in TEXT_TYPES:  # That is quicker here than piece by piece.
+                columns[name] = column.to_pylist()
+            elif kind in NUMBER_TYPES:
+                columns[name] = from_arrow(column) if column.null_count else column.to_numpy()
         return Piece(columns, draws, first_position)
 
-    def run_on_batch(self, piece: Piece, seconds: dict[str, float]) -> None:
-        """Run the first steps, which need only metadata, and add each one's time to `seconds`."""
-        self._run(piece, range(self.first_on_pieces), seconds)
+    def run_ahead(self, piece: Piece, seconds: dict[str, float]) -> None:
+        """Run on a whole batch the first steps, as far as none needs a value that a kernel has yet to make.
 
-    def run_on_piece(self, piece: Piece, seconds: dict[str, float], places: Mapping[str, Place] | None = None) -> None:
-        """Run the other steps on a piece, or a part of one, and leave in it only the fields that are delivered."""
-        first_in_place = max(self.first_on_pieces, self.first_in_place)
-        self._run(piece, range(self.first_on_pieces, first_in_place), seconds)
-        piece.places = places or {}
-        self._run(piece, range(first_in_place, len(self.steps)), seconds)
+        Those kernels' calls are left in `piece.work`. Here and in `run`, each step's time is added to `seconds`.
+        """
+        piece.work = Work()
+        with contextlib.suppress(NeedsValuesError):
+            self._run(piece, self._steps_ahead, seconds)
+
+    def run(self, piece: Piece, seconds: dict[str, float], places: Mapping[str, Place] | None = None) -> None:
+        """Run the steps that a piece has not had, and leave in it only the fields that are delivered."""
+        if piece.next_step < len(self.steps):
+            self._run(piece, self.first_in_place, seconds)
+            piece.places = places or {}
+            self._run(piece, len(self.steps), seconds)
         written = [name for name in piece.written if name not in self._removed]
         names = written if self.whole_frames else [*self.outputs, *written]
-        piece.columns = {name: piece.column(name) for name in names}
+        ready = piece.columns
+        piece.columns = {name: ready[name] if type(ready.get(name)) in _READY else piece.column(name) for name in names}
         for name in list(piece.columns) if self.calls_user_code else ():
             if isinstance(column := piece.columns[name], list) and any(value is NOT_SET for value in column):
                 error = TransformError(
@@ -114,21 +129,17 @@ class Transform:
                 )
                 piece.fail({row: error for row, value in enumerate(column) if value is NOT_SET})
 
-    def run(self, piece: Piece) -> None:
-        """Run all steps on a few rows, outside any batch."""
-        self.run_on_batch(piece, {})
-        self.run_on_piece(piece, {})
-
-    def _run(self, piece: Piece, numbers: range, seconds: dict[str, float]) -> None:
+    def _run(self, piece: Piece, stop: int, seconds: dict[str, float]) -> None:
         before = time.perf_counter()
-        for number in numbers:
-            if not len(piece.positions):
-                return
+        while (number := piece.next_step) < stop and len(piece.positions):
+            title = self._titles[number]
+            if piece.work:
+                piece.work.stage, piece.work.copies_rows = title, self._copies_rows[number]
             self.steps[number].run(piece)
             for name in self._dead_after[number]:
                 if name not in piece.written:
                     piece.columns.pop(name, None)
-            title, now = self._titles[number], time.perf_counter()
+            piece.next_step, now = number + 1, time.perf_counter()
             seconds[title], before = seconds.get(title, 0.0) + now - before, now
 
 

@@ -17,17 +17,20 @@ import pyarrow.compute as pc
 # One value for each row. An array has one axis, except in a finished batch.
 Values = np.ndarray | list[Any]
 NUMERIC_KINDS = "biufc"
+NUMBER_TYPES = frozenset(pa.from_numpy_dtype(np.dtype(code)).id for code in "?bhiqBHIQefd")
+TEXT_TYPES = frozenset((pa.string().id, pa.large_string().id))
+_LIST_TYPES = frozenset(kind.id for kind in (pa.list_(pa.null()), pa.large_list(pa.null()), pa.list_(pa.null(), 1)))
 _EXACT_FLOATS = 1 << 53
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
 def from_arrow(column: pa.ChunkedArray) -> Values:
     kind = column.type
-    if is_number(kind):
+    if kind.id in NUMBER_TYPES:
         exact = not column.null_count or not (pa.types.is_boolean(kind) or would_round(column))
         return np.asarray(column.to_numpy()) if exact else column.to_pylist()
-    while _is_list(kind):
-        if is_number(kind := kind.value_type):
+    while kind.id in _LIST_TYPES:
+        if (kind := kind.value_type).id in NUMBER_TYPES:
             return list(map(from_python, column.to_pylist() if would_round(column) else column.to_numpy()))
     return list(column.to_pylist())
 
@@ -47,7 +50,7 @@ def would_round(column: pa.ChunkedArray) -> bool:
         return any(map(would_round, column.flatten()))
     if pa.types.is_map(kind):
         return any(would_round(pa.chunked_array([part])) for each in column.chunks for part in (each.keys, each.items))
-    if _is_list(kind):
+    if kind.id in _LIST_TYPES:
         return would_round(pc.list_flatten(column))
     if not (column.null_count and pa.types.is_integer(kind)):
         return False
@@ -92,11 +95,11 @@ def from_python(value: Any) -> Any:
 
 def join(parts: Sequence[Values]) -> Values:
     """Put the rows of several parts end to end; as an array, if each row is one number."""
-    if all(isinstance(part, np.ndarray) for part in parts) and common_dtype(parts):
+    if set(map(type, parts)) == {np.ndarray} and (len(parts) == 1 or common_dtype(parts)):
         return np.concatenate(parts)
     values = list(itertools.chain.from_iterable(parts))
     kinds = set(map(type, values))
-    if all(issubclass(kind, _NUMBERS) for kind in kinds):
+    if str not in kinds and all(issubclass(kind, _NUMBERS) for kind in kinds):
         return _as_numbers(values)
     if type(None) in kinds and _are_large(values):  # Other parts may have had NaN for their nulls.
         return list(map(_exact, values))
@@ -127,13 +130,6 @@ def size_of(values: Any) -> int:
     return sum(map(_value_bytes, values))
 
 
-def is_number(kind: pa.DataType) -> bool:
-    return kind.id in _NUMBER_TYPES
-
-
-_NUMBER_TYPES = frozenset(pa.from_numpy_dtype(np.dtype(code)).id for code in "?bhiqBHIQefd")
-
-
 def _value_bytes(value: Any) -> int:
     if isinstance(value, np.ndarray | np.generic):
         return int(value.nbytes)
@@ -157,10 +153,6 @@ def _exact(value: Any) -> Any:
     if isinstance(value, float | np.floating):
         return None if np.isnan(value) else int(value) if float(value).is_integer() else float(value)
     return value.item() if isinstance(value, np.generic) else value
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
 def _untensor(value: Any) -> Any:

@@ -64,5 +64,5 @@ def test_the_cepstrum_is_librosas(top_db):
 
 
 def test_an_output_of_the_wrong_size_never_reaches_the_kernel():
-    with pytest.raises(ValueError, match=r"8 lines.*\[36\] frames"):
+    with pytest.raises(ValueError, match="does not have the shape"):
         Mel(Stft(1024, 256), 8).fill(row(tone(9000)), 16000, row(np.empty((8, 35), np.float32)))

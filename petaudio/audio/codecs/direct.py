@@ -27,10 +27,8 @@ from petaudio.audio.kernels.clip_table import (
     RATE,
     SIZE,
 )
-from petaudio.base.units import KIB
 
 _PICKS = {"mean": MEAN, "keep": KEEP}
-_WINDOW_BYTES = 256 * KIB
 _thread = threading.local()
 
 
@@ -39,17 +37,17 @@ def read_clips(paths: Sequence[bytes], clips: np.ndarray, channels: str | int, o
 
     A clip with no ADDRESS is in the file at its path. `channels` is "mean", "keep" or the number of the one to take.
     """
-    from petaudio.audio.kernels import flac, reading
+    from petaudio.audio.kernels.reading import make_scratch, read_flacs, read_wavs
 
     if not hasattr(_thread, "scratch"):
-        _thread.scratch = np.zeros(8, np.int64), np.empty(_WINDOW_BYTES, np.uint8), flac.make_scratch()
+        _thread.scratch = make_scratch()
     texts = np.array(paths, f"S{max(map(len, paths)) + 1}").view(np.uint8).reshape(len(paths), -1)
     pick, outcomes = _PICKS[channels] if isinstance(channels, str) else int(channels), np.empty(len(paths), np.uint8)
     arguments = texts, clips, output.data, output.spans, pick, _thread.scratch, outcomes
-    reading.read_wavs(*arguments)
+    read_wavs(*arguments)
     if IS_FLAC in outcomes.tolist():
-        reading.read_flacs(*arguments)
-    return [row for row, outcome in enumerate(outcomes.tolist()) if outcome != DONE]
+        read_flacs(*arguments)
+    return (outcomes != DONE).nonzero()[0].tolist()
 
 
 class FlacDecoder:

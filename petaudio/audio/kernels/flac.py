@@ -18,7 +18,7 @@ _MAX_SEEKS = 64
 _HEADER_BYTES = 16
 
 
-def make_scratch() -> np.ndarray:
+def make_samples() -> np.ndarray:
     """Make, for each channel: room that weights of zero reach back into, a block's samples, and the weights."""
     return np.empty((_MAX_CHANNELS, MAX_ORDER + _MAX_BLOCK_FRAMES + MAX_ORDER), np.int64)
 

@@ -21,9 +21,15 @@ def make_framing(window: np.ndarray, hop: int, margin: int, pad_mode: int) -> Fr
     return int(hop), int(margin), pad_mode, (window / 2).astype(np.float32), make_plan(len(window))
 
 
-def make_scratch(framing: Framing) -> np.ndarray:
-    """Make room for what `divided` cuts from it, and to align that."""
-    return np.empty((3 * len(framing[3]) + 4) * LANES, np.float32)
+@inner
+def require_room(spans: Any, framing: Any, output: Any, output_spans: Any, lines: int) -> None:
+    """Check that an output, unless it has no data, has `lines` for each channel, of as many frames as that gives."""
+    hop, margin, _, window, _ = framing
+    for row in range(len(spans) if output.size else 0):
+        start, height, frames, stride = output_spans[row]
+        wanted = max(0, (spans[row, 2] + 2 * margin - window.size + hop) // hop)
+        if frames != wanted or height != spans[row, 1] * lines or start + height * stride > output.size:
+            raise ValueError("an output does not have the shape of its audio's features")
 
 
 @inlined

@@ -68,6 +68,15 @@ def scale_to_peak(data: Any, spans: Any, result: Any, result_spans: Any, epsilon
 
 
 @kernel
+def mark_ends(data: Any, spans: Any) -> None:
+    """Fill each mono row with zeros, and a 1 at its end."""
+    for row in range(len(spans)):
+        line = line_of(data, spans[row], 0)
+        for at in range(line.size):
+            line[at] = at == line.size - 1
+
+
+@kernel
 def narrow(samples: Any, whole: Any) -> bool:
     """Write float32 `samples` as int16 into `whole`, which may be their own memory, if that loses nothing."""
     for start in range(0, samples.size, 4096):

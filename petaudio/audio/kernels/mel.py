@@ -7,7 +7,7 @@ import numpy as np
 
 from petaudio.audio.kernels.compiled import inlined, inner, kernel
 from petaudio.audio.kernels.fft import mirrored_bins
-from petaudio.audio.kernels.framing import copy_narrow, divided, transform_block
+from petaudio.audio.kernels.framing import copy_narrow, divided, require_room, transform_block
 from petaudio.audio.kernels.lanes import LANES, load, splat, split_exponent, sqrt, store, where_less
 from petaudio.audio.kernels.levels import line_of
 from petaudio.audio.kernels.stft import store_ahead
@@ -80,6 +80,8 @@ def mel_stft(
     """
     work, spare, narrow_magnitude, _ = divided(scratch, framing[3].size)
     bins, height = framing[3].size // 2 + 1, bands[0].size
+    require_room(spans, framing, mel, mel_spans, height)
+    require_room(spans, framing, magnitude, magnitude_spans, bins)
     for row in range(len(spans)):
         mel_span, span = mel_spans[row], magnitude_spans[row]
         frames = mel_span[2]

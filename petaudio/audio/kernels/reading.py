@@ -23,13 +23,19 @@ from petaudio.audio.kernels.clip_table import (
     SIZE,
 )
 from petaudio.audio.kernels.compiled import inner, kernel
-from petaudio.audio.kernels.flac import FLAC, decode_flac, parse_flac
+from petaudio.audio.kernels.flac import FLAC, decode_flac, make_samples, parse_flac
 from petaudio.audio.kernels.levels import line_of
 from petaudio.audio.kernels.libc import address_of, close, lseek, open_file
 from petaudio.audio.kernels.wav import RIFF, decode_wav, parse_wav
 
 _READ_ONLY, _SEEK_END = os.O_RDONLY | os.O_CLOEXEC, os.SEEK_END
 _SLASH = ord("/")
+_WINDOW_BYTES = 1 << 18
+
+
+def make_scratch() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Make a source, its window, and room for a FLAC frame's samples."""
+    return np.zeros(8, np.int64), np.empty(_WINDOW_BYTES, np.uint8), make_samples()
 
 
 @inner

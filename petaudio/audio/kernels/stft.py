@@ -5,7 +5,7 @@ from typing import Any
 
 from petaudio.audio.kernels.compiled import inlined, inner, kernel
 from petaudio.audio.kernels.fft import mirrored_bins
-from petaudio.audio.kernels.framing import copy_narrow, divided, transform_block
+from petaudio.audio.kernels.framing import copy_narrow, divided, require_room, transform_block
 from petaudio.audio.kernels.lanes import LANES, absolute, copysign, prefetch, splat, sqrt, store, where_less
 from petaudio.audio.kernels.levels import line_of
 
@@ -68,6 +68,8 @@ def polar_stft(
     """Transform each line of some `Arrays` into [bins, frames] of two others. An output with no data is skipped."""
     work, spare, narrow_magnitude, narrow_phase = divided(scratch, framing[3].size)
     bins = framing[3].size // 2 + 1
+    require_room(spans, framing, magnitude, magnitude_spans, bins)
+    require_room(spans, framing, phase, phase_spans, bins)
     for row in range(len(spans)):
         first_span, second_span = magnitude_spans[row], phase_spans[row]
         frames = first_span[2]

@@ -157,8 +157,8 @@ class Stream:
                 if not isinstance(batch, Batch):
                     yield from self._cut_up(batch, transfer)
                     continue
-                for timings in batch.timings if engine.shape.rebatch_rows else ():
-                    timings.add_to(stats)
+                if engine.shape.rebatch_rows:
+                    batch.timings.add_to(stats)
                 stats.batches, stats.rows = stats.batches + 1, stats.rows + batch.rows
                 yield transfer.receive(batch.take_result())
 

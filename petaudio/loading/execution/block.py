@@ -1,6 +1,8 @@
 """The memory that one field has in a batch, which steps write their rows straight into."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -48,21 +50,20 @@ class DenseBlock(Block):
         self._spans = np.empty((len(slots), 4), np.int64)
         self._spans[:] = 0, self._height, 0, self._width
         self._spans[:, START] = slots * (self._height * self._width)
-        self._value = np.full(1, padding.value).astype(shapes.dtype) if padding else None
+        self.value = np.array([padding.value]).astype(shapes.dtype) if padding else None
 
-    def pad(self, rows: Arrays) -> None:
-        if self._value is not None:
-            rows.pad(self._value)
-
-    def finish(self, positions: np.ndarray, lengths: list[int]) -> np.ndarray | None:
-        """Make the array of the rows at `positions`, in that order. Return None if they do not all have its shape."""
+    def finish(self, parts: Sequence[Any], positions: np.ndarray) -> np.ndarray | None:
+        """Make the array of the rows at `positions`, in that order; or None, unless all `parts` are here and alike."""
+        lengths: list[int] = []
+        for part in parts:
+            if not isinstance(part, Arrays) or part.data is not self.data:
+                return None
+            lengths += part.lengths.tolist()
         if not self._padding and set(lengths) != {self._width}:
             return None
-        width, slots = (
-            self._padding.width(max(lengths)) if self._padding else self._width,
-            self._slots[positions].tolist(),
-        )
-        result = self._rows(len(slots), width)
+        longest, slots = max(lengths), self._slots[positions].tolist()
+        width = self._padding.width(longest) if self._padding and longest != self._width else self._width
+        result = self.data[: len(slots) * self._height * width].reshape(len(slots), *self._leading, width)
         if width != self._width or slots != list(range(len(slots))):
             self._rearrange(slots, result)
         return result
@@ -70,13 +71,12 @@ class DenseBlock(Block):
     def _has_axes(self, spans: np.ndarray, shapes: Shapes) -> bool:
         return shapes.leading.count(self._leading) == len(spans)
 
-    def _rows(self, count: int, width: int) -> np.ndarray:
-        return self.data[: count * self._height * width].reshape(count, *self._leading, width)
-
     def _rearrange(self, slots: list[int], result: np.ndarray) -> None:
         """Move rows within the block, where some were lost or repeated, or their widths or their order were unknown."""
         written, packed = (
-            self._rows(max(slots) + 1, self._width),
+            self.data[: (max(slots) + 1) * self._height * self._width].reshape(
+                max(slots) + 1, *self._leading, self._width
+            ),
             {slot: at for at, slot in enumerate(sorted({*slots}))},
         )
         for slot, at in packed.items():

@@ -1,6 +1,7 @@
 """Putting one batch together from pieces, which several threads may store at once."""
 
 import functools
+import itertools
 import math
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -27,12 +28,12 @@ class BatchBuilder:
     def __init__(self, lease: Lease, collation: Collation, listed: Collection[str]) -> None:
         self._lease, self._collation, self._listed = lease, collation, listed
         self.blocks: dict[str, Block] = {}
-        self._pieces: dict[int, Piece] = {}
+        self._pieces: list[Piece] = []
 
-    def plan(self, shapes: Mapping[str, Shapes], positions: np.ndarray, inputs: int, capacity: int) -> None:
-        """Make blocks for the rows at `positions`, among `inputs` in all. Dense ones have room for `capacity`."""
-        slots, order = np.zeros(inputs, np.int64), positions
-        if sorting := shapes.get(self._collation.longest_first or ""):
+    def plan(self, shapes: Mapping[str, Shapes], positions: np.ndarray, inputs: int, pad_to: int = 0) -> None:
+        """Make blocks for the rows at `positions`, among `inputs` in all. Dense ones have at least `pad_to` rows."""
+        slots, order, capacity = np.zeros(inputs, np.int64), positions, max(len(positions), pad_to)
+        if (sorting := shapes.get(self._collation.longest_first or "")) is not None:
             order = positions[(-sorting.lengths).argsort(kind="stable")]
         slots[order] = np.arange(len(positions))
         for name, planned in shapes.items():
@@ -44,51 +45,59 @@ class BatchBuilder:
                 self.blocks[name] = Block(planned, positions, inputs, allocate)
         self._lease.pool.trim()
 
-    def store(self, number: int, piece: Piece) -> None:
-        """Take a finished piece, and move its arrays out of scratch memory. Pieces are joined in order of `number`."""
-        if not len(piece):
+    def store(self, piece: Piece) -> None:
+        """Take a finished piece, and move its arrays out of scratch memory."""
+        if not len(piece.positions):
             return
         loose_bytes = 0
         for name, column in piece.columns.items():
-            if isinstance(column, list) and any(issubclass(kind, np.ndarray) for kind in set(map(type, column))):
+            block = self.blocks.get(name)
+            if isinstance(column, list) and np.ndarray in itertools.chain(*map(type.mro, set(map(type, column)))):
                 piece.columns[name] = column = self._stored_rows(name, column, piece)
-            elif isinstance(column, Arrays) and not self._in_block(name, column):
+            elif isinstance(column, Arrays) and not (block and column.data is block.data):
                 (stored := self._room(name, column, piece)).copy_from(column)
                 piece.columns[name] = column = stored
             if not isinstance(column, Arrays):
                 loose_bytes += size_of(column)
-            elif isinstance(block := self.blocks.get(name), DenseBlock) and column.data is block.data:
-                block.pad(column)
+            elif isinstance(block, DenseBlock) and block.value is not None and column.data is block.data:
+                column.pad(block.value)
         self._lease.use(loose_bytes)
-        self._pieces[number] = piece
+        self._pieces.append(piece)
 
     @property
     def rows(self) -> int:
-        return sum(map(len, self._pieces.values()))
+        return sum(map(len, self._pieces))
 
     def copy_last_row(self) -> dict[str, list[Any]]:
         """Copy the last row as the transform gave it, unpadded, in the form of a piece's columns."""
-        piece = self._pieces[max(self._pieces)]
+        piece = max(self._pieces, key=lambda piece: piece.positions[-1])
         last = {
-            name: each[-1:].rows()[0] if isinstance(each, Arrays) else each[-1] for name, each in piece.columns.items()
+            name: each.part(slice(-1, None)).rows()[0] if isinstance(each, Arrays) else each[-1]
+            for name, each in piece.columns.items()
         }
         return {name: [value.copy() if isinstance(value, np.ndarray) else value] for name, value in last.items()}
 
     def finish(self, pad_to: int = 0) -> dict[str, Values]:
         """Make the columns. If there are some rows but fewer than `pad_to`, they are repeated in turn."""
-        pieces = [self._pieces[number] for number in sorted(self._pieces)]
-        if not pieces:
+        if not self._pieces:
             return {}
-        for piece in pieces[1:]:
-            if piece.columns.keys() != pieces[0].columns.keys():
-                require_same_fields(pieces[0].columns, piece.columns)
-        parts: dict[str, list[Any]] = {name: [piece.columns[name] for piece in pieces] for name in pieces[0].columns}
-        positions, order = np.concatenate([piece.positions for piece in pieces]), None
-        if pad_to > len(positions):
-            order = np.arange(pad_to) % len(positions)
-        if sorting := self._collation.longest_first:
-            order = np.arange(len(positions)) if order is None else order
-            order = order[(-np.array(_lengths(parts[sorting]))[order]).argsort(kind="stable")]
+        pieces = sorted(self._pieces, key=lambda piece: piece.positions[0]) if self._pieces[1:] else self._pieces
+        parts: dict[str, list[Any]] = {name: [] for name in pieces[0].columns}
+        for piece in pieces:
+            if piece.columns.keys() != parts.keys():
+                require_same_fields(parts, piece.columns)
+            for name, column in piece.columns.items():
+                parts[name].append(column)
+        positions, order = pieces[0].positions, None
+        if len(pieces) > 1:
+            positions = np.concatenate([piece.positions for piece in pieces])
+            if any(first.positions[-1] > second.positions[0] for first, second in itertools.pairwise(pieces)):
+                order = positions.argsort(kind="stable")
+        sorting = self._collation.longest_first
+        if sorting or pad_to > len(positions):
+            rows = np.arange(max(pad_to, len(positions))) % len(positions)
+            order = rows if order is None else order[rows]
+            order = order[(-np.array(_lengths(parts[sorting]))[order]).argsort(kind="stable")] if sorting else order
         positions = positions if order is None else positions[order]
         columns = {name: self._column(name, own, positions, order) for name, own in parts.items()}
         self.discard()
@@ -96,12 +105,9 @@ class BatchBuilder:
 
     def discard(self) -> None:
         """Let go of the batch's memory, whoever still holds a piece."""
-        for piece in list(self._pieces.values()):
+        for piece in self._pieces:
             piece.columns = {}
         self.blocks.clear()
-
-    def _in_block(self, name: str, column: Any) -> bool:
-        return isinstance(column, Arrays) and name in self.blocks and column.data is self.blocks[name].data
 
     def _room(self, name: str, shapes: Shapes, piece: Piece) -> Arrays:
         block = None if piece.adds_rows else self.blocks.get(name)
@@ -119,9 +125,10 @@ class BatchBuilder:
         return stored
 
     def _column(self, name: str, parts: list[Any], positions: np.ndarray, order: np.ndarray | None) -> Values:
-        block = self.blocks.get(name)
-        placed = all(map(functools.partial(self._in_block, name), parts))
-        if placed and isinstance(block, DenseBlock) and (whole := block.finish(positions, _lengths(parts))) is not None:
+        if (
+            isinstance(block := self.blocks.get(name), DenseBlock)
+            and (whole := block.finish(parts, positions)) is not None
+        ):
             return whole
         values = join([_contiguous_rows(part) if isinstance(part, Arrays) else part for part in parts])
         values = values if order is None else take(values, order)

@@ -34,13 +34,13 @@ class RowCounter:
 
     def add(self, batch: Batch) -> None:
         """Count a batch's lost rows, and raise if they are too many."""
-        if batch.job.epoch != self._epoch:
-            self._epoch, self._skipped = batch.job.epoch, 0
-        for timings in batch.timings:
-            timings.add_to(self._stats)
+        if (epoch := batch.job.plan.epoch) != self._epoch:
+            self._epoch, self._skipped = epoch, 0
+        batch.timings.add_to(self._stats)
+        lost = 0
         for row in batch.bad_rows:
             self._add_bad_row(row)
-        lost = sum([row.lost for row in batch.bad_rows])
+            lost += row.lost
         self._stats.filtered_rows += max(0, batch.job.stop - batch.job.start - lost - batch.rows)
 
     def add_batch(self, rows: int, repeated: int = 0) -> None:

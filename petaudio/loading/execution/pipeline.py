@@ -18,7 +18,7 @@ from typing import NamedTuple
 from petaudio.errors import PetaudioWarning
 from petaudio.loading.bottleneck import READ
 from petaudio.loading.execution.rows import RowStream
-from petaudio.loading.execution.task import Task, TaskOptions
+from petaudio.loading.execution.task import Cut, Task, TaskOptions
 from petaudio.loading.memory.buffers import BufferPool
 from petaudio.loading.memory.scratch import Scratch
 from petaudio.loading.sampling.jobs import Job
@@ -50,9 +50,9 @@ class Pipeline:
     ) -> None:
         self._turns = threading.Semaphore(threads.workers) if threads.waiting else None
         self._large_pieces = threading.Semaphore(threads.large_pieces)
-        self._pool, self._stop = pool, threading.Event()
-        self.stopped = self._stop.is_set
-        self._pieces: queue.SimpleQueue[tuple[Task, int, bool] | None] = queue.SimpleQueue()
+        self._pool, self._stop = pool, threading.Lock()
+        self.stopped = self._stop.locked
+        self._pieces: queue.SimpleQueue[tuple[Task, Cut] | None] = queue.SimpleQueue()
         self._ready: queue.SimpleQueue[Task | BaseException | None] = queue.SimpleQueue()
         self._undelivered: collections.deque[Task] = collections.deque()
         calls_user_code = options.models[0].transform.calls_user_code or bool(options.copies)
@@ -82,9 +82,8 @@ class Pipeline:
         return task
 
     def stop(self) -> None:
-        if self.stopped():
+        if not self._stop.acquire(blocking=False):
             return
-        self._stop.set()
         self._ready.put(None)
         for _ in self._threads:
             self._pieces.put(None)
@@ -125,26 +124,29 @@ class Pipeline:
                 stream.close()
 
     def _submit(self, job: Job, streams: list[RowStream], options: TaskOptions) -> None:
-        timings = Timings().start()
+        timings = Timings()
         taken = [streams[wanted.source].take(wanted) for wanted in job.ranges]
         timings.lap(READ)
         task = Task(job, taken, options, timings)
         timings.lap(None)
-        pieces = task.start(self._pool.acquire(task.size_bytes, self.stopped))
+        cuts = task.start(self._pool.acquire(task.size_bytes, self.stopped))
         self._undelivered.append(task)
         self._ready.put(task)
-        for number, large in enumerate(pieces):
-            self._pieces.put((task, number, large))
+        for cut in cuts:
+            self._pieces.put((task, cut))
 
     def _work(self, calls_user_code: bool) -> None:
         if calls_user_code:
             _keep_torch_to_this_thread()
-        scratch, free = Scratch(), contextlib.nullcontext()
+        scratch, free = Scratch().allocate, contextlib.nullcontext()
         while (piece := self._pieces.get()) and not self.stopped():
-            task, number, large = piece
-            with self._large_pieces if large else free, taking_turns(self._turns) if self._turns else free:
-                task.run_piece(number, scratch.allocate, self.stopped)
-            del piece, task
+            task, cut = piece
+            if cut.large or self._turns:
+                with self._large_pieces if cut.large else free, taking_turns(self._turns) if self._turns else free:
+                    task.run_piece(cut, scratch, self.stopped)
+            else:
+                task.run_piece(cut, scratch, self.stopped)
+            del piece, task, cut
 
 
 def _keep_torch_to_this_thread() -> None:

@@ -186,7 +186,7 @@ class ProcessRunner:
     def _fetch(self, child: _Child, run: int, wanted: BatchRange | None, transfer: Transfer) -> Reply | None:
         reply = child.ask(channel.pack(("next", run, wanted)))
         if reply and reply.counts and (delivery := reply.value):
-            timings = Timings().start()
+            timings = Timings()
             delivery.batch = (transfer.place if self._collated else transfer.send)(delivery.take())
             timings.lap(SEND)
             timings.add_to(reply.counts)

@@ -12,6 +12,7 @@ from petaudio.loading.execution.task import Batch, TaskOptions
 from petaudio.loading.memory.buffers import BufferPool, Pin
 from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.sampling.whole_groups import GroupPlan
+from petaudio.loading.stats import Timings
 from petaudio.sizing.measure import ArrayKind
 from petaudio.transforms.fields import Collation
 from petaudio.transforms.values import Values
@@ -73,11 +74,12 @@ class Rebatcher:
                 assert isinstance(groups, GroupPlan)
                 if plan is not groups.batch_plan:
                     plan, number = groups.batch_plan, groups.batch_plan.first
-                position, bad_rows, timings = max(first, plan.batches.span(number)[0]), frame.bad_rows, frame.timings
+                position, bad_rows = max(first, plan.batches.span(number)[0]), frame.bad_rows
                 while position < last:
                     batch = batch or self._begin(Job(plan, number, *plan.batches.span(number)), options)
-                    batch.bad_rows, batch.timings = [*batch.bad_rows, *bad_rows], [*batch.timings, *timings]
-                    bad_rows, timings, stop = [], [], min(last, batch.job.stop)
+                    batch.bad_rows, bad_rows, stop = [*batch.bad_rows, *bad_rows], [], min(last, batch.job.stop)
+                    batch.timings.add(frame.timings)
+                    frame.timings = Timings()
                     begin, end = ((edge - first) * frame.rows // (last - first) for edge in (position, stop))
                     self._copy(columns, begin, end, batch)
                     position = stop
@@ -96,8 +98,8 @@ class Rebatcher:
             self.pool.stop()
 
     def _begin(self, job: Job, options: TaskOptions) -> Batch:
-        batch, size = Batch(job, options), self._batch_size
-        batch.begin(self.pool.acquire(0, by_caller=True)).plan(self._shapes, np.arange(size), size, size)
+        batch, size = Batch(job, options, Timings()), self._batch_size
+        batch.begin(self.pool.acquire(0, by_caller=True)).plan(self._shapes, np.arange(size), size)
         return batch
 
     def _copy(self, columns: Mapping[str, Values], start: int, stop: int, batch: Batch) -> None:

@@ -1,6 +1,7 @@
 """One job of the pipeline: stored rows in, a finished batch or frame out."""
 
 import itertools
+import math
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,8 +21,9 @@ from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.stats import Timings
 from petaudio.sizing.model import RowSizes, SizeModel
 from petaudio.transforms.fields import Collation
-from petaudio.transforms.piece import Column, Draws, Piece, StoppedError
+from petaudio.transforms.piece import Column, Draws, Failure, Piece, StoppedError
 from petaudio.transforms.values import Values
+from petaudio.transforms.work import ChangedClipError
 
 
 class BadRow(NamedTuple):
@@ -59,13 +61,13 @@ class TaskOptions:
 class Batch:
     """A batch or a frame. Once it is finished, `result` has `rows` rows, and `repeated` copies of them."""
 
-    def __init__(self, job: Job, options: TaskOptions) -> None:
+    def __init__(self, job: Job, options: TaskOptions, timings: Timings) -> None:
         self.job, self._options = job, options
         self.result: Any = {}
         self.spare: dict[str, list[Any]] | None = None
         self.bad_rows: list[BadRow] = []
         self.rows = self.repeated = 0
-        self.timings = [Timings()]
+        self.timings = timings
 
     def begin(self, lease: Lease) -> BatchBuilder:
         self.lease, self._builder = lease, BatchBuilder(lease, self._options.collation, self._options.listed)
@@ -75,11 +77,15 @@ class Batch:
         """Add rows that are transformed already. The blocks have room for `capacity` rows in all."""
         piece = Piece(columns, Draws(0, 0, np.arange(rows)), self.rows)
         piece.adds_rows = self.rows + rows > capacity
-        self._builder.store(self.rows, piece)
+        self._builder.store(piece)
         self.rows += rows
 
-    def finish(self) -> None:
-        self.rows, timings = self._builder.rows, self.timings[0].start()
+    def finish(self, pieces: Sequence[Piece] = ()) -> None:
+        """Make the result, of the rows stored so far and some last `pieces`."""
+        (timings := self.timings).restart()
+        for piece in pieces:
+            self._builder.store(piece)
+        self.rows = self._builder.rows
         if self.rows and self._options.keep_spare:
             self.spare = self._builder.copy_last_row()
         columns = self._builder.finish(self._options.pad_to)
@@ -95,7 +101,7 @@ class Batch:
     def fill_with(self, spare: Mapping[str, list[Any]]) -> None:
         """Make an empty batch of another batch's row."""
         self.lease.used_bytes = 0
-        self.begin(self.lease).store(0, Piece(dict(spare), Draws(0, 0, np.arange(1))))
+        self.begin(self.lease).store(Piece(dict(spare), Draws(0, 0, np.arange(1))))
         self.result = self._options.send(self._builder.finish(self._options.pad_to))
         self.repeated = max(1, self._options.pad_to)
 
@@ -105,138 +111,183 @@ class Batch:
 
 
 class _Part(NamedTuple):
-    """A task's rows from one dataset, which start at position `first`, after the steps on their metadata."""
+    """A task's rows from one dataset, which start at position `first`, as one piece whose steps have run ahead.
+
+    The rows in `run_apart` needed more than the planned calls, and have been stored from pieces of their own.
+    """
 
     rows: Rows
     first: int
     piece: Piece
     sizes: RowSizes
+    run_apart: set[int]
+
+
+class Cut(NamedTuple):
+    """The rows of one piece, among those of a part, and whether it has a very long clip."""
+
+    part: _Part
+    start: int
+    stop: int
+    large: bool
 
 
 class Task(Batch):
     """A batch that workers make from stored rows. It is planned, then given a lease, and then run piece by piece.
 
-    Planning runs the steps on metadata and finds `size_bytes`. Once `done` is free, it is finished or has a `fault`.
+    Planning runs the steps ahead, and finds `size_bytes`. Once `done` is free, it is finished or has a `fault`.
     """
 
     def __init__(self, job: Job, taken: Sequence[Rows], options: TaskOptions, timings: Timings) -> None:
-        super().__init__(job, options)
-        self.timings = [timings]
+        super().__init__(job, options, timings)
         self.fault: BaseException | None = None
         self._bad: dict[int, BadRow] = {}
-        self._parts, self._inputs = [], 0
-        for rows in taken:
-            self._parts.append(self._planned(rows, self._inputs, timings))
-            self._inputs += len(rows.ids)
-        self._first_bad = self._inputs
         self._lock, self.done = threading.Lock(), threading.Lock()
         self.done.acquire()
-        for part in self._parts:
-            self._note_failures(part, part.piece)
-        self._stored_bytes = sum([rows.table.get_total_buffer_size() for rows in taken])
+        self._parts, self._inputs, self._stored_bytes, self._first_bad = list[_Part](), 0, 0, math.inf
+        for rows in taken:
+            self._parts.append(self._planned(rows))
+            self._inputs += len(rows.ids)
+            self._stored_bytes += rows.table.get_total_buffer_size()
         self.size_bytes = self._stored_bytes + self._output_bytes()
 
-    def start(self, lease: Lease) -> list[bool]:
-        """Lay out the batch's memory and cut its pieces. Return, for each, whether it has a very long clip."""
-        builder, parts = self.begin(lease), [part for part in self._parts if len(part.piece)]
-        lease.use(self._stored_bytes)
-        if parts:
+    def start(self, lease: Lease) -> list[Cut]:
+        """Lay out the batch's memory, and cut its pieces."""
+        builder, parts = self.begin(lease), [part for part in self._parts if len(part.piece.positions)]
+        lease.used_bytes = self._stored_bytes
+        if len(parts) == 1:
+            builder.plan(parts[0].sizes.shapes, parts[0].piece.positions, self._inputs, self._options.pad_to)
+        elif parts:
             positions = np.concatenate([part.piece.positions for part in parts])
-            shapes = parts[0].sizes.shapes if len(parts) == 1 else _joined([part.sizes.shapes for part in parts])
-            builder.plan(shapes, positions, self._inputs, max(len(positions), self._options.pad_to))
-        self._pieces = [(part, *cut) for part in parts for cut in self._cuts(part)] or [(self._parts[0], 0, 0, False)]
-        self._pieces_left = len(self._pieces)
-        return [large for *_, large in self._pieces]
+            builder.plan(_joined([part.sizes.shapes for part in parts]), positions, self._inputs, self._options.pad_to)
+        cuts = list(itertools.chain(*map(self._cuts, parts))) or [Cut(self._parts[0], 0, 0, False)]
+        self._pieces_left = len(cuts)
+        return cuts
 
-    def run_piece(self, number: int, scratch: Allocate, stopped: Callable[[], bool]) -> None:
-        """Transform and store one piece. Whichever thread runs the last also finishes the task."""
-        part, start, stop, _ = self._pieces[number]
+    def run_piece(self, cut: Cut, scratch: Allocate, stopped: Callable[[], bool]) -> None:
+        """Transform one piece. Whichever thread runs the last also finishes the task."""
+        timings = Timings()
         try:
-            piece = part.piece.part(start, stop)
-            if stop and not self.fault and (self._options.skip_errors or piece.positions[0] < self._first_bad):
-                piece.scratch, piece.stopped = scratch, stopped
-                self._transform(number, part, piece)
+            first = cut.part.piece.positions[cut.start] if cut.stop else math.inf
+            if not self.fault and first < self._first_bad:
+                self._transform(cut, scratch, stopped, timings)
         except StoppedError:
             pass
         except BaseException as error:
             self.fault = self.fault or error
         with self._lock:
+            self.timings.add(timings)
             self._pieces_left -= 1
             if self._pieces_left:
                 return
-        self.bad_rows = [self._bad[position] for position in sorted(self._bad)]
+        self.bad_rows = list(map(self._bad.__getitem__, sorted(self._bad)))
         try:
             if not (self.fault or stopped()) and (self._options.skip_errors or not self.bad_rows):
-                self.finish()
+                self.finish(self._planned_pieces())
         except BaseException as error:
             self.fault = error
         self._builder.discard()
-        self._parts, self._pieces = [], []
+        for part in self._parts:
+            part.piece.columns, part.piece.work = {}, None
+        self._parts = []
         self.done.release()
 
-    def _planned(self, rows: Rows, first: int, timings: Timings) -> _Part:
-        model, draws = (
-            self._options.models[rows.source],
-            Draws(self._options.seed, self.job.epoch + rows.epochs_on, rows.keys),
-        )
-        piece = model.transform.begin(rows.table, draws, first)
-        seconds = np.zeros(len(piece))
+    def _planned(self, rows: Rows) -> _Part:
+        model, first = self._options.models[rows.source], self._inputs
+        draws = Draws(self._options.seed, self.job.plan.epoch + rows.epochs_on, rows.keys)
+        piece, seconds = model.transform.begin(rows.table, draws, first), np.zeros(len(rows.ids))
         if FRAMES in piece.columns and SAMPLE_RATE in piece.columns:
-            frames, rates = (piece.columns[name] for name in (FRAMES, SAMPLE_RATE))
-            seconds = np.fmax(np.asarray(frames, float) / np.asarray(rates, float), 0)
-        timings.audio_seconds += sum(seconds.tolist())
-        model.transform.run_on_batch(piece, timings.stages)
-        seconds = seconds if len(seconds) == len(piece) else seconds[piece.positions - first]
-        return _Part(rows, first, piece, model.sizes(piece.columns, seconds, model.transform.first_on_pieces))
+            seconds = np.fmax(np.asarray(piece.columns[FRAMES], float) / np.asarray(piece.columns[SAMPLE_RATE]), 0)
+        self.timings.audio_seconds += sum(seconds.tolist())
+        model.transform.run_ahead(piece, self.timings.stages)
+        part = _Part(
+            rows, first, piece, model.sizes(piece.columns, seconds[piece.positions - first], piece.next_step), set()
+        )
+        if piece.failures:
+            self._note_failures(part, piece.failures)
+        return part
 
     def _output_bytes(self) -> int:
-        rows, widest, unpadded, staged = 0, dict[str, int](), 0, 0
+        options, rows, unpadded, staged, widest = self._options, 0, 0, 0, dict[str, int]()
         for part in self._parts:
-            padded = (
-                self._options.models[part.rows.source].padded_bytes(part.sizes)
-                if self._options.collation.padded or self._options.copies
-                else {}
-            )
-            widest |= {name: max([widest.get(name, 0), *sizes.tolist()]) for name, sizes in padded.items()}
-            unpadded += sum([sum(sizes.tolist()) for name, sizes in part.sizes.fields.items() if name not in padded])
-            rows, staged = rows + len(part.piece), staged + sum(part.sizes.staged.tolist())
-        capacity = max(rows, self._options.pad_to)
+            fields, padded = part.sizes.fields, part.sizes.padded if options.collation.padded or options.copies else {}
+            for name, sizes in fields.items():
+                if name in padded:
+                    widest[name] = max([widest.get(name, 0), *padded[name].tolist()])
+                else:
+                    unpadded += sum(sizes.tolist())
+            rows, staged = rows + len(part.piece.positions), staged + sum(part.sizes.staged.tolist())
+        capacity = max(rows, options.pad_to)
         delivered = capacity * sum(widest.values()) + unpadded * capacity // max(1, rows)
-        return (1 + self._options.copies) * delivered + staged * 3 // 2
+        return (1 + options.copies) * delivered + staged * 3 // 2
 
-    def _cuts(self, part: _Part) -> list[tuple[int, int, bool]]:
-        """Cut runs of rows whose scratch fits a worker's, except for a function of frames, which needs none."""
-        scratch, temporary, most = part.sizes.scratch.tolist(), part.sizes.temporary.tolist(), self._options.piece_rows
-        edges, held = [0], 0
-        for row, size in enumerate(scratch):
-            if row - edges[-1] == most or (held + size > SCRATCH_BYTES and row > edges[-1]):
-                edges.append(row)
-                held = 0
+    def _cuts(self, part: _Part) -> list[Cut]:
+        """Place the arrays that were planned, and cut runs of rows whose other arrays fit a worker's scratch."""
+        piece, transform = part.piece, self._options.models[part.rows.source].transform
+        assert piece.work
+        places = {} if transform.calls_user_code else self._builder.blocks
+        scratch = (piece.work.place(places, piece.positions) + part.sizes.scratch).tolist()
+        temporary = np.maximum(part.sizes.temporary, piece.work.temporary_bytes).tolist()
+        cuts, start, held = [], 0, 0.0
+        for row, size in enumerate([*scratch, math.inf]):
+            if row > start and (row - start == self._options.piece_rows or held + size > SCRATCH_BYTES):
+                cuts.append(
+                    Cut(part, start, row, held > SCRATCH_BYTES or max(temporary[start:row]) > KEPT_TEMPORARY_BYTES)
+                )
+                start, held = row, 0
             held += size
-        return [
-            (start, stop, max(scratch[start:stop]) > SCRATCH_BYTES or max(temporary[start:stop]) > KEPT_TEMPORARY_BYTES)
-            for start, stop in itertools.pairwise([*edges, len(scratch)])
-        ]
+        return cuts
 
-    def _transform(self, number: int, part: _Part, piece: Piece) -> None:
-        self.timings.append(timings := Timings().start())
-        self._options.models[part.rows.source].transform.run_on_piece(piece, timings.stages, self._builder.blocks)
+    def _transform(self, cut: Cut, scratch: Allocate, stopped: Callable[[], bool], timings: Timings) -> None:
+        """Make the planned calls, and then run whatever steps could not be planned."""
+        part, start, stop, _ = cut
+        whole, transform = part.piece, self._options.models[part.rows.source].transform
+        assert whole.work
+        memory, errors = whole.work.run(start, stop, scratch, timings.stages)
+        if not errors and whole.next_step == len(transform.steps) and not whole.work.leaves_in_scratch(whole.columns):
+            timings.lap(None)
+            return
+        part.run_apart.update(range(start, stop))
+        if any(isinstance(error, ChangedClipError) for error in errors.values()):
+            positions, draws = whole.positions[start:stop], whole.draws._replace(keys=whole.draws.keys[start:stop])
+            piece = transform.begin(part.rows.table.take(positions - part.first), draws)
+            piece.positions = positions
+        else:
+            piece = whole.part(start, stop, memory)
+            piece.fail(errors)
+        del memory, errors
+        piece.scratch, piece.stopped = scratch, stopped
+        transform.run(piece, timings.stages, self._builder.blocks)
         timings.lap(None)
-        if piece.failures:
-            self._note_failures(part, piece)
-        self._builder.store(number, piece)
+        self._note_failures(part, piece.failures)
+        self._builder.store(piece)
         timings.lap(COLLATE)
 
-    def _note_failures(self, part: _Part, piece: Piece) -> None:
-        while piece.failures:
-            position, error, lost = piece.failures.pop()
+    def _planned_pieces(self) -> list[Piece]:
+        """Gather the rows that the planned calls have finished, which need not be stored piece by piece."""
+        pieces = []
+        for part in self._parts:
+            if len(part.run_apart) < len((piece := part.piece).positions):
+                piece.work = None
+                if part.run_apart:
+                    piece.keep([row not in part.run_apart for row in range(len(piece))])
+                self._options.models[part.rows.source].transform.run(piece, {})
+                pieces.append(piece)
+        return pieces
+
+    def _note_failures(self, part: _Part, failures: list[Failure]) -> None:
+        skip = self._options.skip_errors
+        while failures:
+            position, error, lost = failures.pop()
             if isinstance(error, MemoryBudgetError | MemoryError):  # No fault of the row's.
                 raise error
             (source, table, ids, _, _), row = part.rows, position - part.first
-            label, cause = row_label(table.slice(row, 1).to_pylist()[0]), None if self._options.skip_errors else error
+            label = row_label(table.slice(row, 1).to_pylist()[0])
             with self._lock:
-                self._bad[position] = BadRow(source, int(ids[row]), label, reason_of(error), cause, lost)
-                self._first_bad = min(self._first_bad, position)
+                self._bad[position] = BadRow(
+                    source, int(ids[row]), label, reason_of(error), None if skip else error, lost
+                )
+                self._first_bad = self._first_bad if skip else min(self._first_bad, position)
 
 
 def _joined(parts: Sequence[Mapping[str, Shapes]]) -> dict[str, Shapes]:

@@ -79,9 +79,8 @@ class MemoryEstimate:
             model.unplaced = own - frozenset.intersection(*placed)
         sizes = [each.model.sizes(each.columns, each.seconds) for each in footprints]
         self._bins = [(each, one) for each in footprints for one in each.bins]
-        padded = [model.padded_bytes(each) for model, each in zip(models, sizes, strict=True)]
         self.padded = {
-            name: np.concatenate([own.get(name, 0 * each.staged) for own, each in zip(padded, sizes, strict=True)])
+            name: np.concatenate([each.padded.get(name, 0 * each.staged) for each in sizes])
             for name in self.transform.collation.padded
         }
         self._unpadded = np.concatenate(
@@ -91,7 +90,7 @@ class MemoryEstimate:
             ]
         )
         self._staged, self._scratch, self._temporary = (
-            np.concatenate(each) for each in list(zip(*sizes, strict=True))[2:]
+            np.concatenate(each) for each in list(zip(*sizes, strict=True))[3:]
         )
         self._output = sum(self.padded.values(), self._unpadded)
         self._clips = np.array([one.clips for _, one in self._bins])

@@ -10,7 +10,8 @@ from petaudio.audio.arrays import FLOAT32, Arrays, Shapes
 from petaudio.errors import AudioError, OptionError, TransformError
 from petaudio.transforms.fields import Field, Fields
 from petaudio.transforms.piece import Piece
-from petaudio.transforms.steps.base import Known
+from petaudio.transforms.steps.base import BuiltinStep, Known
+from petaudio.transforms.work import NeedsValuesError
 
 # Given a field's name and one row's value, returns the value or raises.
 Check = Callable[[str, Any], np.ndarray]
@@ -33,9 +34,11 @@ def require_waveform(field: str, value: Any) -> np.ndarray:
 
 def floats(piece: Piece, field: str, check: Check = require_waveform) -> Arrays:
     """Get a field as float32 arrays. `check` may look only at the number of a value's axes."""
-    column = piece.column(field)
+    column = piece.columns.get(field)
     if isinstance(column, Arrays) and column.dtype == FLOAT32 and _passes(check, frozenset(map(len, column.leading))):
         return column
+    if piece.work:
+        raise NeedsValuesError
     rows = piece.each(functools.partial(check, field), piece.values(field))
     shapes, column = Shapes.of(rows), piece.column(field)
     if isinstance(column, Arrays):
@@ -56,19 +59,19 @@ def _passes(check: Check, leading_axes: frozenset[int]) -> bool:
         return False
 
 
-def sample_rates(audio: Shapes, field: str, step: str, option: str, given: int | None) -> np.ndarray | None:
+def sample_rates(audio: Shapes, field: str, step: BuiltinStep, option: str, given: int | None) -> np.ndarray | None:
     """Find each row's rate: the one that earlier steps left, which must agree with one `given` as the step's option."""
     if given is None:
         return audio.rates
     if audio.rates is not None and audio.certain and (others := set(audio.rates.tolist()) - {given}):
         remedy = f"leave {option} out" + ("" if option == "source_rate" else f", or put Resample({given}) before it")
-        raise OptionError(f"{step} has {option}={given}, and {field!r} is at {min(others)} Hz there; {remedy}")
-    return np.full(len(audio.lengths), given)
+        raise OptionError(f"{step.title} has {option}={given}, and {field!r} is at {min(others)} Hz there; {remedy}")
+    return 0 * audio.lengths + given
 
 
-def require_rates(audio: Shapes, field: str, step: str, option: str, given: int | None) -> np.ndarray:
+def require_rates(audio: Shapes, field: str, step: BuiltinStep, option: str, given: int | None) -> np.ndarray:
     if (rates := sample_rates(audio, field, step, option, given)) is None:
-        raise OptionError(f"the sample rate of {field!r} is not known; give {step} a {option}")
+        raise OptionError(f"the sample rate of {field!r} is not known; give {step.title} a {option}")
     return rates
 
 

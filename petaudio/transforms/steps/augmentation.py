@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes
-from petaudio.audio.resample import resample, resampled_lengths
+from petaudio.audio.resample import resampled_lengths
 from petaudio.base.checks import (
     require_int,
     require_number,
@@ -29,6 +29,7 @@ from petaudio.transforms.steps.arguments import (
     sample_rates,
 )
 from petaudio.transforms.steps.base import BuiltinStep, Known
+from petaudio.transforms.steps.waveforms import resample_rows
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -46,6 +47,7 @@ class Augmentation(BuiltinStep):
     probability: float = 1.0
 
     copies_rows = True
+    runs_ahead = False  # It draws as it works, and a later step's draws must come after those.
 
     def __post_init__(self) -> None:
         require_probability("probability", self.probability)
@@ -96,7 +98,7 @@ class RandomCrop(Augmentation):
 
     samples: int
 
-    copies_rows = False
+    copies_rows, runs_ahead = False, True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -120,7 +122,7 @@ class RandomCrop(Augmentation):
         for row in self._chosen(piece, audio):
             starts[row] = piece.generator(row).integers(max(0, lengths[row] - self.samples) + 1)
             lengths[row] = min(lengths[row], self.samples)
-        piece.allocate(self.field, audio.with_lengths(lengths)).copy_from(audio, starts)
+        piece.compute(Arrays.copy_from, piece.allocate(self.field, audio.with_lengths(lengths)), audio, starts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,11 +182,11 @@ class RandomShift(Augmentation):
 
     def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
         if isinstance(audio := known.get(self.field), Shapes):
-            sample_rates(audio, self.field, self.title, "sample_rate", self.sample_rate)
+            sample_rates(audio, self.field, self, "sample_rate", self.sample_rate)
         return super().output_shapes(known)
 
     def _rates(self, values: Arrays) -> list[int]:
-        return require_rates(values, self.field, self.title, "sample_rate", self.sample_rate).tolist()
+        return require_rates(values, self.field, self, "sample_rate", self.sample_rate).tolist()
 
     def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
         delay = round(random.uniform(self.min_seconds, self.max_seconds) * rate)
@@ -204,6 +206,8 @@ class RandomSpeed(Augmentation):
     min_stretch: float = 0.9
     max_stretch: float = 1.1
     choices: int | None = None
+
+    runs_ahead = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -230,7 +234,7 @@ class RandomSpeed(Augmentation):
         for row in self._chosen(piece, audio):
             rates[row] = _rate_of(self.max_stretch if piece.draws.largest else self._stretch(piece.generator(row)))
         results = piece.allocate(self.field, audio.with_lengths(resampled_lengths(audio.lengths, _NOMINAL_RATE, rates)))
-        piece.each(resample, audio.rows(), [_NOMINAL_RATE] * len(audio), rates.tolist(), results.rows())
+        piece.compute(resample_rows, audio, [_NOMINAL_RATE] * len(audio), rates.tolist(), results)
 
     def _stretch(self, random: np.random.Generator) -> float:
         if self.choices:

@@ -34,12 +34,11 @@ class Step:
 class BuiltinStep(Step):
     """A step that works on a whole piece at once. Subclasses are frozen dataclasses, and these methods are internal.
 
-    A step has three parts: `describe` runs once, `output_shapes` once a batch before any audio is read, and `run` once
-    a piece. A row's own fault makes it fail through the piece. An OptionError is the spec's fault, and ends the loader.
+    A step has three parts. `describe` runs once. `output_shapes` gives lengths before any audio is read. `run` checks
+    a piece's rows, allocates its outputs, and hands `piece.compute` the function that fills them. A row's own fault
+    makes it fail through the piece; an OptionError is the spec's fault, and ends the loader.
     """
 
-    # Whether it is quick and needs no audio. Such steps at the start of a spec run on a whole batch, to plan it.
-    on_metadata: ClassVar[bool] = False
     # Whether `run` makes temporary arrays as large as a row.
     copies_rows: ClassVar[bool] = False
 
@@ -51,6 +50,11 @@ class BuiltinStep(Step):
     @property
     def calls_user_code(self) -> bool:
         return False
+
+    @property
+    def runs_ahead(self) -> bool:
+        """Whether `run` is quick and touches arrays only through `piece.compute`, so that it can take a whole batch."""
+        return not self.calls_user_code
 
     @property
     def writes_more(self) -> bool:

@@ -27,7 +27,7 @@ class DropEmpty(BuiltinStep):
         return (self.lengths,)
 
     def run(self, piece: Piece) -> None:
-        piece.keep(list(piece.values(self.lengths)))
+        piece.keep(np.asarray(piece.values(self.lengths)).tolist())
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,6 @@ class WholeNumbers(BuiltinStep):
     """Make `fields` int64, whether they were stored as other integers, as 49.0 or as text."""
 
     fields: tuple[str, ...]
-
-    on_metadata = True
 
     def needs(self) -> Collection[str]:
         return self.fields
@@ -78,6 +76,10 @@ class Relocate(BuiltinStep):
     columns: tuple[str, ...]
 
     accepts_nulls = True
+
+    @property
+    def runs_ahead(self) -> bool:
+        return not self.relocator.locator  # That looks for every file.
 
     def needs(self) -> Collection[str]:
         return self.columns

@@ -65,24 +65,18 @@ class MelSpectrogram(Framing):
     def _mel(self) -> Mel:
         return Mel(self.stft, self.n_mels, self.fmin, self.fmax, self.power, self.htk, self.norm)
 
-    @property
+    @functools.cached_property
     def _heights(self) -> dict[str, int]:
         return {self.into: self.n_mels} | ({self.magnitude: self.stft.bins} if self.magnitude else {})
 
     def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        if isinstance(audio := known.get(self.field), Shapes):
-            sample_rates(audio, self.field, self.title, "sample_rate", self.sample_rate)
+        if self.sample_rate and isinstance(audio := known.get(self.field), Shapes):
+            sample_rates(audio, self.field, self, "sample_rate", self.sample_rate)
         return super().output_shapes(known)
 
     def run(self, piece: Piece) -> None:
         audio = floats(piece, self.field)
-        rates, outputs = self._rates(audio), self._allocate(piece, audio)
-        for rate in (distinct := set(rates.tolist())):
-            if len(distinct) == 1:
-                self._fill(audio, rate, outputs)
-            else:
-                rows = np.flatnonzero(rates == rate)
-                self._fill(audio[rows], rate, {name: output[rows] for name, output in outputs.items()})
+        self._compute(piece, audio, self._fill_by_rate, self._rates(audio))
         piece.columns.pop(_LOG_MEL, None)
 
     def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
@@ -98,10 +92,17 @@ class MelSpectrogram(Framing):
         return {self.into: features} | ({self.magnitude: magnitude} if self.magnitude else {})
 
     def _rates(self, audio: Arrays) -> np.ndarray:
-        return require_rates(audio, self.field, self.title, "sample_rate", self.sample_rate)
+        return require_rates(audio, self.field, self, "sample_rate", self.sample_rate)
 
-    def _fill(self, audio: Arrays, rate: int, outputs: Mapping[str | None, Arrays]) -> None:
-        self._mel.fill(audio, rate, outputs[self.into], outputs.get(self.magnitude))
+    def _fill_by_rate(self, audio: Arrays, rates: np.ndarray, *outputs: Arrays) -> None:
+        if len(distinct := set(rates.tolist())) == 1:
+            self._fill(audio, distinct.pop(), *outputs)
+        for rate in distinct:
+            rows = np.flatnonzero(rates == rate)
+            self._fill(audio[rows], rate, *(output[rows] for output in outputs))
+
+    def _fill(self, audio: Arrays, rate: int, *outputs: Arrays) -> None:
+        self._mel.fill(audio, rate, *outputs, floor=None)
 
     def _from_power(self, power: "Tensor", lengths: "Tensor") -> "Tensor":
         return power
@@ -117,8 +118,8 @@ class LogMel(MelSpectrogram):
         super().__post_init__()
         require_positive("floor", self.floor)
 
-    def _fill(self, audio: Arrays, rate: int, outputs: Mapping[str | None, Arrays]) -> None:
-        self._mel.fill(audio, rate, outputs[self.into], outputs.get(self.magnitude), self.floor)
+    def _fill(self, audio: Arrays, rate: int, *outputs: Arrays) -> None:
+        self._mel.fill(audio, rate, *outputs, floor=self.floor)
 
     def _from_power(self, power: "Tensor", lengths: "Tensor") -> "Tensor":
         return power.clamp_(min=self.floor).log_()
@@ -140,7 +141,7 @@ class MFCC(MelSpectrogram):
         if self.top_db is not None:
             require_positive("top_db", self.top_db)
 
-    @property
+    @functools.cached_property
     def _heights(self) -> dict[str, int]:
         return super()._heights | {self.into: self.n_mfcc}
 
@@ -148,9 +149,10 @@ class MFCC(MelSpectrogram):
         shapes = {**super().output_shapes(known)}
         return shapes and shapes | {_LOG_MEL: known[self.field].with_bands(self.n_mels, shapes[self.into].lengths)}
 
-    def _fill(self, audio: Arrays, rate: int, outputs: Mapping[str | None, Arrays]) -> None:
-        self._mel.fill(audio, rate, outputs[_LOG_MEL], outputs.get(self.magnitude), SMALLEST_POWER)
-        fill_cepstrum(outputs[_LOG_MEL], self.top_db, outputs[self.into])
+    def _fill(self, audio: Arrays, rate: int, *outputs: Arrays) -> None:
+        cepstrum, *magnitude, log_mel = outputs
+        self._mel.fill(audio, rate, log_mel, *magnitude, floor=SMALLEST_POWER)
+        fill_cepstrum(log_mel, self.top_db, cepstrum)
 
     def _from_power(self, power: "Tensor", lengths: "Tensor") -> "Tensor":
         from petaudio.audio import tensors
@@ -184,10 +186,13 @@ class Normalize(BuiltinStep):
         return same_lengths(known, self.field)
 
     def run(self, piece: Piece) -> None:
+        values = floats(piece, self.field, require_sequence)
+        piece.compute(self._fill, values, piece.allocate(self.field, values))
+
+    def _fill(self, values: Arrays, result: Arrays) -> None:
         from petaudio.audio.kernels.levels import scale_to_peak, standardize
 
-        values = floats(piece, self.field, require_sequence)
-        result, epsilon = piece.allocate(self.field, values), float(self.epsilon)
+        epsilon = float(self.epsilon)
         if self.method == "peak":
             scale_to_peak(values.data, values.spans, result.data, result.spans, epsilon)
         else:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,7 @@ from petaudio.transforms.fields import Field, Fields, Inputs
 from petaudio.transforms.piece import Piece
 from petaudio.transforms.steps.base import BuiltinStep, Known
 from petaudio.transforms.steps.waveforms import CropOrPad, Resample
+from petaudio.transforms.work import ChangedClipError, NeedsValuesError, for_each
 
 # The resampler looks ahead, by up to this many samples of the lower of its two rates.
 _RESAMPLER_MARGIN = 2048
@@ -112,35 +113,36 @@ class _Load(BuiltinStep):
         return self.options.describe(fields)
 
     def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        frames, rates, channels = probed = [known.get(name, ()) for name in (FRAMES, SAMPLE_RATE, CHANNELS)]
-        if not (isinstance(self.clips, StoredClips) and all(map(_are_integers, probed))):
+        if not (isinstance(self.clips, StoredClips) and _are_integers(map(known.get, (FRAMES, SAMPLE_RATE, CHANNELS)))):
             return {}
-        rates = np.maximum(rates, 1, dtype=np.int64)
-        lengths = self._wanted(np.maximum(frames, 0, dtype=np.int64), rates, drawn=True)
+        rates = np.maximum(known[SAMPLE_RATE], 1, dtype=np.int64)
+        lengths = self._wanted(np.maximum(known[FRAMES], 0, dtype=np.int64), rates, drawn=True)
         if self.options.channels == "keep":
-            channels = np.maximum(channels, 0, dtype=np.int64)
+            channels = np.maximum(known[CHANNELS], 0, dtype=np.int64)
             return {self.options.field: Shapes(list(zip(channels.tolist())), channels, lengths, rates)}
-        return {self.options.field: Shapes([()] * len(rates), np.ones(len(rates), np.int64), lengths, rates)}
+        return {self.options.field: Shapes([()] * len(rates), 0 * rates + 1, lengths, rates)}
 
     def run(self, piece: Piece) -> None:
-        numbers: dict[str, Any] = {name: piece.column(name) for name in self.clips.columns if name in _TABLE_COLUMNS}
-        field, rows = self.options.field, len(piece)
-        if not (all(map(_are_integers, numbers.values())) and (shapes := self.output_shapes(numbers))):
-            self._decode_rows(piece, dict.fromkeys(range(rows), Stretch(self._most_frames)), None)
+        names, field = self.clips.columns, self.options.field
+        columns = {name: piece.columns[name] if name == ENCODED else piece.values(name) for name in names}
+        numbers: dict[str, Any] = {name: columns[name] for name in names if name in _TABLE_COLUMNS}
+        if not (_are_integers(numbers.values()) and (shapes := self.output_shapes(numbers))):
+            self._decode_each(piece, columns, [None] * len(piece))
             return
-        table = np.zeros((rows, 7), np.int64)
+        table = np.zeros((len(piece.positions), 7), np.int64)
         for name, values in numbers.items():
             table[:, _TABLE_COLUMNS[name]] = values
-        frames, skipped = table[:, clip_table.FRAMES].copy(), self._draw_crops(piece, table)
-        columns, paths = dict(piece.columns), self._locate(piece, table)
+        paths = self._locate(piece, columns, table)
+        skipped = self._draw_crops(piece, table) if self.crop and self.crop.random else [None] * len(table)
         output = piece.allocate(field, shapes[field])
-        if left := read_clips(paths, table, self.options.channels, output):
-            piece.columns = columns  # `field` may also be the name of a column that tells where the audio is.
-            stretches = {
-                row: Stretch(self._most_frames, skipped.get(row), int(output.lengths[row]), int(frames[row]))
-                for row in left
-            }
-            self._decode_rows(piece, stretches, output)
+        if piece.work:
+            piece.compute(self._read, paths, table, skipped, output, *columns.values())
+            return
+        errors = self._read(paths, table, skipped, output, *columns.values())
+        if any(isinstance(error, ChangedClipError) for error in errors.values()):
+            self._decode_each(piece, columns, skipped)
+        elif errors:
+            piece.fail(errors)
 
     def _wanted(self, frames: np.ndarray, rates: np.ndarray, *, drawn: bool) -> np.ndarray:
         """Count the frames to read. If a random crop's start is `drawn` first, only the crop is read."""
@@ -158,61 +160,76 @@ class _Load(BuiltinStep):
         most = int(self._wanted(np.array([1 << 62]), np.array([rate]), drawn=False)[0])
         return math.inf if most == 1 << 62 else most
 
-    def _draw_crops(self, piece: Piece, table: np.ndarray) -> dict[int, int]:
-        """Draw the starts of random crops before decoding, as the crop would after it, and return them by row."""
-        if not (self.crop and self.crop.random):
-            return {}
-        rates = table[:, clip_table.RATE]
-        spare = self._wanted(table[:, clip_table.FRAMES], rates, drawn=False) - self.crop.samples
-        rows = np.flatnonzero((spare > 0) & (rates == (self.rate or rates))).tolist()
-        skipped = {row: int(piece.generator(row).integers(spare[row] + 1)) for row in rows}
-        table[rows, clip_table.FIRST_FRAME] += np.array(list(skipped.values()), np.int64)
+    def _draw_crops(self, piece: Piece, table: np.ndarray) -> list[int | None]:
+        """Draw the starts of random crops before decoding, as the crop would after it. None is a row not cropped."""
+        assert self.crop
+        rates, skipped = table[:, clip_table.RATE], list[int | None]([None] * len(table))
+        spare = self._wanted(np.asarray(piece.values(FRAMES)), rates, drawn=False) - self.crop.samples
+        for row in np.flatnonzero((spare > 0) & (rates == (self.rate or rates))).tolist():
+            skipped[row] = int(piece.generator(row).integers(spare[row] + 1))
+        table[:, clip_table.FIRST_FRAME] += [frames or 0 for frames in skipped]
         return skipped
 
-    def _locate(self, piece: Piece, table: np.ndarray) -> list[bytes]:
+    def _locate(self, piece: Piece, columns: Mapping[str, Any], table: np.ndarray) -> list[bytes]:
         """Complete the table of clips, and return their paths. A row that is given neither is left to `read_row`."""
         assert isinstance(self.clips, StoredClips)
-        if self.clips.segmented:
+        if segmented := stored.START_FRAME in columns:
             table[:, clip_table.FRAMES] = clip_table.ANY_FRAMES
-        if ENCODED in self.clips.columns:
-            if isinstance(held := piece.columns[ENCODED], pa.ChunkedArray) and not self.clips.segmented:
-                table[:, clip_table.ADDRESS], table[:, clip_table.SIZE] = _addresses(held)
+        if ENCODED in columns:
+            if isinstance(columns[ENCODED], pa.ChunkedArray) and not segmented:
+                table[:, clip_table.ADDRESS], table[:, clip_table.SIZE] = _addresses(columns[ENCODED])
             return [b""] * len(table)
-        names = piece.values(URI)
-        if self.clips.relocator:
-            names = list(map(self.clips.url_if_any, _rows(piece, self.clips.columns, range(len(table)))))
+        names = columns[URI]
+        if self.clips.relocator.locator:
+            if piece.work:
+                raise NeedsValuesError  # It looks for every file.
+            names = list(map(self.clips.url_if_any, _rows(columns, range(len(table)))))
         return [name.encode(errors="surrogateescape") if type(name) is str else b"" for name in names]
 
-    def _decode_rows(self, piece: Piece, stretches: Mapping[int, Stretch], output: Arrays | None) -> None:
-        """Decode some rows one at a time: into `output`, as long as each is just what the dataset says it is."""
-        rows = dict(zip(stretches, _rows(piece, self.clips.columns, stretches), strict=True))
-        places: list[Any] = [None] * len(piece) if output is None else output.rows()
-        rates = [0] * len(piece) if output is None or output.rates is None else output.rates.tolist()
+    def _read(
+        self, paths: list[bytes], table: np.ndarray, skipped: Sequence[int | None], output: Arrays, *columns: Any
+    ) -> dict[int, Exception]:
+        """Fill `output`, with the kernel where it can, and return the errors by row."""
+        if not (left := read_clips(paths, table, self.options.channels, output)):
+            return {}
+        rows = _rows(dict(zip(self.clips.columns, columns, strict=True)), left)
+        errors = for_each(self._read_one, rows, [skipped[row] for row in left], output[np.array(left)])
+        return {left[number]: error for number, error in errors.items()}
 
-        def decode(row: int) -> tuple[np.ndarray, int, bool]:
-            if row not in rows:
-                return places[row], rates[row], True
-            samples, rate = read_row(self.clips, rows[row], self.storage, stretches[row], channels, places[row])
-            return samples, rate, samples is places[row] and rate == rates[row]
+    def _read_one(self, row: Mapping[str, Any], skipped: int | None, place: np.ndarray) -> None:
+        samples, rate = self._decoded(row, skipped, place)
+        if samples is not place or rate != row[SAMPLE_RATE]:
+            raise ChangedClipError
 
-        channels, field, before = self.options.channels, self.options.field, len(piece)
-        decoded = piece.each(decode, range(before))
-        if output is not None and len(decoded) == before and all(in_place for _, _, in_place in decoded):
-            piece.columns[field] = output
-            return
-        shapes = Shapes.of([samples for samples, _, _ in decoded])
-        shapes.rates = np.array([rate for _, rate, _ in decoded], np.int64)
-        for place, (samples, _, _) in zip(piece.allocate(field, shapes).rows(), decoded, strict=True):
+    def _decode_each(self, piece: Piece, columns: Mapping[str, Any], skipped: Sequence[int | None]) -> None:
+        """Decode rows whose lengths are unknown, or not what the dataset says, and only then find them a place."""
+        if piece.work:
+            raise NeedsValuesError
+        decoded = piece.each(self._decoded, _rows(columns, range(len(piece))), skipped)
+        shapes = Shapes.of([samples for samples, _ in decoded])
+        shapes.rates = np.array([rate for _, rate in decoded], np.int64)
+        for place, (samples, _) in zip(piece.allocate(self.options.field, shapes).rows(), decoded, strict=True):
             place[...] = samples
 
+    def _decoded(
+        self, row: Mapping[str, Any], skipped: int | None, place: np.ndarray | None = None
+    ) -> tuple[np.ndarray, int]:
+        stretch = Stretch(self._most_frames, skipped)
+        if isinstance(self.clips, StoredClips) and isinstance(frames := row[FRAMES], np.integer):
+            wanted = self._wanted(np.array([frames]), np.array([row[SAMPLE_RATE]]), drawn=True)
+            stretch = stretch._replace(frames=int(wanted[0]), stored_frames=int(frames))
+        return read_row(self.clips, row, self.storage, stretch, self.options.channels, place)
 
-def _are_integers(column: Any) -> bool:
-    return isinstance(column, np.ndarray) and column.dtype.kind == "i"
+
+def _are_integers(columns: Iterable[Any]) -> bool:
+    return {column.dtype.kind if isinstance(column, np.ndarray) else None for column in columns} <= {"i"}
 
 
-def _rows(piece: Piece, names: Sequence[str], rows: Collection[int]) -> list[dict[str, Any]]:
-    columns = {name: piece.values(name) for name in names}
-    return [{name: values[row] for name, values in columns.items()} for row in rows]
+def _rows(columns: Mapping[str, Any], rows: Iterable[int]) -> list[dict[str, Any]]:
+    return [
+        {name: each[row].as_py() if isinstance(each, pa.ChunkedArray) else each[row] for name, each in columns.items()}
+        for row in rows
+    ]
 
 
 def _addresses(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:

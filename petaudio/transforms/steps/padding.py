@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from petaudio.audio.arrays import START, Arrays, Shapes
+from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.base.checks import (
     require_flag,
     require_int,
@@ -38,8 +38,6 @@ class Pad(BuiltinStep):
     multiple: int = 1
     longest_first: bool = False
 
-    on_metadata = True
-
     def __post_init__(self) -> None:
         require_number("value", self.value)
         require_int("multiple", self.multiple)
@@ -54,8 +52,8 @@ class Pad(BuiltinStep):
         return {self.lengths: Field(np.int64, ())} if self.lengths else {}
 
     def run(self, piece: Piece) -> None:
-        column = piece.column(self.field)
-        if isinstance(column, Arrays) and self._fits(column.dtype):
+        column = piece.columns.get(self.field)
+        if isinstance(column, Arrays) and (not self.value or self._fits(column.dtype)):
             lengths = column.lengths
         else:
             rows = piece.each(self._checked, piece.values(self.field))
@@ -92,14 +90,18 @@ class GateTargets(BuiltinStep):
     def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
         if not isinstance(values := known.get(self.field), Shapes):
             return {}
-        return {self.into: Shapes([()] * len(values.lengths), np.ones(len(values.lengths), np.int64), values.lengths)}
+        return {self.into: Shapes([()] * len(values.lengths), 0 * values.lengths + 1, values.lengths)}
 
     def run(self, piece: Piece) -> None:
         column, check = piece.column(self.field), functools.partial(require_sequence, self.field)
         values = column if isinstance(column, Arrays) else Shapes.of(piece.each(check, column))
-        gates = piece.allocate(self.into, self.output_shapes({self.field: values})[self.into])
-        gates.copy_from(gates, gates.lengths.copy())  # All that lies past a line's end is zeros.
-        gates.data[(gates.spans[:, START] + gates.lengths - 1)[gates.lengths > 0]] = 1
+        piece.compute(_fill_gates, piece.allocate(self.into, self.output_shapes({self.field: values})[self.into]))
+
+
+def _fill_gates(gates: Arrays) -> None:
+    from petaudio.audio.kernels.levels import mark_ends
+
+    mark_ends(gates.data, gates.spans)
 
 
 def with_true_lengths(steps: Sequence[BuiltinStep]) -> list[BuiltinStep]:

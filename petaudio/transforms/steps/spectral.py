@@ -1,9 +1,10 @@
 """Steps that turn waveforms into spectra."""
 
 import functools
-from collections.abc import Collection, Mapping
+import itertools
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class Framing(BuiltinStep):
     def copies_rows(self) -> bool:  # type: ignore[override]
         return not self.stft.fuses
 
-    @property
+    @functools.cached_property
     def _heights(self) -> dict[str, int]:
         """The fields that it writes, and the lines that each has for one channel."""
         raise NotImplementedError
@@ -65,8 +66,10 @@ class Framing(BuiltinStep):
         frames = self.stft.frames(audio.lengths)
         return {name: audio.with_bands(height, frames) for name, height in self._heights.items()}
 
-    def _allocate(self, piece: Piece, audio: Arrays) -> dict[str | None, Arrays]:
-        return {name: piece.allocate(name, shapes) for name, shapes in self.output_shapes({self.field: audio}).items()}
+    def _compute(self, piece: Piece, audio: Arrays, fill: Callable[..., None], *columns: Any) -> None:
+        """Allocate the outputs, and have them filled by `fill(audio, *columns, *outputs)`."""
+        outputs = list(itertools.starmap(piece.allocate, self.output_shapes({self.field: audio}).items()))
+        piece.compute(fill, audio, *columns, *outputs)
 
     def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
         return self.field in fields and len(fields[self.field].shape or ()) == 1
@@ -98,9 +101,7 @@ class Spectrogram(Framing):
         return super().describe(fields)
 
     def run(self, piece: Piece) -> None:
-        audio = self._long_enough(piece)
-        outputs = self._allocate(piece, audio)
-        self.stft.fill(audio, outputs.get(self.magnitude), outputs.get(self.phase))
+        self._compute(piece, self._long_enough(piece), self._fill)
 
     def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
         audio = self._long_enough(piece)
@@ -112,6 +113,9 @@ class Spectrogram(Framing):
         spectrum = tensors.spectrum(self.stft, values, int(host_arguments[:, 0].max()))
         return {name: part() for name, part in ((self.magnitude, spectrum.abs), (self.phase, spectrum.angle)) if name}
 
+    def _fill(self, audio: Arrays, *outputs: Arrays) -> None:
+        self.stft.fill(audio, outputs[0] if self.magnitude else None, outputs[-1] if self.phase else None)
+
     @functools.cached_property
     def _fewest_samples(self) -> int:
         return self.n_fft - 2 * self.stft.margin
@@ -122,5 +126,5 @@ class Spectrogram(Framing):
         if short := {row: samples for row, samples in enumerate(audio.lengths.tolist()) if samples < fewest}:
             message = "{} samples are fewer than n_fft={}; pad the clip first"
             piece.fail({row: AudioError(message.format(samples, self.n_fft)) for row, samples in short.items()})
-            return audio[np.flatnonzero(audio.lengths >= fewest)]
+            return floats(piece, self.field)
         return audio

@@ -31,8 +31,6 @@ class PickText(BuiltinStep):
     choose: str = "first"
     missing: str = "error"
 
-    on_metadata = True
-
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", require_names("columns", self.columns))
         if not self.columns:
@@ -55,11 +53,9 @@ class PickText(BuiltinStep):
         return {self.into: Field(np.str_, (None,)) if self.choose == "all" else TEXT}
 
     def run(self, piece: Piece) -> None:
-        columns = [piece.values(name) for name in self.columns]
+        columns = list(map(piece.values, self.columns))
         if all(map(_is_plain, columns)):
-            texts = [[[each] if type(each) is str else each for each in column] for column in columns]
-            kept = [[list(filter(str.strip, each)) for each in column] for column in texts]
-            found = [list(filter(None, row)) for row in zip(*kept, strict=True)]
+            found = [list(filter(None, row)) for row in zip(*map(_plain_texts, columns), strict=True)]
         else:
             found = piece.each(self._texts, *columns)
         if self.missing == "drop":
@@ -134,6 +130,10 @@ def _is_plain(column: Any) -> bool:
     """Whether every row has a text, or every row a list of nothing but texts."""
     kinds = set(map(type, column))
     return kinds == {str} or (kinds == {list} and set(map(type, itertools.chain(*column))) <= {str})
+
+
+def _plain_texts(column: Any) -> list[list[str]]:
+    return [list(filter(str.strip, [each] if type(each) is str else each)) for each in column]
 
 
 def _texts(name: str, value: Any) -> list[str]:

@@ -42,8 +42,6 @@ class Tokenize(BuiltinStep):
     unknown_id: int | None = None
     max_tokens: int | None = None
 
-    on_metadata = True
-
     def __post_init__(self) -> None:
         if (self.labels is None) == (self.tokenizer is None):
             raise OptionError("text is tokenised by labels or by a tokenizer; give exactly one of them")
@@ -78,7 +76,7 @@ class Tokenize(BuiltinStep):
         ids, lengths = (
             self._spelled(list(texts)) if self.tokenizer is None else _joined(piece.each(self._encoded, texts))
         )
-        shapes = Shapes([()] * len(lengths), np.ones(len(lengths), np.int64), lengths, dtype=ids.dtype)
+        shapes = Shapes([()] * len(lengths), 0 * lengths + 1, lengths, dtype=ids.dtype)
         piece.columns[self.into] = tokens = Arrays(shapes, ids, packed_spans(shapes)[0])
         if self.max_tokens:
             np.minimum(lengths, self.max_tokens, out=tokens.lengths)
@@ -151,8 +149,6 @@ class EncodeLabel(BuiltinStep):
     labels: Sequence[Any] | None = None
     field: str = "label"
     into: str = "label"
-
-    on_metadata = True
 
     def __post_init__(self) -> None:
         if self.labels is None:

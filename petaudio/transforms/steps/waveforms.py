@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from petaudio.audio.arrays import Shapes
+from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.resample import resample, resampled_lengths
 from petaudio.audio.soundfont import Voice
 from petaudio.audio.synthesis import Envelope, render_notes, require_midi, tones
@@ -27,11 +27,13 @@ from petaudio.transforms.steps.arguments import (
     sample_rates,
 )
 from petaudio.transforms.steps.base import BuiltinStep, Known
+from petaudio.transforms.work import for_each
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _MIDI_NUMBERS = frozenset(range(128))
+resample_rows = functools.partial(for_each, resample)
 
 
 @dataclass(frozen=True)
@@ -59,19 +61,21 @@ class Resample(BuiltinStep):
     def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
         if not isinstance(audio := known.get(self.field), Shapes):
             return {}
-        if (rates := sample_rates(audio, self.field, self.title, "source_rate", self.source_rate)) is None:
+        if (rates := sample_rates(audio, self.field, self, "source_rate", self.source_rate)) is None:
             return {}
         if rates is audio.rates and audio.certain and set(rates.tolist()) == {self.sample_rate}:
             return {self.field: audio}
         lengths = resampled_lengths(audio.lengths, rates, self.sample_rate)
-        return {self.field: Shapes(audio.leading, audio.heights, lengths, np.full(len(rates), self.sample_rate))}
+        return {self.field: Shapes(audio.leading, audio.heights, lengths, 0 * rates + self.sample_rate)}
 
     def run(self, piece: Piece) -> None:
         audio = piece.columns[self.field] = floats(piece, self.field)
-        rates = require_rates(audio, self.field, self.title, "source_rate", self.source_rate)
-        if (shapes := self.output_shapes({self.field: audio})[self.field]) is not audio:
-            results = piece.allocate(self.field, shapes).rows()
-            piece.each(resample, audio.rows(), rates.tolist(), [self.sample_rate] * len(results), results)
+        if (shapes := self.output_shapes({self.field: audio}).get(self.field)) is not audio:
+            rates = require_rates(audio, self.field, self, "source_rate", self.source_rate)
+            assert shapes and shapes.rates is not None
+            piece.compute(
+                resample_rows, audio, rates.tolist(), shapes.rates.tolist(), piece.allocate(self.field, shapes)
+            )
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,7 @@ class CropOrPad(BuiltinStep):
             return {}
         if set(audio.lengths.tolist()) == {self.samples}:
             return {self.field: audio}
-        return {self.field: audio.with_lengths(np.full(len(audio.lengths), self.samples))}
+        return {self.field: audio.with_lengths(0 * audio.lengths + self.samples)}
 
     def run(self, piece: Piece) -> None:
         audio = piece.columns[self.field] = floats(piece, self.field)
@@ -115,7 +119,7 @@ class CropOrPad(BuiltinStep):
         for row, length in enumerate(audio.lengths.tolist() if self.random else ()):
             if length > self.samples:
                 starts[row] = piece.generator(row).integers(length - self.samples + 1)
-        piece.allocate(self.field, shapes).copy_from(audio, starts)
+        piece.compute(Arrays.copy_from, piece.allocate(self.field, shapes), audio, starts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,11 +199,11 @@ class SynthesizeNote(BuiltinStep):
                 "seconds": self.seconds,
                 "held_seconds": self.held_seconds,
             }
-            piece.each(
-                lambda note, *key: np.copyto(note, voice.render(*key, **timing)), notes.rows(), pitches, velocities
-            )
-        elif len(notes):
-            render_notes(tones(pitches, velocities, self.sample_rate, self.harmonics), self._envelope, notes)
+            render = functools.partial(for_each, lambda note, *key: np.copyto(note, voice.render(*key, **timing)))
+            piece.compute(render, notes, pitches, velocities)
+        else:
+            table = tones(pitches, velocities, self.sample_rate, self.harmonics)
+            piece.compute(functools.partial(render_notes, self._envelope), table, notes)
 
     def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
         return self.soundfont is None and not {self.pitch_column, self.velocity_column} & set(on_device)

@@ -1,0 +1,117 @@
+"""The work that steps leave for later when they run on a whole batch.
+
+Built-in steps do all of their Python once a batch: they check rows, draw, and say which arrays they write and which
+kernel fills them. Workers then make those calls a few rows at a time, which takes almost no Python.
+"""
+
+import itertools
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from petaudio.audio.arrays import FLOAT32, HEIGHT, LENGTH, START, STRIDE, Allocate, Arrays, Shapes
+
+# Given some rows of each of its arguments, fills the arrays among them, and may return errors by row.
+Compute = Callable[..., Mapping[int, Exception] | None]
+
+
+class NeedsValuesError(Exception):
+    """A step cannot run ahead on a whole batch, since it needs values or lengths that only a worker will have."""
+
+
+class ChangedClipError(Exception):
+    """A clip does not have the length that was planned for it, so its piece has to be run step by step."""
+
+
+class Place(Protocol):
+    """The memory that a batch has for one field."""
+
+    def claim(self, positions: np.ndarray, shapes: Shapes) -> Arrays | None:
+        """Give the memory of the rows at these positions, if all of them fit there."""
+
+
+class Call(NamedTuple):
+    stage: str
+    function: Compute
+    columns: Sequence[Any]
+
+
+class Work:
+    """The `calls` that are still to be made, and by field the `arrays` that they write, which have no memory yet.
+
+    Whoever runs a step first sets its `stage` and whether it `copies_rows`, from which `temporary_bytes` follow.
+    """
+
+    def __init__(self) -> None:
+        self.stage, self.copies_rows = "", False
+        self.temporary_bytes: np.ndarray | int = 0
+        self.calls: list[Call] = []
+        self.arrays: list[tuple[str, Arrays]] = []
+        self._in_scratch: list[Arrays] = []
+
+    def declare(self, name: str, shapes: Shapes) -> Arrays:
+        spans = np.zeros((len(shapes.lengths), 4), np.int64)
+        spans[:, HEIGHT], spans[:, LENGTH], spans[:, STRIDE] = shapes.heights, shapes.lengths, shapes.lengths
+        self.arrays.append((name, arrays := Arrays(shapes, None, spans)))
+        if self.copies_rows:
+            self.temporary_bytes = np.maximum(
+                self.temporary_bytes, 2 * FLOAT32.itemsize * shapes.heights * shapes.lengths
+            )
+        return arrays
+
+    def keep(self, take: Callable[[Any], Any]) -> None:
+        """Keep only some rows, which `take` picks from any column."""
+        self.arrays = [(name, take(arrays)) for name, arrays in self.arrays]
+        self.temporary_bytes = take(self.temporary_bytes) if np.ndim(self.temporary_bytes) else 0
+        self.calls = [call._replace(columns=list(map(take, call.columns))) for call in self.calls]
+
+    def place(self, places: Mapping[str, Place], positions: np.ndarray) -> np.ndarray:
+        """Put into the batch the arrays that fit there, and return each row's scratch bytes for the rest."""
+        values = np.zeros(len(positions), np.int64)
+        for name, arrays in self.arrays:
+            claimed = places[name].claim(positions, arrays) if name in places else None
+            if claimed is None:
+                arrays.spans[:, START] = values
+                values += arrays.heights * arrays.lengths
+                self._in_scratch.append(arrays)
+            else:
+                arrays.data, arrays.spans[:] = claimed.data, claimed.spans
+        self._scratch_starts = np.array([0, *itertools.accumulate(values.tolist())])
+        for arrays in self._in_scratch:
+            arrays.spans[:, START] += self._scratch_starts[:-1]
+        return values * FLOAT32.itemsize
+
+    def leaves_in_scratch(self, columns: Mapping[str, Any]) -> bool:
+        """Whether any of these columns lies in a worker's scratch, from where it has to be copied."""
+        return not set(map(id, self._in_scratch)).isdisjoint(map(id, columns.values()))
+
+    def run(
+        self, start: int, stop: int, scratch: Allocate, seconds: dict[str, float]
+    ) -> tuple[tuple[np.ndarray, int], dict[int, Exception]]:
+        """Make the calls for some rows. Return their scratch memory with its origin, and each failed row's error."""
+        origin, rows, errors = int(self._scratch_starts[start]), slice(start, stop), dict[int, Exception]()
+        memory, before = (scratch(int(self._scratch_starts[stop]) - origin, FLOAT32), origin), time.perf_counter()
+        for stage, function, columns in self.calls:
+            arguments = [each.part(rows, memory) if type(each) is Arrays else each[rows] for each in columns]
+            if failed := function(*arguments):
+                errors = {**failed, **errors}  # What later calls make of such a row is thrown away.
+            now = time.perf_counter()
+            seconds[stage], before = seconds.get(stage, 0.0) + now - before, now
+        return memory, errors
+
+
+def for_each(function: Callable[..., Any], *columns: Any) -> dict[int, Exception]:
+    """Call a function of one row, which fills arrays, on each row of some columns. Return the errors by row."""
+    errors = {}
+    rows = [column.rows() if isinstance(column, Arrays) else column for column in columns]
+    for row, values in enumerate(zip(*rows, strict=True)):
+        try:
+            function(*values)
+        except Exception as error:
+            errors[row] = error
+    try:
+        return errors.copy()
+    finally:
+        errors.clear()  # Their tracebacks lead here, and such a cycle would keep a batch's memory.
