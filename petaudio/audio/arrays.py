@@ -92,11 +92,12 @@ class Arrays(Shapes):
 
     def part(self, rows: slice, scratch: tuple[np.ndarray, int] | None = None) -> "Arrays":
         """Pick a run of rows. If they have no data, they lie in `scratch`: some memory, and where their spans start."""
+        picked, spans = object.__new__(Arrays), self.spans[rows]
+        picked.data, picked.spans, picked.heights, picked.lengths = self.data, spans, spans[:, HEIGHT], spans[:, LENGTH]
         if self.data is None and scratch:
-            picked = Arrays(self, scratch[0], self.spans[rows] - (scratch[1], 0, 0, 0))
-        else:
-            picked = Arrays(self, self.data, self.spans[rows])
+            picked.data, picked.spans = scratch[0], spans - (scratch[1], 0, 0, 0)
         picked.leading, picked.rates = self.leading[rows], None if self.rates is None else self.rates[rows]
+        picked.certain, picked.dtype = self.certain, self.dtype
         return picked
 
     def rows(self) -> list[np.ndarray]:

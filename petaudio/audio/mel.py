@@ -47,8 +47,8 @@ class Mel:
 
     def fill(
         self,
-        audio: Arrays,
         sample_rate: int,
+        audio: Arrays,
         mel: Arrays,
         magnitude: Arrays | None = None,
         *,

@@ -24,7 +24,7 @@ def _high_water_bytes() -> int:
 
 
 class Meter:
-    """`elsewhere` gives the resident bytes of the loader's own process."""
+    """A keeper of a loader's times and peak memory. `elsewhere` gives the resident bytes of its own process."""
 
     def __init__(self, stats: LoaderStats, elsewhere: Callable[[], int] = int) -> None:
         self._stats, self._elsewhere = stats, elsewhere
@@ -33,6 +33,7 @@ class Meter:
 
     def timed(self, batches: Generator[Any, None, None]) -> Generator[Any, None, None]:
         stats, self._idle_bytes = self._stats, self._idle_bytes or resident_bytes()
+        memory = psutil.Process().memory_info
         self._idle_mark = self._idle_mark or _high_water_bytes()
         asked = last = time.perf_counter()
         with contextlib.closing(batches):
@@ -44,9 +45,7 @@ class Meter:
                 if now - self._sampled > _SAMPLE_SECONDS:
                     # A new high-water mark also shows a peak between two deliveries.
                     mark = _high_water_bytes()
-                    grown = (
-                        (mark if mark > self._idle_mark else resident_bytes()) - self._idle_bytes + self._elsewhere()
-                    )
+                    grown = (mark if mark > self._idle_mark else memory().rss) - self._idle_bytes + self._elsewhere()
                     stats.peak_bytes, self._sampled = max(stats.peak_bytes, grown), now
                 yield held.pop()
                 asked = time.perf_counter()

@@ -1,5 +1,6 @@
 """What a loader has done, and where its time went."""
 
+import collections
 import dataclasses
 import time
 from collections.abc import Mapping
@@ -89,47 +90,51 @@ class LoaderStats:
 def add_counts(stats: LoaderStats, more: LoaderStats) -> None:
     for name in _COUNTS:
         setattr(stats, name, getattr(stats, name) + getattr(more, name))
-    _add_stages(stats, more.stage_seconds)
+    _add_stages(stats.stage_seconds, more.stage_seconds)
 
 
-def _add_stages(stats: LoaderStats, stages: Mapping[str, float]) -> None:
-    for stage, seconds in stages.items():
-        stats.stage_seconds[stage] = stats.stage_seconds.get(stage, 0.0) + seconds
+def _add_stages(stages: dict[str, float], more: Mapping[str, float]) -> None:
+    for stage, seconds in more.items():
+        stages[stage] = stages.get(stage, 0.0) + seconds
 
 
 def drain_counts(stats: LoaderStats) -> LoaderStats:
-    """A copy, after which `stats` counts from nothing again."""
+    """Copy `stats`, and let them count from nothing again."""
     drained = dataclasses.replace(stats)
     vars(stats).update(dict.fromkeys(_COUNTS, 0), stage_seconds={})
     return drained
 
 
 class Timings:
-    """The time that was spent on a batch, by stage, and how much of it on a core. Laps are timed in one thread."""
+    """The time that was spent on a batch, by stage, and how much of it on a core. Several threads add to it."""
 
     def __init__(self) -> None:
-        self.stages: dict[str, float] = {}
+        self.stages: dict[str, float] = collections.defaultdict(float)
         self.busy_seconds = self.audio_seconds = 0.0
-        self._since, self._busy_since = time.perf_counter(), time.thread_time()
-
-    def restart(self) -> None:
-        self._since, self._busy_since = time.perf_counter(), time.thread_time()
 
     def add(self, other: "Timings") -> None:
         self.busy_seconds += other.busy_seconds
         self.audio_seconds += other.audio_seconds
-        for stage, seconds in other.stages.items():
-            self.stages[stage] = self.stages.get(stage, 0.0) + seconds
-
-    def lap(self, stage: str | None) -> None:
-        """Count the time since the last lap as that of `stage`; with None, its stages have been counted already."""
-        now, busy = time.perf_counter(), time.thread_time()
-        if stage:
-            self.stages[stage] = self.stages.get(stage, 0.0) + now - self._since
-        self.busy_seconds += busy - self._busy_since
-        self._since, self._busy_since = now, busy
+        _add_stages(self.stages, other.stages)
 
     def add_to(self, stats: LoaderStats) -> None:
         stats.audio_seconds += self.audio_seconds
         stats.busy_seconds += self.busy_seconds
-        _add_stages(stats, self.stages)
+        _add_stages(stats.stage_seconds, self.stages)
+
+
+class ThreadClock:
+    """The time on a core of the thread that makes it.
+
+    Reading that is a system call, at which the thread often loses its core while it holds the GIL. So it is read
+    only now and then, and lags by at most a sixteenth of the thread's life.
+    """
+
+    def __init__(self) -> None:
+        self._born = self._due = time.perf_counter()
+        self._counted = time.thread_time()
+
+    def add_to(self, timings: Timings) -> None:
+        if (now := time.perf_counter()) >= self._due:
+            before, self._counted, self._due = self._counted, time.thread_time(), now + (now - self._born) / 16
+            timings.busy_seconds += self._counted - before

@@ -96,7 +96,7 @@ def from_python(value: Any) -> Any:
 def join(parts: Sequence[Values]) -> Values:
     """Put the rows of several parts end to end; as an array, if each row is one number."""
     if set(map(type, parts)) == {np.ndarray} and (len(parts) == 1 or common_dtype(parts)):
-        return np.concatenate(parts)
+        return np.concatenate(parts) if len(parts) > 1 else np.array(parts[0])
     values = list(itertools.chain.from_iterable(parts))
     kinds = set(map(type, values))
     if str not in kinds and all(issubclass(kind, _NUMBERS) for kind in kinds):

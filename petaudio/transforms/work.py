@@ -49,7 +49,6 @@ class Work:
         self.temporary_bytes: np.ndarray | int = 0
         self.calls: list[Call] = []
         self.arrays: list[tuple[str, Arrays]] = []
-        self._in_scratch: list[Arrays] = []
 
     def declare(self, name: str, shapes: Shapes) -> Arrays:
         spans = np.zeros((len(shapes.lengths), 4), np.int64)
@@ -67,25 +66,26 @@ class Work:
         self.temporary_bytes = take(self.temporary_bytes) if np.ndim(self.temporary_bytes) else 0
         self.calls = [call._replace(columns=list(map(take, call.columns))) for call in self.calls]
 
-    def place(self, places: Mapping[str, Place], positions: np.ndarray) -> np.ndarray:
-        """Put into the batch the arrays that fit there, and return each row's scratch bytes for the rest."""
-        values = np.zeros(len(positions), np.int64)
+    def place(self, places: Mapping[str, Place], positions: np.ndarray, columns: Mapping[str, Any]) -> np.ndarray:
+        """Put into the batch the arrays that fit there, and return each row's scratch bytes for the rest.
+
+        The work then `fills_batch`, unless one of the `columns` that it leaves lies in scratch.
+        """
+        values, in_scratch = np.zeros(len(positions), np.int64), []
         for name, arrays in self.arrays:
             claimed = places[name].claim(positions, arrays) if name in places else None
             if claimed is None:
                 arrays.spans[:, START] = values
                 values += arrays.heights * arrays.lengths
-                self._in_scratch.append(arrays)
+                in_scratch.append(arrays)
             else:
                 arrays.data, arrays.spans[:] = claimed.data, claimed.spans
         self._scratch_starts = np.array([0, *itertools.accumulate(values.tolist())])
-        for arrays in self._in_scratch:
+        for arrays in in_scratch:
             arrays.spans[:, START] += self._scratch_starts[:-1]
+        self._columns = {id(column): column for call in self.calls for column in call.columns}
+        self.fills_batch = set(map(id, in_scratch)).isdisjoint(map(id, columns.values()))
         return values * FLOAT32.itemsize
-
-    def leaves_in_scratch(self, columns: Mapping[str, Any]) -> bool:
-        """Whether any of these columns lies in a worker's scratch, from where it has to be copied."""
-        return not set(map(id, self._in_scratch)).isdisjoint(map(id, columns.values()))
 
     def run(
         self, start: int, stop: int, scratch: Allocate, seconds: dict[str, float]
@@ -93,9 +93,11 @@ class Work:
         """Make the calls for some rows. Return their scratch memory with its origin, and each failed row's error."""
         origin, rows, errors = int(self._scratch_starts[start]), slice(start, stop), dict[int, Exception]()
         memory, before = (scratch(int(self._scratch_starts[stop]) - origin, FLOAT32), origin), time.perf_counter()
+        parts = {
+            key: each.part(rows, memory) if type(each) is Arrays else each[rows] for key, each in self._columns.items()
+        }
         for stage, function, columns in self.calls:
-            arguments = [each.part(rows, memory) if type(each) is Arrays else each[rows] for each in columns]
-            if failed := function(*arguments):
+            if failed := function(*map(parts.get, map(id, columns))):
                 errors = {**failed, **errors}  # What later calls make of such a row is thrown away.
             now = time.perf_counter()
             seconds[stage], before = seconds.get(stage, 0.0) + now - before, now

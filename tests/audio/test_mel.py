@@ -30,8 +30,8 @@ def test_mel_and_magnitude_are_librosas(samples, stft, options):
     expected = librosa.feature.melspectrogram(y=audio, sr=22050, **stft, **options)
     spectrum = abs(librosa.stft(audio, **stft))
     alone, together, magnitude = (np.full_like(like, np.nan, order="C") for like in (expected, expected, spectrum))
-    mel.fill(row(audio), 22050, row(alone))
-    mel.fill(row(audio), 22050, row(together), row(magnitude))
+    mel.fill(22050, row(audio), row(alone))
+    mel.fill(22050, row(audio), row(together), row(magnitude))
     np.testing.assert_allclose(alone, expected, rtol=1e-4, atol=1e-7 * expected.max())
     np.testing.assert_allclose(magnitude, spectrum, rtol=0, atol=1e-5 * spectrum.max())
     assert np.array_equal(alone, together)
@@ -42,15 +42,15 @@ def test_mel_and_magnitude_are_librosas(samples, stft, options):
 def test_the_fused_logarithm_is_numpys(gain, floor):
     audio, mel = tone(9000) * np.float32(gain), Mel(Stft(512, 128), 40)
     linear, logarithm = np.empty((2, 40, 71), np.float32)
-    mel.fill(row(audio), 16000, row(linear))
-    mel.fill(row(audio), 16000, row(logarithm), floor=floor)
+    mel.fill(16000, row(audio), row(linear))
+    mel.fill(16000, row(audio), row(logarithm), floor=floor)
     np.testing.assert_allclose(logarithm, np.log(np.maximum(linear, np.float32(floor))), rtol=1e-6, atol=1e-6)
 
 
 def test_a_sample_that_is_not_a_number_spoils_its_own_frames_only():
     audio, logarithm = tone(9000), np.empty((40, 71), np.float32)
     audio[0] = np.nan
-    Mel(Stft(512, 128), 40).fill(row(audio), 16000, row(logarithm), floor=1e-5)
+    Mel(Stft(512, 128), 40).fill(16000, row(audio), row(logarithm), floor=1e-5)
     assert np.isnan(logarithm[:, :2]).all() and np.isfinite(logarithm[:, 3:]).all()
 
 
@@ -65,4 +65,4 @@ def test_the_cepstrum_is_librosas(top_db):
 
 def test_an_output_of_the_wrong_size_never_reaches_the_kernel():
     with pytest.raises(ValueError, match="does not have the shape"):
-        Mel(Stft(1024, 256), 8).fill(row(tone(9000)), 16000, row(np.empty((8, 35), np.float32)))
+        Mel(Stft(1024, 256), 8).fill(16000, row(tone(9000)), row(np.empty((8, 35), np.float32)))

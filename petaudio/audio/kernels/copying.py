@@ -2,8 +2,19 @@
 
 from typing import Any
 
-from petaudio.audio.kernels.compiled import kernel
+from petaudio.audio.kernels.compiled import inner, kernel
 from petaudio.audio.kernels.libc import address_of, memmove, memset
+from petaudio.audio.kernels.streaming import outgrows_cache, stream_zeros
+
+_LONG_GAP_BYTES = 1 << 14
+
+
+@inner
+def _clear(target: Any, address: int, size_bytes: int) -> None:
+    if size_bytes >= _LONG_GAP_BYTES and outgrows_cache(target):
+        stream_zeros(address, size_bytes)
+    else:
+        memset(address, 0, size_bytes)
 
 
 @kernel
@@ -18,7 +29,7 @@ def copy_lines(source: int, source_spans: Any, offsets: Any, target: Any, spans:
             origin = source + (source_start + line * source_stride + offsets[row]) * item_bytes
             if to != origin:
                 memmove(to, origin, copied)
-            memset(to + copied, 0, length * item_bytes - copied)
+            _clear(target, to + copied, length * item_bytes - copied)
 
 
 @kernel
@@ -33,7 +44,7 @@ def fill_gaps(target: Any, spans: Any, value: Any) -> None:
         for line in range(height if gap else 0):
             to = address_of(target) + (start + line * stride + length) * value.size
             if zero:
-                memset(to, 0, gap)
+                _clear(target, to, gap)
                 continue
             memmove(to, address_of(value), value.size)
             done = value.size

@@ -72,6 +72,41 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def load_int16(_: Any, array: Any, index: Any) -> Any:
+    """Load LANES values of a contiguous int16 array, as floats."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _pointer(context, builder, signature.args[0], *args[:2])
+        shorts = builder.bitcast(address, ir.VectorType(ir.IntType(16), LANES).as_pointer())
+        return builder.sitofp(builder.load(shorts, align=1), _VECTOR)
+
+    return _lanes(array, types.intp), generate
+
+
+@intrinsic
+def store_streaming(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Store past the cache, at an address that is a multiple of a vector's size. A `fence` must follow the last."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = builder.store(args[2], _pointer(context, builder, signature.args[0], *args[:2]), align=4 * LANES)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, _lanes), generate
+
+
+@intrinsic
+def fence(_: Any) -> Any:
+    """Make this thread's stores visible to the others."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return types.void(), generate
+
+
+@intrinsic
 def store_transposed(_: Any, array: Any, index: Any, source: Any, start: Any, stride: Any, weights: Any) -> Any:
     """Load LANES vectors `stride` apart from `source[start]`, multiply each by `weights`, and store their columns."""
 

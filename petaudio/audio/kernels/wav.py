@@ -9,6 +9,7 @@ from petaudio.audio.kernels.clip_bytes import bytes_at, target_of
 from petaudio.audio.kernels.clip_table import MEAN, SIZE
 from petaudio.audio.kernels.compiled import inlined, inner
 from petaudio.audio.kernels.libc import address_of, array_at
+from petaudio.audio.kernels.streaming import outgrows_cache, stream_pcm
 
 RIFF, _WAVE, _FORMAT, _DATA = (int.from_bytes(tag) for tag in (b"RIFF", b"WAVE", b"fmt ", b"data"))
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
@@ -97,6 +98,9 @@ def decode_wav(source: Any, layout: Any, start: int, data: Any, span: Any, pick:
             return False
         for channel in range(channels):
             target = target_of(data, span, channel, pick, done, count)
-            _convert_any(content, sample_bytes, channel, channels, target, pick == MEAN and channel > 0)
+            if sample_bytes == frame_bytes == 2 and outgrows_cache(data):
+                stream_pcm(array_at(address_of(content), count, np.int16), target)
+            else:
+                _convert_any(content, sample_bytes, channel, channels, target, pick == MEAN and channel > 0)
         done += count
     return True

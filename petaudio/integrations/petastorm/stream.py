@@ -15,10 +15,10 @@ import torch
 from petaudio.base.tolerance import Tolerance
 from petaudio.errors import OptionError, TransformError
 from petaudio.loading.devices.transfer import Destination, Transfer, make_transfer
+from petaudio.loading.execution.batch import Batch, TaskOptions
 from petaudio.loading.execution.counter import RowCounter
 from petaudio.loading.execution.engine import Engine
 from petaudio.loading.execution.rebatch import Batches, frame_options
-from petaudio.loading.execution.task import Batch, TaskOptions
 from petaudio.loading.memory.buffers import Pin
 from petaudio.loading.memory.estimate import MemoryEstimate, TaskShape
 from petaudio.loading.memory.footprint import Footprint, LoaderInput

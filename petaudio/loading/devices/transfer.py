@@ -92,8 +92,14 @@ class Transfer:
         if to.collate_fn:
             return self.place(to.collate_fn(_as_rows(columns)), limit)
         columns = with_narrow_waves(to.deferred, columns) if to.deferred else columns
+        batch = {
+            name: _to_tensor(each) if isinstance(each, np.ndarray) else _map_leaves(each, np.ndarray, _to_tensor)
+            for name, each in columns.items()
+        }
+        if not self.copies:
+            return batch
         with self._streaming():
-            batch = self._moved({name: _tensors(column) for name, column in columns.items()})
+            batch = self._moved(batch)
             if to.deferred:
                 with self._turn:
                     add_features(to.deferred, to.padded, columns, batch)
@@ -195,10 +201,6 @@ def _as_rows(columns: Mapping[str, Values]) -> list[dict[str, Any]]:
     return [_map_leaves(dict(zip(columns, row, strict=True)), np.ndarray, _to_tensor) for row in rows]
 
 
-def _tensors(column: Values) -> Any:
-    return _to_tensor(column) if isinstance(column, np.ndarray) else _map_leaves(column, np.ndarray, _to_tensor)
-
-
 def _to_tensor(array: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(array if array.dtype.isnative and array.dtype.kind != "u" else _widened(array))
 
@@ -210,6 +212,8 @@ def _widened(array: np.ndarray) -> np.ndarray:
 def _map_leaves(value: Any, kind: type, function: Callable[[Any], Any]) -> Any:
     if isinstance(value, kind):
         return function(value)
+    if isinstance(value, list):
+        return value if set(map(type, value)) <= {str, bytes} else [_map_leaves(item, kind, function) for item in value]
     if isinstance(value, MutableMapping):
         mapped = copy.copy(value)
         mapped.update({key: _map_leaves(item, kind, function) for key, item in value.items()})
@@ -221,6 +225,4 @@ def _map_leaves(value: Any, kind: type, function: Callable[[Any], Any]) -> Any:
         return changed
     if isinstance(value, tuple):
         return getattr(value, "_make", tuple)(_map_leaves(item, kind, function) for item in value)
-    if isinstance(value, list) and not set(map(type, value)) <= {str, bytes}:
-        return [_map_leaves(item, kind, function) for item in value]
     return value

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from petaudio.base.tolerance import Tolerance
 from petaudio.dataset.stored import Stored
 from petaudio.errors import PetaudioWarning, TransformError
-from petaudio.loading.execution.task import BadRow, Batch
+from petaudio.loading.execution.batch import BadRow, Batch
 from petaudio.loading.stats import LoaderStats
 
 _WARNINGS_PER_EPOCH = 10

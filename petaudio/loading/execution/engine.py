@@ -8,10 +8,11 @@ import weakref
 from collections.abc import Callable, Generator, Mapping
 from typing import Any
 
+from petaudio.loading.execution.batch import TaskOptions
 from petaudio.loading.execution.pipeline import Pipeline, Threads
 from petaudio.loading.execution.rebatch import Rebatcher
 from petaudio.loading.execution.rows import RowStream
-from petaudio.loading.execution.task import Task, TaskOptions
+from petaudio.loading.execution.task import Task
 from petaudio.loading.memory.budget import MIN_SLOTS, Allocation, divide
 from petaudio.loading.memory.buffers import BufferPool, Pin
 from petaudio.loading.memory.estimate import MemoryEstimate, TaskShape

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from petaudio.errors import TransformError
+from petaudio.loading.execution.batch import Batch
 from petaudio.loading.execution.counter import RowCounter
 from petaudio.loading.execution.rebatch import Batches
-from petaudio.loading.execution.task import Batch
 from petaudio.loading.sampling.schedule import BatchPlan
 
 # The batches of a plan and of later ones, until an epoch.

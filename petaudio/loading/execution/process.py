@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import warnings
 import weakref
 from collections.abc import Callable, Generator
@@ -27,7 +28,7 @@ from petaudio.loading.execution.child import NUMBER_BYTES, Reply
 from petaudio.loading.execution.epochs import BatchRange, Delivery
 from petaudio.loading.memory.shared import Block, Mapped
 from petaudio.loading.meter import resident_bytes
-from petaudio.loading.stats import LoaderStats, Timings, add_counts
+from petaudio.loading.stats import LoaderStats, ThreadClock, Timings, add_counts
 
 # A new interpreter, as multiprocessing would run the trainer's script again, and a fork would copy its threads' locks.
 _PROGRAM = (
@@ -186,9 +187,10 @@ class ProcessRunner:
     def _fetch(self, child: _Child, run: int, wanted: BatchRange | None, transfer: Transfer) -> Reply | None:
         reply = child.ask(channel.pack(("next", run, wanted)))
         if reply and reply.counts and (delivery := reply.value):
-            timings = Timings()
+            timings, clock, started = Timings(), ThreadClock(), time.perf_counter()
             delivery.batch = (transfer.place if self._collated else transfer.send)(delivery.take())
-            timings.lap(SEND)
+            timings.stages[SEND] = time.perf_counter() - started
+            clock.add_to(timings)
             timings.add_to(reply.counts)
         return reply
 

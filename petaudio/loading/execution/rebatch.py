@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes
-from petaudio.loading.execution.task import Batch, TaskOptions
+from petaudio.loading.execution.batch import Batch, TaskOptions
 from petaudio.loading.memory.buffers import BufferPool, Pin
 from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.sampling.whole_groups import GroupPlan
-from petaudio.loading.stats import Timings
+from petaudio.loading.stats import ThreadClock, Timings
 from petaudio.sizing.measure import ArrayKind
 from petaudio.transforms.fields import Collation
 from petaudio.transforms.values import Values
@@ -108,7 +108,9 @@ class Rebatcher:
         batch.append(rows | blocks, stop - start, self._batch_size)
 
     def _end(self, batch: Batch) -> Batch:
+        clock = ThreadClock()
         batch.finish()
+        clock.add_to(batch.timings)
         self.pool.delivered(batch.lease)
         return batch
 

@@ -3,111 +3,25 @@
 import itertools
 import math
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from petaudio.audio.arrays import Allocate, Shapes
 from petaudio.dataset.columns import FRAMES, SAMPLE_RATE, row_label
 from petaudio.errors import MemoryBudgetError, reason_of
-from petaudio.loading.bottleneck import COLLATE, SEND
-from petaudio.loading.execution.builder import BatchBuilder
+from petaudio.loading.bottleneck import COLLATE
+from petaudio.loading.execution.batch import BadRow, Batch, TaskOptions
 from petaudio.loading.execution.rows import Rows
 from petaudio.loading.memory.buffers import Lease
 from petaudio.loading.memory.scratch import KEPT_TEMPORARY_BYTES, SCRATCH_BYTES
 from petaudio.loading.sampling.jobs import Job
-from petaudio.loading.stats import Timings
-from petaudio.sizing.model import RowSizes, SizeModel
-from petaudio.transforms.fields import Collation
-from petaudio.transforms.piece import Column, Draws, Failure, Piece, StoppedError
-from petaudio.transforms.values import Values
+from petaudio.loading.stats import ThreadClock, Timings
+from petaudio.sizing.model import RowSizes
+from petaudio.transforms.piece import Draws, Failure, Piece, StoppedError
 from petaudio.transforms.work import ChangedClipError
-
-
-class BadRow(NamedTuple):
-    """A row that failed. Its `error` is kept only if it will be raised, since a traceback holds a batch's memory."""
-
-    source: int
-    row_id: int
-    label: str
-    reason: str
-    error: Exception | None
-    lost: bool
-
-
-@dataclass(frozen=True)
-class TaskOptions:
-    """How every task of a loader is made, with a size model and its transform for each dataset.
-
-    `send` turns columns into the result, and makes `copies` of them. A short task is filled up to `pad_to` rows. With
-    `keep_spare`, a task keeps a copy of one row, to fill a later one that comes out empty. Arrays that are `listed`
-    are never stacked.
-    """
-
-    models: Sequence[SizeModel]
-    seed: int
-    piece_rows: int
-    send: Callable[[Mapping[str, Values]], Any]
-    collation: Collation
-    listed: Collection[str]
-    copies: int = 0
-    skip_errors: bool = False
-    pad_to: int = 0
-    keep_spare: bool = False
-
-
-class Batch:
-    """A batch or a frame. Once it is finished, `result` has `rows` rows, and `repeated` copies of them."""
-
-    def __init__(self, job: Job, options: TaskOptions, timings: Timings) -> None:
-        self.job, self._options = job, options
-        self.result: Any = {}
-        self.spare: dict[str, list[Any]] | None = None
-        self.bad_rows: list[BadRow] = []
-        self.rows = self.repeated = 0
-        self.timings = timings
-
-    def begin(self, lease: Lease) -> BatchBuilder:
-        self.lease, self._builder = lease, BatchBuilder(lease, self._options.collation, self._options.listed)
-        return self._builder
-
-    def append(self, columns: dict[str, Column], rows: int, capacity: int = 0) -> None:
-        """Add rows that are transformed already. The blocks have room for `capacity` rows in all."""
-        piece = Piece(columns, Draws(0, 0, np.arange(rows)), self.rows)
-        piece.adds_rows = self.rows + rows > capacity
-        self._builder.store(piece)
-        self.rows += rows
-
-    def finish(self, pieces: Sequence[Piece] = ()) -> None:
-        """Make the result, of the rows stored so far and some last `pieces`."""
-        (timings := self.timings).restart()
-        for piece in pieces:
-            self._builder.store(piece)
-        self.rows = self._builder.rows
-        if self.rows and self._options.keep_spare:
-            self.spare = self._builder.copy_last_row()
-        columns = self._builder.finish(self._options.pad_to)
-        timings.lap(COLLATE)
-        if self.rows:
-            self.repeated, self.result = max(0, self._options.pad_to - self.rows), self._options.send(columns)
-            timings.lap(SEND)
-
-    def take_result(self) -> Any:
-        result, self.result = self.result, {}
-        return result
-
-    def fill_with(self, spare: Mapping[str, list[Any]]) -> None:
-        """Make an empty batch of another batch's row."""
-        self.lease.used_bytes = 0
-        self.begin(self.lease).store(Piece(dict(spare), Draws(0, 0, np.arange(1))))
-        self.result = self._options.send(self._builder.finish(self._options.pad_to))
-        self.repeated = max(1, self._options.pad_to)
-
-    def discard(self) -> None:
-        self._builder.discard()
-        self.result = {}
 
 
 class _Part(NamedTuple):
@@ -144,17 +58,17 @@ class Task(Batch):
         self._bad: dict[int, BadRow] = {}
         self._lock, self.done = threading.Lock(), threading.Lock()
         self.done.acquire()
-        self._parts, self._inputs, self._stored_bytes, self._first_bad = list[_Part](), 0, 0, math.inf
+        self._parts, self._inputs, self.stored_bytes, self._first_bad = list[_Part](), 0, 0, math.inf
         for rows in taken:
             self._parts.append(self._planned(rows))
             self._inputs += len(rows.ids)
-            self._stored_bytes += rows.table.get_total_buffer_size()
-        self.size_bytes = self._stored_bytes + self._output_bytes()
+            self.stored_bytes += rows.table.get_total_buffer_size()
+        self.size_bytes = self.stored_bytes + self._output_bytes()
 
     def start(self, lease: Lease) -> list[Cut]:
         """Lay out the batch's memory, and cut its pieces."""
         builder, parts = self.begin(lease), [part for part in self._parts if len(part.piece.positions)]
-        lease.used_bytes = self._stored_bytes
+        lease.used_bytes = self.stored_bytes
         if len(parts) == 1:
             builder.plan(parts[0].sizes.shapes, parts[0].piece.positions, self._inputs, self._options.pad_to)
         elif parts:
@@ -164,19 +78,18 @@ class Task(Batch):
         self._pieces_left = len(cuts)
         return cuts
 
-    def run_piece(self, cut: Cut, scratch: Allocate, stopped: Callable[[], bool]) -> None:
+    def run_piece(self, cut: Cut, scratch: Allocate, stopped: Callable[[], bool], clock: ThreadClock) -> None:
         """Transform one piece. Whichever thread runs the last also finishes the task."""
-        timings = Timings()
         try:
             first = cut.part.piece.positions[cut.start] if cut.stop else math.inf
             if not self.fault and first < self._first_bad:
-                self._transform(cut, scratch, stopped, timings)
+                self._transform(cut, scratch, stopped)
         except StoppedError:
             pass
         except BaseException as error:
             self.fault = self.fault or error
+        clock.add_to(self.timings)
         with self._lock:
-            self.timings.add(timings)
             self._pieces_left -= 1
             if self._pieces_left:
                 return
@@ -226,7 +139,7 @@ class Task(Batch):
         piece, transform = part.piece, self._options.models[part.rows.source].transform
         assert piece.work
         places = {} if transform.calls_user_code else self._builder.blocks
-        scratch = (piece.work.place(places, piece.positions) + part.sizes.scratch).tolist()
+        scratch = (piece.work.place(places, piece.positions, piece.columns) + part.sizes.scratch).tolist()
         temporary = np.maximum(part.sizes.temporary, piece.work.temporary_bytes).tolist()
         cuts, start, held = [], 0, 0.0
         for row, size in enumerate([*scratch, math.inf]):
@@ -238,14 +151,13 @@ class Task(Batch):
             held += size
         return cuts
 
-    def _transform(self, cut: Cut, scratch: Allocate, stopped: Callable[[], bool], timings: Timings) -> None:
+    def _transform(self, cut: Cut, scratch: Allocate, stopped: Callable[[], bool]) -> None:
         """Make the planned calls, and then run whatever steps could not be planned."""
         part, start, stop, _ = cut
         whole, transform = part.piece, self._options.models[part.rows.source].transform
         assert whole.work
-        memory, errors = whole.work.run(start, stop, scratch, timings.stages)
-        if not errors and whole.next_step == len(transform.steps) and not whole.work.leaves_in_scratch(whole.columns):
-            timings.lap(None)
+        memory, errors = whole.work.run(start, stop, scratch, self.timings.stages)
+        if not errors and whole.next_step == len(transform.steps) and whole.work.fills_batch:
             return
         part.run_apart.update(range(start, stop))
         if any(isinstance(error, ChangedClipError) for error in errors.values()):
@@ -257,11 +169,11 @@ class Task(Batch):
             piece.fail(errors)
         del memory, errors
         piece.scratch, piece.stopped = scratch, stopped
-        transform.run(piece, timings.stages, self._builder.blocks)
-        timings.lap(None)
+        transform.run(piece, self.timings.stages, self._builder.blocks)
         self._note_failures(part, piece.failures)
+        started = time.perf_counter()
         self._builder.store(piece)
-        timings.lap(COLLATE)
+        self.timings.stages[COLLATE] += time.perf_counter() - started
 
     def _planned_pieces(self) -> list[Piece]:
         """Gather the rows that the planned calls have finished, which need not be stored piece by piece."""

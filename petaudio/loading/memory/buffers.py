@@ -150,8 +150,10 @@ class BufferPool:
                 if 0 <= spare_bytes - size_bytes <= max(0, most_waste):
                     lease.waste_bytes += spare_bytes - size_bytes
                     return self._spare.pop(at)[1]
-            if own:
+            if own:  # Their sizes vary, and new pages are slow to get, so leave room for the next to be larger.
                 del self._spare[own[0][1]]
+                lease.waste_bytes += (waste := max(0, min(most_waste, size_bytes // 8)))
+                size_bytes += waste
             self.trim()
             return _Buffer(size_bytes, None if staging else self._pin, self._shared and not staging)
 

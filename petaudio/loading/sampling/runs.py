@@ -19,7 +19,7 @@ class Runs:
 
     def between(self, first: int, last: int) -> list[tuple[int, int]]:
         """The runs of positions at the places from `first` to `last`."""
-        spans, run = [], int(np.searchsorted(self._places, first, "right")) - 1
+        spans, run = [], int(self._places.searchsorted(first, "right")) - 1
         while first < last:
             shift, end = int(self._starts[run] - self._places[run]), min(last, int(self._places[run + 1]))
             spans.append((first + shift, end + shift))
@@ -27,9 +27,9 @@ class Runs:
         return spans
 
     def at(self, places: np.ndarray) -> np.ndarray:
-        return places + (self._starts - self._places[:-1])[np.searchsorted(self._places, places, "right") - 1]
+        return places + (self._starts - self._places[:-1])[self._places.searchsorted(places, "right") - 1]
 
     def places_of(self, positions: np.ndarray) -> np.ndarray:
         """How many of the set come before each of `positions`."""
-        run = np.maximum(0, np.searchsorted(self._starts, positions, "right") - 1)
+        run = np.maximum(0, self._starts.searchsorted(positions, "right") - 1)
         return self._places[run] + np.clip(positions, self._starts[run], self._stops[run]) - self._starts[run]

@@ -115,7 +115,7 @@ class BatchPlan:
     steps: int
     first: int
 
-    @property
+    @functools.cached_property
     def epoch(self) -> int:
         return self.start.epoch
 

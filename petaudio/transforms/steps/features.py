@@ -1,7 +1,7 @@
 """Steps that turn waveforms into mel features, and the normalisation of either."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -76,7 +76,10 @@ class MelSpectrogram(Framing):
 
     def run(self, piece: Piece) -> None:
         audio = floats(piece, self.field)
-        self._compute(piece, audio, self._fill_by_rate, self._rates(audio))
+        if len(distinct := set((rates := self._rates(audio)).tolist())) == 1:
+            self._compute(piece, audio, self._filler(distinct.pop()))
+        else:
+            self._compute(piece, audio, self._fill_by_rate, rates)
         piece.columns.pop(_LOG_MEL, None)
 
     def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
@@ -95,14 +98,13 @@ class MelSpectrogram(Framing):
         return require_rates(audio, self.field, self, "sample_rate", self.sample_rate)
 
     def _fill_by_rate(self, audio: Arrays, rates: np.ndarray, *outputs: Arrays) -> None:
-        if len(distinct := set(rates.tolist())) == 1:
-            self._fill(audio, distinct.pop(), *outputs)
-        for rate in distinct:
+        for rate in set(rates.tolist()):
             rows = np.flatnonzero(rates == rate)
-            self._fill(audio[rows], rate, *(output[rows] for output in outputs))
+            self._filler(rate)(audio[rows], *(output[rows] for output in outputs))
 
-    def _fill(self, audio: Arrays, rate: int, *outputs: Arrays) -> None:
-        self._mel.fill(audio, rate, *outputs, floor=None)
+    def _filler(self, rate: int) -> Callable[..., None]:
+        """Give the function that fills the outputs from audio at one rate."""
+        return functools.partial(self._mel.fill, rate)
 
     def _from_power(self, power: "Tensor", lengths: "Tensor") -> "Tensor":
         return power
@@ -118,8 +120,8 @@ class LogMel(MelSpectrogram):
         super().__post_init__()
         require_positive("floor", self.floor)
 
-    def _fill(self, audio: Arrays, rate: int, *outputs: Arrays) -> None:
-        self._mel.fill(audio, rate, *outputs, floor=self.floor)
+    def _filler(self, rate: int) -> Callable[..., None]:
+        return functools.partial(self._mel.fill, rate, floor=self.floor)
 
     def _from_power(self, power: "Tensor", lengths: "Tensor") -> "Tensor":
         return power.clamp_(min=self.floor).log_()
@@ -149,9 +151,12 @@ class MFCC(MelSpectrogram):
         shapes = {**super().output_shapes(known)}
         return shapes and shapes | {_LOG_MEL: known[self.field].with_bands(self.n_mels, shapes[self.into].lengths)}
 
-    def _fill(self, audio: Arrays, rate: int, *outputs: Arrays) -> None:
+    def _filler(self, rate: int) -> Callable[..., None]:
+        return functools.partial(self._fill, rate)
+
+    def _fill(self, rate: int, audio: Arrays, *outputs: Arrays) -> None:
         cepstrum, *magnitude, log_mel = outputs
-        self._mel.fill(audio, rate, log_mel, *magnitude, floor=SMALLEST_POWER)
+        self._mel.fill(rate, audio, log_mel, *magnitude, floor=SMALLEST_POWER)
         fill_cepstrum(log_mel, self.top_db, cepstrum)
 
     def _from_power(self, power: "Tensor", lengths: "Tensor") -> "Tensor":

@@ -54,6 +54,9 @@ class PickText(BuiltinStep):
 
     def run(self, piece: Piece) -> None:
         columns = list(map(piece.values, self.columns))
+        if self.choose == "first" and set(map(type, columns[0])) == {str} and all(map(str.strip, columns[0])):
+            piece.columns[self.into] = columns[0]
+            return
         if all(map(_is_plain, columns)):
             found = [list(filter(None, row)) for row in zip(*map(_plain_texts, columns), strict=True)]
         else:
