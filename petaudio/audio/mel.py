@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes
-from petaudio.audio.spectra import WIDEST_VECTOR, Stft, by_channel, kernel_outputs
+from petaudio.audio.spectra import NO_DATA, WIDEST_VECTOR, Stft, by_channel
 from petaudio.base.checks import require_choice, require_flag, require_int, require_positive
 from petaudio.errors import OptionError
 
@@ -69,7 +69,8 @@ class Mel:
                 np.empty(stft.scratch_values, np.float32),
                 np.empty(self.n_mels * WIDEST_VECTOR, np.float32),
             )
-            outputs, power = kernel_outputs(mel, magnitude), float(self.power)
+            second = (NO_DATA, mel.spans) if magnitude is None else (magnitude.data, magnitude.spans)
+            outputs, power = (mel.data, mel.spans, *second), float(self.power)
             mel_stft(audio.data, audio.spans, plan, scratch, *outputs, bands, power, fused_floor, narrow)
         for samples, features, magnitudes in () if plan else by_channel(audio, mel, magnitude):
             for span, spectrum in stft.blocks(samples):

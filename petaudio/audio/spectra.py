@@ -16,7 +16,7 @@ WIDEST_VECTOR = 16
 # cuFFT makes a plan for each number of frames, so on a device that number is rounded up to a multiple of this.
 DEVICE_FRAME_STEP = 64
 PAD_MODES = ("constant", "reflect", "edge", "symmetric")
-_SKIPPED = np.empty(0, np.float32)
+NO_DATA = np.empty(0, np.float32)
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,10 @@ class Stft:
 
         if self.framing:
             scratch = np.empty(self.scratch_values, np.float32)
-            polar_stft(audio.data, audio.spans, self.framing, scratch, *kernel_outputs(magnitude, phase))
+            spans = (phase if magnitude is None else magnitude).spans  # type: ignore[union-attr]
+            first = (NO_DATA, spans) if magnitude is None else (magnitude.data, spans)
+            second = (NO_DATA, spans) if phase is None else (phase.data, phase.spans)
+            polar_stft(audio.data, audio.spans, self.framing, scratch, *first, *second)
             return
         for samples, magnitudes, phases in by_channel(audio, magnitude, phase):
             for span, spectrum in self.blocks(samples):
@@ -110,16 +113,6 @@ class Stft:
         for start in range(0, len(windows), _FRAMES_AT_ONCE):
             span = slice(start, start + _FRAMES_AT_ONCE)
             yield span, np.fft.rfft(windows[span] * _window(self)).T
-
-
-def kernel_outputs(first: Arrays | None, second: Arrays | None) -> tuple[np.ndarray, ...]:
-    """Give the data and the spans of two outputs. One that is None has no data, and the other's spans."""
-    if first is not None and second is not None:
-        return first.data, first.spans, second.data, second.spans
-    if first is not None:
-        return first.data, first.spans, _SKIPPED, first.spans
-    assert second is not None
-    return _SKIPPED, second.spans, second.data, second.spans
 
 
 def by_channel(audio: Arrays, *outputs: Arrays | None) -> Iterator[tuple[Any, ...]]:

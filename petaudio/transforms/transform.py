@@ -1,6 +1,5 @@
 """A spec bound to one dataset: what sizing measures and the loader runs."""
 
-import contextlib
 import copy
 import functools
 import time
@@ -109,8 +108,11 @@ class Transform:
         Those kernels' calls are left in `piece.work`. Here and in `run`, each step's time is added to `seconds`.
         """
         piece.work = Work()
-        with contextlib.suppress(NeedsValuesError):
+        try:
             self._run(piece, self._steps_ahead, seconds)
+        except NeedsValuesError:
+            return
+        piece.work.has_all_steps = piece.next_step == len(self.steps)
 
     def run(self, piece: Piece, seconds: dict[str, float], places: Mapping[str, Place] | None = None) -> None:
         """Run the steps that a piece has not had, and leave in it only the fields that are delivered."""

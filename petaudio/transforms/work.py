@@ -4,7 +4,6 @@ Built-in steps do all of their Python once a batch: they check rows, draw, and s
 kernel fills them. Workers then make those calls a few rows at a time, which takes almost no Python.
 """
 
-import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -33,9 +32,18 @@ class Place(Protocol):
 
 
 class Call(NamedTuple):
+    """A function to call with some rows of each of the `columns`, and the stage that its time counts for."""
+
     stage: str
     function: Compute
     columns: Sequence[Any]
+
+
+class Unfinished(NamedTuple):
+    """What the calls have left of some rows: their `scratch` memory with its origin, and each failed row's error."""
+
+    scratch: tuple[np.ndarray, int]
+    errors: dict[int, Exception]
 
 
 class Work:
@@ -45,7 +53,7 @@ class Work:
     """
 
     def __init__(self) -> None:
-        self.stage, self.copies_rows = "", False
+        self.stage, self.copies_rows, self.has_all_steps = "", False, False
         self.temporary_bytes: np.ndarray | int = 0
         self.calls: list[Call] = []
         self.arrays: list[tuple[str, Arrays]] = []
@@ -69,7 +77,7 @@ class Work:
     def place(self, places: Mapping[str, Place], positions: np.ndarray, columns: Mapping[str, Any]) -> np.ndarray:
         """Put into the batch the arrays that fit there, and return each row's scratch bytes for the rest.
 
-        The work then `fills_batch`, unless one of the `columns` that it leaves lies in scratch.
+        The calls alone then finish a row, if no step is left and none of the `columns` lies in scratch.
         """
         values, in_scratch = np.zeros(len(positions), np.int64), []
         for name, arrays in self.arrays:
@@ -80,28 +88,27 @@ class Work:
                 in_scratch.append(arrays)
             else:
                 arrays.data, arrays.spans[:] = claimed.data, claimed.spans
-        self._scratch_starts = np.array([0, *itertools.accumulate(values.tolist())])
+        self._scratch_starts = np.zeros(len(values) + 1, np.int64)
+        np.add.accumulate(values, out=self._scratch_starts[1:])
         for arrays in in_scratch:
             arrays.spans[:, START] += self._scratch_starts[:-1]
         self._columns = {id(column): column for call in self.calls for column in call.columns}
-        self.fills_batch = set(map(id, in_scratch)).isdisjoint(map(id, columns.values()))
+        self._finishes = self.has_all_steps and set(map(id, in_scratch)).isdisjoint(map(id, columns.values()))
         return values * FLOAT32.itemsize
 
-    def run(
-        self, start: int, stop: int, scratch: Allocate, seconds: dict[str, float]
-    ) -> tuple[tuple[np.ndarray, int], dict[int, Exception]]:
-        """Make the calls for some rows. Return their scratch memory with its origin, and each failed row's error."""
+    def run(self, start: int, stop: int, scratch: Allocate, seconds: dict[str, float]) -> Unfinished | None:
+        """Make the calls for some rows. Return None if those are finished, and lie in the batch."""
         origin, rows, errors = int(self._scratch_starts[start]), slice(start, stop), dict[int, Exception]()
         memory, before = (scratch(int(self._scratch_starts[stop]) - origin, FLOAT32), origin), time.perf_counter()
-        parts = {
-            key: each.part(rows, memory) if type(each) is Arrays else each[rows] for key, each in self._columns.items()
-        }
+        parts = {}
+        for key, column in self._columns.items():
+            parts[key] = column.part(rows, memory) if type(column) is Arrays else column[rows]
         for stage, function, columns in self.calls:
             if failed := function(*map(parts.get, map(id, columns))):
                 errors = {**failed, **errors}  # What later calls make of such a row is thrown away.
             now = time.perf_counter()
             seconds[stage], before = seconds.get(stage, 0.0) + now - before, now
-        return memory, errors
+        return None if self._finishes and not errors else Unfinished(memory, errors)
 
 
 def for_each(function: Callable[..., Any], *columns: Any) -> dict[int, Exception]:

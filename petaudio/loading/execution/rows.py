@@ -80,7 +80,7 @@ class RowStream:
             later = range(window, len(order.window_edges) - 1)
             self._reader.expect(span for each in later for span in order.reads(each))
         ids = order.row_ids(window)[start - edge :]
-        wanted, held, size_bytes = np.unique(ids), [], 0
+        wanted, held, size_bytes = _distinct(ids), [], 0
         for first, last in self._steps(order.reads(window)):
             own = wanted[slice(*np.searchsorted(wanted, [first, last]))]
             if len(own):
@@ -89,17 +89,24 @@ class RowStream:
                 held.append((own, table if len(own) == last - first else table.take(own - first)))
                 size_bytes += held[-1][1].nbytes
             while size_bytes > self._most_bytes and len(ids) > 1:
-                wanted = np.unique(ids := ids[: len(ids) // 2])
+                wanted = _distinct(ids := ids[: len(ids) // 2])
                 held = [(own[kept], table.filter(kept)) for own, table in held for kept in [np.isin(own, wanted)]]
                 size_bytes = sum(table.nbytes for _, table in held)
         held_ids = np.concatenate([own for own, _ in held])
         self._table = pa.concat_tables([table for _, table in held]).combine_chunks()  # Or each `take` would do so.
         del held, table
         pa.default_memory_pool().release_unused()
-        rising = np.argsort(held_ids)
-        self._ids, self._places = ids, rising[np.searchsorted(held_ids, ids, sorter=rising)]
+        rising = np.argsort(held_ids, kind="stable")
+        same = np.array_equal(held_ids, ids)
+        self._ids, self._places = ids, np.arange(len(ids)) if same else rising[np.searchsorted(held_ids[rising], ids)]
         self._order, self._first, self._last = order, start, start + len(ids)
 
     def _steps(self, runs: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
         for start, stop in runs:
             yield from ((first, min(stop, first + self._step_rows)) for first in range(start, stop, self._step_rows))
+
+
+def _distinct(ids: np.ndarray) -> np.ndarray:
+    """Do as `np.unique` does, which no longer gains from ids that come in rising runs."""
+    ids = np.sort(ids, kind="stable")
+    return ids[np.diff(ids, prepend=-1) > 0]

@@ -21,7 +21,7 @@ from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.stats import ThreadClock, Timings
 from petaudio.sizing.model import RowSizes
 from petaudio.transforms.piece import Draws, Failure, Piece, StoppedError
-from petaudio.transforms.work import ChangedClipError
+from petaudio.transforms.work import ChangedClipError, Unfinished
 
 
 class _Part(NamedTuple):
@@ -81,9 +81,12 @@ class Task(Batch):
     def run_piece(self, cut: Cut, scratch: Allocate, stopped: Callable[[], bool], clock: ThreadClock) -> None:
         """Transform one piece. Whichever thread runs the last also finishes the task."""
         try:
-            first = cut.part.piece.positions[cut.start] if cut.stop else math.inf
-            if not self.fault and first < self._first_bad:
-                self._transform(cut, scratch, stopped)
+            whole = cut.part.piece
+            if whole.work and cut.stop and not self.fault and whole.positions[cut.start] < self._first_bad:
+                left = whole.work.run(cut.start, cut.stop, scratch, self.timings.stages)
+                if left:
+                    self._run_apart(cut, left, scratch, stopped)
+                del left
         except StoppedError:
             pass
         except BaseException as error:
@@ -111,7 +114,7 @@ class Task(Batch):
         piece, seconds = model.transform.begin(rows.table, draws, first), np.zeros(len(rows.ids))
         if FRAMES in piece.columns and SAMPLE_RATE in piece.columns:
             seconds = np.fmax(np.asarray(piece.columns[FRAMES], float) / np.asarray(piece.columns[SAMPLE_RATE]), 0)
-        self.timings.audio_seconds += sum(seconds.tolist())
+        self.timings.audio_seconds += float(np.add.reduce(seconds))
         model.transform.run_ahead(piece, self.timings.stages)
         part = _Part(
             rows, first, piece, model.sizes(piece.columns, seconds[piece.positions - first], piece.next_step), set()
@@ -126,10 +129,10 @@ class Task(Batch):
             fields, padded = part.sizes.fields, part.sizes.padded if options.collation.padded or options.copies else {}
             for name, sizes in fields.items():
                 if name in padded:
-                    widest[name] = max([widest.get(name, 0), *padded[name].tolist()])
+                    widest[name] = int(np.maximum.reduce(padded[name], initial=widest.get(name, 0)))
                 else:
-                    unpadded += sum(sizes.tolist())
-            rows, staged = rows + len(part.piece.positions), staged + sum(part.sizes.staged.tolist())
+                    unpadded += int(np.add.reduce(sizes))
+            rows, staged = rows + len(part.piece.positions), staged + int(np.add.reduce(part.sizes.staged))
         capacity = max(rows, options.pad_to)
         delivered = capacity * sum(widest.values()) + unpadded * capacity // max(1, rows)
         return (1 + options.copies) * delivered + staged * 3 // 2
@@ -139,26 +142,21 @@ class Task(Batch):
         piece, transform = part.piece, self._options.models[part.rows.source].transform
         assert piece.work
         places = {} if transform.calls_user_code else self._builder.blocks
-        scratch = (piece.work.place(places, piece.positions, piece.columns) + part.sizes.scratch).tolist()
-        temporary = np.maximum(part.sizes.temporary, piece.work.temporary_bytes).tolist()
-        cuts, start, held = [], 0, 0.0
-        for row, size in enumerate([*scratch, math.inf]):
-            if row > start and (row - start == self._options.piece_rows or held + size > SCRATCH_BYTES):
-                cuts.append(
-                    Cut(part, start, row, held > SCRATCH_BYTES or max(temporary[start:row]) > KEPT_TEMPORARY_BYTES)
-                )
-                start, held = row, 0
-            held += size
+        ends = np.zeros(len(piece.positions) + 1, np.int64)
+        np.add.accumulate(piece.work.place(places, piece.positions, piece.columns) + part.sizes.scratch, out=ends[1:])
+        large = np.maximum(part.sizes.temporary, piece.work.temporary_bytes) > KEPT_TEMPORARY_BYTES
+        cuts, start = [], 0
+        while start < len(large):
+            fitting = int(ends.searchsorted(ends[start] + SCRATCH_BYTES, "right")) - 1
+            stop = min(len(large), start + self._options.piece_rows, max(start + 1, fitting))
+            cuts.append(Cut(part, start, stop, fitting == start or bool(np.logical_or.reduce(large[start:stop]))))
+            start = stop
         return cuts
 
-    def _transform(self, cut: Cut, scratch: Allocate, stopped: Callable[[], bool]) -> None:
-        """Make the planned calls, and then run whatever steps could not be planned."""
-        part, start, stop, _ = cut
+    def _run_apart(self, cut: Cut, left: Unfinished, scratch: Allocate, stopped: Callable[[], bool]) -> None:
+        """Go on, step by step, with rows that the planned calls have not finished."""
+        (part, start, stop, _), (memory, errors) = cut, left
         whole, transform = part.piece, self._options.models[part.rows.source].transform
-        assert whole.work
-        memory, errors = whole.work.run(start, stop, scratch, self.timings.stages)
-        if not errors and whole.next_step == len(transform.steps) and whole.work.fills_batch:
-            return
         part.run_apart.update(range(start, stop))
         if any(isinstance(error, ChangedClipError) for error in errors.values()):
             positions, draws = whole.positions[start:stop], whole.draws._replace(keys=whole.draws.keys[start:stop])
@@ -167,7 +165,7 @@ class Task(Batch):
         else:
             piece = whole.part(start, stop, memory)
             piece.fail(errors)
-        del memory, errors
+        errors.clear()  # Their tracebacks hold the batch's memory.
         piece.scratch, piece.stopped = scratch, stopped
         transform.run(piece, self.timings.stages, self._builder.blocks)
         self._note_failures(part, piece.failures)

@@ -152,7 +152,7 @@ class BufferPool:
                     return self._spare.pop(at)[1]
             if own:  # Their sizes vary, and new pages are slow to get, so leave room for the next to be larger.
                 del self._spare[own[0][1]]
-                lease.waste_bytes += (waste := max(0, min(most_waste, size_bytes // 8)))
+                lease.waste_bytes += (waste := max(0, min(most_waste, size_bytes // 16)))
                 size_bytes += waste
             self.trim()
             return _Buffer(size_bytes, None if staging else self._pin, self._shared and not staging)

@@ -119,7 +119,6 @@ class MemoryEstimate:
             most = max(_FUNCTION_PIECE_ROWS, min(64, batch_rows // 4))
         else:
             most = min(_MAX_PIECE_ROWS, -(-batch_rows // min(workers, 2)))
-        most = max(1, min(most, batch_rows, SCRATCH_BYTES // max(1, self._typical(self._scratch))))
         return -(-batch_rows // -(-batch_rows // most))
 
     def frame_rows(self) -> int:
@@ -167,6 +166,10 @@ class MemoryEstimate:
         reading_bytes += stored_bytes * (1 if ENCODED in self.transform.columns else 2) + shape.plan_bytes
         batch_bytes = self._batch_bytes(shape.rebatch_rows or shape.task_rows, shape)
         ahead = min(_MAX_FRAMES_AHEAD, max(1, -(-shape.rebatch_rows // shape.task_rows)))
+        fitting = (
+            shape.piece_rows if self.transform.whole_frames else SCRATCH_BYTES // max(1, self._typical(self._scratch))
+        )
+        pieces = math.ceil(shape.task_rows / max(1, min(shape.piece_rows, fitting)))
         return MemoryNeeds(
             reading_bytes=reading_bytes,
             worker_bytes=worker_bytes,
@@ -175,7 +178,7 @@ class MemoryEstimate:
             + stored_bytes
             + int(self._output.max()) * self.transform.calls_user_code,
             task_name=f"a {'frame' if shape.rebatch_rows else 'batch'} of {shape.task_rows:,} rows",
-            wanted_slots=1 + ahead + math.ceil((workers + waiting) / math.ceil(shape.task_rows / shape.piece_rows)),
+            wanted_slots=1 + ahead + math.ceil((workers + waiting) / pieces),
             rebatch_bytes=2 * (batch_bytes + self.delivered_bytes(shape.rebatch_rows, shape) * bool(self.varying))
             if shape.rebatch_rows
             else 0,

@@ -8,7 +8,7 @@ import numpy as np
 from petaudio.base.units import KIB, MIB
 
 # A piece is cut to fit this, so that it stays in the processor's cache. A larger row is a piece by itself.
-SCRATCH_BYTES = 8 * MIB
+SCRATCH_BYTES = 4 * MIB
 # A thread's malloc may keep this much of the temporary arrays that it has freed.
 KEPT_TEMPORARY_BYTES = 64 * MIB
 _SMALLEST_BYTES = 16 * KIB

@@ -1,6 +1,7 @@
 """The step that loads a row's audio."""
 
 import dataclasses
+import itertools
 import math
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -32,6 +33,7 @@ from petaudio.transforms.work import ChangedClipError, NeedsValuesError, for_eac
 
 # The resampler looks ahead, by up to this many samples of the lower of its two rates.
 _RESAMPLER_MARGIN = 2048
+_INTEGERS = frozenset(map(np.dtype, (np.int8, np.int16, np.int32, np.int64)))
 _TABLE_COLUMNS = {
     SAMPLE_RATE: clip_table.RATE,
     CHANNELS: clip_table.CHANNELS,
@@ -222,7 +224,7 @@ class _Load(BuiltinStep):
 
 
 def _are_integers(columns: Iterable[Any]) -> bool:
-    return {column.dtype.kind if isinstance(column, np.ndarray) else None for column in columns} <= {"i"}
+    return set(map(getattr, columns, itertools.repeat("dtype"), itertools.repeat(None))) <= _INTEGERS
 
 
 def _rows(columns: Mapping[str, Any], rows: Iterable[int]) -> list[dict[str, Any]]:
