@@ -21,7 +21,7 @@ def gil_share(runner: Runner, rows: int, seconds: int) -> float | None:
     """With one worker. py-spy reads who holds the GIL without stopping the process; None if it is not installed."""
     if not (spy := shutil.which("py-spy", path=str(Path(sys.executable).parent)) or shutil.which("py-spy")):
         return None
-    runner.prepare(3 * rows, 1)
+    runner.prepare(6 * rows, 1)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
         running, stacks = pool.submit(runner.run), Path(folder, "stacks")
         options = ["--gil", "--nonblocking", "-f", "raw", "-r", str(_SAMPLES_PER_SECOND), "-d", str(seconds)]

@@ -56,6 +56,7 @@ class Work:
         self.stage, self.copies_rows, self.has_all_steps = "", False, False
         self.temporary_bytes: np.ndarray | int = 0
         self.calls: list[Call] = []
+        self._columns: dict[int, Any] = {}
         self.arrays: list[tuple[str, Arrays]] = []
 
     def declare(self, name: str, shapes: Shapes) -> Arrays:
@@ -79,21 +80,28 @@ class Work:
 
         The calls alone then finish a row, if no step is left and none of the `columns` lies in scratch.
         """
-        values, in_scratch = np.zeros(len(positions), np.int64), []
+        first_use, last_use = dict[int, int](), dict[int, int]()
+        for number, call in enumerate(self.calls):
+            for column in call.columns:
+                self._columns[id(column)], last_use[id(column)] = column, number
+                first_use.setdefault(id(column), number)
+        last_use |= dict.fromkeys(map(id, columns.values()), len(self.calls))
+        values, in_scratch = np.zeros(len(positions), np.int64), list[tuple[Arrays, np.ndarray]]()
         for name, arrays in self.arrays:
-            claimed = places[name].claim(positions, arrays) if name in places else None
-            if claimed is None:
-                arrays.spans[:, START] = values
-                values += arrays.heights * arrays.lengths
-                in_scratch.append(arrays)
-            else:
+            if name in places and (claimed := places[name].claim(positions, arrays)) is not None:
                 arrays.data, arrays.spans[:] = claimed.data, claimed.spans
-        self._scratch_starts = np.zeros(len(values) + 1, np.int64)
+                continue
+            starts = arrays.spans[:, START]
+            for earlier, ends in in_scratch:  # An array takes the room of those that no call will read again.
+                if last_use.get(id(earlier), -1) >= first_use.get(id(arrays), 0):
+                    np.maximum(starts, ends, out=starts)
+            in_scratch.append((arrays, ends := starts + arrays.heights * arrays.lengths))
+            np.maximum(values, ends, out=values)
+        self._scratch_starts, self._finishes = np.zeros(len(values) + 1, np.int64), self.has_all_steps
         np.add.accumulate(values, out=self._scratch_starts[1:])
-        for arrays in in_scratch:
+        for arrays, _ in in_scratch:
             arrays.spans[:, START] += self._scratch_starts[:-1]
-        self._columns = {id(column): column for call in self.calls for column in call.columns}
-        self._finishes = self.has_all_steps and set(map(id, in_scratch)).isdisjoint(map(id, columns.values()))
+            self._finishes &= last_use.get(id(arrays), 0) < len(self.calls)
         return values * FLOAT32.itemsize
 
     def run(self, start: int, stop: int, scratch: Allocate, seconds: dict[str, float]) -> Unfinished | None:

@@ -1,0 +1,66 @@
+"""The kernel that reads a piece's files, against libsndfile."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import soundfile
+
+import petaudio
+from petaudio.audio.arrays import Arrays, Shapes
+from petaudio.audio.codecs.direct import read_clips
+from petaudio.audio.kernels import clip_table
+from tests.support import convert, samples_of, write_noise
+
+
+def read(path, channels, first=0, frames=None, room=0):
+    """One clip as [lines, frames], or None if the kernel leaves it; at an odd place in a buffer with `room` to spare."""
+    info, table = soundfile.info(path), np.zeros((1, 7), np.int64)
+    columns = [clip_table.RATE, clip_table.CHANNELS, clip_table.FRAMES, clip_table.FIRST_FRAME]
+    table[0, columns] = info.samplerate, info.channels, info.frames, first
+    shapes = Shapes.alike(1, (info.channels if channels == "keep" else 1, frames or info.frames - first))
+    buffer = np.full(room + 6 + int(shapes.heights[0] * shapes.lengths[0]), 7, np.float32)
+    output = Arrays.empty(shapes, lambda count, dtype: buffer[3:])
+    left = read_clips([bytes(path)], table, channels, output)
+    assert (buffer[:3] == 7).all() and (buffer[-room - 3 :] == 7).all()
+    return None if left else output.rows()[0]
+
+
+@pytest.mark.parametrize("container", ["WAV", "WAVEX"])
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "PCM_32", "FLOAT"])
+@pytest.mark.parametrize("channels", [1, 2, 5])
+def test_samples_are_libsndfiles(tmp_path, container, subtype, channels):
+    path, noise = tmp_path / "a.wav", np.random.default_rng(0).uniform(-1, 1, (40001, channels))
+    soundfile.write(path, noise, 16000, subtype, format=container)
+    expected = samples_of(path).T
+    assert np.array_equal(read(path, "keep"), expected)
+    assert np.array_equal(read(path, channels - 1, 33333, 1234)[0], expected[-1, 33333:34567])
+    assert np.allclose(read(path, "mean")[0], expected.mean(axis=0), atol=1e-7)
+
+
+@pytest.mark.parametrize("frames", [1, 7, 8, 31, 33, 40001])
+def test_a_large_batch_that_is_written_past_the_cache_has_the_same(tmp_path, frames):
+    path = write_noise(tmp_path / "a.wav", 3)
+    assert np.array_equal(read(path, "mean", 5, frames, room=3 << 20), samples_of(path).T[:, 5 : 5 + frames])
+
+
+@pytest.mark.parametrize("subtype", ["PCM_U8", "ULAW", "DOUBLE", "IMA_ADPCM"])
+def test_other_codecs_are_left_to_the_general_decoder(tmp_path, subtype):
+    assert read(write_noise(tmp_path / "a.wav", 0.5, subtype=subtype), "mean") is None
+
+
+def test_a_stretch_past_the_end_is_left(tmp_path):
+    assert read(write_noise(tmp_path / "a.wav", 1), "mean", 15000, 1001) is None
+
+
+@pytest.mark.parametrize("extension", ["wav", "flac"])
+@pytest.mark.parametrize(("seconds", "rate", "channels"), [(2, 16000, 1), (0.5, 16000, 1), (2, 8000, 1), (1, 16000, 2)])
+def test_a_file_that_has_changed_harms_no_other_row(tmp_path, extension, seconds, rate, channels):
+    files = [write_noise(tmp_path / f"{seed}.{extension}", 1, seed=seed) for seed in range(5)]
+    dataset = convert(pa.table({"path": [file.name for file in files]}), tmp_path / "out", audio_root=tmp_path)
+    loader = petaudio.make_torch_dataloader(dataset, petaudio.make_transform_spec("asr"))
+    write_noise(files[2], seconds, rate, channels, seed=9)
+    (batch,) = loader
+    assert batch["audio_lengths"].tolist() == [16000, 16000, 16000 * seconds, 16000, 16000]
+    for row in range(5) if rate == 16000 else (0, 1, 3, 4):
+        expected = samples_of(files[row]).mean(axis=1)
+        assert np.array_equal(batch["audio"][row], np.pad(expected, (0, batch["audio"].shape[1] - len(expected))))

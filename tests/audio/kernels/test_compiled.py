@@ -1,0 +1,25 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+
+import petaudio
+from tests.support import convert, write_noise
+
+PROGRAM = """
+import sys, numba, numpy, petaudio
+(batch,) = petaudio.make_torch_dataloader(sys.argv[1], petaudio.make_transform_spec("tacotron"))
+numpy.save(sys.argv[2], batch["mel_padded"])
+assert numba.njit(len) is len, "the user's own functions must stay uncompiled"
+"""
+
+
+def test_kernels_run_where_numba_is_told_not_to_compile(tmp_path):
+    names = [write_noise(tmp_path / name, 0.5, 22050).name for name in ("a.wav", "b.flac")]
+    dataset = convert(pa.table({"path": names, "text": ["ab", "a"]}), tmp_path / "out", audio_root=tmp_path)
+    command = [sys.executable, "-c", PROGRAM, dataset.url, tmp_path / "mel.npy"]
+    subprocess.run(command, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True)
+    (batch,) = petaudio.make_torch_dataloader(dataset, petaudio.make_transform_spec("tacotron"))
+    assert np.array_equal(np.load(tmp_path / "mel.npy"), batch["mel_padded"])
