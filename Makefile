@@ -11,6 +11,8 @@ JOBS ?= 2
 ON_SPARK := 'spark and not own_spark and not slow'
 BIN := $(abspath $(VENV))/bin
 export SPARK_LOCAL_IP ?= 127.0.0.1
+# Tests start many interpreters, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo fuzz gpu test test-long test-floor test-spark test-install test-learning lint install clean
 .PHONY: bench bench-large bench-memory bench-order bench-petastorm bench-scale bench-stores bench-trainer
@@ -19,7 +21,7 @@ demo: install
 	"$(BIN)/python" -m benchmarks.demo
 
 test: install
-	"$(BIN)/python" -m pytest -n $(JOBS) $(ARGS)
+	"$(BIN)/python" -m pytest -n $(JOBS) --dist loadgroup $(ARGS)
 
 test-floor: $(FLOOR)/installed
 	PETAUDIO_TEST_FLOOR=1 "$(FLOOR)/bin/python" -m pytest -n $(JOBS) -m 'not ranks and not slow' \
@@ -54,7 +56,7 @@ bench: $(PEERS)/installed $(FLOOR)/installed
 # In the host's own Python, which needs neither Spark nor librosa.
 gpu:
 	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch sees no GPU")'
-	$(PYTHON) -m pytest tests/loading/test_device.py
+	$(PYTHON) -m pytest tests/loading/devices
 	$(PYTHON) -m benchmarks.speed --device cuda $(ARGS)
 
 bench-trainer: install

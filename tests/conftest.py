@@ -21,6 +21,8 @@ os.environ.update(
     AWS_DEFAULT_REGION="us-east-1",
     GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0",
 )
+# For short jobs, the JVM's second compiler and its parallel collector cost more than they gain.
+os.environ.setdefault("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 settings.register_profile(
@@ -39,6 +41,7 @@ def pytest_collection_modifyitems(items):
     missing = on_spark and not has_spark()
     for item in on_spark:
         item.add_marker(pytest.mark.spark)
+        item.add_marker(pytest.mark.xdist_group("spark"))  # So that only one of the workers starts a JVM.
         if missing and not os.environ.get("CI"):
             item.add_marker(pytest.mark.skip(reason="Java or pyspark is missing"))
 

@@ -4,9 +4,10 @@ import functools
 import posixpath
 import re
 import threading
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
+
+import cachetools
 
 from petaudio.audio.codecs.clip import Clip
 from petaudio.clips import nemo, tars
@@ -78,7 +79,7 @@ class Shards:
 
     def __init__(self, pattern: str | None, storage: Storage) -> None:
         self._pattern, self._storage = pattern, storage
-        self._indexes: OrderedDict[str, _Index] = OrderedDict()
+        self._indexes: cachetools.LRUCache[str, _Index] = cachetools.LRUCache(_MEMBERS_KEPT, _weight)
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -131,12 +132,12 @@ class Shards:
 
     def _index(self, url: str) -> _Index:
         with self._lock:
-            if url not in self._indexes:
-                kept = sum(len(index.members) + 100 for index in self._indexes.values())
-                while kept > _MEMBERS_KEPT:
-                    kept -= len(self._indexes.popitem(last=False)[1].members) + 100
-                self._indexes[url] = _Index(url)
-            self._indexes.move_to_end(url)
-            index = self._indexes[url]
+            index = self._indexes.setdefault(url, _Index(url))
         index.load(self._storage)
+        with self._lock:
+            self._indexes[url] = index  # Again, now that its weight is known.
         return index
+
+
+def _weight(index: _Index) -> int:
+    return min(_MEMBERS_KEPT, len(index.members) + 100)

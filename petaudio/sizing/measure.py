@@ -1,5 +1,6 @@
 """Running a transform on a few rows, to learn what lengths cannot tell: users' functions, text, and plain Parquet."""
 
+import copy
 import functools
 import math
 import statistics
@@ -85,8 +86,7 @@ def frame_row_bytes(transform: Transform, rows: Sequence[pa.Table]) -> int:
 
 def _measured(transform: Transform, table: pa.Table, seed: int, seconds: float, *, traced: bool) -> MeasuredRow:
     piece = transform.begin(table, Draws(seed, 0, np.arange(table.num_rows), largest=True))
-    known = find_lengths(transform, piece.columns, len(piece))
-    held: list[int] = []
+    stored, held = dict(piece.columns), list[int]()
 
     def counted(count: int, dtype: np.dtype) -> np.ndarray:
         held.append(count * dtype.itemsize)
@@ -100,7 +100,9 @@ def _measured(transform: Transform, table: pa.Table, seed: int, seconds: float, 
         name: {(value.shape, value.dtype) for value in column if isinstance(value, np.ndarray)}
         for name, column in values.items()
     }
-    scratch_bytes = max(0, sum(held) - int(known.all_bytes.sum()))
+    (told := copy.copy(transform)).describe(frozenset(piece.written))
+    known_bytes = int(find_lengths(told, stored, table.num_rows).all_bytes.sum()) if len(piece) else 0
+    scratch_bytes = max(0, sum(held) - known_bytes)
     # Without a function, only decoding a clip of unknown length takes more: its blocks, and their join.
     kept_bytes = sum(field_bytes.values()) if transform.whole_frames else sum(held)
     temporary_bytes = max(0, peak_bytes - kept_bytes) if traced else 2 * scratch_bytes

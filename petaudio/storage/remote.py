@@ -4,10 +4,10 @@ import os
 import random
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import cachetools
 import pyarrow as pa
 from pyarrow import fs
 
@@ -81,10 +81,11 @@ def _may_pass(error: BaseException) -> bool:
 
 
 class OpenObjects:
-    """Those used last, so that reading on in one costs no request to open it. None is pickled, or used after a fork."""
+    """The objects used last, so that reading on needs no request to open one. None outlives a pickle or a fork."""
 
     def __init__(self) -> None:
-        self._objects: OrderedDict[tuple[int, str], tuple[float, RemoteObject]] = OrderedDict()
+        self._objects: cachetools.TTLCache[tuple[int, str], RemoteObject]
+        self._objects = cachetools.TTLCache(_OPEN_OBJECTS, _OPEN_SECONDS)
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -93,14 +94,11 @@ class OpenObjects:
     def get(self, url: str, open_object: Callable[[], RemoteObject]) -> RemoteObject:
         key = (os.getpid(), url)
         with self._lock:
-            if key in self._objects and time.monotonic() - self._objects[key][0] < _OPEN_SECONDS:
-                self._objects.move_to_end(key)
-                return self._objects[key][1]
-        opened = open_object()
-        with self._lock:
-            self._objects[key] = (time.monotonic(), opened)
-            if len(self._objects) > _OPEN_OBJECTS:
-                self._objects.popitem(last=False)
+            opened = self._objects.get(key)
+        if opened is None:
+            opened = open_object()
+            with self._lock:
+                self._objects[key] = opened
         return opened
 
     def forget(self, url: str) -> None:

@@ -6,8 +6,8 @@ import pytest
 import soundfile
 import torch
 
-import petaudio
 from petaudio import make_torch_dataloader, make_transform_spec, steps
+from petaudio.errors import OptionError, TransformError
 from petaudio.steps import LoadAudio, LogMel, Map, MelSpectrogram, RandomGain, Resample, WhiteNoise
 from tests.support import convert, write_noise
 
@@ -26,7 +26,7 @@ def tones(tmp_path_factory):
     for name, frames in (("a.wav", 48000), ("b.wav", 72000)):
         soundfile.write(folder / name, 0.5 * np.sin(2 * np.pi * np.arange(frames) / 16), 48000)
     columns = {"path": ["a.wav", "b.wav"], "text": ["a", "b"], "label": [0, 1], "pitch": [60] * 2, "velocity": [99] * 2}
-    return convert(pa.table(columns), folder / "out", audio_root=folder)
+    return convert(pa.table(columns | {"note_str": columns["path"]}), folder / "out", audio_root=folder)
 
 
 def batch_of(dataset, items, **options):
@@ -48,9 +48,9 @@ def test_an_augmentation_beside_a_recipe_reaches_its_features(tones, recipe, opt
 
 
 def test_an_augmentation_that_cannot_reach_the_features_is_refused():
-    with pytest.raises(petaudio.OptionError, match=r"WhiteNoise stands after a function.*directly after the recipe"):
+    with pytest.raises(OptionError, match=r"WhiteNoise stands after a function.*directly after the recipe"):
         make_transform_spec(["tacotron", Map(dict), WhiteNoise()])
-    with pytest.raises(petaudio.OptionError, match=r"WhiteNoise changes 'audio', which no later step reads"):
+    with pytest.raises(OptionError, match=r"WhiteNoise changes 'audio', which no later step reads"):
         make_transform_spec([LoadAudio(), LogMel(), WhiteNoise()], removed_fields=["audio"])
 
 
@@ -63,14 +63,16 @@ def test_an_augmentation_that_cannot_reach_the_features_is_refused():
     ],
 )
 def test_a_rate_that_is_not_the_audios_is_refused(tones, step, said):
-    with pytest.raises(petaudio.OptionError, match=said):
+    with pytest.raises(OptionError, match=said):
         make_torch_dataloader(tones, make_transform_spec([LoadAudio(), step]))
 
 
 def test_a_wrong_rate_is_refused_though_only_one_clip_has_it(tmp_path):
     write_noise(tmp_path / "a.wav", 0.1), write_noise(tmp_path / "b.wav", 0.05, 8000)
-    dataset = convert(pa.table({"path": ["a.wav"] * 57 + ["b.wav"] + ["a.wav"] * 99}), tmp_path / "d", audio_root=tmp_path)
-    with pytest.raises(petaudio.OptionError, match="is at 8000 Hz"):
+    dataset = convert(
+        pa.table({"path": ["a.wav"] * 57 + ["b.wav"] + ["a.wav"] * 99}), tmp_path / "d", audio_root=tmp_path
+    )
+    with pytest.raises(OptionError, match="is at 8000 Hz"):
         make_torch_dataloader(dataset, make_transform_spec([LoadAudio(), LogMel(sample_rate=16000)]))
 
 
@@ -93,7 +95,7 @@ def test_a_function_that_gives_a_field_one_shape_gives_a_tensor(tones):
 def test_a_fault_of_every_row_is_the_specs(tmp_path, items, said, on_error):
     write_noise(tmp_path / "a.wav", 0.05)
     dataset = convert(pa.table({"path": ["a.wav"] * 200}), tmp_path / "out", audio_root=tmp_path)
-    with pytest.raises(petaudio.TransformError, match=f"lies in the spec.*{said}") as refusal:
+    with pytest.raises(TransformError, match=f"lies in the spec.*{said}") as refusal:
         make_torch_dataloader(dataset, make_transform_spec(items), on_error=on_error)
     assert "on_error='skip'" not in str(refusal.value)
 

@@ -1,8 +1,8 @@
 """Where a recording's encoded bytes are, and reading them."""
 
 import contextlib
+import functools
 import os
-from collections import OrderedDict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -118,19 +118,13 @@ class _Blocks:
     """
 
     def __init__(self, clip: Clip, size_bytes: int, storage: Storage, share: float) -> None:
-        self._clip, self._size_bytes, self._storage = clip, size_bytes, storage
+        self._offset_bytes, self._size_bytes = clip.offset_bytes, size_bytes
         self._first_bytes = likely_bytes(size_bytes, share)
-        self._blocks: OrderedDict[tuple[int, int], memoryview] = OrderedDict()
+        self._read = functools.lru_cache(_BLOCKS_KEPT)(functools.partial(storage.read_range, clip.url))
 
     def read_at(self, offset: int, size: int) -> memoryview:
-        start, stop = span = self._block_at(offset)
-        if span not in self._blocks:
-            content = self._storage.read_range(self._clip.url, self._clip.offset_bytes + start, stop - start)
-            self._blocks[span] = memoryview(content)
-            if len(self._blocks) > _BLOCKS_KEPT:
-                self._blocks.popitem(last=False)
-        self._blocks.move_to_end(span)
-        return self._blocks[span][offset - start : offset - start + size]
+        start, stop = self._block_at(offset)
+        return memoryview(self._read(self._offset_bytes + start, stop - start))[offset - start : offset - start + size]
 
     def _block_at(self, offset: int) -> tuple[int, int]:
         if offset < self._first_bytes:

@@ -4,10 +4,10 @@ import bisect
 import heapq
 import itertools
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
+import cachetools
 import numpy as np
 import pyarrow as pa
 
@@ -29,18 +29,15 @@ WHOLE_GROUP_BYTES = 8 * MIB
 
 
 class Footers:
-    """Those of the files used last, for readers in several threads."""
+    """The footers of the files used last, each read once, for readers in several threads."""
 
     def __init__(self, count: int) -> None:
-        self._count, self._lock = count, threading.Lock()
-        self._entries: OrderedDict[int, list[Any]] = OrderedDict()
+        self._entries: cachetools.LRUCache[int, list[Any]] = cachetools.LRUCache(count)
+        self._lock = threading.Lock()
 
     def get(self, number: int, read: Callable[[], Any]) -> Any:
         with self._lock:
             entry = self._entries.setdefault(number, [threading.Lock(), None])
-            self._entries.move_to_end(number)
-            if len(self._entries) > self._count:
-                self._entries.popitem(last=False)
         with entry[0]:
             if entry[1] is None:
                 entry[1] = read()

@@ -1,9 +1,10 @@
 """A Parquet file in an object store, read in few requests: the same ones every time, so that a cache can answer."""
 
 import bisect
-from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+import cachetools
 
 from petaudio.base.units import KIB, MIB
 from petaudio.storage.files import Storage
@@ -25,7 +26,8 @@ class RemotePart(RangeFile):
         footer_bytes = max(_GRID_BYTES, 16 * KIB + column_chunks * _FOOTER_BYTES_PER_CHUNK)
         self._tail = max(0, self.size_bytes - min(footer_bytes, _REQUEST_BYTES))
         self._extents: list[tuple[int, int]] = []
-        self._held: OrderedDict[tuple[int, int], memoryview] = OrderedDict()
+        self._held: cachetools.LRUCache[tuple[int, int], memoryview]
+        self._held = cachetools.LRUCache(HELD_BYTES - _REQUEST_BYTES, len)  # And one more is on its way.
 
     def read_buffer(self, size: int) -> bytes | memoryview:
         """Arrow prefers this to `read`."""
@@ -56,10 +58,7 @@ class RemotePart(RangeFile):
     def _read_block(self, offset: int, size: int) -> memoryview:
         start, stop = block = self._block_at(offset)
         if block not in self._held:
-            while self._held and stop - start + sum(map(len, self._held.values())) > HELD_BYTES:
-                self._held.popitem(last=False)
             self._held[block] = memoryview(self._storage.read_range(self._url, start, stop - start))
-        self._held.move_to_end(block)
         return self._held[block][offset - start : offset - start + size]
 
     def _block_at(self, offset: int) -> tuple[int, int]:

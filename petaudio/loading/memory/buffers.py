@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import itertools
 import mmap
+import operator
 import threading
 import weakref
 from collections.abc import Callable
@@ -17,6 +19,7 @@ from petaudio.transforms.piece import StoppedError
 
 _SMALLEST_MAPPED_BYTES = 128 * KIB
 _RECHECK_SECONDS = 0.05
+_CHARGES = operator.attrgetter("size_bytes", "waste_bytes")
 
 # Given a buffer's address and size, pins it and returns the function that unpins it.
 Pin = Callable[[int, int], Callable[[], None]]
@@ -142,7 +145,8 @@ class BufferPool:
     def lend(self, lease: Lease, name: str, size_bytes: int, staging: bool) -> _Buffer:
         """Give a lease the smallest spare buffer of that name that will do, or else a new one in place of a spare."""
         with self.lock:
-            self._settle()
+            if self._returns:
+                self._settle()
             lease.lent += 1
             most_waste = min(self._room(), self.limit_bytes // MIN_SLOTS - lease.size_bytes - lease.waste_bytes)
             own = sorted([(each.size_bytes, at) for at, (known, each) in enumerate(self._spare) if known == name])
@@ -171,7 +175,7 @@ class BufferPool:
                 self._changed.notify()
 
     def _room(self) -> int:
-        return self.limit_bytes - sum([lease.size_bytes + lease.waste_bytes for lease in self._counted])
+        return self.limit_bytes - sum(itertools.chain(*map(_CHARGES, self._counted)))
 
     def _settle(self) -> None:
         while self._returns:

@@ -123,8 +123,8 @@ class Spectrogram(Framing):
     def _long_enough(self, piece: Piece) -> Arrays:
         """Get the waveforms. A row fails if it is shorter than one frame."""
         audio, fewest = floats(piece, self.field), self._fewest_samples
-        if short := {row: samples for row, samples in enumerate(audio.lengths.tolist()) if samples < fewest}:
-            message = "{} samples are fewer than n_fft={}; pad the clip first"
-            piece.fail({row: AudioError(message.format(samples, self.n_fft)) for row, samples in short.items()})
-            return floats(piece, self.field)
-        return audio
+        if not (short := (audio.lengths < fewest).nonzero()[0].tolist()):
+            return audio
+        message = "{} samples are fewer than n_fft={}; pad the clip first"
+        piece.fail({row: AudioError(message.format(audio.lengths[row], self.n_fft)) for row in short})
+        return floats(piece, self.field)

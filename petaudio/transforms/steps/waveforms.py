@@ -222,7 +222,9 @@ class SynthesizeNote(BuiltinStep):
 
     def _notes(self, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
         """Get the pitches and the velocities. A row fails unless both are MIDI's."""
-        columns = piece.values(self.pitch_column), piece.values(self.velocity_column)
-        if not all(isinstance(each, np.ndarray) and set(each.tolist()) <= _MIDI_NUMBERS for each in columns):
-            piece.each(require_midi, *columns)
+        pitches, velocities = piece.values(self.pitch_column), piece.values(self.velocity_column)
+        plain = isinstance(pitches, np.ndarray) and isinstance(velocities, np.ndarray)
+        if plain and {*pitches.tolist(), *velocities.tolist()} <= _MIDI_NUMBERS:  # type: ignore[union-attr]
+            return pitches, velocities  # type: ignore[return-value]
+        piece.each(require_midi, pitches, velocities)
         return np.asarray(piece.values(self.pitch_column)), np.asarray(piece.values(self.velocity_column))

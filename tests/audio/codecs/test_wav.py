@@ -13,7 +13,7 @@ from tests.support import convert, samples_of, write_noise
 
 
 def read(path, channels, first=0, frames=None, room=0):
-    """One clip as [lines, frames], or None if the kernel leaves it; at an odd place in a buffer with `room` to spare."""
+    """One clip as [lines, frames], read to an odd place in a buffer with `room` to spare; None if it is left."""
     info, table = soundfile.info(path), np.zeros((1, 7), np.int64)
     columns = [clip_table.RATE, clip_table.CHANNELS, clip_table.FRAMES, clip_table.FIRST_FRAME]
     table[0, columns] = info.samplerate, info.channels, info.frames, first
@@ -59,6 +59,10 @@ def test_a_file_that_has_changed_harms_no_other_row(tmp_path, extension, seconds
     dataset = convert(pa.table({"path": [file.name for file in files]}), tmp_path / "out", audio_root=tmp_path)
     loader = petaudio.make_torch_dataloader(dataset, petaudio.make_transform_spec("asr"))
     write_noise(files[2], seconds, rate, channels, seed=9)
+    if seconds < 1:
+        with pytest.raises(petaudio.PetaudioError, match=r"row 2 .* gives 0.50 s where it gave 1.00 s"):
+            list(loader)
+        return
     (batch,) = loader
     assert batch["audio_lengths"].tolist() == [16000, 16000, 16000 * seconds, 16000, 16000]
     for row in range(5) if rate == 16000 else (0, 1, 3, 4):

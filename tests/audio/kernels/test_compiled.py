@@ -12,7 +12,8 @@ PROGRAM = """
 import sys, numba, numpy, petaudio
 (batch,) = petaudio.make_torch_dataloader(sys.argv[1], petaudio.make_transform_spec("tacotron"))
 numpy.save(sys.argv[2], batch["mel_padded"])
-assert numba.njit(len) is len, "the user's own functions must stay uncompiled"
+own = lambda: 0
+assert numba.njit(own) is own, "the user's own functions must stay uncompiled"
 """
 
 

@@ -15,11 +15,11 @@ ROWS, BATCH_ROWS = 1024, 32
 LABELS = list(" abcdefghijklmnopqrstuvwxyz")
 
 
-def corpus(folder, rate, extension="wav", **options):
-    names = [write_noise(folder / f"{seconds}.{extension}", seconds, rate).name for seconds in (1, 2, 4.5)]
+def corpus(folder, rate, extension="wav", lengths=(1, 2, 4.5), **options):
+    names = [write_noise(folder / f"{seconds}.{extension}", seconds, rate).name for seconds in lengths]
     numbers = np.arange(ROWS)
-    columns = {"path": np.array(names)[numbers % 3], "text": ["a quiet river"] * ROWS, "label": numbers % 7}
-    columns |= {"pitch": 30 + numbers % 60, "velocity": 1 + numbers % 127}
+    columns = {"path": np.array(names)[numbers % len(lengths)], "text": ["a quiet river"] * ROWS, "label": numbers % 7}
+    columns |= {"note_str": columns["path"], "pitch": 30 + numbers % 60, "velocity": 1 + numbers % 127}
     return convert(pa.table(columns), folder / "out", audio_root=folder, rows_per_group=256, **options)
 
 
@@ -63,7 +63,8 @@ def calls_per_row(dataset, spec):
     ids=lambda value: ",".join(value) if isinstance(value, dict) else None,
 )
 def test_a_recipe_takes_under_ten_calls_a_row(tmp_path, recipe, rate, options):
-    assert 1 < calls_per_row(corpus(tmp_path, rate), make_transform_spec(recipe, **options)) < 10
+    dataset = corpus(tmp_path, rate, lengths=[4] if recipe == "nsynth" else [1, 2, 4.5])
+    assert 1 < calls_per_row(dataset, make_transform_spec(recipe, **options)) < 10
 
 
 @pytest.mark.parametrize(("extension", "embed_audio"), [("flac", False), ("flac", True), ("wav", True)])

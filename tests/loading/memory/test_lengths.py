@@ -81,7 +81,9 @@ def test_a_crop_of_a_long_clip_costs_only_the_crop(one_long):
 
 
 @pytest.mark.parametrize(
-    "steps", ["asr", [LoadAudio(channels="keep")], [LoadAudio(), RandomSpeed(), LogMel(), Pad("mel")]], ids=str
+    "steps",
+    ["asr", [LoadAudio(channels="keep")], [LoadAudio(), RandomSpeed(), LogMel(), Pad("mel")]],
+    ids=["asr", "channels", "speed"],
 )
 def test_the_budget_that_is_asked_for_lasts_an_epoch_of_mixed_rates_and_channels(tmp_path, steps):
     write_noise(tmp_path / "wide.wav", 3, 44100, 2), write_noise(tmp_path / "narrow.wav", 30, 8000)

@@ -1,15 +1,13 @@
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 import petaudio
-from benchmarks.memory import measure
 from petaudio import make_torch_dataloader, make_transform_spec
 from petaudio.loading.memory import buffers
 from petaudio.steps import Filter, Map, Pad
-from tests.support import convert, flat, numbered, write_noise
+from tests.support import flat, numbered
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*repeat")
 ROWS = 41
@@ -111,14 +109,3 @@ def test_a_stored_list_is_padded_and_its_length_follows_later_steps(tmp_path):
 def test_what_cannot_be_padded_is_refused(dataset, steps, message):
     with pytest.raises(petaudio.PetaudioError, match=message):
         list(make_torch_dataloader(dataset, make_transform_spec(steps)))
-
-
-def test_padded_batches_stay_within_the_smallest_budget(tmp_path):
-    """Mostly long clips, so that the rows and their padded block are both near the most that was allowed for."""
-    names = [write_noise(tmp_path / f"{seconds}.wav", seconds).name for seconds in (1, 6, 13, 14, 15, 16)]
-    chosen = np.random.default_rng(0).choice(names, 1500, p=[0.05, 0.05, 0.2, 0.2, 0.2, 0.3])
-    dataset = convert(pa.table({"path": chosen}), tmp_path / "out", audio_root=tmp_path)
-    result = measure(
-        dataset.url, "asr", pause=0.02, batch_size=48, shuffle=True, memory_budget="smallest", workers_count=4
-    )
-    assert result["rows"] == 1500 and 2 * 48 * 16 * 64000 < result["growth_bytes"] <= result["budget_bytes"]

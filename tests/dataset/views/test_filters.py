@@ -2,6 +2,7 @@ import pyarrow.compute as pc
 import pytest
 
 from petaudio import PetaudioError, make_torch_dataloader
+from petaudio.dataset.views import filtering
 from tests.loading.support import on_ranks
 from tests.support import convert, flat, numbered, write_lines, write_noise
 
@@ -57,3 +58,12 @@ def test_a_filter_that_cannot_work_is_refused(clips, filters, message):
 def test_a_column_of_large_integers_is_compared_with_a_float(tmp_path, test, kept):
     dataset = numbered(tmp_path / "out", 3, size=[1, 2, 2**60 + 1])
     assert flat(make_torch_dataloader(dataset, filters=("size", *test))) == kept
+
+
+def test_a_filter_on_many_columns_is_tried_only_a_few_times(tmp_path, monkeypatch):
+    """Each try takes time in proportion to the columns."""
+    dataset = numbered(tmp_path, 6, **{f"c{number}": range(6) for number in range(1000)})
+    tries, tried = [], filtering._fault
+    monkeypatch.setattr(filtering, "_fault", lambda *arguments: tries.append(1) or tried(*arguments))
+    assert flat(make_torch_dataloader(dataset, filters=[("c1", ">", 2), ("c777", "<", 5)])) == [3, 4]
+    assert len(tries) < 50

@@ -1,11 +1,14 @@
 import collections
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import petaudio
 from petaudio import PetaudioError, TransformSpec, make_torch_dataloader, mix
+from petaudio.loading.sampling.order import STORED_ORDER, Blocks, Groups
+from petaudio.loading.sampling.sequence import RowSequence
 from tests.loading.support import in_lockstep, on_ranks, timed
 from tests.support import numbered, write_lines, write_noise
 
@@ -102,3 +105,13 @@ def test_what_cannot_be_mixed_is_refused(pair, tmp_path):
     pq.write_table(pair[0].schema.empty_table(), tmp_path / "none.parquet")
     with pytest.raises(PetaudioError, match="has no rows"):
         make_torch_dataloader(mix([pair[0], tmp_path / "none.parquet"]))
+
+
+@pytest.mark.parametrize("weights", [None, list(range(1, 38))], ids=["by rows", "weighted"])
+def test_planning_many_datasets_at_once_finds_the_turns_that_one_by_one_does(weights):
+    blocks = [Blocks(Groups.of([5 + number], [100]), STORED_ORDER) for number in range(37)]
+    sequence, positions = RowSequence(blocks, weights, 0, True), np.arange(1000, 4000, 3)
+    one_by_one = [next(sequence.ranges(position, position + 1)) for position in positions.tolist()]
+    for source, (places, ids, _) in enumerate(sequence.rows_at(positions)):
+        own = [(place, each.start) for place, each in enumerate(one_by_one) if each.source == source]
+        assert own and list(zip(places.tolist(), ids.tolist(), strict=True)) == own
