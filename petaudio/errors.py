@@ -2,43 +2,43 @@
 
 
 class PetaudioError(Exception):
-    """Base of every error caused by arguments, data or the environment."""
+    """The base of every error caused by arguments, data or the environment."""
 
 
 class OptionError(PetaudioError, ValueError):
-    """An argument or a configuration value cannot be used."""
+    """The error for an argument or a configuration value that cannot be used."""
 
 
 class StorageError(PetaudioError):
-    """A file or folder cannot be read or written."""
+    """The error for a file or folder that cannot be read or written."""
 
 
 class MissingFileError(StorageError):
-    """A file is not there."""
+    """The error for a file that is not there."""
 
 
 class AudioError(PetaudioError):
-    """A clip cannot be found or decoded."""
+    """The error for a clip that cannot be found or decoded."""
 
 
 class SourceError(PetaudioError):
-    """A source as a whole cannot be read."""
+    """The error for a source that cannot be read as a whole."""
 
 
 class DatasetError(PetaudioError):
-    """A folder holds no dataset, or a damaged one."""
+    """The error for a folder that holds no dataset, or a damaged one."""
 
 
 class TransformError(PetaudioError):
-    """A transform failed on a row."""
+    """The error for a transform that failed on a row."""
 
 
 class ConversionError(PetaudioError):
-    """A conversion stopped, and committed nothing."""
+    """The error for a conversion that stopped, and committed nothing."""
 
 
 class MemoryBudgetError(PetaudioError, ValueError):
-    """A loader cannot run within its budget; `needed_bytes` is the smallest budget that works."""
+    """The error for a loader that cannot run within its budget; `needed_bytes` is the smallest budget that works."""
 
     def __init__(self, message: str, needed_bytes: int = 0) -> None:
         super().__init__(message)
@@ -46,7 +46,7 @@ class MemoryBudgetError(PetaudioError, ValueError):
 
 
 class PetaudioWarning(UserWarning):
-    """Something that the user should know, though the work goes on."""
+    """A warning of something that the user should know, though the work goes on."""
 
 
 def reason_of(error: BaseException | None) -> str:

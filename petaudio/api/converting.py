@@ -1,4 +1,4 @@
-"""`plan_row_groups` and `convert`."""
+"""The public functions `plan_row_groups` and `convert`."""
 
 import time
 from collections.abc import Mapping, Sequence

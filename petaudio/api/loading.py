@@ -1,4 +1,4 @@
-"""`make_torch_dataloader`."""
+"""The public function `make_torch_dataloader`."""
 
 import dataclasses
 import time

@@ -1,4 +1,4 @@
-"""`open_dataset` and `inspect_dataset`."""
+"""The public functions `open_dataset` and `inspect_dataset`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -25,7 +25,7 @@ def inspect_dataset(
     path_map: Mapping[str, PathLike] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Report:
-    """A report on a dataset, its URL or plain Parquet: `print` it, show it in a notebook, or save its `to_html()`.
+    """Make a report on a dataset, its URL or plain Parquet, to `print`, show in a notebook or save by `to_html()`.
 
     The page has `rows` rows with their audio; `audio_root` and `path_map` say where that is, if it has moved.
     """

@@ -1,4 +1,4 @@
-"""From what a user gives a loader to stored rows: a dataset, Parquet, a converter, or a raw source."""
+"""Opening what a user gives a loader as stored rows: a dataset, Parquet, a converter, or a raw source."""
 
 import dataclasses
 import hashlib
@@ -94,7 +94,7 @@ def find_stored(dataset: Any, storage: Storage) -> Stored:
 
 
 def _stored_or_raw(dataset: Any, storage: Storage) -> Any:
-    """Return a Stored; or else a table, or a list of files."""
+    """Open a dataset or Parquet as a Stored, or give a raw source as a table or a list of files."""
     if (table := as_table(dataset)) is not None:
         return table
     if isinstance(dataset, Dataset) or hasattr(dataset, "file_urls"):
@@ -108,7 +108,7 @@ def _stored_or_raw(dataset: Any, storage: Storage) -> Any:
 
 
 def _version(stored: Stored) -> str:
-    """A conversion's parts have names of their own, and other files are told apart by when they were changed."""
+    """Identify a dataset's version: by a conversion's part names, which are unique, or else by its files' times."""
     parts = stored.index.parts
     if stored.index.written_to:
         return hashlib.sha256(ascii([part.name for part in parts]).encode()).hexdigest()

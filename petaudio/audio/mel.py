@@ -89,7 +89,7 @@ class Mel:
         return {}
 
     def filters(self, sample_rate: int) -> np.ndarray:
-        """[n_mels, bins]: triangles whose corners are evenly spaced in mels."""
+        """Make the filters, as [n_mels, bins]: triangles whose corners are evenly spaced in mels."""
         fmax = self.fmax or sample_rate / 2
         if fmax <= self.fmin:
             raise OptionError(f"fmin={self.fmin} must be below half the sample rate of {sample_rate}")
@@ -112,9 +112,10 @@ class Mel:
 
 
 def fill_cepstrum(log_mel: Arrays, top_db: float | None, cepstrum: Arrays) -> None:
-    """Do as `librosa.feature.mfcc` does: keep decibels within `top_db` of the peak, then take an orthonormal DCT-II.
+    """Fill `cepstrum` as `librosa.feature.mfcc` does.
 
-    `log_mel` is natural logarithms with a floor of `SMALLEST_POWER`, and is spoilt.
+    Decibels are kept within `top_db` of the peak, and then get an orthonormal DCT-II. `log_mel` is natural logarithms
+    with a floor of `SMALLEST_POWER`, and is spoilt.
     """
     from petaudio.audio.kernels.mel import cepstra
 
@@ -129,14 +130,14 @@ def _cosine_bands(n_mfcc: int, n_mels: int) -> tuple[np.ndarray, np.ndarray, np.
 
 
 def cepstral_matrix(n_mfcc: int, n_mels: int) -> np.ndarray:
-    """An orthonormal DCT-II, scaled to turn natural logarithms into decibels."""
+    """Make the matrix of an orthonormal DCT-II, scaled to turn natural logarithms into decibels."""
     cosines = np.cos(np.pi / n_mels * np.outer(np.arange(n_mfcc), np.arange(n_mels) + 0.5))
     cosines[0] /= math.sqrt(2)
     return cosines * math.sqrt(2 / n_mels) * 10 / math.log(10)
 
 
 def _bands(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row from its first non-zero value to its last, as `kernels.mel.Bands`."""
+    """Pack a matrix as `kernels.mel.Bands`: each row from its first non-zero value to its last."""
     runs = [np.trim_zeros(row) for row in matrix]
     offsets = np.cumsum([0, *map(len, runs)], dtype=np.int64)
     return np.argmax(matrix != 0, axis=1).astype(np.int64), offsets, np.concatenate(runs).astype(np.float32)

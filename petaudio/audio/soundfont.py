@@ -1,4 +1,4 @@
-"""A MIDI note as a SoundFont plays it, through the optional package tinysoundfont."""
+"""Rendering a MIDI note with a SoundFont, through the optional package tinysoundfont."""
 
 import functools
 import os
@@ -28,7 +28,7 @@ class Voice:
     def render(
         self, pitch: float, velocity: float, *, sample_rate: int, seconds: float, held_seconds: float
     ) -> np.ndarray:
-        """Mono float32 [round(seconds * sample_rate)]. The key nearest to `pitch` is held for `held_seconds`."""
+        """Render mono float32 [round(seconds * sample_rate)], holding the key nearest `pitch` for `held_seconds`."""
         require_midi(pitch, velocity)
         (synthesizer, index), key = self._synthesizer(), round(float(pitch))
         synthesizer.set_output(_library().OutputMode.Mono, int(sample_rate), 0.0)
@@ -43,7 +43,10 @@ class Voice:
         return note
 
     def _synthesizer(self) -> tuple[Any, int]:
-        """A clone, which shares the font's samples and has voices of its own, so no note hears another."""
+        """Clone the font, and find the preset's index.
+
+        A clone shares the font's samples and has voices of its own, so no note hears another.
+        """
         library = _library()
         try:
             stat = os.stat(self.path)

@@ -57,7 +57,7 @@ class Stft:
 
     @functools.cached_property
     def framing(self) -> Any:
-        """What the fused kernels need to frame and transform a clip, or None if they lack this length."""
+        """The plan by which the fused kernels frame and transform a clip, or None if they lack this length."""
         from petaudio.audio.kernels.fft import radices_of
         from petaudio.audio.kernels.framing import make_framing
 

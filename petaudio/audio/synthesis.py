@@ -1,4 +1,4 @@
-"""A MIDI note as audio."""
+"""Synthesising a MIDI note as audio."""
 
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ class Envelope(NamedTuple):
 
     @classmethod
     def of(cls, rate: int, attack: float, decay: float, sustain: float, held: float, release: float) -> "Envelope":
-        """Make one from times in seconds."""
+        """Make an envelope from times in seconds."""
         attack, decay, release = (max(float(seconds * rate), 1.0) for seconds in (attack, decay, release))
         return cls(attack, decay, float(sustain), float(held * rate), release)
 

@@ -70,7 +70,7 @@ def require_names(name: str, value: Any) -> tuple[str, ...]:
 
 
 def suggest(given: Any, known: Iterable[str]) -> str:
-    """The remedy for a name that is not among `known`."""
+    """Word the remedy for a name that is not among `known`."""
     names = list(known)
     close = difflib.get_close_matches(str(given), names, n=1)
     return (f"did you mean {close[0]!r}? " if close else "") + f"choose from {', '.join(names)}"

@@ -12,7 +12,7 @@ def as_text(title: str, lines: Lines) -> str:
 
 
 def as_html(title: str, lines: Lines) -> str:
-    """For notebooks. Labels and values may be users' text, so all are escaped."""
+    """Render a title and lines as a notebook's table. Labels and values may be users' text, so all are escaped."""
     cell = 'style="text-align:left;white-space:pre-wrap"'
     rows = (
         f"<tr><th {cell}>{html.escape(label)}</th><td {cell}>{html.escape(value)}</td></tr>" for label, value in lines
@@ -21,5 +21,5 @@ def as_html(title: str, lines: Lines) -> str:
 
 
 def one_line(text: str) -> str:
-    """With line breaks and other control characters escaped."""
+    """Escape line breaks and other control characters."""
     return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -1,4 +1,4 @@
-"""How many bad rows a conversion or an epoch puts up with."""
+"""The limit on the bad rows that a conversion or an epoch puts up with."""
 
 import numbers
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Tolerance:
             raise OptionError(f"max_error_rate={rate!r} must lie between 0 and 1, or be None for no limit")
 
     def allowed(self, rows: int) -> int:
-        """How many of `rows` may fail. The grace spares a small dataset, but never one that is bad throughout."""
+        """Count how many of `rows` may fail. The grace spares a small dataset, but never one that is all bad."""
         if self.on_error == "raise" or self.max_error_rate == 0:
             return 0
         if self.max_error_rate is None:
@@ -29,5 +29,5 @@ class Tolerance:
         return max(int(self.max_error_rate * rows + 1e-9), min(_GRACE_ROWS, rows - 1))
 
     def allowed_in_share(self, rows: int, all_rows: int) -> int:
-        """For a rank that has `rows` of them, however few those are."""
+        """Count the failures allowed to a rank that has `rows` of `all_rows`, however few those are."""
         return max(self.allowed(rows), min(_GRACE_ROWS, self.allowed(all_rows)))

@@ -1,4 +1,4 @@
-"""What each command does with its settings."""
+"""The function of each command, which acts on its settings."""
 
 import contextlib
 import inspect
@@ -82,7 +82,7 @@ def bench(settings: dict[str, Any], *, as_json: bool) -> None:
 
 
 def _dataset(settings: dict[str, Any]) -> Any:
-    """By default, the one that the same configuration converts."""
+    """Give the dataset to work on: by default, the one that the same configuration converts."""
     dataset = _required({"dataset": settings.get("output")} | settings, "dataset")
     return dataset[0] if isinstance(dataset, list) and len(dataset) == 1 else dataset
 

@@ -1,4 +1,4 @@
-"""Arguments, exit status and messages."""
+"""The command line's entry point: arguments, exit status and messages."""
 
 import argparse
 import sys
@@ -23,7 +23,7 @@ _COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, Any] | None = None) -> int:
-    """Returns 0, or 1 for a fault in the data, 2 for one in the arguments, and 130 after Ctrl-C."""
+    """Run a command. Return 0, or 1 for a fault in the data, 2 for one in the arguments, and 130 after Ctrl-C."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     name = _top_parser().parse_args(words[:1]).command
     options = vars(command_parser(name).parse_intermixed_args(words[1:]))

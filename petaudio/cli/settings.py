@@ -25,7 +25,7 @@ def is_override(argument: str) -> bool:
 def load_settings(
     config: str | None, overrides: Sequence[str], flags: Mapping[str, Any], known: Collection[str]
 ) -> dict[str, Any]:
-    """`${...}` in the file sees the overrides and the flags. A key still `???` at the end is left out."""
+    """Merge the file, the overrides and the flags. `${...}` sees all three; a key still `???` is left out."""
     try:
         settings = _read(config) if config else OmegaConf.create()
         for override in overrides:

@@ -1,1 +1,1 @@
-"""From a row to its audio: finding files, segments, tar members and audio that has moved."""
+"""Finding a row's audio: files, segments, tar members and audio that has moved."""

@@ -20,7 +20,7 @@ def is_member(kind: pa.DataType) -> bool:
 
 
 def is_bytes_struct(kind: pa.DataType) -> bool:
-    """As Hugging Face stores audio, and images too."""
+    """Whether a type is the struct of `bytes` and `path` in which Hugging Face stores audio, and images too."""
     return pa.types.is_struct(kind) and sorted(member.name for member in kind) == ["bytes", "path"]
 
 
@@ -35,7 +35,7 @@ def holds_audio(field: pa.Field) -> bool:
 
 
 def infer_audio_column(sample: pa.Table, named_by_spec: str | None, hinted: str | None = None) -> str | None:
-    """The column that the spec names, one that holds audio, a format's audio key, or one of audio file names."""
+    """Find the audio column: the spec's, one that holds audio, a format's audio key, or one of audio file names."""
     if named_by_spec in sample.column_names:
         return named_by_spec
     candidates = [field.name for field in sample.schema if holds_audio(field)]

@@ -1,4 +1,4 @@
-"""From a row to its clip and the part of it that the row means, for a conversion and for a loader alike."""
+"""Finding a row's clip and the part of it that the row means, for a conversion and for a loader alike."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -23,7 +23,7 @@ class BadValueError(AudioError):
 
 
 class Segment(NamedTuple):
-    """If the file ends within `slack_seconds` after the segment, the segment goes on to there."""
+    """The part of a clip that a row means. It goes on to the file's end, if that is within `slack_seconds` after it."""
 
     offset_seconds: float = 0.0
     seconds: float = math.inf
@@ -33,7 +33,7 @@ class Segment(NamedTuple):
         return round(self.offset_seconds * sample_rate)
 
     def span(self, sample_rate: int) -> tuple[int, float]:
-        """One frame more than the row may get, which shows whether the file goes on."""
+        """Give the start and stop to decode: one frame more than the row may get, to show whether the file goes on."""
         start = self.start(sample_rate)
         return start, start + self._frames(sample_rate) + self.slack_frames(sample_rate) + 1
 
@@ -41,7 +41,7 @@ class Segment(NamedTuple):
         return round(self.slack_seconds * sample_rate)
 
     def kept(self, frames: int, sample_rate: int) -> int:
-        """How many of the `frames` that `span` gave are the row's."""
+        """Count how many of the `frames` that `span` gave are the row's."""
         start, stop = self.span(sample_rate)
         return int(self._frames(sample_rate)) if start + frames >= stop else frames
 
@@ -51,7 +51,7 @@ class Segment(NamedTuple):
 
 @dataclass(frozen=True)
 class StoredClips:
-    """For rows that a conversion has written. `column` is the user's own name for the audio."""
+    """A finder of clips for rows that a conversion has written. `column` is the user's own name for the audio."""
 
     column: str
     columns: tuple[str, ...]
@@ -92,7 +92,7 @@ class StoredClips:
 
 @dataclass(frozen=True)
 class NamedClips:
-    """For a source's own rows, whose audio is a name, encoded bytes, Hugging Face's struct, or a shard's member."""
+    """A finder of clips for a source's own rows, given a name, bytes, Hugging Face's struct or a shard's member."""
 
     locator: Locator
     columns: tuple[str, ...]
@@ -101,7 +101,10 @@ class NamedClips:
 
     @classmethod
     def of(cls, names: Collection[str], locator: Locator, *, members: bool = False, held: bool = False) -> "NamedClips":
-        """Audio that is `held` in the row, as `members` are, is cut already: an offset beside it says from where."""
+        """Make the finder for rows with these columns.
+
+        Audio that is `held` in the row, as `members` are, is cut already: an offset beside it says from where.
+        """
         column = locator.column
         segmented = nemo.has_segments(names, column) and not (held or members)
         others = [*(nemo.AUDIO_KEYS if column in nemo.AUDIO_KEYS else ()), nemo.SHARD]
@@ -134,7 +137,7 @@ Clips = StoredClips | NamedClips
 
 
 def seconds_of(value: Any) -> float | None:
-    """Raises ValueError or TypeError for what is neither a number nor missing."""
+    """Parse seconds, or give None for a missing value. Raises ValueError or TypeError for any other non-number."""
     number = math.nan if value is None or value == "" else float(value)
     return None if math.isnan(number) else min(number, _MAX_SECONDS)
 

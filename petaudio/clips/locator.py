@@ -1,4 +1,4 @@
-"""From the name in a row to the audio file or tar member that it stands for."""
+"""Finding the audio file or tar member that the name in a row stands for."""
 
 import functools
 import re
@@ -28,13 +28,13 @@ _MAX_NAME_CHARACTERS = 4096
 
 
 def known_audio_key(names: Collection[str]) -> str | None:
-    """The column that names the audio in a known format."""
+    """Find the column that names the audio in a known format."""
     return next((key for key in AUDIO_KEYS if key in names), None)
 
 
 @dataclass(frozen=True)
 class Locator:
-    """Looks for a relative name in `root` and in its usual subfolders; or, if `root` names tar files, in those."""
+    """A finder of audio by name: in `root` and its usual subfolders; or, if `root` names tar files, in those."""
 
     column: str
     root: str
@@ -53,7 +53,7 @@ class Locator:
         return Shards(self.root if self.in_tars else None, self.storage)
 
     def find(self, value: object, folder: str | None = None, shard_id: int | None = None) -> Clip:
-        """`folder` stands in for a root that was not given: it is that of the file that the row is in."""
+        """Find the clip that `value` names. `folder`, that of the row's own file, stands in for a root not given."""
         name, folder, tried = self._name(value), folder or self.root, list[str]()
         try:
             if self.in_tars:

@@ -1,4 +1,4 @@
-"""Where the audio of a converted dataset is now."""
+"""Finding a converted dataset's audio after it has moved."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ _FOLDERS_KEPT = 4096
 
 @dataclass(frozen=True)
 class Relocator:
-    """A `locator` looks for each row's audio afresh. Otherwise `path_map` rewrites its stored URL.
+    """A finder of moved audio. A `locator` looks for each row's afresh; otherwise `path_map` rewrites its stored URL.
 
     A dataset that has `moved` has its folder then and now; audio that is no longer where it was is looked for at
     the same place relative to the dataset.
@@ -35,11 +35,11 @@ class Relocator:
 
     @property
     def columns(self) -> list[str]:
-        """Those that `url_of` reads, where they exist."""
+        """The columns that `url_of` reads, where they exist."""
         return [URI, SIZE_BYTES, self.locator.column] if self.locator else [URI]
 
     def url_of(self, row: Mapping[str, Any]) -> str:
-        """Where the audio is; or failing that, the first place that it should be."""
+        """Find where a row's audio is; or failing that, the first place that it should be."""
         url: str = row[URI]
         if locator := self.locator:
             if row.get(SIZE_BYTES):
@@ -77,7 +77,7 @@ class Relocator:
 
 
 def _relative(url: str, then: str, now: str) -> str | None:
-    """None if `url` lay in another store than the dataset."""
+    """Move `url` as the dataset has moved from `then` to `now`. None if it lay in another store than the dataset."""
     (store, _, path), (old_store, _, old_path) = url.rpartition("://"), then.rpartition("://")
     if store != old_store:
         return None

@@ -28,6 +28,6 @@ def is_audio_name(name: str) -> bool:
 
 
 def known_spelling(name: str) -> str:
-    """`File Name` is `file_name`. A name that no format knows loses only the spaces around it."""
+    """Respell a name as formats do: `File Name` is `file_name`. One that no format knows is only stripped."""
     plain = re.sub(r"[\s-]+", "_", name.strip().lower())
     return plain if plain in KNOWN_COLUMNS else name.strip()

@@ -1,4 +1,4 @@
-"""What is known about NSynth's tables."""
+"""The columns and conventions of NSynth's tables."""
 
 from typing import Any
 

@@ -30,7 +30,7 @@ def is_tar_name(name: str) -> bool:
 
 
 def normalize_root(root: Any) -> str:
-    """`audio_root` is a folder, or tar files: a pattern or a list of them, which becomes one text."""
+    """Normalise `audio_root` to one text. It is a folder, or tar files: a pattern or a list of them."""
     if isinstance(root, Sequence) and not isinstance(root, str):
         names = [normalize_root(each) for each in root]
         if not names or not all(map(is_tar_name, names)):
@@ -102,7 +102,7 @@ class Shards:
         return numbered
 
     def candidates(self, shard_id: int | None, folder: str) -> list[str]:
-        """Where two shards have one number, as NeMo's buckets do, the one nearer to `folder` comes first."""
+        """List the shards to search. Of two with one number, as in NeMo's buckets, the nearer to `folder` is first."""
         if not self._pattern:
             return [urls.join(each, f"audio_{shard_id}.tar") for each in (folder, urls.parent(folder))]
         if shard_id in self._by_number:

@@ -12,11 +12,11 @@ _MAX_HEADER_BYTES = MIB
 
 
 class DamagedTarError(Exception):
-    """No more members can be found."""
+    """The damage in a tar file past which no more members can be found."""
 
 
 class TarMember(NamedTuple):
-    """`header_bytes` and `offset_bytes` are where its header and its content begin. A link has no content."""
+    """A member of a tar, with its header at `header_bytes` and its content at `offset_bytes`. A link has none."""
 
     name: str
     header_bytes: int
@@ -34,7 +34,7 @@ def starts_as_tar(head: bytes) -> bool:
 
 
 class _Watched:
-    """tarfile takes a damaged header for the end of the archive. This shows what it read last."""
+    """A file that remembers its last read, since tarfile takes a damaged header for the end of the archive."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self.seek, self.tell, self.last = file, file.seek, file.tell, b""
@@ -47,7 +47,7 @@ class _Watched:
 
 
 def members(file: IO[bytes], start: int = 0) -> Iterator[TarMember]:
-    """Files and links from byte `start` on. The file is only read forwards, also by a caller who reads a member."""
+    """Yield files and links from byte `start` on. The file is only read forwards, also by a caller reading a member."""
     file.seek(start)
     watched: Any = _Watched(file)
     position = start

@@ -1,4 +1,4 @@
-"""A raw source that a loader was given, converted once into the cache."""
+"""Converting a raw source that a loader was given, once, into the cache."""
 
 import hashlib
 import os
@@ -47,7 +47,10 @@ def convert_once(
     storage: Storage,
     cache_dir: Path,
 ) -> Stored:
-    """Whichever process takes the lock converts, and the others wait. If it fails or dies, the next one tries."""
+    """Open a source's conversion in the cache, making it if there is none.
+
+    Whichever process takes the lock converts, and the others wait. If it fails or dies, the next one tries.
+    """
     if loader := audio_loader(spec):
         column = loader.column if audio.column is None else audio.column
         audio = AudioOptions(

@@ -33,7 +33,7 @@ class LocalEngine:
 
 
 def choose_engine(name: str, source: Any) -> Engine:
-    """ "auto" is Spark for a Spark DataFrame or an active session, and local otherwise."""
+    """Choose an engine by name. "auto" is Spark for a Spark DataFrame or an active session, and local otherwise."""
     require_choice("engine", name, ("auto", "spark", "local"))
     if name == "local" or (name == "auto" and "pyspark.sql" not in sys.modules):
         return LocalEngine()

@@ -30,7 +30,7 @@ _MAX_EMBEDDED_GROUP_BYTES = 32 * MIB
 
 @dataclass(frozen=True)
 class Output:
-    """Where and how the dataset is written. `plan` goes into the index, as a record.
+    """The place and the options of the dataset to write. `plan` goes into the index, as a record.
 
     With a `shuffle_seed`, the rows are stored in random order. A `resumable` run keeps interrupted work.
     """
@@ -114,7 +114,7 @@ def _require_success(results: list[TaskResult], rows: int, tolerance: Tolerance)
 
 
 def _index(read: list[TaskResult], results: list[TaskResult], task: WriteTask, output: Output) -> Index:
-    """The tasks that `read` the source are those of `results`, unless others have since shuffled their rows."""
+    """Build the index. The tasks that `read` the source are those of `results`, unless others shuffled their rows."""
     parts = [part for result in results for part in result.parts]
     if not parts:  # Other readers need a file to take the schema from.
         writer = task.writer(0)

@@ -44,7 +44,7 @@ def write_receipt(run: Run, name: str, evidence: InputDigest, result: TaskResult
 
 
 def earlier_results(run: Run, name: str) -> Iterator[tuple[str, TaskResult]]:
-    """The evidence and the result of each earlier run that finished this task."""
+    """Yield the evidence and the result of each earlier run that finished this task."""
     for earlier in run.earlier:
         try:
             document = json.loads(earlier.read_receipt(name))

@@ -1,4 +1,4 @@
-"""What a task tells of its work."""
+"""The result that a conversion's task returns."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ EXAMPLES = 3
 
 @dataclass
 class TaskResult:
-    """What a task wrote and read. One that is not `complete` stopped early. `bins` count its own rows from 0.
+    """A task's files and counts. One that is not `complete` stopped early. `bins` count its own rows from 0.
 
     Rows that were `skipped` at their source's wish are not among the `rejected`. A `kept` result is an earlier run's.
     """

@@ -52,7 +52,7 @@ def delete_dataset(url: str, storage: Storage) -> None:
 
 @dataclass(frozen=True)
 class Run:
-    """Tasks take this with them. They tell of their progress, and hear that they should stop, through empty files.
+    """A conversion's claim on its folder. Tasks carry it, to report progress and hear of a stop through empty files.
 
     `earlier` are the runs that have left finished work, the latest first.
     """
@@ -65,7 +65,7 @@ class Run:
 
     @classmethod
     def begin(cls, url: str, storage: Storage) -> "Run":
-        """Of two runs that take one number at the same moment, at least one sees the other, and takes the next."""
+        """Start a run under a new number. Of two that take one at once, at least one sees that, and takes the next."""
         for _ in range(_CLAIMS):
             run = cls(url, storage, folder.new_run_id(), folder.Control(url, storage).highest_number + 1)
             storage.write(run._marker(), b"")
@@ -78,7 +78,7 @@ class Run:
         raise ConversionError(f"other conversions keep starting in {url}; {_ONE_AT_A_TIME}")
 
     def require_claim(self) -> None:
-        """That the run can still commit. A second attempt at a task may outlive its run."""
+        """Check that the run can still commit. A second attempt at a task may outlive its run."""
         control = folder.Control(self.url, self.storage)
         if max(control.index_numbers, default=0) >= self.number:
             raise ConversionError(f"a conversion that began later has committed to {self.url}; {_ONE_AT_A_TIME}")
@@ -92,7 +92,7 @@ class Run:
         self.storage.write(self._notes("progress", f"{task}-{rows}-{rejects}"), b"")
 
     def progress(self) -> tuple[int, int]:
-        """The rows that all tasks have dealt with so far, and the rejects among them."""
+        """Count the rows that all tasks have dealt with so far, and the rejects among them."""
         latest: dict[int, tuple[int, int]] = {}
         for entry in self.storage.list(self._notes("progress")):
             task, rows, rejects = map(int, entry.name.split("-"))
@@ -107,14 +107,14 @@ class Run:
         return any(int(entry.name) < task for entry in self.storage.list(self._notes("stop")))
 
     def staged_url(self, name: str) -> str:
-        """For a file that is needed only until the commit."""
+        """Give the URL for a file that is needed only until the commit."""
         return self._notes("staged", name)
 
     def write_receipt(self, name: str, content: bytes) -> None:
         self.storage.write(self._notes("done", f"{name}.json"), content)
 
     def read_receipt(self, name: str) -> bytes:
-        """Empty if there is none."""
+        """Read a task's receipt, which is empty if there is none."""
         try:
             return self.storage.read(self._notes("done", f"{name}.json"))
         except MissingFileError:
@@ -134,7 +134,7 @@ class Run:
             raise ConversionError(f"a conversion that began later has committed to {self.url}; {_ONE_AT_A_TIME}")
 
     def tidy(self) -> None:
-        """After the commit: remove the previous dataset, and what retried tasks and dead runs left."""
+        """Remove, after the commit, the previous dataset and what retried tasks and dead runs left."""
         control = folder.Control(self.url, self.storage)
         for number in control.index_numbers:
             if number < self.number:

@@ -68,7 +68,7 @@ class StageWriter:
 
 
 class _Read(NamedTuple):
-    """`rows` rows, `skip` rows into some batches that lie together. The first is `first_row` of the source's."""
+    """A read of `rows` rows, `skip` rows into some adjacent batches. The first is `first_row` of the source's."""
 
     url: str
     offset_bytes: int
@@ -109,7 +109,10 @@ class ShuffledSplit:
 def shuffled_splits(
     files: Sequence[Staged], schema: pa.Schema, storage: Storage, rule: GroupRule, seed: int
 ) -> list[ShuffledSplit]:
-    """Runs and windows are counted in rows, so the order does not depend on how tasks shared the source."""
+    """Deal staged rows at random into splits.
+
+    Runs and windows are counted in rows, so the order does not depend on how tasks shared the source.
+    """
     batches = _Batches(files)
     if not (rows := int(batches.row_edges[-1])):
         return []

@@ -33,7 +33,7 @@ def new_session() -> Any:
 
 
 class SparkEngine:
-    """What is pickled here are petaudio's own tasks and their statistics, never anything read from data."""
+    """An engine on Spark's executors. It pickles only petaudio's own tasks and statistics, nothing read from data."""
 
     name = "spark"
 
@@ -71,7 +71,7 @@ class SparkEngine:
 
 
 def _make_caller() -> Callable[..., pa.RecordBatch]:
-    """A nested function travels by value, so it runs, and can say what is wrong, where petaudio does not import."""
+    """Make the function that runs a task. Being nested, it travels by value, and can report a missing petaudio."""
     wanted = __version__
 
     def call(number: int, task: bytes, *arguments: Any) -> pa.RecordBatch:

@@ -31,7 +31,7 @@ _SIDE_GROUP_BYTES = 8 * MIB
 
 @dataclass(frozen=True)
 class TaskInput:
-    """How rows are prepared, and the schema that they then have.
+    """The preparation of a task's rows, and the schema that they then have.
 
     `witness` is an audio file that the driver found: an executor that does not is on the wrong disk.
     `audio_column` is the stored name of the column that the audio came from.
@@ -53,7 +53,7 @@ class TaskInput:
 
 @dataclass(frozen=True)
 class WriteTask:
-    """With `staging`, rows are put by for a shuffle, and not yet written as parts.
+    """The task that writes one split. With `staging`, rows are put by for a shuffle, and not yet written as parts.
 
     A `resumable` task leaves a receipt, and keeps the files of an earlier run that had the same work.
     """
@@ -83,7 +83,7 @@ class WriteTask:
         return result
 
     def _receipt_name(self, number: int) -> str:
-        """Stands for all but the rows that decides what the task writes."""
+        """Name a task's receipt by everything that decides what it writes, other than its rows."""
         intake = self.intake
         options = (__version__, self.run.url, intake.preparation, self.rule, self.compression, self.staging)
         return f"{number}-{hashlib.sha256(ascii(options).encode() + intake.schema.serialize()).hexdigest()[:32]}"
@@ -155,7 +155,7 @@ class WriteTask:
         )
 
     def _chunks(self, number: int, split: Split, result: TaskResult, evidence: InputDigest) -> Iterator[Chunk]:
-        """The prepared rows, counted. Unless the task has to stop before their end, `result` is then complete."""
+        """Yield and count the prepared rows. Unless the task has to stop first, `result` is then complete."""
         pulse = _Pulse(self.run, number)
         for raw in split.read():
             if self.resumable:
@@ -174,7 +174,7 @@ class WriteTask:
 
 
 class _Pulse:
-    """Every few seconds, a task tells how far it is and asks whether it is still wanted."""
+    """A task's report, every few seconds, of how far it is, with a check that it is still wanted."""
 
     def __init__(self, run: Run, number: int) -> None:
         self._run, self._number, self._reported = run, number, time.monotonic()

@@ -37,14 +37,14 @@ def has_stored_audio(names: Collection[str]) -> bool:
 
 
 def clip_seconds(table: pa.Table) -> np.ndarray:
-    """The length of each row's clip; 0 where there is none."""
+    """Give the seconds of each row's clip; 0 where there is none."""
     if FRAMES not in table.column_names or SAMPLE_RATE not in table.column_names:
         return np.zeros(table.num_rows)
     return np.nan_to_num(table[FRAMES].to_numpy() / table[SAMPLE_RATE].to_numpy())
 
 
 def row_label(row: Mapping[str, Any]) -> str:
-    """The value by which a person would know a row: its note name, its audio, or its first text."""
+    """Give the value by which a person would know a row: its note name, its audio, or its first text."""
     for name in ("note_str", URI, *row):
         if isinstance(value := row.get(name), str):
             return f"{name}={redact(value)[:200]!r}"

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Dataset:
-    """Rows in Parquet files. Get one from `petaudio.convert` or `petaudio.open_dataset`."""
+    """A table of rows in Parquet files. Get one from `petaudio.convert` or `petaudio.open_dataset`."""
 
     def __init__(self, stored: Stored) -> None:
         self._stored = stored
@@ -57,7 +57,7 @@ class Dataset:
         return [urls.with_scheme(urls.join(self.url, part.name)) for part in self._stored.index.parts]
 
     def split(self, fractions: Mapping[str, float], *, seed: int = 0, by: str | None = None) -> dict[str, "Dataset"]:
-        """Disjoint views that together hold every row, in the order that they have here. Nothing is written.
+        """Split the rows into disjoint views that together hold them all, in their order here. Nothing is written.
 
         `fractions` gives each view's name and its share of the rows. All rows with one value in the column `by` go
         to the same view, so the shares are then as near as those values allow.
@@ -65,7 +65,7 @@ class Dataset:
         return {name: Dataset(view) for name, view in split(self._stored, fractions, seed, by).items()}
 
     def rejects(self) -> "pd.DataFrame":
-        """The input rows left out: `source`, `line`, `row`, `key`, `kind`, `reason` and the `record` itself."""
+        """Read the input rows left out: `source`, `line`, `row`, `key`, `kind`, `reason` and the `record` itself."""
         tables = [rejects.SCHEMA.empty_table()]
         for part in self._stored.index.reject_parts:
             with reading(url := urls.join(self.url, part.name)), self._stored.storage.open_native(url) as file:

@@ -30,7 +30,7 @@ def index_name(number: int) -> str:
 
 
 def part_name(run_id: str, task: int, number: int) -> str:
-    """Sorts in row order, and differs between two attempts at one task."""
+    """Make a part's file name, which sorts in row order, and differs between two attempts at one task."""
     return f"part-{task:06}-{number:05}-{run_id}-{secrets.token_hex(4)}.parquet"
 
 
@@ -44,7 +44,7 @@ def is_parquet_name(name: str) -> bool:
 
 
 def part_sizes(url: str, storage: Storage) -> dict[str, int]:
-    """The files in the places where a conversion puts parts."""
+    """Give the size of each file in the places where a conversion puts parts."""
     return {
         urls.join(subfolder, entry.name): entry.size_bytes
         for subfolder in ("", REJECTS, LENGTHS)
@@ -67,7 +67,7 @@ class Control:
         return self.newest(lowest)[1]
 
     def newest(self, lowest: int = 0) -> tuple[int, Index | None]:
-        """The whole index with the highest number, and that number, unless it is below `lowest`."""
+        """Find the whole index with the highest number, and that number, unless it is below `lowest`."""
         for number in reversed(listed := self.index_numbers):
             url = urls.join(self._url, index_name(number))
             try:

@@ -14,7 +14,7 @@ _BINS_PER_OCTAVE = 16
 
 
 class Bin(NamedTuple):
-    """`clips` of one rate and number of channels, from `shortest` to `longest` frames. `row` is the first longest."""
+    """A count of `clips` of one rate and channel count, `shortest` to `longest` frames. `row` is the first longest."""
 
     rate: int
     channels: int

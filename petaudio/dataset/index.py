@@ -19,7 +19,7 @@ _PART_KEYS = ("name", "size_bytes", "group_rows", "group_bytes", "sha256")
 
 
 class DamagedIndexError(DatasetError):
-    """An index is whole JSON of this format version, and makes no sense."""
+    """The error for an index that is whole JSON of this format version, and makes no sense."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Index:
 
 
 def parse_index(content: bytes, url: str) -> Index | None:
-    """None if the index was cut short, as when its writer died. Keys that this release does not know are ignored."""
+    """Parse an index, ignoring keys that this release does not know. None if it is cut short, as by a dead writer."""
     try:
         document = json.loads(content)
     except (ValueError, RecursionError):
@@ -120,7 +120,7 @@ def parse_index(content: bytes, url: str) -> Index | None:
 
 
 def parse_part(entry: Any) -> Part:
-    """Raises KeyError, TypeError or ValueError for what is not one."""
+    """Parse a part's entry in an index. Raises KeyError, TypeError or ValueError for what is not one."""
     name, rows, sizes = _typed(entry["name"], str), _counts(entry["group_rows"]), _counts(entry["group_bytes"])
     if not name.isprintable() or ":" in name or {"", ".."} & set(name.split("/")):
         raise ValueError(f"{name!r:.80} is not a file of the dataset's folder")
@@ -157,7 +157,7 @@ def _index(document: dict[str, Any]) -> Index:
 
 
 def _plan(plan: dict[str, Any]) -> dict[str, Any]:
-    """It has only `rows_per_group` unless the rows were measured."""
+    """Check an index's plan, which has only `rows_per_group` unless the rows were measured."""
     _count(plan["rows_per_group"])
     if "row_bytes" in plan or "target_group_bytes" in plan:
         _counts([plan["row_bytes"], plan["memory_budget"]])

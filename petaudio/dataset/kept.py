@@ -1,4 +1,4 @@
-"""Which rows of a file a view has, at one bit a row."""
+"""The mask of which rows of a file a view has, at one bit a row."""
 
 import itertools
 
@@ -20,7 +20,7 @@ class RowMask:
         return np.unpackbits(self._bits, count=self._rows).view(bool)
 
     def positions(self, start: int, stop: int) -> np.ndarray:
-        """Where in the file the kept rows from number `start` to `stop` are."""
+        """Find where in the file the kept rows from number `start` to `stop` are."""
         first, last = np.searchsorted(self._before, [start, stop - 1], "right") - 1
         bits = self._bits[first * _BLOCK_ROWS // 8 : (last + 1) * _BLOCK_ROWS // 8]
         skipped = int(self._before[first])
@@ -28,6 +28,6 @@ class RowMask:
 
 
 def count_runs(mask: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """The true values from each start to the next."""
+    """Count the true values from each start to the next."""
     edges = [*starts.tolist(), len(mask)]
     return np.array([np.count_nonzero(mask[start:stop]) for start, stop in itertools.pairwise(edges)], np.int64)

@@ -23,7 +23,7 @@ SCHEMA = pa.schema(
 
 
 class Place(NamedTuple):
-    """Where an input row is. `line` counts from 1, and is None in a table; `row` counts from 0 within `source`."""
+    """An input row's place. `line` counts from 1, and is None in a table; `row` counts from 0 within `source`."""
 
     source: str
     line: int | None
@@ -36,7 +36,7 @@ class Place(NamedTuple):
 
 
 class Reject(NamedTuple):
-    """`kind` is the class of the fault, for counting; `record` is the row as text."""
+    """An input row left out. `kind` is the class of the fault, for counting; `record` is the row as text."""
 
     place: Place
     kind: str

@@ -28,18 +28,18 @@ class Stored:
         return urls.join(self.url, self.index.parts[number].name)
 
     def find(self, row: int) -> tuple[int, int]:
-        """The number of the file that holds `row`, and its position in that file."""
+        """Find the number of the file that holds `row`, and its position in that file."""
         number = bisect.bisect_right(self.part_starts, row) - 1
         return number, row - self.part_starts[number]
 
     def positions(self, start: int, stop: int) -> np.ndarray:
-        """Where some rows of one file really are in it, which in a view is further on than `find` says."""
+        """Find where some rows of one file really are in it, which in a view is further on than `find` says."""
         number, first = self.find(start)
         kept = self.index.parts[number].kept
         return kept.positions(first, first + stop - start) if kept else np.arange(first, first + stop - start)
 
     def where(self, row: int) -> str:
-        """A row's file and its place there, for a message."""
+        """Name a row's file and its place there, for a message."""
         return f"{self.part_url(self.find(row)[0])} row {self.positions(row, row + 1)[0]}"
 
     @property
@@ -47,7 +47,7 @@ class Stored:
         return any(part.kept for part in self.index.parts)
 
     def fingerprint(self) -> str:
-        """Stands for the rows and their groups, wherever the folder is."""
+        """Make a hash that stands for the rows and their groups, wherever the folder is."""
         digest = hashlib.sha256()
         for part in self.index.parts:
             digest.update(repr((part.sha256 or (part.name, part.size_bytes), part.group_rows)).encode())

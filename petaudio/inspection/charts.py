@@ -25,7 +25,7 @@ def durations(heights: np.ndarray, edges: np.ndarray) -> bytes:
 
 
 def groups(sizes: np.ndarray, target_bytes: int | None) -> bytes:
-    """Where there are many groups, a bar is the largest of several."""
+    """Draw the sizes of the row groups. Where there are many groups, a bar is the largest of several."""
     axes, top = _figure(2.4).subplots(), max(sizes.max(), target_bytes or 0)
     unit, name = (MIB, "MiB") if top >= MIB else (KIB, "KiB")
     edges = np.unique(np.linspace(0, len(sizes), _MOST_BARS + 1).astype(np.int64))

@@ -21,7 +21,7 @@ HEARD_SECONDS = 10
 
 @dataclass(frozen=True)
 class Example:
-    """Where the row's audio cannot be read, `fault` says why."""
+    """A row to show, with the start of its audio. Where the row's audio cannot be read, `fault` says why."""
 
     number: int
     values: dict[str, Any]

@@ -19,7 +19,7 @@ _REJECTS_SHOWN = 50
 
 @dataclass(frozen=True)
 class Findings:
-    """`group_bytes` are after the transform if the dataset has a plan, and as stored if not.
+    """A report's figures. `group_bytes` are after the transform if the dataset has a plan, and as stored if not.
 
     `histogram` has the counts and the edges of the clips' lengths, and `rejects` some of each kind.
     """

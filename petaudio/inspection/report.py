@@ -1,4 +1,4 @@
-"""What `petaudio.inspect_dataset` returns."""
+"""The report that `petaudio.inspect_dataset` returns."""
 
 from typing import Any
 
@@ -15,14 +15,14 @@ from petaudio.transforms.audio_options import AudioOptions
 
 
 class Report:
-    """Print it for the figures. As a notebook cell's result it shows the page, and only the page reads audio."""
+    """A report on a dataset. Printed, it gives the figures; a notebook shows the page, which alone reads audio."""
 
     def __init__(self, stored: Stored, rows: int, audio: AudioOptions) -> None:
         self._stored, self._rows, self._audio, self._findings = stored, rows, audio, find(stored)
         self._title = f"Dataset {stored.url}"
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures as JSON values."""
+        """Give the figures as JSON values."""
         findings = self._findings
         return summarize(self._stored.url, self._stored.index) | {
             "columns": dict(self._columns()),
@@ -33,7 +33,7 @@ class Report:
         }
 
     def to_html(self) -> str:
-        """One self-contained page."""
+        """Render the report as one self-contained page."""
         return page.document(self._title, self._fragment())
 
     def __str__(self) -> str:

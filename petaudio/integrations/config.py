@@ -25,7 +25,7 @@ Config = urls.PathLike | Mapping[str, Any]
 
 
 def read_sections(config: Config, overrides: Sequence[str] = ()) -> dict[str, dict[str, Any]]:
-    """The sections that have a manifest, resolved, each with the keys that they share.
+    """Read the sections that have a manifest, resolved, each with the keys that they share.
 
     Nothing else is resolved, so the rest may hold `???` and Hydra's resolvers.
     """
@@ -54,7 +54,7 @@ def _load(config: Config) -> DictConfig:
 
 
 def _shielded(value: Any) -> Any:
-    """OmegaConf would take a step or a mix apart, as it does every dataclass."""
+    """Wrap the dataclasses in a value, such as steps and mixes, which OmegaConf would otherwise take apart."""
     if isinstance(value, Mapping) and not isinstance(value, DictConfig):
         return {key: _shielded(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -79,7 +79,7 @@ def _overridden(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
 
 
 def _parent(config: DictConfig) -> DictConfig:
-    """A NeMo config has the sections under `model`."""
+    """Find the node that holds the sections: the top, or `model` as in a NeMo config."""
     for name in (None, "model"):
         parent = config if name is None else config.get(name)
         if isinstance(parent, DictConfig) and not set(parent.keys()).isdisjoint(SECTIONS):

@@ -13,7 +13,7 @@ _HOOKS = {TRAIN: "train_dataloader", VALIDATION: "val_dataloader", TEST: "test_d
 
 
 class DataHooks:
-    """Loaders are made when Lightning asks for them, which is in each rank's own process."""
+    """A DataModule's hooks. Loaders are made when Lightning asks for them, which is in each rank's own process."""
 
     trainer: Any
     _resume: type

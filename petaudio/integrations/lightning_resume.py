@@ -17,7 +17,7 @@ class ResumeHooks:
     _between_epochs = False
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        """Epochs are corrected here, since Lightning decides from them whether to train at all."""
+        """Correct the checkpoint's epochs now, since Lightning decides from them whether to train at all."""
         loop = checkpoint.get("loops", {}).get("fit_loop", {})
         states = loop.get("state_dict", {}).get("combined_loader", [])
         if trainer.state.fn != "fit" or len(states) != 1 or not _is_ours(states[0]):

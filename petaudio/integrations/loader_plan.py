@@ -25,7 +25,7 @@ _SPEC_OPTIONS = ("keep", "removed_fields")
 
 @dataclass(frozen=True)
 class LoaderPlan:
-    """Reads no data until `make`, and can be pickled for a spawned rank."""
+    """The arguments of one loader. It reads no data until `make`, and can be pickled for a spawned rank."""
 
     source: Any
     spec: TransformSpec
@@ -34,7 +34,7 @@ class LoaderPlan:
 
     @classmethod
     def of(cls, name: str, section: Mapping[str, Any], given: Mapping[str, Any]) -> "LoaderPlan":
-        """The caller's `given` options come before the section's own, and those before NeMo's keys."""
+        """Plan a section's loader. The caller's `given` options outrank the section's own, and those NeMo's keys."""
         keys, given, training = dict(section), dict(given), name == TRAIN
         source, recipe = nemo_keys.take_source(keys), keys.pop("recipe")
         recipe = given.pop("recipe", recipe)
@@ -83,12 +83,12 @@ def _recipe_options(steps: list[Any]) -> list[str]:
 
 
 def _is_ours(key: str, value: Any) -> bool:
-    """NeMo also takes words for a seed, which ask for one that differs from run to run."""
+    """Whether a key's value is one for petaudio. NeMo also takes words for a seed that differs from run to run."""
     return value is not None and not (key == "seed" and value in ("trng", "randomized"))
 
 
 def _as_nemo_takes(steps: list[Any], settings: dict[str, Any]) -> None:
-    """Signal, its lengths, targets and theirs."""
+    """Change the steps and settings so that a batch is NeMo's: the signal, its lengths, the targets and theirs."""
     if "classification" in steps:
         steps.append(Constant("label_lengths", 1))
         dropped = ["features", "feature_lengths"]

@@ -74,7 +74,7 @@ def _recipe_of(model: Any) -> str:
 
 
 def _take_text_options(model: Any, section: dict[str, Any]) -> dict[str, Any]:
-    """Tokens are made as NeMo's own datasets make them."""
+    """Turn a section's text keys into options that make tokens as NeMo's own datasets do."""
     labels, parser, unknown, blank, normalize = (section.pop(key, None) for key in _PARSER_KEYS)
     marked = section.pop("use_start_end_token", True)
     if (tokenizer := getattr(model, "tokenizer", None)) is None:
@@ -108,13 +108,13 @@ def _tokens_between(tokenizer: Any, before: list[int], after: list[int], text: s
 
 
 def _take_classes(model: Any, section: dict[str, Any]) -> dict[str, Any]:
-    """A speaker model may have found its classes in the training manifest."""
+    """Take the labels from the section or the model. A speaker model may have found them in the training manifest."""
     labels = section.pop("labels") or getattr(model, "labels", None) or model.cfg.get("labels")
     return {"labels": list(labels)} if labels else {}
 
 
 def _parts(name: str, section: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """NeMo evaluates each manifest of a list on its own."""
+    """Split a section into one for each loader. NeMo evaluates each manifest of a list on its own."""
     if name == TRAIN:
         return [dict(section)]
     manifests = section[MANIFEST] if isinstance(section[MANIFEST], list) else [section[MANIFEST]]
@@ -123,7 +123,7 @@ def _parts(name: str, section: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def _metric_prefixes(section: Mapping[str, Any], short: str, count: int) -> list[str]:
-    """NeMo's own, where they tell the loaders apart."""
+    """Name each loader's metrics: by NeMo's own prefixes, where they tell the loaders apart."""
     from nemo.utils.model_utils import parse_dataset_as_name
 
     names = section.get("name") or section[MANIFEST]

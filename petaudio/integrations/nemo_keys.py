@@ -84,7 +84,7 @@ def take_recipe_options(keys: dict[str, Any], accepted: Collection[str], trainin
 
 
 def unhonoured(keys: Mapping[str, Any]) -> list[str]:
-    """Those of the keys left over that ask for something."""
+    """List those of the keys left over that ask for something."""
     return [
         key
         for key, value in keys.items()
@@ -93,7 +93,7 @@ def unhonoured(keys: Mapping[str, Any]) -> list[str]:
 
 
 def both_filters(given: Any, durations: list[tuple[str, str, float]]) -> Any:
-    """`given` is in any of pyarrow's forms, with lists for its tuples if it comes from YAML."""
+    """Add `durations` to `given` filters, which are in any of pyarrow's forms, with lists for tuples if from YAML."""
     if isinstance(given, pc.Expression):
         for name, sign, seconds in durations:
             given &= pc.field(name) >= seconds if sign == ">=" else pc.field(name) <= seconds
@@ -114,7 +114,7 @@ def _is_comparison(value: Any) -> bool:
 
 
 def _flattened(value: Any) -> Any:
-    """NeMo's buckets are lists of lists."""
+    """Flatten lists of lists, such as NeMo's buckets."""
     return list(_leaves(value)) if isinstance(value, list | tuple) else value
 
 

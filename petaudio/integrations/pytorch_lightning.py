@@ -1,4 +1,4 @@
-"""For a Trainer of `pytorch_lightning`. A loader itself goes straight to `Trainer.fit`, and needs nothing from here."""
+"""A DataModule and a callback for `pytorch_lightning`. A loader itself goes straight to `Trainer.fit` without them."""
 
 from pytorch_lightning import Callback, LightningDataModule
 
@@ -9,7 +9,7 @@ __all__ = ["DataModule", "ExactResume"]
 
 
 class ExactResume(ResumeHooks, Callback):
-    """Makes a restored run go on with the next batch, wherever its checkpoint was saved and at any world size."""
+    """A callback that resumes a run at the next batch, wherever its checkpoint was saved and at any world size."""
 
 
 class DataModule(DataHooks, LightningDataModule):

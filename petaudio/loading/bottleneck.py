@@ -1,4 +1,4 @@
-"""From a loader's timings to one line on what limits it."""
+"""Naming, in one line, what limits a loader, from its timings."""
 
 from typing import TYPE_CHECKING
 

@@ -30,7 +30,7 @@ _SMALLEST_WINDOW_BYTES = 4 * MIB
 
 @dataclass(frozen=True)
 class LoaderConfig:
-    """All that a loader's engine is made from."""
+    """The inputs and options that a loader's engine is made from."""
 
     inputs: Sequence[LoaderInput]
     weights: Sequence[float] | None
@@ -44,7 +44,7 @@ class LoaderConfig:
         return [each.stored for each in self.inputs]
 
     def estimate(self) -> MemoryEstimate:
-        """Measure the datasets."""
+        """Measure the datasets, to estimate the loader's memory."""
         allowed = self.tolerance.allowed(sum(each.rows for each in self.stored))
         return MemoryEstimate([Footprint(each, self.resources.budget_bytes, allowed) for each in self.inputs])
 

@@ -42,7 +42,7 @@ def default_budget() -> int:
 
 
 def cgroup_free_bytes(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
-    """The room under the tightest limit on this process's cgroup or one above it. Cached files count as room."""
+    """Find the room under the tightest limit on this process's cgroup or one above it. Cached files count as room."""
     free = float("inf")
     lines = membership.read_text().splitlines() if membership.exists() else []
     for _, controllers, path in (line.split(":", 2) for line in lines):

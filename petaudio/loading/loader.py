@@ -22,7 +22,7 @@ from petaudio.loading.stats import LoaderStats
 
 
 class Sampler:
-    """Where trainers look for `set_epoch`. They may call it after `iter()`, so it also aims an unused iterator."""
+    """The holder of `set_epoch` for trainers. They may call it after `iter()`, so it also aims an unused iterator."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
@@ -33,7 +33,7 @@ class Sampler:
 
 
 class Loader:
-    """Batches under a memory budget. Get one from `petaudio.make_torch_dataloader`.
+    """An iterable of batches under a memory budget. Get one from `petaudio.make_torch_dataloader`.
 
     Threads run only while an iterator is in use, and end when it is exhausted, dropped or interrupted.
     """
@@ -54,7 +54,7 @@ class Loader:
 
     @property
     def batch_size(self) -> int | None:
-        """None where only `max_batch_seconds` limits a batch."""
+        """The rows in a batch, or None where only `max_batch_seconds` limits a batch."""
         return self._batching.layout.batch_size
 
     @property
@@ -63,7 +63,7 @@ class Loader:
 
     @property
     def dataset(self) -> Sized:
-        """For trainers that ask for its `len`: the rows of an epoch, over all ranks."""
+        """A stand-in for trainers that ask for its `len`, which is the rows of an epoch over all ranks."""
         return range(self._schedule.epoch_rows(self._place()[0]))
 
     @property
@@ -72,7 +72,7 @@ class Loader:
         return copy.deepcopy(self._runner.stats)
 
     def __len__(self) -> int:
-        """The batches that this rank gets in one whole epoch."""
+        """Count the batches that this rank gets in one whole epoch."""
         if (place := self._place()) not in self._lengths:
             self._lengths[place] = len(self._schedule.plan(Position(0), *place).numbers)
         return self._lengths[place]
@@ -83,11 +83,11 @@ class Loader:
         self._progress.choose_epoch(int(epoch))
 
     def state_dict(self) -> dict[str, Any]:
-        """What has been delivered, as a little JSON. It is the same on all ranks that are at the same step."""
+        """Describe what has been delivered, as a little JSON. It is the same on all ranks that are at the same step."""
         return as_state(self._progress.delivered(), self._sequence)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Have the next `iter()` go on from `state`. Ranks, batch size, workers and budget may have changed."""
+        """Make the next `iter()` go on from `state`. Ranks, batch size, workers and budget may have changed."""
         position = from_state(state, self._sequence)
         self._schedule.check(position)
         self._progress.choose(position)
@@ -136,6 +136,6 @@ class Loader:
 
 
 def batches_left(loader: Loader) -> int:
-    """How many batches the next `iter()` gives this rank until its first epoch ends."""
+    """Count the batches that the next `iter()` gives this rank until its first epoch ends."""
     position = loader._progress.upcoming()
     return len(loader._schedule.plan(position, *loader._place()).numbers) if position.phases else len(loader)

@@ -17,7 +17,7 @@ Collate = Callable[[list[dict[str, Any]]], Any]
 
 @dataclass(frozen=True)
 class Batching:
-    """`layout` is that of a single rank."""
+    """The options that decide a loader's batches. `layout` is that of a single rank."""
 
     layout: Layout
     shuffle: bool
@@ -61,7 +61,7 @@ class Sharding:
 
 @dataclass(frozen=True)
 class Resources:
-    """`process_bytes` is what the loader's own process, if it has one, takes when idle."""
+    """A loader's memory, workers and device. `process_bytes` is what its own process, if any, takes when idle."""
 
     budget_bytes: int
     workers: int

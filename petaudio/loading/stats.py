@@ -1,4 +1,4 @@
-"""What a loader has done, and where its time went."""
+"""The statistics of what a loader has done, and where its time went."""
 
 import collections
 import dataclasses
@@ -16,11 +16,12 @@ _COUNTS = ("batches", "rows", "skipped_rows", "filtered_rows", "repeated_rows", 
 
 @dataclass
 class LoaderStats:
-    """Since the loader was made, on this rank. `workers` may be fewer than asked for, to fit the budget.
+    """A loader's counts and timings on this rank, since it was made.
 
-    `seconds` runs from each `iter()`'s first request to its last batch, and the caller waited for `wait_seconds` of
-    that. `stage_seconds` are summed over threads, which were on a core for `busy_seconds` of them. `peak_bytes` is
-    the most by which resident memory, the caller's included, was seen to grow after the first request.
+    `workers` may be fewer than asked for, to fit the budget. `seconds` runs from each `iter()`'s first request to its
+    last batch, and the caller waited for `wait_seconds` of that. `stage_seconds` are summed over threads, which were on
+    a core for `busy_seconds` of them. `peak_bytes` is the most by which resident memory, the caller's included, was
+    seen to grow after the first request.
     """
 
     memory_budget: int
@@ -46,12 +47,12 @@ class LoaderStats:
 
     @property
     def audio_hours_per_second(self) -> float:
-        """By the stored clips' lengths, before any crop."""
+        """The hours of audio delivered in a second, by the stored clips' lengths, before any crop."""
         return self.audio_seconds / 3600 / self.seconds if self.seconds else 0.0
 
     @property
     def bottleneck(self) -> str:
-        """What limits the rate, and the remedy."""
+        """A line on what limits the rate, with the remedy."""
         return name_bottleneck(self)
 
     def to_dict(self) -> dict[str, Any]:

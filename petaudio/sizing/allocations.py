@@ -28,7 +28,7 @@ _TURN = threading.Lock()
 
 
 class _Handler(ctypes.Structure):
-    """numpy's PyDataMem_Handler, followed by our counts and by the name of its capsule."""
+    """The struct of numpy's PyDataMem_Handler, followed by our counts and by the name of its capsule."""
 
     _fields_ = (
         ("name", ctypes.c_char * 127),

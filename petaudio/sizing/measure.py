@@ -27,7 +27,7 @@ _TEMPORARY_STEP_BYTES = 64 * KIB
 
 @dataclass(frozen=True)
 class MeasuredRow:
-    """What one input row became, when `seconds` of its audio were read.
+    """The sizes that one input row came to, when `seconds` of its audio were read.
 
     `scratch_bytes` are the arrays that steps wrote, beyond those that lengths tell of. `temporary_bytes` are what
     was held besides, for a moment. `written` has the fields that functions returned without declaring them.

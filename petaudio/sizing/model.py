@@ -19,7 +19,7 @@ _EXTRAPOLATION_MARGIN = 1.05
 
 
 class Line(NamedTuple):
-    """Bytes as a function of a clip's seconds."""
+    """A straight line that gives bytes as a function of a clip's seconds."""
 
     base: float
     per_second: float = 0.0
@@ -42,7 +42,7 @@ class Line(NamedTuple):
 
 
 class RowSizes(NamedTuple):
-    """Bytes for each of some rows, and the `shapes` of the fields that can be given a place beforehand.
+    """The bytes of each of some rows, and the `shapes` of the fields that can be given a place beforehand.
 
     `fields` are the delivered values, and `padded` what a row of a padded field takes in a batch whose longest it is.
     `staged` bytes hold values that have no place until the batch is complete. `scratch` and `temporary` are a

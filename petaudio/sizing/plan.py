@@ -1,4 +1,4 @@
-"""From the size of a row and a reader's budget to the rows of a group."""
+"""Planning the rows of a group from the size of a row and a reader's budget."""
 
 import dataclasses
 import warnings
@@ -38,7 +38,7 @@ class ReaderOptions:
 
 
 class RowGroupPlan:
-    """How many rows a group may hold. Get one from `petaudio.plan_row_groups`; printing it shows the arithmetic."""
+    """A plan of how many rows a group may hold, from `petaudio.plan_row_groups`. Printing it shows the arithmetic."""
 
     def __init__(self, size: RowSize, options: ReaderOptions) -> None:
         self._size, self._options = size, options
@@ -63,7 +63,7 @@ class RowGroupPlan:
 
     @property
     def spark_options(self) -> dict[str, str]:
-        """Options that make Spark's own writer cut groups of this many rows: `df.write.options(**these)`."""
+        """The options that make Spark's own writer cut groups of this many rows: `df.write.options(**these)`."""
         rows = str(self.rows_per_group)
         return {
             "parquet.block.size": "1",
@@ -72,7 +72,7 @@ class RowGroupPlan:
         }
 
     def petastorm_bytes(self, rows_per_group: int) -> int:
-        """The memory that Petastorm is predicted to take at its peak, with groups of this many rows."""
+        """Predict the memory that Petastorm takes at its peak, with groups of this many rows."""
         require_int("rows_per_group", rows_per_group)
         return sum(self._held.values()) + self._groups_held * int(rows_per_group) * self.row_bytes
 
@@ -82,7 +82,7 @@ class RowGroupPlan:
 
     @property
     def _held(self) -> dict[str, int]:
-        """What Petastorm holds besides its groups."""
+        """The bytes that Petastorm holds besides its groups."""
         batch_size, workers = self._options.batch_size, self._options.workers_count
         return {
             f"{_PETASTORM_BATCHES} batches of {batch_size}": _PETASTORM_BATCHES * batch_size * self.row_bytes,
@@ -105,7 +105,7 @@ class RowGroupPlan:
         return (self.memory_budget - sum(self._reserved.values())) // self._groups_held
 
     def to_dict(self) -> dict[str, Any]:
-        """The plan as JSON values."""
+        """Give the plan as JSON values."""
         return {
             "rows_per_group": self.rows_per_group,
             "target_group_bytes": self._target_bytes,
@@ -162,7 +162,7 @@ def make_plan(size: RowSize, options: ReaderOptions) -> RowGroupPlan:
 
 
 def group_rule(plan: RowGroupPlan) -> GroupRule:
-    """The limit on stored bytes is only for rows far larger than those sampled."""
+    """Turn a plan into the writer's rule. Its limit on stored bytes is only for rows far larger than those sampled."""
     size = plan._size
     return GroupRule(
         plan.rows_per_group, plan._target_bytes, size.base_bytes, size.bytes_per_second, 2 * _MAX_STORED_GROUP_BYTES

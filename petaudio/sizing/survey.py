@@ -40,7 +40,7 @@ _SAMPLE_BYTES = 64 * MIB
 
 @dataclass(frozen=True)
 class Survey:
-    """`sample` has the stored schema; `rejects` are the sampled rows that did not get that far.
+    """A source's prepared `sample`, in the stored schema. `rejects` are the sampled rows that did not get that far.
 
     Where the `audio_is_held` in the source's rows, `audio_uri` is only a name for it.
     """
@@ -83,7 +83,10 @@ class Survey:
 def survey(
     source: Source, spec: Any, audio: AudioOptions, storage: Storage, *, embed: bool = False, as_it_is: bool = False
 ) -> Survey:
-    """Without a root, relative paths start beside a source that is in files, else at the working directory."""
+    """Sample a source, find its audio, and bind the spec to it.
+
+    Without a root, relative paths start beside a source that is in files, else at the working directory.
+    """
     require_spec(spec)
     raw = _few_shards(_joined(source.schema, source.sample(_PROBED_ROWS)))
     loader = audio_loader(spec)
@@ -114,7 +117,7 @@ def survey(
 def _choose_clips(
     source: Source, spec: Any, audio: AudioOptions, sample: pa.Table, storage: Storage
 ) -> tuple[Clips | None, bool]:
-    """How each row's audio is found, and whether it is held in the rows and so has to be embedded."""
+    """Choose how each row's audio is found, and whether it is held in the rows and so has to be embedded."""
     names, hinted = source.schema.names, getattr(source, "audio_column", None)
     converted = has_stored_audio(names) and audio.column is not False
     column = hinted if converted and audio.column is None and hinted else audio.choose_column(spec, sample, hinted)
@@ -137,7 +140,7 @@ def _choose_clips(
 
 
 def _joined(schema: pa.Schema, chunks: Iterable[Chunk]) -> Chunk:
-    """Rows with audio in them can be large. Past a limit, the largest row stays, and every second of the others."""
+    """Join chunks, which audio can make large. Past a limit, the largest row stays, and every second of the others."""
     tables, places, rejects, size_bytes = [schema.empty_table()], list[Place](), list[Reject](), 0
     for chunk in chunks:
         tables.append(chunk.table)
@@ -153,7 +156,7 @@ def _joined(schema: pa.Schema, chunks: Iterable[Chunk]) -> Chunk:
 
 
 def _few_shards(sample: Chunk) -> Chunk:
-    """To find a row of a tarred manifest, all of its shard's headers are read."""
+    """Keep a sample's rows from a few shards only, since finding a tarred row reads all of its shard's headers."""
     if nemo.SHARD not in sample.table.column_names:
         return sample
     ids = list(map(repr, sample.table[nemo.SHARD].to_pylist()))

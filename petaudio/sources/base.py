@@ -1,4 +1,4 @@
-"""What every source offers."""
+"""The interface of every source, and the chunks and splits that it is read in."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -56,7 +56,7 @@ class Split(Protocol):
 
 
 class Runner(Protocol):
-    """Runs functions where the work is done: in threads, or on Spark's executors."""
+    """A runner of functions where the work is done: in threads, or on Spark's executors."""
 
     def run(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]: ...
 
@@ -74,20 +74,20 @@ class Source(Protocol):
     def rows(self) -> int: ...
 
     def sample(self, rows: int) -> Iterator[Chunk]:
-        """About `rows` rows from all over the source, and those that declare the longest `duration`."""
+        """Yield about `rows` rows from all over the source, and those that declare the longest `duration`."""
 
     def process(self, work: Callable[[int, Split], Result], rows_per_group: int, runner: Any) -> list[Result]:
         """Call `work(number, split)` for splits that cover the source, and return the results in row order."""
 
 
 def split_runs(rows: int, rows_per_group: int) -> list[tuple[int, int]]:
-    """Starts and stops that hold whole groups, and are the same on any engine and any number of cores."""
+    """Cut rows into starts and stops that hold whole groups, the same on any engine and any number of cores."""
     wanted = min(max(rows // _SPLITS_WANTED, _SPLIT_ROWS[0]), _SPLIT_ROWS[1])
     step = -(-wanted // rows_per_group) * rows_per_group
     return [(start, min(rows, start + step)) for start in range(0, rows, step)]
 
 
 def spread(total: int, count: int) -> list[int]:
-    """Up to `count` evenly spaced positions below `total`, the first and the last among them."""
+    """Pick up to `count` evenly spaced positions below `total`, the first and the last among them."""
     count = min(count, total)
     return [(total - 1) * step // max(1, count - 1) for step in range(count)]

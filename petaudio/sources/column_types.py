@@ -121,15 +121,18 @@ class Seen:
 
     @property
     def _ambiguous(self) -> bool:
-        """1,234 is a decimal only beside one that cannot be anything else, such as 1,5."""
+        """Whether a value such as 1,234 is in doubt. It is a decimal only beside one that must be, such as 1,5."""
         return "thousands" in self.kinds and ("comma text" not in self.kinds or "number text" in self.kinds)
 
     def number_type(self) -> pa.DataType:
-        """The type for a column that is known to hold numbers, as a rule whole ones. Among those, NaN is null."""
+        """Choose the type for a column that is known to hold numbers, as a rule whole ones.
+
+        Among those, NaN is null.
+        """
         return pa.float64() if self.kinds & _FRACTIONS else pa.int64()
 
     def spoiler(self) -> str | None:
-        """A value that keeps a column of numbers from being stored as numbers."""
+        """Give a value that keeps a column of numbers from being stored as numbers."""
         return self.word if self._ambiguous or (self.has_numbers and 10 * self.words <= self.values + 9) else None
 
     def _add_text(self, texts: list[str]) -> None:
@@ -151,12 +154,12 @@ def _is_whole(number: float) -> bool:
 
 
 def is_storable(text: str) -> bool:
-    """False for text with bytes that were not valid in the file's encoding, or with half a surrogate pair."""
+    """Whether text is free of bytes that were not valid in the file's encoding, and of halves of surrogate pairs."""
     return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)
 
 
 def to_array(values: list[Any], kind: pa.DataType) -> pa.Array:
-    """Raises ValueError if some value cannot be given the type."""
+    """Make an Arrow array of one type. Raises ValueError if some value cannot be given the type."""
     try:
         if not _needs_conforming(values, kind):
             return pa.array(values, kind)

@@ -44,7 +44,10 @@ class _RecastWork:
 
 
 class FloatSource:
-    """`dtype` is "float32", "float64" or None. Vectors are unpacked here, since serverless Spark has no MLlib."""
+    """A source whose floats are cast to `dtype`, and whose ML `vectors` become arrays.
+
+    `dtype` is "float32", "float64" or None. Vectors are unpacked here, since serverless Spark has no MLlib.
+    """
 
     def __init__(self, source: Source, dtype: str | None, vectors: Collection[str]) -> None:
         self._source = source
@@ -66,7 +69,7 @@ class FloatSource:
 
 
 def _with_precision(kind: pa.DataType, dtype: str | None) -> pa.DataType:
-    """Petastorm changes floats and flat arrays of them, and leaves deeper ones."""
+    """Give a type at the precision `dtype`. Like Petastorm, change floats and flat arrays, and leave deeper ones."""
     inner = kind.value_type if pa.types.is_list(kind) else kind
     if dtype is None or inner not in (pa.float32(), pa.float64()):
         return kind
@@ -75,7 +78,7 @@ def _with_precision(kind: pa.DataType, dtype: str | None) -> pa.DataType:
 
 
 def _densify(column: pa.ChunkedArray) -> pa.Array:
-    """Spark holds a vector as struct<type, size, indices, values>."""
+    """Turn ML vectors into dense arrays. Spark holds one as struct<type, size, indices, values>."""
     rows = []
     for vector in column:
         values = vector["values"].values.to_numpy() if vector.is_valid else None

@@ -1,4 +1,4 @@
-"""From what a user passes as a source to a Source."""
+"""Opening what a user passes as a source."""
 
 import os
 import sys
@@ -23,14 +23,14 @@ from petaudio.storage.patterns import expand
 
 
 def is_spark_frame(source: Any) -> bool:
-    """True on classic Spark and on Spark Connect, without importing either."""
+    """Whether this is a DataFrame of classic Spark or of Spark Connect. Neither is imported."""
     return any(
         kind.__name__ == "DataFrame" and kind.__module__.startswith("pyspark.sql") for kind in type(source).__mro__
     )
 
 
 def open_source(source: Any, storage: Storage, runner: Runner, *, on_spark: bool, limit: int | None = None) -> Source:
-    """With a `limit`, the source is its first rows."""
+    """Open a table, a dataset or files as a Source. With a `limit`, the source is its first rows."""
     if is_spark_frame(source) and on_spark:
         from petaudio.sources.formats.dataframe import DataFrameSource
 
@@ -53,7 +53,7 @@ def open_source(source: Any, storage: Storage, runner: Runner, *, on_spark: bool
 
 
 def as_table(source: Any) -> pa.Table | None:
-    """The rows of a Spark, pandas or Arrow table, here in memory."""
+    """Bring the rows of a Spark, pandas or Arrow table into memory here. None for any other source."""
     if is_spark_frame(source):
         from petaudio.sources.formats.dataframe import DataFrameSource
 
@@ -66,7 +66,7 @@ def as_table(source: Any) -> pa.Table | None:
 
 
 def source_files(source: Any, storage: Storage) -> list[str]:
-    """The files that paths and patterns stand for. A folder of Parquet stands for itself."""
+    """List the files that paths and patterns stand for. A folder of Parquet stands for itself."""
     patterns = (
         [source] if isinstance(source, str | os.PathLike) else list(source) if isinstance(source, Sequence) else []
     )
@@ -84,7 +84,7 @@ def source_files(source: Any, storage: Storage) -> list[str]:
 
 
 def open_parquet_files(files: list[str], storage: Storage) -> Stored | None:
-    """None if they are not Parquet."""
+    """Open files or folders as one dataset. None if they are not Parquet."""
     if is_audio_name(files[0]) or not (storage.is_folder(files[0]) or plain.starts_as_parquet(files[0], storage)):
         return None
     if len(files) == 1:

@@ -30,7 +30,7 @@ _EMBEDDED_CHUNK_BYTES = 8 * MIB
 
 
 class _Probed(NamedTuple):
-    """`values` are by stored column. A row that failed has none, but the kind and the reason of its `fault`."""
+    """A row's probed `values`, by stored column. One that failed has none, but the kind and reason of its `fault`."""
 
     values: dict[str, Any]
     is_part: bool = False
@@ -40,9 +40,10 @@ class _Probed(NamedTuple):
 
 @dataclass(frozen=True)
 class Preparation:
-    """`required` are the columns that the transform cannot do without. With `as_it_is`, no row is left out.
+    """The work that turns a source's rows into stored ones.
 
-    With `beside_source`, a row's audio is looked for from the folder of the file that the row is in.
+    `required` are the columns that the transform cannot do without. With `as_it_is`, no row is left out. With
+    `beside_source`, a row's audio is looked for from the folder of the file that the row is in.
     """
 
     clips: Clips | None
@@ -62,7 +63,7 @@ class Preparation:
         return [*stored.PROBED_COLUMNS, *((stored.START_FRAME,) if self.clips.segmented else ()), *ranges]
 
     def stored_name(self, name: str) -> str:
-        """Readers know the audio's columns by name, so a column of the user's cannot keep such a name."""
+        """Give a column's stored name. Readers know the audio's columns by name, so a user's cannot keep such a one."""
         theirs = self.clips and not isinstance(self.clips, StoredClips) and name in stored.AUDIO_TYPES
         return f"source_{name}" if theirs else name
 
@@ -70,7 +71,7 @@ class Preparation:
         return self._stored(source_schema.empty_table(), []).schema
 
     def apply(self, chunk: Chunk) -> Iterator[Chunk]:
-        """The chunk as it is stored; in several, where embedded audio makes it large."""
+        """Yield the chunk as it is stored; in several, where embedded audio makes it large."""
         chunk = self._usable(chunk)
         if self.clips:
             yield from self._with_audio(chunk, self.clips)
@@ -78,7 +79,7 @@ class Preparation:
             yield dataclasses.replace(chunk, table=self._stored(chunk.table, []))
 
     def stamps(self, chunk: Chunk) -> Iterator[str]:
-        """Those that `apply` would give, without reading any audio."""
+        """Yield the stamps that `apply` would give, without reading any audio."""
         if self.clips:
             for probed in self._probed(self._usable(chunk), self.clips, lambda *_: _Probed({})):
                 yield from (each.stamp for each in probed)
@@ -109,7 +110,7 @@ class Preparation:
                 first, held_bytes, probed, rejects = stop, 0, [], rejects[due:]
 
     def _probed(self, chunk: Chunk, clips: Clips, probe: Callable[[Clip, Segment], _Probed]) -> Iterator[list[_Probed]]:
-        """Some rows at a time, and at least once."""
+        """Probe a chunk's audio, and yield the results some rows at a time, and at least once."""
         table, step = chunk.table.select(clips.columns), MAX_REQUESTS if self.embed else CHUNK_ROWS
         remote = False
 
@@ -198,7 +199,7 @@ class Preparation:
 
 
 def _without_bytes(column: pa.ChunkedArray) -> Any:
-    """The bytes have gone to `audio_encoded`. The column keeps its type, and the path if it has one."""
+    """Empty a column of the bytes that have gone to `audio_encoded`. It keeps its type, and the path if it has one."""
     if is_binary(column.type):
         return pa.nulls(len(column), column.type)
     if is_bytes_struct(column.type):

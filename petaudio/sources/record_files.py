@@ -30,7 +30,7 @@ _WARNINGS = 5
 
 @dataclass(frozen=True)
 class _Run:
-    """`rows` rows of one file from `first_row` on, which lies `skip` rows after `start`."""
+    """A run of `rows` rows of one file from `first_row` on, which lies `skip` rows after `start`."""
 
     url: str
     layout: Layout
@@ -80,7 +80,7 @@ class RecordSource:
             warnings.warn(message, PetaudioWarning, stacklevel=2)
 
     def sample(self, rows: int) -> Iterator[Chunk]:
-        """A row deep in a shard is slow to reach, so shards give their first rows."""
+        """Yield rows from all over the source. A row deep in a shard is slow to reach, so shards give their first."""
         scans, starts = self._scans, self._starts
         number = max(range(len(scans)), key=lambda number: scans[number].longest[0])
         chosen = (
@@ -102,7 +102,7 @@ class RecordSource:
         return runner.run([functools.partial(work, number, split) for number, split in enumerate(splits)])
 
     def require_one_table(self, audio_column: str) -> None:
-        """A file that lacks the audio's column and has others of its own is another table, not some bad rows."""
+        """Refuse a file that lacks the audio's column and has others of its own: it is another table, not bad rows."""
         keys = set(nemo.AUDIO_KEYS if audio_column in nemo.AUDIO_KEYS else [audio_column])
         having = [scan for scan in self._scans if not keys.isdisjoint(scan.columns)]
         known = {name for scan in having for name in scan.columns}
@@ -143,7 +143,7 @@ class RecordSource:
 
 
 def _scan_all(file_urls: Sequence[str], storage: Storage, runner: Runner, limit: int | None) -> tuple[list[Scan], Seen]:
-    """A task for each run of files; but a trial needs only the first few, and reads them here."""
+    """Scan the files, with a task for each run of them. A trial needs only the first few, and reads them here."""
     scans, seen = list[Scan](), Seen()
 
     def trial(left: int) -> Iterator[tuple[list[Scan], Seen]]:
@@ -163,7 +163,7 @@ def _scan_all(file_urls: Sequence[str], storage: Storage, runner: Runner, limit:
 
 
 def _column_type(name: str, column: Seen, seen: Seen) -> pa.DataType:
-    """Where a format says that a column holds numbers, it does, and a row with a word there is rejected."""
+    """Choose a column's type. Where a format says that it holds numbers, it does, and a row with a word is rejected."""
     if name in TEXT_COLUMNS and column.separators:
         return pa.string()
     if nsynth.AUDIO_COLUMN in seen.fields:

@@ -1,4 +1,4 @@
-"""What every format of file that holds records offers: JSON, delimited text and tar shards."""
+"""The interface of every format of file that holds records: JSON, delimited text and tar shards."""
 
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple, Protocol
@@ -10,7 +10,7 @@ class Position(NamedTuple):
 
 
 class Record(NamedTuple):
-    """`value` is the dict that was parsed from `text`, unless `fault` says why none was.
+    """A file's record. `value` is the dict that was parsed from `text`, unless `fault` says why none was.
 
     `held_bytes` is what the value holds beyond its text.
     """
@@ -27,11 +27,14 @@ class Records(Protocol):
     def __iter__(self) -> Iterator[Record]: ...
 
     def position(self) -> Position:
-        """Between two records: where the next may begin."""
+        """Give the position where the next record may begin. Call it between two records."""
 
 
 class Layout(Protocol):
-    """What a look at one file has shown. It is pickled, so that a task can start in the middle of the file."""
+    """The format that a look at one file has shown.
+
+    It is pickled, so that a task can start in the middle of the file.
+    """
 
     @property
     def start(self) -> Position: ...

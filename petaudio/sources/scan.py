@@ -29,7 +29,7 @@ _CHUNK_BYTES = 4 * MIB
 
 @dataclass
 class Scan:
-    """`checkpoints[n]` is where row n * `step` begins. A blank file has no `layout`.
+    """The scan of one file. `checkpoints[n]` is where row n * `step` begins. A blank file has no `layout`.
 
     `longest` is a declared duration or a member's size, and its row. `damage` is why a shard ends early.
     `columns` are those of a file that is no shard.
@@ -54,7 +54,7 @@ class Scan:
 
     @property
     def divisible(self) -> bool:
-        """Whether tasks should share it. To start in a compressed shard, each would unpack all that lies before."""
+        """Whether tasks should share the file. To start in a compressed shard, each would unpack all before it."""
         return not self.is_shard or (not self.packed and self.rows > self.step)
 
 
@@ -141,7 +141,7 @@ def _refuse_columns_as_records(url: str, record: Record) -> None:
 
 
 def grouped(records: Iterable[Record]) -> Iterator[list[Record]]:
-    """Records a chunk at a time, with their keys as they will be stored."""
+    """Yield records a chunk at a time, with their keys as they will be stored."""
     group: list[Record] = []
     held_bytes, checked = 0, set[str]()
     for record in records:
@@ -160,7 +160,7 @@ def grouped(records: Iterable[Record]) -> Iterator[list[Record]]:
 
 
 def _with_stored_keys(record: Record, checked: set[str]) -> Record:
-    """A key that decides which samples a row gets must not be missed for being written `Offset`."""
+    """Respell a record's NeMo keys. One that decides which samples a row gets must not be missed as `Offset`."""
     if not all(map(is_storable, record.value)):
         return record._replace(fault="a key is not valid text; save the file as UTF-8")
     value = {}

@@ -17,7 +17,7 @@ _BLANK = re.compile(r"[ \t\r\n\ufeff]*")
 
 
 def detect_encoding(start: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, from a byte-order mark or from where the zero bytes are."""
+    """Tell UTF-8, UTF-16 or UTF-32 from a byte-order mark or from where the zero bytes are."""
     encoding = json.detect_encoding(start[:4]).removesuffix("-sig")
     if encoding in ("utf-16", "utf-32"):
         encoding += "-le" if start.startswith(codecs.BOM_UTF16_LE) else "-be"
@@ -67,7 +67,7 @@ class TextWindow:
         return self._buffer[start : self._at]
 
     def line_at(self, ahead: int) -> tuple[str | None, int]:
-        """The line that starts `ahead` characters on, and where the next starts. Nothing is consumed."""
+        """Give the line that starts `ahead` characters on, and where the next starts. Nothing is consumed."""
         while not (end := LINE_END.search(self._buffer, self._at + ahead)):
             if not self._read_more():
                 rest = self._buffer[self._at + ahead :]

@@ -25,7 +25,7 @@ _CHANCE = random.SystemRandom()
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[int]:
-    """Exclude other threads and processes. The system lets go of the lock if its holder dies."""
+    """Lock a file against other threads and processes. The system lets go of the lock if its holder dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
@@ -38,7 +38,7 @@ def locked(path: Path) -> Iterator[int]:
 
 @dataclass(frozen=True)
 class RangeCache:
-    """`scope` stands for one version of one dataset, within which a URL always has the same content."""
+    """A cache of byte ranges. `scope` stands for one version of one dataset, within which no URL's content changes."""
 
     folder: Path
     limit_bytes: int

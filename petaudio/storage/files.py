@@ -49,7 +49,7 @@ def explained(action: str, url: str, options: Mapping[str, Any] | None = None) -
 
 @dataclass(frozen=True)
 class Storage:
-    """Access to normalised URLs. It can be pickled, to go with a task to an executor, and never prints its options."""
+    """The files at normalised URLs. It can be pickled, to go to an executor, and never prints its options."""
 
     options: Mapping[str, Any] | None = field(default=None, repr=False)
     cache: RangeCache | None = None
@@ -76,7 +76,7 @@ class Storage:
         return bool(self._info(url).type == fs.FileType.Directory)
 
     def list(self, folder: str, *, recursive: bool = False) -> list[Entry]:
-        """The files in `folder`, by name; none if there is no such folder."""
+        """List the files in `folder`, by name; none if there is no such folder."""
         filesystem, path = self.resolve(folder)
         with explained("list", folder, self.options):
             infos = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
@@ -85,12 +85,12 @@ class Storage:
         return sorted(files, key=lambda entry: entry.name)
 
     def entry(self, url: str) -> Entry | None:
-        """The file at `url`, if there is one."""
+        """Look up the file at `url`, if there is one."""
         info = self._info(url)
         return Entry(urls.name(url), info.size, info.mtime_ns) if info.type == fs.FileType.File else None
 
     def can_open(self, url: str) -> bool:
-        """As `is_file`, for a file that is about to be read: the one request serves for both."""
+        """Whether a file that is about to be read exists. Unlike with `is_file`, one request serves for both."""
         if urls.is_local(url):
             return os.path.isfile(url)
         try:
@@ -100,7 +100,7 @@ class Storage:
         return True
 
     def size(self, url: str) -> int:
-        """Of a remote file."""
+        """Give the size in bytes of a remote file."""
         if self.cache and len(known := self.cache.get(url) or b"") == 8:
             return int.from_bytes(known, "little")
         size = self._object(url).size_bytes
@@ -109,7 +109,7 @@ class Storage:
         return size
 
     def stamp(self, url: str) -> str:
-        """Text that changes when the file does; empty if it cannot be reached. It shares the request that opens it."""
+        """Give text that changes when the file does, by the request that opens it; empty if it cannot be reached."""
         try:
             if urls.is_local(url):
                 status = os.stat(url)
@@ -119,7 +119,7 @@ class Storage:
             return ""
 
     def read_range(self, url: str, offset: int, size: int) -> bytes:
-        """A remote file's comes from the cache, if this very range has been read before."""
+        """Read a range of bytes. A remote file's comes from the cache, if this very range has been read before."""
         if urls.is_local(url):
             with explained("read", url), open(url, "rb") as file:
                 file.seek(offset)
@@ -133,14 +133,14 @@ class Storage:
         return content
 
     def open_native(self, url: str) -> pa.NativeFile:
-        """A seekable file for Arrow."""
+        """Open a seekable file for Arrow."""
         if not urls.is_local(url):
             return pa.PythonFile(self._range_file(url), "r")
         with explained("read", url):
             return _LOCAL.open_input_file(url)
 
     def open(self, url: str) -> IO[bytes]:
-        """A seekable, buffered Python file."""
+        """Open a seekable, buffered Python file."""
         if not urls.is_local(url):
             return io.BufferedReader(self._range_file(url), MIB)
         with explained("read", url):
@@ -151,7 +151,7 @@ class Storage:
             return file.read()
 
     def create(self, url: str) -> pa.NativeFile:
-        """A new file to write once from start to end, the only way that every store has."""
+        """Open a new file to write once from start to end, the only way that every store has."""
         filesystem, path = self.resolve(url)
         self._objects.forget(url)
         with explained("write", url, self.options):
@@ -170,7 +170,7 @@ class Storage:
             filesystem.delete_file(path)
 
     def delete_if_empty(self, folder: str) -> None:
-        """Object stores have no folders, so this concerns local ones only."""
+        """Delete a local folder if it is empty. Object stores have no folders."""
         if urls.is_local(folder):
             with contextlib.suppress(OSError):
                 os.rmdir(folder)

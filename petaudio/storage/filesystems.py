@@ -1,4 +1,4 @@
-"""From a URL's scheme and the user's `storage_options` to a pyarrow filesystem."""
+"""Opening a pyarrow filesystem from a URL's scheme and the user's `storage_options`."""
 
 import os
 import threading
@@ -42,7 +42,7 @@ class RetryPolicy(NamedTuple):
 
 
 def filesystem_of(scheme: str, authority: str, options: Mapping[str, Any]) -> tuple[fs.FileSystem, str]:
-    """The filesystem, and the path in it of `scheme://authority`. Connections are shared, but not across a fork."""
+    """Give the filesystem, and the path in it of `scheme://authority`. Connections are shared, but not across forks."""
     key = (os.getpid(), f"{scheme}://{authority}", repr(sorted(options.items())))
     with _lock:
         if key not in _opened:

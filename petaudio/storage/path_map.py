@@ -11,7 +11,7 @@ PathMap = Sequence[tuple[str, str]]
 
 
 def parse_path_map(given: Any) -> PathMap:
-    """The longest prefix comes first."""
+    """Check a user's `path_map`, and give its pairs with the longest prefix first."""
     if given is None:
         return ()
     if not isinstance(given, Mapping) or not all(isinstance(old, str | os.PathLike) and old != "" for old in given):
@@ -21,7 +21,7 @@ def parse_path_map(given: Any) -> PathMap:
 
 
 def rewrite(path: str, path_map: PathMap) -> str | None:
-    """None if no prefix matches. `/data` matches `/data/a.wav` and not `/data2/a.wav`."""
+    """Replace a path's prefix, or give None if none matches. `/data` matches `/data/a.wav` and not `/data2/a.wav`."""
     plain = _plain(path)
     for old, new in path_map:
         if plain == old or plain.startswith(old + "/"):

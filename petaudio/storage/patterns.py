@@ -26,7 +26,7 @@ _LISTED_FROM = 100
 
 
 def expand(patterns: Sequence[urls.PathLike], storage: Storage) -> list[str]:
-    """The files and folders that `patterns` stand for, in order. A name that exists as written is not a pattern."""
+    """List in order the files and folders that `patterns` stand for. A name that exists as written is no pattern."""
     names: list[str] = []
     for pattern in patterns:
         names += names_of(os.fspath(pattern), storage)
@@ -43,7 +43,7 @@ def expand(patterns: Sequence[urls.PathLike], storage: Storage) -> list[str]:
 
 
 def names_of(pattern: str, storage: Storage) -> list[str]:
-    """With lists and braces expanded, whether or not the names exist."""
+    """Expand the lists and braces in a pattern, whether or not the names exist."""
     if not pattern.startswith(pipes.PREFIX):
         whole, several = urls.normalize(pattern), re.search(r"::|[,{]|\.\.", pattern)
         if not several or (not re.search(r"//.*://", pattern) and _exists(whole, storage)):
@@ -59,7 +59,7 @@ def names_of(pattern: str, storage: Storage) -> list[str]:
 
 
 def entries(names: Sequence[str], storage: Storage) -> list[Entry | None]:
-    """The file that each URL names, if any."""
+    """Look up the file that each URL names, if any."""
     remote = Counter(urls.parent(name) for name in names if not urls.is_local(name))
     listed = {
         urls.join(folder, entry.name): entry

@@ -33,7 +33,7 @@ class RangeFile(io.RawIOBase):
         return done
 
     def read_view(self, size: int) -> bytes | memoryview:
-        """As `read`, with no copy where one range holds it all."""
+        """Read as `read` does, with no copy where one range holds it all."""
         piece = self._next(size)
         return piece if len(piece) == size else b"".join([piece, self.read(size - len(piece))])
 

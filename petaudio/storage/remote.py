@@ -24,7 +24,7 @@ _CHANCE = random.SystemRandom()
 
 
 class RemoteObject:
-    """Opening takes one request, and each read one more. Any number of threads may read at once."""
+    """A file in an object store, safe for many threads to read. Opening takes one request, and each read one more."""
 
     def __init__(self, filesystem: fs.FileSystem, path: str, attempts: int) -> None:
         self._path, self._attempts = path, 1 if isinstance(filesystem, fs.S3FileSystem) else attempts  # It retries.

@@ -1,4 +1,4 @@
-"""Compressed files, told by their content."""
+"""Reading compressed files, which are told by their content."""
 
 import bz2
 import contextlib
@@ -25,7 +25,7 @@ _REFUSED = {
 
 @contextlib.contextmanager
 def open_unpacked(url: str, storage: Storage) -> Iterator[tuple[IO[bytes], bool]]:
-    """The content as a seekable file, and whether it is compressed, so that a seek reads all that lies before."""
+    """Open a file's content as seekable, and tell whether it is compressed, so that a seek reads all before it."""
     with contextlib.ExitStack() as stack, explained("read", url):
         file = stack.enter_context(storage.open(url))
         head = file.read(10)

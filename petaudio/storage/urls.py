@@ -21,7 +21,7 @@ DBFS_MOUNT = "/dbfs"
 
 
 def normalize(url: PathLike) -> str:
-    """An absolute path for anything local; any other URL without its trailing slash."""
+    """Give an absolute path for anything local, and any other URL without its trailing slash."""
     text = os.fspath(url) if isinstance(url, str | os.PathLike) else None
     if not text or "\0" in text:
         raise OptionError(f"{url!r} is not a path or a URL")
@@ -42,7 +42,7 @@ def normalize(url: PathLike) -> str:
 
 
 def _mounted(path: str) -> str:
-    """Where Databricks shows `dbfs:<path>` to Python. Volumes have a mount of their own."""
+    """Give the path at which Databricks shows `dbfs:<path>` to Python. Volumes have a mount of their own."""
     if f"{path}/".startswith("/Volumes/"):
         return path
     if not os.path.isdir(DBFS_MOUNT):
@@ -66,7 +66,7 @@ def is_absolute(url: str) -> bool:
 
 
 def with_scheme(url: str) -> str:
-    """The form that Spark and Petastorm take."""
+    """Give a URL in the form that Spark and Petastorm take."""
     return f"file://{url}" if is_local(url) else url
 
 
@@ -83,7 +83,7 @@ def name(url: str) -> str:
 
 
 def resolve_dots(url: str) -> str:
-    """Without `.` and `..`, which an object store takes for ordinary names."""
+    """Resolve `.` and `..`, which an object store takes for ordinary names."""
     if "/." not in url:
         return url
     scheme = match[0] if (match := _SCHEME.match(url)) else ""

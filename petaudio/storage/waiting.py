@@ -40,7 +40,7 @@ def waiting() -> Iterator[None]:
 
 
 def map_requests(function: Callable[[Item], Result], items: Sequence[Item], *, remote: bool = True) -> list[Result]:
-    """The results in order. Local files are read in the caller's thread, where they are fastest."""
+    """Map `function` over items in threads, in order. Local files are read in the caller's, where they are fastest."""
     if not remote or len(items) < 2:
         return list(map(function, items))
     pool = ThreadPoolExecutor(MAX_REQUESTS, "petaudio-request")

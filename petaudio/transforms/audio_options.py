@@ -22,7 +22,7 @@ _INFERENCE_ROWS = 16
 
 @dataclass(frozen=True)
 class AudioOptions:
-    """`column` is None to infer it, and False for no audio."""
+    """The caller's options on where audio is. `column` is None to infer it, and False for no audio."""
 
     root: str | None
     column: str | Literal[False] | None
@@ -45,7 +45,10 @@ class AudioOptions:
         return infer_audio_column(sample, loader.column if loader else None, hinted)
 
     def inputs(self, spec: Any, stored: Stored, default_root: str | None = None) -> Inputs:
-        """For loading a dataset, which knows its audio already unless it is plain Parquet."""
+        """Describe the columns and audio of a dataset to load.
+
+        It knows its audio already unless it is plain Parquet.
+        """
         require_spec(spec)
         schema, audio = stored.index.schema, stored.index.audio
         column, root = audio.column if audio else None, self.root
@@ -73,7 +76,7 @@ class AudioOptions:
 
 
 def moved(stored: Stored) -> tuple[str, str] | None:
-    """The folder that the dataset was written to and the one that it is in, if they differ."""
+    """Give the folder that the dataset was written to and the one that it is in, if they differ."""
     then = stored.index.written_to
     return (then, stored.url) if then and then != stored.url else None
 

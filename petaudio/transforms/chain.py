@@ -23,7 +23,7 @@ PETASTORM_PIECE_ROWS = 4
 
 @dataclass(frozen=True)
 class Chain:
-    """Steps, and the batch's fields: `outputs`, every column if `keep_all`, and what functions write; less `removed`.
+    """A chain of steps. A batch has `outputs`, every column if `keep_all`, and what functions write; less `removed`.
 
     An `optional` output is left out where no step writes it.
     """
@@ -53,7 +53,7 @@ class Chain:
         return with_crops([step.bind(inputs) for step in with_true_lengths(chain.steps)]), list(outputs)
 
     def __call__(self, frame: Any) -> Any:
-        """Serve as the `func` that Petastorm calls. It tells neither row nor epoch, so random steps draw afresh.
+        """Run the steps on a frame, as Petastorm's `func`. That tells no row or epoch, so random steps draw afresh.
 
         A frame is not a batch, so nothing is padded.
         """
@@ -80,7 +80,7 @@ def _series(parts: list[Values]) -> Any:
 
 
 class ChainSpec(TransformSpec):
-    """What `make_transform_spec` returns."""
+    """The spec of a chain of steps, which `make_transform_spec` returns."""
 
     def __init__(self, chain: Chain, *, training: bool) -> None:
         fields, delivered = (

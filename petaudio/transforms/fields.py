@@ -48,7 +48,7 @@ class Inputs:
 
 
 class Padding(NamedTuple):
-    """How a field is padded: with `value`, up to the batch's longest row and on to a `multiple`."""
+    """A field's padding: with `value`, up to the batch's longest row and on to a `multiple`."""
 
     value: float
     multiple: int
@@ -59,7 +59,7 @@ class Padding(NamedTuple):
 
 @dataclass(frozen=True)
 class Collation:
-    """What is done to a batch as a whole. Rows are sorted by the length of `longest_first`, one of the `padded`."""
+    """The padding and sorting of a batch. Rows are sorted by the length of `longest_first`, one of the `padded`."""
 
     padded: Mapping[str, Padding] = field(default_factory=dict)
     longest_first: str | None = None

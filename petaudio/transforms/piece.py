@@ -16,7 +16,7 @@ Column: TypeAlias = Values | Arrays | pa.ChunkedArray
 
 
 class StoppedError(BaseException):
-    """The loader was told to stop while a thread was working or waiting."""
+    """The signal that the loader was told to stop while a thread was working or waiting."""
 
 
 class _NotSet:
@@ -29,7 +29,7 @@ NOT_SET = _NotSet()
 
 
 class Draws(NamedTuple):
-    """What random steps are keyed by: the seed, the epoch, and a key for each row, which is usually its number.
+    """The keys of random steps: the seed, the epoch, and a key for each row, which is usually its number.
 
     With `largest`, which is for measuring, a built-in step makes the choice that takes the most memory.
     """
@@ -49,7 +49,7 @@ class Failure(NamedTuple):
 
 
 class Piece:
-    """Rows as columns, with all that a step may ask for while it works on them.
+    """A few rows as columns, with all that a step may ask for while it works on them.
 
     A row keeps its position among the batch's input rows when others fail or are dropped. `written` has the fields
     that functions returned without declaring them, and `rates` those that waveforms had before a function replaced
@@ -121,7 +121,7 @@ class Piece:
         return arrays
 
     def compute(self, function: Compute, *columns: Any) -> None:
-        """Have `function` fill the arrays among some columns: now, or later and a few rows at a time."""
+        """Make `function` fill the arrays among some columns: now, or later and a few rows at a time."""
         if self.work:
             self.work.calls.append(Call(self.work.stage, function, columns))
         elif len(self.positions) and (errors := function(*columns)):

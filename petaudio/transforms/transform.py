@@ -22,7 +22,7 @@ _READY = (Arrays, list, np.ndarray)
 
 
 class Transform:
-    """Bound steps, and the fields that they deliver: `outputs`, and what functions write besides, less `removed`.
+    """The bound steps, and the fields that they deliver: `outputs`, and what functions write besides, less `removed`.
 
     `columns` are those to read, and `required` those among them that must not be null. With `whole_frames`, a
     function sees all of a piece's rows at once. `declared` describes the outputs that a step describes.

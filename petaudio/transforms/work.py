@@ -17,11 +17,11 @@ Compute = Callable[..., Mapping[int, Exception] | None]
 
 
 class NeedsValuesError(Exception):
-    """A step cannot run ahead on a whole batch, since it needs values or lengths that only a worker will have."""
+    """The signal that a step cannot run ahead on a batch, as it needs values or lengths that only a worker has."""
 
 
 class ChangedClipError(Exception):
-    """A clip does not have the length that was planned for it, so its piece has to be run step by step."""
+    """The signal that a clip does not have its planned length, so that its piece has to be run step by step."""
 
 
 class Place(Protocol):
@@ -40,7 +40,7 @@ class Call(NamedTuple):
 
 
 class Unfinished(NamedTuple):
-    """What the calls have left of some rows: their `scratch` memory with its origin, and each failed row's error."""
+    """The rows that the calls have not finished: their `scratch` memory with its origin, and each failure's error."""
 
     scratch: tuple[np.ndarray, int]
     errors: dict[int, Exception]

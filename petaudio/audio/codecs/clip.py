@@ -21,7 +21,7 @@ _BLOCKS_KEPT = 3
 
 
 class Clip(NamedTuple):
-    """A file; `size_bytes` of it from `offset_bytes`, as a tar member is; or `encoded`, which came from `url`."""
+    """A recording's bytes: a file, `size_bytes` of it from `offset_bytes` (a tar member), or `encoded`, from `url`."""
 
     url: str
     offset_bytes: int = 0
@@ -45,7 +45,7 @@ class ClipBytes(NamedTuple):
         return self.clip.encoded is None and urls.is_local(self.clip.url)
 
     def read(self, offset: int, size: int) -> bytes | memoryview:
-        """Unlike `read_at`, this gives fewer bytes only at the end."""
+        """Read a range of the clip. Unlike `read_at`, this gives fewer bytes only at the end."""
         file = RangeFile(self.read_at, self.size_bytes)
         file.seek(offset)
         return file.read_view(size)
@@ -82,12 +82,12 @@ def open_clip(clip: Clip, storage: Storage, share: float = 1.0) -> Iterator[Clip
 
 
 def likely_bytes(size_bytes: int, share: float) -> int:
-    """How much of a clip to read at first, to have its header and that share of its audio."""
+    """Estimate how much of a clip to read at first, to have its header and that share of its audio."""
     return min(size_bytes, _FIRST_BLOCK_BYTES, _HEADER_BYTES + int(1.25 * share * size_bytes))
 
 
 def read_clip(clip: Clip, storage: Storage) -> bytes:
-    """All of the encoded bytes, to embed them."""
+    """Read all of a clip's encoded bytes, to embed them."""
     with open_clip(clip, storage) as opened:
         require_embeddable(clip, opened.size_bytes)
         if clip.encoded is not None:

@@ -1,4 +1,4 @@
-"""What the decoders have in common."""
+"""The interface of the decoders, and the code that they share."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
@@ -13,7 +13,7 @@ BLOCK_SAMPLES = 1 << 18
 
 
 class UndecodableError(Exception):
-    """The decoder's own words for why not."""
+    """A decoder's failure on a clip, with the reason in the decoder's own words."""
 
 
 class Decoder(Protocol):
@@ -21,7 +21,7 @@ class Decoder(Protocol):
     channels: int
 
     def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
-        """The frames from `start` to `stop` or the end, as float32 [frames, channels]. To be called once."""
+        """Yield the frames from `start` to `stop` or the end, as float32 [frames, channels]. Call it only once."""
 
     def close(self) -> None: ...
 
@@ -46,7 +46,7 @@ class CalledBack(RangeFile):
 
 
 def between(blocks: Iterable[np.ndarray], position: int, start: int, stop: float) -> Iterator[np.ndarray]:
-    """What lies from `start` to `stop` in blocks that begin at frame `position`."""
+    """Yield what lies from `start` to `stop` in blocks that begin at frame `position`."""
     for block in blocks:
         wanted = block[max(0, start - position) : int(max(0, min(len(block), stop - position)))]
         if len(wanted):

@@ -1,4 +1,4 @@
-"""Decoded samples as a file again, with no loss."""
+"""Encoding decoded samples as a file again, with no loss."""
 
 import io
 
@@ -7,7 +7,7 @@ import soundfile
 
 
 def encode(samples: np.ndarray, sample_rate: int) -> bytes:
-    """WAV, from float32 [frames, channels]: 16-bit where that is exact, and float otherwise."""
+    """Encode float32 [frames, channels] as WAV: 16-bit where that is exact, and float otherwise."""
     scaled = samples * np.float32(32768)
     with np.errstate(invalid="ignore"):
         pcm = scaled.astype(np.int16)

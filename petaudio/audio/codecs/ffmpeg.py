@@ -18,7 +18,7 @@ _LEAD_SECONDS = 2
 
 class FfmpegDecoder:
     def __init__(self, opened: ClipBytes, why: str) -> None:
-        """`why` is the reason that libsndfile will not do."""
+        """Open a clip and decode its first frame. `why` is the reason that libsndfile will not do."""
         try:
             import av
         except ImportError:

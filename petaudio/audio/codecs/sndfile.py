@@ -21,7 +21,7 @@ _MP3_TAIL_BYTES = 2048
 
 class _Sound(soundfile.SoundFile):
     def seekable(self) -> bool:
-        """Or soundfile seeks after every read, which damages MP3 and fails in FLAC of unknown length."""
+        """Deny seeking, or soundfile seeks after every read, which damages MP3 and fails in FLAC of unknown length."""
         return False
 
 
@@ -62,7 +62,7 @@ class SndfileDecoder:
             return int(sound.seek(target))
 
     def _stopped_at_a_guess(self, position: int) -> bool:
-        """libsndfile gives no frame past the length that it estimated from an MP3's first bit rate."""
+        """Whether libsndfile stopped early, at the length that it estimated from an MP3's first bit rate."""
         if self._sound.format != "MP3" or position != self._sound.frames:
             return False
         descriptor = self._opened.descriptor

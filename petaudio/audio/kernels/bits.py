@@ -34,13 +34,13 @@ def leading_zeros(_: Any, word: Any) -> Any:
 
 @inlined
 def first_bits(word: int, count: int) -> int:
-    """The first 0 to 63 bits as an unsigned number."""
+    """Take the first 0 to 63 bits of a word as an unsigned number."""
     return np.int64(np.uint64(word) >> np.uint64(1) >> np.uint64(63 - count))  # type: ignore[return-value]
 
 
 @inlined
 def peek(content: Any, bit: int) -> int:
-    """The word at `bit` of contiguous uint8 `content`. Past its end there are zeros, so no position is unsafe."""
+    """Read the word at `bit` of contiguous uint8 `content`. Past its end there are zeros, so no position is unsafe."""
     byte = bit >> 3
     if byte + 8 <= content.size:
         return _big_endian_word(content, byte) << (bit & 7)

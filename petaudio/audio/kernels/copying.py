@@ -19,7 +19,7 @@ def _clear(target: Any, address: int, size_bytes: int) -> None:
 
 @kernel
 def copy_lines(source: int, source_spans: Any, offsets: Any, target: Any, spans: Any, item_bytes: int) -> None:
-    """Do the work of `Arrays.copy_from`. `source` is an address, and may lie in `target`."""
+    """Copy lines between spans, for `Arrays.copy_from`. `source` is an address, and may lie in `target`."""
     for row in range(len(spans)):
         start, height, length, stride = spans[row]
         source_start, _, source_length, source_stride = source_spans[row]
@@ -34,7 +34,7 @@ def copy_lines(source: int, source_spans: Any, offsets: Any, target: Any, spans:
 
 @kernel
 def fill_gaps(target: Any, spans: Any, value: Any) -> None:
-    """Do the work of `Arrays.pad`. `value` is the bytes of one element."""
+    """Fill the gap after each line, for `Arrays.pad`. `value` is the bytes of one element."""
     zero = True
     for byte in value:
         zero &= byte == 0

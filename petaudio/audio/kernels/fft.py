@@ -20,7 +20,7 @@ _COS_TWO_FIFTHS, _SIN_TWO_FIFTHS = math.cos(4 * math.pi / 5), math.sin(4 * math.
 
 
 def radices_of(points: int) -> list[int] | None:
-    """The passes of a complex FFT, if there can be one. Fours come last, where they need no twiddles."""
+    """List the passes of a complex FFT, if there can be one. Fours come last, where they need no twiddles."""
     radices: list[int] = []
     for radix in (4, 2, 3, 5):
         while points % radix == 0:
@@ -29,7 +29,7 @@ def radices_of(points: int) -> list[int] | None:
 
 
 def make_plan(n_fft: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The radices; exp(-2 pi i k / n_fft), as pairs; and where in `work` each point ends up, the first one twice."""
+    """Plan an FFT: its radices; exp(-2 pi i k / n_fft), as pairs; and each point's place in `work`, the first twice."""
     radices, places = radices_of(n_fft // 2) or [], np.zeros(1, np.int64)
     for radix in reversed(radices):
         places = (places[:, None] + len(places) * np.arange(radix)).reshape(-1)
@@ -56,13 +56,13 @@ def _turned(point: Any, twiddles: Any, turn: int) -> Any:
 
 @inlined
 def _both(a: Any, b: Any) -> Any:
-    """a + b and a - b."""
+    """Compute a + b and a - b."""
     return (a[0] + b[0], a[1] + b[1]), (a[0] - b[0], a[1] - b[1])
 
 
 @inlined
 def _crossed(a: Any, b: Any) -> Any:
-    """a - ib and a + ib."""
+    """Compute a - ib and a + ib."""
     return (a[0] + b[1], a[1] - b[0]), (a[0] - b[1], a[1] + b[0])
 
 
@@ -114,7 +114,7 @@ def _put_turned(work: Any, at: int, gap: int, points: Any, twiddles: Any, turn: 
 
 @inner
 def fft(work: Any, plan: Any) -> None:
-    """The complex FFT of half the length, in place, by decimation in frequency."""
+    """Compute the complex FFT of half the length, in place, by decimation in frequency."""
     radices, twiddles, places = plan
     size = span = (places.size - 1) * _POINT
     for radix in radices:
@@ -140,7 +140,7 @@ def fft(work: Any, plan: Any) -> None:
 
 @inlined
 def mirrored_bins(work: Any, twiddles: Any, places: Any, k: int) -> Any:
-    """Twice the bins `k` and `n_fft / 2 - k` of the real signal, from the result of `fft`."""
+    """Compute twice the bins `k` and `n_fft / 2 - k` of the real signal, from the result of `fft`."""
     a, b = _get(work, places[np.uintp(k)]), _get(work, places[np.uintp(places.size - 1 - k)])
     even, odd = (a[0] + b[0], a[1] - b[1]), _turned((a[1] + b[1], b[0] - a[0]), twiddles, k)
     return (even[0] + odd[0], even[1] + odd[1]), (even[0] - odd[0], odd[1] - even[1])

@@ -44,7 +44,10 @@ def _crc16(content: Any, start: int, stop: int) -> int:
 
 @inner
 def _rice(content: Any, bit: int, width: int, values: Any, at: int, stop: int) -> int:
-    """Each word gives a fixed number of codes, chosen so that they nearly always fit: the branches are predictable."""
+    """Decode Rice-coded residuals into `values[at:stop]`.
+
+    Each word gives a fixed number of codes, chosen so that they nearly always fit: the branches are predictable.
+    """
     codes = PEEKED_BITS // (width + 4)
     while at < stop:
         word, used = peek(content, bit), 0
@@ -123,7 +126,7 @@ def _predict(values: Any, weights: Any, order: int, shift: int, frames: int) -> 
 
 @inner
 def _subframe(content: Any, bit: int, width: int, frames: int, wanted: int, values: Any, weights: Any) -> int:
-    """One channel of a frame, of which the first `wanted` samples are left in `values` from `MAX_ORDER` on."""
+    """Decode one channel of a frame, leaving its first `wanted` samples in `values` from `MAX_ORDER` on."""
     kind = unsigned(content, bit, 7)
     wasted = 1 + leading_zeros(peek(content, bit + 8)) if unsigned(content, bit + 7, 1) else 0
     bit, width = bit + 8 + wasted, width - wasted

@@ -1,4 +1,4 @@
-"""From a clip to the FFT of LANES of its frames. Padding is made only for the frames that reach past an end."""
+"""Cutting a clip into frames, and the FFT of LANES of them. Only frames that reach past an end are padded."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _CONSTANT, _REFLECT, _EDGE = range(3)  # As in `spectra.PAD_MODES`.
 
 
 def make_framing(window: np.ndarray, hop: int, margin: int, pad_mode: int) -> Framing:
-    """The window's length is a multiple of LANES. It is halved because `mirrored_bins` doubles."""
+    """Make a `Framing` of a window whose length is a multiple of LANES. It is halved, as `mirrored_bins` doubles."""
     return int(hop), int(margin), pad_mode, (window / 2).astype(np.float32), make_plan(len(window))
 
 
@@ -53,7 +53,7 @@ def copy_narrow(block: Any, output: Any, span: Any, first: int, lines: int) -> N
 
 @inlined
 def _outside(samples: Any, at: int, mode: int) -> float:
-    """As `np.pad` continues the clip."""
+    """Give the sample at a position outside the clip, as `np.pad` continues it."""
     size = samples.size
     if mode == _CONSTANT or not size:
         return np.float32(0)  # type: ignore[return-value]

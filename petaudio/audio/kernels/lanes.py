@@ -52,7 +52,7 @@ def _call(builder: Any, name: str, *vectors: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """`array[index : index + LANES]` of a contiguous float32 array."""
+    """Load `array[index : index + LANES]` of a contiguous float32 array."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_pointer(context, builder, signature.args[0], *args[:2]), align=4)
@@ -62,7 +62,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """`array[index : index + LANES] = value`."""
+    """Store a vector in `array[index : index + LANES]`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _pointer(context, builder, signature.args[0], *args[:2]), align=4)
@@ -149,7 +149,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def split_exponent(_: Any, value: Any) -> Any:
-    """For a positive normal number: `m` from sqrt(1/2) to sqrt(2), and a whole `e`, such that it is `m * 2 ** e`."""
+    """Split a positive normal number into `m * 2 ** e`, giving `m` from sqrt(1/2) to sqrt(2), and a whole `e`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits, places = builder.bitcast(args[0], _INTS), ir.Constant(_INTS, [23] * LANES)
@@ -162,7 +162,7 @@ def split_exponent(_: Any, value: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
-    """`value` in every lane."""
+    """Make a vector with `value` in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = builder.insert_element(ir.Constant(_VECTOR, None), args[0], ir.Constant(_INT, 0))
@@ -173,7 +173,7 @@ def splat(_: Any, value: Any) -> Any:
 
 @intrinsic
 def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """`np.where(left < right, then, otherwise)`."""
+    """Choose lane by lane, as `np.where(left < right, then, otherwise)`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", args[0], args[1]), args[2], args[3])

@@ -39,7 +39,7 @@ def _spectrum(work: Any, plan: Any, power: float, spectrum: Any, magnitude: Any,
 
 @inlined
 def _log(value: Any) -> Any:
-    """Of a positive normal number, by the series of atanh, to the precision of float32. NaN and infinity stay."""
+    """Take the log of a positive normal number by atanh's series, to float32's precision. NaN and infinity stay."""
     mantissa, exponent = split_exponent(value)
     ratio = (mantissa - splat(1.0)) / (mantissa + splat(1.0))
     square = ratio * ratio

@@ -15,7 +15,7 @@ _AHEAD = 24
 
 @inlined
 def _angle(real: Any, imag: Any) -> Any:
-    """atan2, from an odd minimax polynomial on [0, 1]; the error is under 2e-5 rad."""
+    """Compute atan2 from an odd minimax polynomial on [0, 1]; the error is under 2e-5 rad."""
     x, y, zero = absolute(real), absolute(imag), splat(0.0)
     larger = where_less(x, y, y, x)
     ratio = where_less(x, y, x, y) / where_less(zero, larger, larger, splat(1.0))

@@ -14,7 +14,7 @@ _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 @kernel
 def render(data: Any, spans: Any, tones: Any, envelope: Any, scratch: Any) -> None:
-    """Do the work of `synthesis.render_notes`."""
+    """Render a note into each row, for `synthesis.render_notes`."""
     for row in range(len(spans)):
         cycles, harmonics, gain = tones[row]
         _render(line_of(data, spans[row], 0), 2 * np.pi * cycles, int(harmonics), gain, envelope, scratch)
@@ -65,7 +65,7 @@ def _render(note: Any, radians_per_frame: float, harmonics: int, gain: float, en
 
 @inlined
 def _envelope(first: int, attack: float, decay: float, sustain: float, held: float, release: float) -> Any:
-    """The level at LANES frames from `first`. Times are subtracted in float64, and only then made float32."""
+    """Compute the level at LANES frames from `first`. Times are subtracted in float64, and only then made float32."""
     lanes = load(_LANE_NUMBERS, 0)
     elapsed = _least(lanes, splat(max(0.0, held - first)))
     time = min(first, held)

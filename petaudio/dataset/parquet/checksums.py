@@ -1,4 +1,4 @@
-"""Whether a file is still the one that was written."""
+"""Checking that a file is still the one that was written."""
 
 import hashlib
 
@@ -10,7 +10,7 @@ _STEP_BYTES = 4 * MIB
 
 
 def file_fault(url: str, part: Part, storage: Storage) -> str | None:
-    """What is wrong with it, to follow its name in a message."""
+    """Say what is wrong with a file, if anything, in words to follow its name in a message."""
     if not (entry := storage.entry(url)):
         return "is missing"
     if entry.size_bytes != part.size_bytes:

@@ -29,14 +29,14 @@ def reading(url: str) -> Iterator[None]:
 
 
 def open_parquet(file: pa.NativeFile, footer: pq.FileMetaData | None = None, *, checked: bool = True) -> pq.ParquetFile:
-    """If `checked`, a page that has a checksum must match it."""
+    """Open a Parquet file for reading in little memory. If `checked`, a page that has a checksum must match it."""
     checking = {"page_checksum_verification": checked} if HAS_PAGE_CHECKSUMS else {}
     # With Arrow's defaults, reading one row brings its whole group into memory.
     return pq.ParquetFile(file, metadata=footer, buffer_size=BUFFER_BYTES, pre_buffer=False, **checking)
 
 
 def leaf_columns(schema: pa.Schema) -> list[str]:
-    """For each column chunk of a row group, the name of the top-level column that it belongs to."""
+    """Name, for each column chunk of a row group, the top-level column that it belongs to."""
 
     def leaves(kind: pa.DataType) -> int:
         kind = getattr(kind, "storage_type", kind)

@@ -13,14 +13,14 @@ _HEADER_BYTES = (1 << 10, 1 << 14, 1 << 24)  # Statistics of long values make lo
 
 
 class Page(NamedTuple):
-    """`dictionary_values` is 0 for a page of data."""
+    """A page's size, and its `dictionary_values`, which is 0 for a page of data."""
 
     size_bytes: int
     dictionary_values: int
 
 
 def chunk_pages(file: pa.NativeFile, chunk: Any) -> Iterator[Page]:
-    """The pages of a column chunk. One that cannot be walked counts as a single page."""
+    """Yield the pages of a column chunk. One that cannot be walked counts as a single page."""
     starts = (chunk.data_page_offset, chunk.dictionary_page_offset if chunk.has_dictionary_page else 0)
     position = min((start for start in starts if start), default=0)
     end = position + chunk.total_compressed_size
@@ -48,7 +48,7 @@ def _page_at(file: pa.NativeFile, position: int) -> tuple[Page, int] | None:
 
 
 class _Thrift:
-    """Reads the few types that page headers use. Raises IndexError where the data runs out."""
+    """A reader of the few Thrift types that page headers use. Raises IndexError where the data runs out."""
 
     def __init__(self, data: bytes) -> None:
         self._data, self.position = data, 0

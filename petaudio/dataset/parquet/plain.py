@@ -22,7 +22,7 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def parquet_names(url: str, storage: Storage) -> list[str]:
-    """The data files under a folder, without those that Spark would pass over."""
+    """List the data files under a folder, without those that Spark would pass over."""
     names = []
     for entry in storage.list(url, recursive=True):
         *folders, _ = steps = entry.name.split("/")
@@ -47,13 +47,13 @@ def starts_as_parquet(url: str, storage: Storage) -> bool:
 
 
 def _is_unmarked_parquet(url: str, storage: Storage) -> bool:
-    """Hive and Athena give their files no extension, and Spark writing for Hive gives them `.c000`."""
+    """Whether a file is Parquet with no extension, as Hive and Athena write it, or with Spark's `.c000` for Hive."""
     name = urls.name(url)
     return ("." not in name or name.startswith("part-")) and starts_as_parquet(url, storage)
 
 
 def describe(url: str, names: list[str], storage: Storage) -> Index:
-    """`names` are relative to the folder `url`. Hive's `key=value` folders become columns."""
+    """Make an index of the files `names`, relative to the folder `url`. Hive's `key=value` folders become columns."""
     partitions, partition_fields = _partitions(names)
     parts: list[Part] = []
     schemas: list[pa.Schema] = []
@@ -86,12 +86,12 @@ def describe(url: str, names: list[str], storage: Storage) -> Index:
 
 
 def _decoded(kind: pa.DataType) -> pa.DataType:
-    """Each file of a pandas category has a dictionary of its own, and these cannot be joined."""
+    """Give a dictionary's value type. Each file of a pandas category has its own dictionary; they cannot be joined."""
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 def _group_sizes(file: pa.NativeFile, groups: list[Any], leaves: list[str]) -> list[Counter[str]]:
-    """Decoded bytes by group and column. A footer's own sizes are of encoded values, which can be far smaller."""
+    """Estimate decoded bytes by group and column. A footer's sizes are of encoded values, which can be far smaller."""
     sizes: list[Counter[str]] = [Counter() for _ in groups]
     for leaf, column in enumerate(leaves):
         value_bytes = None

@@ -18,7 +18,7 @@ _RECHECK_SECONDS = 0.1
 
 
 class _Piece(NamedTuple):
-    """Whole groups of one file. One that is too large to hold has no `rows`, and is read when its turn comes."""
+    """A run of whole groups of one file. One too large to hold has no `rows`, and is read when its turn comes."""
 
     start: int
     stop: int
@@ -28,14 +28,14 @@ class _Piece(NamedTuple):
 def open_reader(
     stored: Stored, columns: Sequence[str], requests: int, check: Callable[[], None] = lambda: None
 ) -> RowReader:
-    """`check` is called while waiting, and may raise."""
+    """Open a reader, which reads ahead if the dataset is remote. `check` is called while waiting, and may raise."""
     if urls.is_local(stored.url) or not requests:
         return RowReader(stored, columns)
     return _ReadAhead(stored, columns, requests, check)
 
 
 def request_bytes(stored: Stored, columns: Sequence[str]) -> int:
-    """The memory that each request in flight takes: its bytes, its pages, its rows, and a footer."""
+    """Estimate the memory that each request in flight takes: its bytes, its pages, its rows, and a footer."""
     if urls.is_local(stored.url):
         return 0
     share = read_share(stored, columns)
@@ -45,7 +45,7 @@ def request_bytes(stored: Stored, columns: Sequence[str]) -> int:
 
 
 def read_share(stored: Stored, columns: Sequence[str]) -> float:
-    """How much of the dataset's bytes these columns are."""
+    """Give the share of the dataset's bytes that these columns take."""
     sizes = stored.index.column_bytes
     return sum(sizes.get(name, 0) for name in columns) / max(1, sum(sizes.values()))
 

@@ -45,7 +45,7 @@ class Footers:
 
 
 class RowReader:
-    """Keeps one file open, and its place in a group that was read in part, so reading on costs nothing extra."""
+    """A reader of rows. It keeps one file open, and its place in a group read in part, so reading on costs no extra."""
 
     def __init__(self, stored: Stored, columns: Sequence[str], footers: Footers | None = None) -> None:
         self._stored, self._footers = stored, footers
@@ -59,10 +59,10 @@ class RowReader:
         self.close()
 
     def expect(self, ranges: Iterator[tuple[int, int]]) -> None:
-        """Hear which rows will be read next, in that order. That is of no use for local files."""
+        """Note which rows will be read next, in that order. That is of no use for local files."""
 
     def read(self, start: int, stop: int) -> pa.Table:
-        """Rows `start` to `stop` of the dataset."""
+        """Read rows `start` to `stop` of the dataset."""
         tables: list[pa.Table] = []
         while start < stop:
             number, first = self._stored.find(start)
@@ -170,7 +170,7 @@ class _OpenPart:
 
 
 def reader_bytes(stored: Stored, columns: Sequence[str]) -> int:
-    """What a RowReader holds besides the rows that it returns: a footer, pages and buffers."""
+    """Estimate what a RowReader holds besides the rows that it returns: a footer, pages and buffers."""
     parts, remote = [part.physical for part in stored.index.parts], not urls.is_local(stored.url)
     largest = heapq.nlargest(
         _GROUPS_EXAMINED, ((max(part.group_bytes, default=0), number) for number, part in enumerate(parts))
@@ -183,7 +183,7 @@ def reader_bytes(stored: Stored, columns: Sequence[str]) -> int:
 
 
 def footer_bytes(stored: Stored) -> int:
-    """Of the largest footer, once it is parsed."""
+    """Estimate the size of the largest footer, once it is parsed."""
     most = max(stored.index.parts, key=lambda part: len(part.group_rows), default=None)
     return _chunks(stored, most) * _FOOTER_BYTES_PER_CHUNK if most else 0
 
@@ -193,7 +193,7 @@ def _chunks(stored: Stored, part: Part) -> int:
 
 
 def _page_bytes(stored: Stored, number: int, columns: Sequence[str]) -> int:
-    """For the largest group of a file. A page is held compressed and not, and a dictionary decoded as well."""
+    """Estimate the pages held for a file's largest group: each compressed and not, and a dictionary decoded as well."""
     sizes = stored.index.parts[number].physical.group_bytes
     with reading(url := stored.part_url(number)), stored.storage.open_native(url) as file:
         parquet = open_parquet(file)

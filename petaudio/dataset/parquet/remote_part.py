@@ -18,7 +18,10 @@ _FOOTER_BYTES_PER_CHUNK = 128
 
 
 class RemotePart(RangeFile):
-    """A large group's wanted columns take one request, and so does the footer. All else is read on a grid."""
+    """A remote Parquet file.
+
+    A large group's wanted columns take one request, and so does the footer. All else is read on a grid.
+    """
 
     def __init__(self, url: str, storage: Storage, column_chunks: int) -> None:
         super().__init__(self._read_block, storage.size(url))
@@ -30,11 +33,11 @@ class RemotePart(RangeFile):
         self._held = cachetools.LRUCache(HELD_BYTES - _REQUEST_BYTES, len)  # And one more is on its way.
 
     def read_buffer(self, size: int) -> bytes | memoryview:
-        """Arrow prefers this to `read`."""
+        """Read without a copy where that is possible. Arrow prefers this to `read`."""
         return self.read_view(size)
 
     def expect(self, groups: Iterable[Any], leaves: Sequence[int]) -> None:
-        """`groups` are the metadata of those about to be read, and `leaves` the numbers of the columns."""
+        """Plan the requests for the row `groups` (metadata) about to be read, in the columns numbered `leaves`."""
         self._extents = []
         for group in groups:
             if group.total_byte_size < _GRID_BYTES:

@@ -31,7 +31,7 @@ _PAGE_BYTES = 256 * KIB
 
 @dataclass(frozen=True)
 class GroupRule:
-    """A group ends at `rows` rows, or before it would pass `target_bytes` after the transform or `stored_bytes` now."""
+    """The limits of a row group: `rows` rows, `target_bytes` after the transform, and `stored_bytes` as it is now."""
 
     rows: int
     target_bytes: int | None = None
@@ -43,7 +43,7 @@ class GroupRule:
         return rows >= self.rows or stored_bytes > self.stored_bytes or self.bytes_per_second > 0
 
     def first_group_rows(self, table: pa.Table) -> int:
-        """More than the table has, if the group is not complete yet."""
+        """Count the rows of a table's first group: more than the table has, if the group is not complete yet."""
         head = table.slice(0, self.rows)
         fitting = head.num_rows
         if self.target_bytes is not None and self.bytes_per_second:
@@ -56,7 +56,7 @@ class GroupRule:
 
 
 class PartWriter:
-    """Cuts the tables that it is given into groups and files. `next_name(n)` names file number n."""
+    """A writer that cuts the tables that it is given into groups and files. `next_name(n)` names file number n."""
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class PartWriter:
         self._close_file()
 
     def discard(self) -> None:
-        """After a failure: delete what was written, as far as the store allows."""
+        """Delete what was written before a failure, as far as the store allows."""
         if self._file:
             with contextlib.suppress(OSError, ValueError):
                 self._file.close()
@@ -154,7 +154,7 @@ class _PartFile:
 
 
 class _HashedSink:
-    """Takes the checksum on the way out, so that no file is read back."""
+    """A sink that takes the checksum on the way out, so that no file is read back."""
 
     def __init__(self, sink: pa.NativeFile) -> None:
         self.hash, self.size_bytes, self._sink = hashlib.sha256(), 0, sink

@@ -15,7 +15,7 @@ _REMEDY = "convert it with petaudio.convert, which measures the clips"
 
 
 def scan_seconds(stored: Stored) -> Iterator[np.ndarray]:
-    """As probed by a conversion; or else as a `duration` column has it."""
+    """Yield the seconds of the rows' clips: as a conversion probed them, or else as a `duration` column has them."""
     schema = stored.index.schema
     if has_stored_audio(schema.names):
         yield from map(clip_seconds, scan_lengths(stored))

@@ -1,4 +1,4 @@
-"""The rows whose metadata meets a condition."""
+"""Selecting the rows whose metadata meets a condition."""
 
 import math
 from collections.abc import Iterator, Sequence, Set
@@ -23,7 +23,7 @@ _FORMS = "give (column, operator, value), a list of those that must all hold, a 
 
 
 def filter_rows(stored: Stored, filters: Any) -> Stored:
-    """`audio_seconds` is the probed length, and so is `duration` where there is no such column."""
+    """Keep the rows that pass `filters`. `audio_seconds` is the probed length, as is `duration` if not a column."""
     if filters is None or (_is_list(filters) and not len(filters)):
         return stored
     schema = stored.index.schema

@@ -19,7 +19,7 @@ from petaudio.storage.credentials import redact
 
 @dataclass(frozen=True)
 class Mix:
-    """What `petaudio.mix` returns, for `make_torch_dataloader`. The weights sum to 1."""
+    """A set of datasets for `make_torch_dataloader`, as `petaudio.mix` returns it. The weights sum to 1."""
 
     datasets: tuple[Any, ...]
     weights: tuple[float, ...] | None
@@ -34,7 +34,7 @@ def mix(
     names: Sequence[str] | None = None,
     source_field: str | None = "source",
 ) -> Mix:
-    """Datasets, or anything else that `make_torch_dataloader` takes, for one loader to draw on together.
+    """Combine datasets, or anything else that `make_torch_dataloader` takes, for one loader to draw on together.
 
     `weights` are the chances that a row comes from each, by default in proportion to their rows. An epoch has as
     many rows as they have together. The field `source_field` gives each row's dataset by its name in `names`: by
@@ -67,7 +67,7 @@ def mix(
 
 
 def with_source(stored: Stored, field: str, name: str) -> Stored:
-    """The same rows, with one more column that has `name` throughout."""
+    """Give the same rows with one more column that has `name` throughout."""
     if field in stored.index.schema.names:
         raise OptionError(f"{stored.url} has a column {field!r} already; give mix another source_field, or None")
 

@@ -20,7 +20,7 @@ _STEP_ROWS = 1 << 16
 
 
 def scan(stored: Stored, columns: Sequence[str]) -> Iterator[pa.Table]:
-    """All rows in order, a few megabytes at a time."""
+    """Yield all rows in order, a few megabytes at a time."""
     row_bytes = sum(stored.index.column_bytes.get(name, 0) for name in columns) // max(1, stored.rows)
     step = max(1, min(_STEP_ROWS, _STEP_BYTES // max(1, row_bytes)))
     with open_reader(stored, columns, MAX_REQUESTS) as reader:
@@ -30,7 +30,7 @@ def scan(stored: Stored, columns: Sequence[str]) -> Iterator[pa.Table]:
 
 
 def scan_lengths(stored: Stored) -> Iterator[pa.Table]:
-    """Each row's rate, channels and frames; from the files that hold only those, where the dataset has them."""
+    """Yield each row's rate, channels and frames; from the files that hold only those, where the dataset has them."""
     if not stored.index.length_parts:
         yield from scan(stored, LENGTH_SCHEMA.names)
         return
@@ -42,7 +42,7 @@ def scan_lengths(stored: Stored) -> Iterator[pa.Table]:
 
 
 def select(stored: Stored, mask: np.ndarray) -> Stored:
-    """The rows where `mask` is true."""
+    """Make a view of the rows where `mask` is true."""
     index, starts = stored.index, stored.part_starts
     parts = [_narrowed(part, mask[starts[number] : starts[number + 1]]) for number, part in enumerate(index.parts)]
     share = np.count_nonzero(mask) / max(1, stored.rows)

@@ -43,7 +43,7 @@ def split(stored: Stored, fractions: Mapping[str, float], seed: int, by: str | N
 
 
 def _values(stored: Stored, column: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The number of each row's value, and an order of the values that does not depend on the order of the rows."""
+    """Number each row's value, and give an order of the values that does not depend on the order of the rows."""
     schema = stored.index.schema
     if column not in schema.names:
         raise OptionError(f"by={column!r} is not a column; {suggest(column, schema.names)}")

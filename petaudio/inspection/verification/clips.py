@@ -1,4 +1,4 @@
-"""A dataset's audio against what the conversion found."""
+"""Checking a dataset's audio against what the conversion found."""
 
 from collections.abc import Collection
 from typing import Any
@@ -26,7 +26,7 @@ _SLACK_SECONDS = 0.1
 
 
 def check_clips(stored: Stored, audio: AudioOptions, spoilt: Collection[str], verdict: Verdict) -> None:
-    """The rows of files that are `spoilt` are passed over."""
+    """Decode every clip, and add its faults to `verdict`. The rows of files that are `spoilt` are passed over."""
     index, storage = stored.index, stored.storage
     if not has_stored_audio(index.schema.names):
         raise OptionError(f"{stored.url} has no audio that a conversion has probed; leave out --audio")

@@ -1,4 +1,4 @@
-"""A dataset's files against its index."""
+"""Checking a dataset's files against its index."""
 
 from petaudio.base.units import MIB
 from petaudio.dataset import folder
@@ -16,7 +16,7 @@ _STEP_BYTES = 4 * MIB
 
 
 def check_files(stored: Stored, verdict: Verdict) -> set[str]:
-    """Returns the names of those that are not sound."""
+    """Check each file, add its faults to `verdict`, and return the names of those that are not sound."""
     files, spoilt = stored.index.files, set()
     rows_files = {part.name for part in stored.index.parts}
     faults = map_requests(lambda part: _fault(stored, part, has_rows=part.name in rows_files), files)
@@ -36,7 +36,7 @@ def check_files(stored: Stored, verdict: Verdict) -> set[str]:
 
 
 def _fault(stored: Stored, part: Part, *, has_rows: bool) -> str | None:
-    """A file with no checksum is read to its end instead."""
+    """Say what is wrong with a file, if anything. A file with no checksum is read to its end instead."""
     url = urls.join(stored.url, part.name)
     try:
         if fault := file_fault(url, part, stored.storage):

@@ -1,4 +1,4 @@
-"""What was checked, and what is wrong."""
+"""The result of `petaudio verify`: what was checked, and what is wrong."""
 
 import dataclasses
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ _PRINTED = 50
 
 @dataclass(frozen=True)
 class Problem:
-    """`row` counts from 0 within `file`. `message` ends with the remedy."""
+    """A fault in a file or one of its rows. `row` counts from 0 within `file`. `message` ends with the remedy."""
 
     file: str
     row: int | None
@@ -25,7 +25,7 @@ class Problem:
 
 @dataclass
 class Verdict:
-    """`problems` has the first of the `problem_count`."""
+    """The counts of what was checked, and the faults found. `problems` has the first of the `problem_count`."""
 
     url: str
     rows: int

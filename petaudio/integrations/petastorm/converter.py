@@ -61,7 +61,7 @@ class SparkDatasetConverter:
         data_loader_fn: Callable[..., Any] | None = None,
         **reader_arguments: Any,
     ) -> "ConverterLoader":
-        """Petastorm's loader, within a memory budget: endless by default, with every batch full but the last.
+        """Make Petastorm's loader, within a memory budget: endless by default, with every batch full but the last.
 
         Of `make_batch_reader`'s arguments it takes `transform_spec`, `schema_fields`, `seed`, `shuffle_row_groups`,
         `shuffle_rows`, `cur_shard`, `shard_count`, `shard_seed` and `storage_options`, and refuses the others by
@@ -208,7 +208,7 @@ def _delete_quietly(delete: Callable[[], None]) -> None:
 
 @atexit.register
 def _delete_own_caches() -> None:
-    """A forked child has this list too, while its parent may still be reading."""
+    """Delete the caches that this process wrote. A forked child lists its parent's too, which may still be in use."""
     for entry in list(_cached):
         if entry.process_id == os.getpid():
             _delete_quietly(entry.converter.delete)

@@ -63,7 +63,7 @@ _REFUSED: dict[str, tuple[tuple[Any, ...], str]] = {
 
 
 class ConverterLoader:
-    """Iterate over it, with or without `with`. Like Petastorm's, it has no `len`."""
+    """The converter's loader. Iterate over it, with or without `with`. Like Petastorm's, it has no `len`."""
 
     def __init__(self, stream: Stream, batch_size: int, wrap: Callable[["FrameReader"], Any] | None) -> None:
         self.batch_size, self._stream, self._wrap = batch_size, stream, wrap
@@ -92,7 +92,7 @@ class ConverterLoader:
 
 
 class FrameReader:
-    """What Petastorm's `DataLoader` classes use of a batch reader: named tuples of numpy columns."""
+    """A batch reader, as far as Petastorm's `DataLoader` classes use one: it gives named tuples of numpy columns."""
 
     batched_output = True
     ngram = None
@@ -126,7 +126,7 @@ class FrameReader:
         self._frames.close()
 
     def join(self) -> None:
-        """`stop` has waited for the threads already."""
+        """Do nothing, since `stop` has waited for the threads already."""
 
     def __enter__(self) -> Self:
         return self
@@ -207,7 +207,7 @@ def _honoured(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _matching(names: Sequence[str], patterns: Any) -> Sequence[str]:
-    """`patterns` are regular expressions for whole names, or Petastorm's fields."""
+    """Pick the names that match `patterns`, which are regular expressions for whole names, or Petastorm's fields."""
     if patterns is None:
         return names
     try:

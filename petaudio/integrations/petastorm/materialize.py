@@ -33,7 +33,10 @@ _MAX_GROUP_ROWS = 1 << 20
 
 @dataclass(frozen=True)
 class Materializing:
-    """Equal options write equal files. `reader` is None where groups are sized by their stored bytes alone."""
+    """The options that a converter's cache is written with.
+
+    Equal options write equal files. `reader` is None where groups are sized by their stored bytes alone.
+    """
 
     group_bytes: int
     compression: str

@@ -1,4 +1,4 @@
-"""From columns to tensors on the device that the caller asked for."""
+"""Turning columns into tensors on the device that the caller asked for."""
 
 import contextlib
 import copy
@@ -65,7 +65,7 @@ class DeviceOptions:
 
 @dataclass(frozen=True)
 class Destination:
-    """A batch is made by `collate_fn`; or else the `deferred` steps finish it on the device, `padded` as it says."""
+    """A batch's device and last stage: `collate_fn`, or else the `deferred` steps there, `padded` as it says."""
 
     device: torch.device
     collate_fn: Collate | None = None
@@ -75,7 +75,10 @@ class Destination:
 
 
 class Transfer:
-    """`send` runs where a batch is finished, and `receive` in the caller's thread. `limit` hears how many fit."""
+    """A mover of batches to a device.
+
+    `send` runs where a batch is finished, and `receive` in the caller's thread. `limit` hears how many fit.
+    """
 
     pin: Pin | None = None
 
@@ -141,7 +144,7 @@ class Transfer:
 
 
 class CudaTransfer(Transfer):
-    """Copies from pinned buffers and makes features on a stream of its own, which overlaps the caller's kernels."""
+    """A transfer that copies from pinned buffers and makes features on its own stream, beside the caller's kernels."""
 
     def __init__(self, destination: Destination) -> None:
         super().__init__(destination)
@@ -172,7 +175,7 @@ class CudaTransfer(Transfer):
             done.synchronize()  # The columns are still alive here, so no buffer is reused under its copy.
 
     def _pin(self, address: int, size_bytes: int) -> Callable[[], None]:
-        """In place: torch's own pinned allocator rounds up to a power of two, and never frees."""
+        """Pin a buffer in place, since torch's own pinned allocator rounds up to a power of two, and never frees."""
         runtime: Any = torch.cuda.cudart()
         with torch.cuda.device(self.device):
             torch.cuda.check_error(runtime.cudaHostRegister(address, size_bytes, _CUDA_HOST_REGISTER_PORTABLE))
@@ -186,7 +189,7 @@ class CudaTransfer(Transfer):
 
 @functools.cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """The same for every epoch, since torch keeps freed memory for the stream that took it."""
+    """Give a device's one side stream for all epochs, since torch keeps freed memory for the stream that took it."""
     return torch.cuda.Stream(device)
 
 
@@ -195,7 +198,7 @@ def make_transfer(destination: Destination) -> Transfer:
 
 
 def _as_rows(columns: Mapping[str, Values]) -> list[dict[str, Any]]:
-    """Arrays become tensors, and single numbers Python's."""
+    """Turn columns into rows, in which arrays are tensors and single numbers are Python's."""
     values = (each.tolist() if isinstance(each, np.ndarray) and each.ndim == 1 else each for each in columns.values())
     rows = zip(*values, strict=True)
     return [_map_leaves(dict(zip(columns, row, strict=True)), np.ndarray, _to_tensor) for row in rows]

@@ -31,7 +31,7 @@ class BadRow(NamedTuple):
 
 @dataclass(frozen=True)
 class TaskOptions:
-    """How every task of a loader is made, with a size model and its transform for each dataset.
+    """The options of all of a loader's tasks, with a size model and its transform for each dataset.
 
     `send` turns columns into the result, and makes `copies` of them. A short task is filled up to `pad_to` rows. With
     `keep_spare`, a task keeps a copy of one row, to fill a later one that comes out empty. Arrays that are `listed`

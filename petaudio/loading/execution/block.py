@@ -11,7 +11,7 @@ from petaudio.transforms.fields import Padding
 
 
 class Block:
-    """Room for rows of the planned `shapes`, which lie end to end and are delivered as a list.
+    """The memory for rows of the planned `shapes`, which lie end to end and are delivered as a list.
 
     `positions` are those of the planned rows, among `inputs` in all.
     """
@@ -35,7 +35,7 @@ class Block:
 
 
 class DenseBlock(Block):
-    """Room for `capacity` rows of one shape, or of one width if they have a `padding`, delivered as one array.
+    """A block for `capacity` rows of one shape, or of one width if they have a `padding`, delivered as one array.
 
     The row at each position has one of the `slots`, which is where it is expected to end up.
     """

@@ -15,7 +15,7 @@ MAX_DESCRIPTORS = 250
 
 
 def pack(message: Any) -> bytes:
-    """Functions go by value where they cannot be imported, as those of a notebook cannot."""
+    """Pickle a message. Functions go by value where they cannot be imported, as those of a notebook cannot."""
     return bytes(cloudpickle.dumps(message, pickle.HIGHEST_PROTOCOL))
 
 
@@ -26,7 +26,7 @@ def send(connection: socket.socket, packed: bytes, descriptors: Sequence[int] = 
 
 
 def receive(connection: socket.socket) -> tuple[bytearray, list[int]]:
-    """A packed message and its descriptors. Raises EOFError once the other end has gone."""
+    """Receive a packed message and its descriptors. Raises EOFError once the other end has gone."""
     header, descriptors, _, _ = socket.recv_fds(connection, _HEADER.size, MAX_DESCRIPTORS)
     header += _exactly(connection, _HEADER.size - len(header))
     return _exactly(connection, _HEADER.unpack(header)[0]), descriptors

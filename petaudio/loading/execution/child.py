@@ -30,7 +30,7 @@ _PROCESS_STEP_BYTES = 32 * MIB
 
 
 class Reply(NamedTuple):
-    """`counts` are those since the last reply. `number` is what releases a delivery's blocks."""
+    """The answer to a request, with the `counts` since the last. `number` is what releases a delivery's blocks."""
 
     value: Any
     error: BaseException | None
@@ -102,7 +102,10 @@ class _Server:
             return channel.pack(reply._replace(value=None, error=error)), []
 
     def _lend(self, delivery: Delivery) -> list[int]:
-        """The pool gives up the buffers of all but the last two batches, so only those two need be held."""
+        """Hold a delivery's shared blocks for the parent, and return their descriptors.
+
+        The pool gives up the buffers of all but the last two batches, so only those two need be held.
+        """
         self._number += 1
         self._held = {number: batch for number, batch in self._held.items() if number == self._number - 1}
         if not isinstance(self._sender, _Columns):
@@ -115,7 +118,7 @@ class _Server:
 
 
 def _portable(error: Exception) -> Exception:
-    """Pickling keeps neither traceback nor cause, and fails for some classes."""
+    """Make an error fit to send. Pickling keeps neither traceback nor cause, and fails for some classes."""
     note = "In the loader's process:\n" + "".join(traceback.format_exception(error)).rstrip()
     try:
         error = channel.unpack(bytearray(channel.pack(error)))
@@ -146,7 +149,7 @@ def serve(requests: int, releases: int, parent: int) -> None:
 
 
 def _end_with(parent: int) -> None:
-    """The socket's end is not seen while a function hangs, or while a fork of the parent holds it."""
+    """Exit when the parent does. The socket's end is not seen while a function hangs, or a parent's fork holds it."""
     while os.getppid() == parent:
         time.sleep(1)
     os._exit(0)

@@ -1,4 +1,4 @@
-"""The threads. One reads and plans tasks, and takes their leases in delivery order, so none can deadlock."""
+"""A loader's threads. One reads and plans tasks, and takes their leases in delivery order, so none can deadlock."""
 
 import atexit
 import collections
@@ -38,7 +38,7 @@ OpenRows = Callable[[Callable[[], bool]], Iterable[RowStream]]
 
 
 class Threads(NamedTuple):
-    """How many threads compute at a time, how many more wait on the network, and how many hold a very long clip."""
+    """The numbers of threads: those that compute at once, more that wait on the network, and those on a huge clip."""
 
     workers: int
     waiting: int
@@ -179,7 +179,7 @@ def _drained(tasks: collections.deque[Task]) -> Iterator[Task]:
 
 
 def _keep_torch_to_this_thread() -> None:
-    """Users' functions run side by side, so torch should start no threads of its own under each.
+    """Keep torch from starting threads of its own under this one, since users' functions run side by side.
 
     `torch.set_num_threads` would leak to the caller's later threads. OpenMP's limit belongs to the calling thread
     alone; it is looked up through torch's library, so it is that of the OpenMP that torch uses.
@@ -193,16 +193,17 @@ def _keep_torch_to_this_thread() -> None:
 
 @atexit.register
 def _stop_all() -> None:
-    """A thread that is inside native code when the interpreter ends can abort the process."""
+    """Stop every pipeline at exit, when a thread that is inside native code can abort the process."""
     for pipeline in list(_RUNNING):
         pipeline.stop()
         pipeline.join(_EXIT_SECONDS)
 
 
 def _stop_for_fork() -> None:
-    """A fork has none of these threads, and would wait for ever on a lock that one held. Both sides start anew.
+    """Stop every pipeline before the main thread forks.
 
-    A fork from any other thread may be a transform's own, which starting anew would only repeat.
+    A fork has none of these threads, and would wait for ever on a lock that one held. Both sides start anew. A fork
+    from any other thread may be a transform's own, which starting anew would only repeat.
     """
     if threading.current_thread() is threading.main_thread():
         for pipeline in list(_RUNNING):

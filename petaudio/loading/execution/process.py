@@ -61,11 +61,11 @@ class _Child:
         return self.end.alive and self._owner == os.getpid()
 
     def tell(self, number: int) -> None:
-        """That a delivery of that number is let go of; or below 0, that the run ~number has ended."""
+        """Tell the child that delivery `number` is let go of; or below 0, that the run ~number has ended."""
         _tell(self._releases, self._owner, number)
 
     def ask(self, request: bytes) -> Reply | None:
-        """None if this side has ended the process meanwhile."""
+        """Send a request, and wait for its reply. None if this side has ended the process meanwhile."""
         try:
             with self._turn:
                 channel.send(self.connection, request)
@@ -119,7 +119,7 @@ def _end(process: subprocess.Popen, owner: int, *connections: socket.socket) -> 
 
 
 class ProcessRunner:
-    """The position is kept on this side, so the process can be ended at any moment and another started."""
+    """A runner in a child process. The position is kept on this side, so the child can be replaced at any moment."""
 
     def __init__(self, config: LoaderConfig) -> None:
         try:
@@ -136,7 +136,10 @@ class ProcessRunner:
         self._running()
 
     def deliveries(self, wanted: BatchRange, transfer: Transfer) -> Generator[Delivery, None, None]:
-        """Where a batch is copied on this side, a thread does that while the caller has the batch before."""
+        """Yield the wanted batches.
+
+        Where one is copied on this side, a thread does that while the caller has the batch before.
+        """
         run, child, ahead = next(self._runs), None, None
         try:
             while wanted.start.epoch < wanted.stop:

@@ -107,6 +107,6 @@ class RowStream:
 
 
 def _distinct(ids: np.ndarray) -> np.ndarray:
-    """Do as `np.unique` does, which no longer gains from ids that come in rising runs."""
+    """Sort the distinct ids, as `np.unique` does, which no longer gains from ids that come in rising runs."""
     ids = np.sort(ids, kind="stable")
     return ids[np.diff(ids, prepend=-1) > 0]

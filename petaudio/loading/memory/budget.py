@@ -19,7 +19,7 @@ MIN_SLOTS = 2
 
 @dataclass(frozen=True)
 class MemoryNeeds:
-    """What a loader's parts take. A *task* is what workers make together: a batch, or a frame to cut batches from.
+    """The memory of a loader's parts. A *task* is what workers make together: a batch, or a frame to cut them from.
 
     `task_bytes` is the largest task, and `rebatch_bytes` the batches cut from frames. Beyond `wanted_slots` tasks at
     once, more memory would buy no speed. A piece with a very long clip takes `large_piece_bytes` more than others.
@@ -43,7 +43,7 @@ class MemoryNeeds:
 
 @dataclass(frozen=True)
 class Allocation:
-    """How a budget is spent: on `workers`, on `large_pieces` and `requests` at once, and `pool_bytes` on tasks."""
+    """A budget as it is spent: on `workers`, on `large_pieces` and `requests` at once, and `pool_bytes` on tasks."""
 
     budget_bytes: int
     needs: MemoryNeeds
@@ -54,7 +54,7 @@ class Allocation:
 
     @property
     def slots(self) -> int:
-        """How many of the largest tasks are in flight at once."""
+        """The number of the largest tasks that are in flight at once."""
         return min(self.needs.wanted_slots, self.pool_bytes // max(1, self.needs.task_bytes))
 
     def pool_bytes_after(self, task_bytes: int, batch_bytes: int) -> int:

@@ -65,7 +65,7 @@ class Lease:
 
 
 class BufferPool:
-    """Leases of at most `limit_bytes` in all, and at most `slots` of them; but two are always allowed.
+    """A pool of at most `slots` leases, of at most `limit_bytes` in all; but two are always allowed.
 
     The task last delivered counts. The one before it counts until the caller lets go of it, or else until the caller
     asks for yet another: then the caller is evidently keeping it, and its memory is the caller's. `grown` hears of
@@ -127,7 +127,7 @@ class BufferPool:
             self.overrun_bytes = size_bytes
 
     def asking(self) -> None:
-        """Hear that the caller wants another task."""
+        """Note that the caller wants another task."""
         with self.lock:
             self._settle()
             if self._previous:
@@ -168,7 +168,7 @@ class BufferPool:
                 del self._spare[0]
 
     def give_back(self, lease: Lease, name: str, buffer: _Buffer) -> None:
-        """Serve as a finaliser. That can run in any thread at any moment, even in here, so it leaves a note."""
+        """Take back a buffer, as its finaliser. That can run in any thread, even in here, so it only leaves a note."""
         if self._open and lease in self._counted:
             self._returns.append((lease, name, buffer))
             with self.lock:

@@ -29,7 +29,7 @@ _WAITING_THREAD_BYTES = MIB
 
 @dataclass(frozen=True)
 class TaskShape:
-    """How many rows a task has, and a piece of it; and where tasks are frames that are cut into batches, a batch.
+    """The rows of a task and of a piece of it; and where tasks are frames that are cut into batches, of a batch.
 
     Bucketed batches hold up to `padded_seconds` of audio, and their plan takes `plan_bytes`. A `collate_fn` makes
     `copies` of a batch. With `repeats`, one batch may hold a row more than once.
@@ -50,7 +50,7 @@ class TaskShape:
 
 
 class MemoryEstimate:
-    """Bounds on any batch. Each array here has an entry for each bin of each dataset's lengths.
+    """The bounds on the memory of any batch. Each array here has an entry for each bin of each dataset's lengths.
 
     The datasets share one spec, so the first one's `transform` shows what kind of work they all do.
     """
@@ -152,7 +152,7 @@ class MemoryEstimate:
         return min(most, int((counts * largest).max()))
 
     def needs(self, shuffle: Shuffle, shape: TaskShape, workers: int, process_bytes: int = 0) -> MemoryNeeds:
-        """Add it all up. With a process of its own, the loader's plan is in both, and so are the caller's batches."""
+        """Add up the loader's needs. With a process of its own, both hold its plan and the caller's batches."""
         scratch, temporary = int(self._scratch.max()), int(self._temporary.max())
         worker_bytes = min(SCRATCH_BYTES, shape.piece_rows * scratch) + min(KEPT_TEMPORARY_BYTES, temporary)
         large_bytes = scratch * (scratch > SCRATCH_BYTES) + temporary * (temporary > KEPT_TEMPORARY_BYTES)

@@ -13,7 +13,10 @@ import numpy as np
 
 
 class SharedMemory(mmap.mmap):
-    """It has no name, so none is left behind and the size of /dev/shm does not limit it."""
+    """A mapping to share by descriptor.
+
+    It has no name, so none is left behind and the size of /dev/shm does not limit it.
+    """
 
     descriptor: int
 
@@ -39,7 +42,7 @@ class Block(NamedTuple):
 
 
 def descriptor_of(value: object) -> int | None:
-    """That of the shared memory which `value`, if it is a Block, starts."""
+    """Give the descriptor of the shared memory that `value` starts, if it is a Block."""
     if not (isinstance(value, np.ndarray) and isinstance(root := value.base, np.ndarray)):
         return None
     memory = getattr(root.base, "obj", root.base)

@@ -16,7 +16,7 @@ _SPREAD = 0.93
 
 
 class Limit(NamedTuple):
-    """A batch has at most `rows` clips, which once padded take at most `ticks`. A longer clip has one to itself."""
+    """A batch's limit: `rows` clips, which once padded take at most `ticks`. A longer clip has a batch to itself."""
 
     ticks: int
     rows: int
@@ -28,12 +28,12 @@ class Limit(NamedTuple):
         return cls(ticks, min(most, batch_size or most))
 
     def batches_per_row(self, lengths: np.ndarray) -> float:
-        """An estimate."""
+        """Estimate the batches that clips of these lengths make, for each row."""
         return float(np.mean(1 / np.clip(self.ticks * (1 + _SPREAD) / 2 // lengths, 1, self.rows)))
 
 
 class Buckets:
-    """At each step a rank takes the places `members[start:stop]`; `starts` and `stops` are [steps, ranks].
+    """A plan of buckets. At each step a rank takes `members[start:stop]`; `starts` and `stops` are [steps, ranks].
 
     A batch is empty only where there are fewer rows than batches. To make a given number of `steps`, batches are
     made smaller or the last are left out. `key` is that of a shuffled epoch.
@@ -59,13 +59,13 @@ class Buckets:
         self.starts, self.stops = starts[order], stops[order]
 
     def places(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        """Those of some batches, end to end."""
+        """Give the places of some batches, end to end."""
         sizes = stops - starts
         return self.members[np.repeat(stops - np.cumsum(sizes), sizes) + np.arange(sizes.sum())]
 
 
 def _buckets(lengths: np.ndarray, ranks: int, limit: Limit) -> tuple[list[int], list[int]]:
-    """The edges of the buckets in `lengths`, which fall, and the steps of each."""
+    """Find the edges of the buckets in `lengths`, which fall, and the steps of each."""
     rows, rising, edges, counts = len(lengths), -lengths, [0], []
     while (start := edges[-1]) < rows:
         longest = int(lengths[start])
@@ -79,7 +79,7 @@ def _buckets(lengths: np.ndarray, ranks: int, limit: Limit) -> tuple[list[int], 
 
 
 def _cuts(rows: int, steps: int, ranks: int) -> np.ndarray:
-    """The starts and the stops of a bucket's batches, as [2, steps, ranks]."""
+    """Give the starts and the stops of a bucket's batches, as [2, steps, ranks]."""
     ends = np.arange(steps * ranks + 1)
     if rows < steps * ranks:
         return np.minimum(rows, [ends[:-1], ends[1:]]).reshape(2, steps, ranks)
@@ -88,7 +88,7 @@ def _cuts(rows: int, steps: int, ranks: int) -> np.ndarray:
 
 
 def _add_steps(sizes: list[int], counts: list[int], more: int) -> None:
-    """Each goes to the bucket whose batches then stay largest."""
+    """Add `more` steps to `counts`. Each goes to the bucket whose batches then stay largest."""
     heap = [(-size / (count + 1), bucket) for bucket, (size, count) in enumerate(zip(sizes, counts, strict=True))]
     heapq.heapify(heap)
     for _ in range(more if heap else 0):

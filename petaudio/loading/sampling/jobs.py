@@ -1,4 +1,4 @@
-"""What a pipeline is told to make."""
+"""The jobs that a pipeline is told to make, and the plans that list them."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
@@ -23,7 +23,7 @@ class RowRange(NamedTuple):
 
 
 class Job(NamedTuple):
-    """Job `number` of a plan, which is its rows from `start` to `stop`."""
+    """The job `number` of a plan, which is its rows from `start` to `stop`."""
 
     plan: "JobPlan"
     number: int
@@ -51,7 +51,7 @@ class JobPlan(Protocol):
 
 
 def jobs_from(plan: JobPlan, first: int, stop_epoch: float) -> Iterator[Job]:
-    """From job number `first` on, through later epochs. If one of those has no job, neither has any other."""
+    """Yield the jobs from number `first` on, through later epochs. If one of those has none, neither has any other."""
     while True:
         yield from (plan.job(number) for number in plan.numbers if number >= first)
         if plan.epoch + 1 >= stop_epoch or not len((plan := plan.following()).numbers):

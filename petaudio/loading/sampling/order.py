@@ -22,7 +22,7 @@ _SPAN_BYTES = 512 * KIB
 
 @dataclass(frozen=True)
 class Shuffle:
-    """`block_bytes` is None to keep the stored order, and 1 to shuffle single groups."""
+    """A way to shuffle. `block_bytes` is None to keep the stored order, and 1 to shuffle single groups."""
 
     block_bytes: int | None
     window_bytes: int
@@ -40,7 +40,7 @@ class Rank(NamedTuple):
     total: int
 
     def span(self, rows: int) -> tuple[int, int]:
-        """This rank's even share of `rows` positions."""
+        """Give the start and stop of this rank's even share of `rows` positions."""
         return -(-rows * self.number // self.total), -(-rows * (self.number + 1) // self.total)
 
 
@@ -63,7 +63,7 @@ class Groups(NamedTuple):
         return int(np.ceil(self.costs().sum() / max(1, self.rows.sum())))
 
     def shard(self, rank: Rank, seed: int | None) -> "Groups":
-        """The same rows in every epoch: an even share of the groups, in stored order or as `seed` shuffles them."""
+        """Take a rank's even share of the groups, the same in every epoch: in stored order, or shuffled by `seed`."""
         groups = self if seed is None else self._pick(permutation(len(self.rows), seed))
         ends = np.cumsum(groups.rows)
         start, stop = rank.span(int(groups.rows.sum()))
@@ -78,7 +78,7 @@ class Groups(NamedTuple):
 
 
 class Blocks:
-    """Neighbouring groups, gathered into the units that are shuffled."""
+    """The runs of neighbouring groups, each of which is shuffled as a whole."""
 
     def __init__(self, groups: Groups, shuffle: Shuffle) -> None:
         self.shuffle, self.cost_per_row, costs = shuffle, max(1, groups.cost_per_row()), groups.costs()
@@ -99,15 +99,15 @@ class Order(ABC):
 
     @abstractmethod
     def row_ids(self, window: int) -> np.ndarray:
-        """The dataset rows at the window's positions."""
+        """Give the dataset rows at the window's positions."""
 
     @abstractmethod
     def reads(self, window: int) -> list[tuple[int, int]]:
-        """Disjoint runs of dataset rows that hold the window's rows, in the order in which to read them."""
+        """List disjoint runs of dataset rows that hold the window's rows, in the order in which to read them."""
 
 
 class EpochOrder(Order):
-    """Every row once. `block_edges` are positions too."""
+    """The order of one epoch, which has every row once. `block_edges` are positions too."""
 
     def __init__(self, blocks: Blocks, seed: int, epoch: int) -> None:
         self._shuffle, self._key = blocks.shuffle, (seed, epoch)
@@ -125,7 +125,7 @@ class EpochOrder(Order):
         )
 
     def ranges(self, window: int) -> list[tuple[int, int]]:
-        """The runs of dataset rows in a window, before its rows are shuffled."""
+        """List the runs of dataset rows in a window, before its rows are shuffled."""
         start, stop = self.window_edges[window : window + 2].tolist()
         first, last = np.searchsorted(self.block_edges, [start, stop - 1], "right") - 1
         edges = self.block_edges[first : last + 2]
@@ -138,7 +138,7 @@ class EpochOrder(Order):
         return ids[permutation(len(ids), *self._key, window)] if self._shuffle.shuffle_rows else ids
 
     def reads(self, window: int) -> list[tuple[int, int]]:
-        """File by file. The first and the last run stay put, as each may share a group with the window beside it."""
+        """List the runs file by file. The first and last stay put, as each may share a group with a window beside."""
         ranges, whole = self.ranges(window), len(self.window_edges) == 2
         ordered = sorted(ranges) if whole else [ranges[0], *sorted(ranges[1:-1]), *ranges[1:][-1:]]
         merged = ordered[:1]
@@ -150,7 +150,7 @@ class EpochOrder(Order):
         return merged
 
     def ids_at(self, positions: np.ndarray) -> np.ndarray:
-        """`positions` are in rising order."""
+        """Give the dataset rows at `positions`, which are in rising order."""
         ids, edges = np.empty_like(positions), np.searchsorted(positions, self.window_edges)
         for window in np.flatnonzero(np.diff(edges)).tolist():
             inside = slice(*edges[window : window + 2])
@@ -159,7 +159,7 @@ class EpochOrder(Order):
 
 
 class Listed(Order):
-    """Any rows in any order. Those that lie close together are read at once, with the rows between them."""
+    """An order of any listed rows. Those that lie close together are read at once, with the rows between them."""
 
     def __init__(self, ids: np.ndarray, blocks: Blocks) -> None:
         self._ids, self._span_rows = ids, max(1, _SPAN_BYTES // blocks.cost_per_row)

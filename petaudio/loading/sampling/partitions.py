@@ -40,7 +40,7 @@ class Partition(Protocol):
 
 
 class EvenPartition:
-    """Each rank takes a contiguous run of the positions, in batches of one size."""
+    """A partition in which each rank takes a contiguous run of the positions, in batches of one size."""
 
     def __init__(self, sequence: RowSequence, runs: Runs, layout: Layout) -> None:
         self._sequence, self._runs, self._layout = sequence, runs, layout
@@ -82,7 +82,7 @@ class EvenBatches:
 
 
 class BucketPartition:
-    """Batches of clips of about one length. `lengths` has those of each dataset's rows."""
+    """A partition into batches of clips of about one length. `lengths` has those of each dataset's rows."""
 
     def __init__(
         self,

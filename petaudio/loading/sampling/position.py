@@ -18,7 +18,7 @@ _AFRESH = "to start an epoch afresh instead, call set_epoch"
 
 @dataclass(frozen=True)
 class Layout:
-    """All that decides how rows are dealt into batches."""
+    """The options that decide how rows are dealt into batches."""
 
     ranks: int
     batch_size: int | None
@@ -45,7 +45,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Phase:
-    """Each rank of `layout` delivered `steps` batches, of the rows that earlier phases had left."""
+    """A part of an epoch, in which each rank of `layout` delivered `steps` batches of what earlier phases had left."""
 
     layout: Layout
     steps: int
@@ -53,8 +53,9 @@ class Phase:
 
 @dataclass(frozen=True)
 class Position:
-    """The epoch is `rows` positions of the endless sequence from `origin` on; where None, the layout decides.
+    """A point that a run has reached.
 
+    The epoch is `rows` positions of the endless sequence from `origin` on; where None, the layout decides.
     `epochs_done` counts those that the same `iter()` had finished before.
     """
 
@@ -66,7 +67,7 @@ class Position:
 
 
 def as_state(position: Position, sequence: Mapping[str, Any]) -> dict[str, Any]:
-    """`sequence` has all that the order of rows depends on."""
+    """Write a position as JSON values. `sequence` has all that the order of rows depends on."""
     phases = [vars(phase.layout) | {"steps": phase.steps} for phase in position.phases]
     counts = {name: value for name, value in vars(position).items() if name != "phases"}
     return {"version": STATE_VERSION, **sequence, **counts, "stints": phases}

@@ -35,14 +35,17 @@ class Progress:
         return self._schedule.later(last, latest.layout, self.epochs_left(last) or 1)
 
     def epochs_left(self, position: Position) -> int | None:
-        """In an iteration that is at `position`, its epoch included."""
+        """Count the epochs left in an iteration that is at `position`, its epoch included."""
         return self._num_epochs and max(1, self._num_epochs - position.epochs_done)
 
     def choose(self, position: Position) -> None:
         self._chosen = position
 
     def choose_epoch(self, epoch: int, *, also_waiting: bool = False) -> None:
-        """A position that is in that epoch already stays. With `also_waiting`, an unused iterator goes there too."""
+        """Choose the epoch that the next iteration starts.
+
+        A position that is in that epoch already stays. With `also_waiting`, an unused iterator goes there too.
+        """
         waiting = self._latest if also_waiting and self._latest and not self._latest.entered else None
         known = [*([waiting.reached] if waiting and not self._chosen else []), self.upcoming()]
         self._chosen = next((position for position in known if position.epoch == epoch), Position(epoch))
@@ -54,7 +57,7 @@ class Progress:
         return self._latest
 
     def enter(self, iteration: Iteration) -> None:
-        """The iterator is asked for its first batch."""
+        """Note that the iterator is asked for its first batch."""
         iteration.entered = iteration.reached
         if self._chosen is iteration.reached:
             self._chosen = None

@@ -4,7 +4,7 @@ import numpy as np
 
 
 class Runs:
-    """Disjoint and in rising order. A position's *place* is its number among those of the set."""
+    """A set of positions, as disjoint runs in rising order. A position's *place* is its number within the set."""
 
     def __init__(self, starts: np.ndarray, stops: np.ndarray) -> None:
         self._starts, self._stops = starts[stops > starts], stops[stops > starts]
@@ -18,7 +18,7 @@ class Runs:
         return int(self._places[-1])
 
     def between(self, first: int, last: int) -> list[tuple[int, int]]:
-        """The runs of positions at the places from `first` to `last`."""
+        """Give the runs of positions at the places from `first` to `last`."""
         spans, run = [], int(self._places.searchsorted(first, "right")) - 1
         while first < last:
             shift, end = int(self._starts[run] - self._places[run]), min(last, int(self._places[run + 1]))
@@ -30,6 +30,6 @@ class Runs:
         return places + (self._starts - self._places[:-1])[self._places.searchsorted(places, "right") - 1]
 
     def places_of(self, positions: np.ndarray) -> np.ndarray:
-        """How many of the set come before each of `positions`."""
+        """Count how many of the set come before each of `positions`."""
         run = np.maximum(0, self._starts.searchsorted(positions, "right") - 1)
         return self._places[run] + np.clip(positions, self._starts[run], self._stops[run]) - self._starts[run]

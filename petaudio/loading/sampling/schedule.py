@@ -1,4 +1,4 @@
-"""From a position and a layout to a rank's batches, and from a batch to the position after it."""
+"""Planning a rank's batches from a position and a layout, and finding the position after each batch."""
 
 import bisect
 import dataclasses
@@ -20,7 +20,7 @@ _MAX_POSITION = 1 << 56
 
 
 class Schedule:
-    """`find_lengths` gives each dataset's clip lengths in ticks; it is called only if batches are bucketed."""
+    """A planner of epochs. `find_lengths` gives each dataset's clip lengths in ticks, and is called only to bucket."""
 
     def __init__(self, sequence: RowSequence, shuffle: bool, find_lengths: Callable[[], Sequence[np.ndarray]]) -> None:
         self._sequence, self._shuffle, self.lengths = sequence, shuffle, functools.cache(find_lengths)
@@ -45,12 +45,15 @@ class Schedule:
         return self._epoch_rows[layout]
 
     def later(self, position: Position, layout: Layout, epochs: int) -> Position:
-        """The start of the epoch that is so many on."""
+        """Give the start of the epoch that is so many on."""
         origin, rows = self._extent(position, layout)
         return Position(position.epoch + epochs, origin + rows + (epochs - 1) * self.epoch_rows(layout))
 
     def plan(self, position: Position, layout: Layout, rank: int) -> "BatchPlan":
-        """Under the layout of its last phase, a position goes on with that; under another, the rest is dealt anew."""
+        """Plan a rank's batches from `position` to the end of its epoch.
+
+        Under the layout of its last phase, a position goes on with that; under another, the rest is dealt anew.
+        """
         origin, rows = self._extent(position, layout)
         phases, first = position.phases, 0
         if phases and phases[-1].layout == layout:
@@ -134,7 +137,7 @@ class BatchPlan:
         return dataclasses.replace(self, first=first)
 
     def all_ranks(self) -> "BatchPlan":
-        """The whole epoch, as if on one rank."""
+        """Plan the whole epoch, as if on one rank."""
         layout = dataclasses.replace(self.layout, ranks=1, steps_per_epoch=None)
         return self.schedule.plan(dataclasses.replace(self.start, phases=()), layout, 0)
 

@@ -31,7 +31,7 @@ class RowSequence:
         self._orders: dict[int, tuple[int, EpochOrder]] = {}
 
     def order(self, source: int, number: int) -> EpochOrder:
-        """The order of a dataset's pass of that number."""
+        """Give the order of a dataset's pass of that number."""
         known = self._orders.get(source)
         if not known or known[0] != number:
             # Datasets with the same groups, such as translations of one corpus, would otherwise move in step.
@@ -39,7 +39,7 @@ class RowSequence:
         return known[1]
 
     def ranges(self, start: int, stop: int) -> Iterator[RowRange]:
-        """The rows from position `start` to `stop`, dataset by dataset."""
+        """Yield the rows from position `start` to `stop`, dataset by dataset."""
         for source, (_, first, last) in enumerate(self._owned(start, stop)):
             while first < last:
                 number, position = divmod(first, rows := self._rows[source])
@@ -62,14 +62,14 @@ class RowSequence:
         return counts * len(self._rows) + source if self.resampled else None
 
     def _owned(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-        """For each dataset: `start` among the positions that earlier ones leave, and its turns before either end."""
+        """Yield for each dataset `start` among the positions that earlier ones leave, and its turns before each end."""
         for weight, total in zip(self.weights, self._totals, strict=True):
             first, last = start * weight // total, stop * weight // total
             yield start, first, last
             start, stop = start - first, stop - last
 
     def _owners(self, positions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each dataset: the places in `positions` that are its turns, and how many turns it had before each."""
+        """Yield for each dataset the places in `positions` that are its turns, and how many it had before each."""
         if len(self._rows) == 1 or not len(positions):
             yield from [(np.arange(len(positions)), positions)] * len(self._rows)
             return

@@ -10,7 +10,7 @@ from petaudio.loading.sampling.order import Rank
 
 
 class Cuts(Protocol):
-    """Runs of positions, as (start, stop)."""
+    """A sequence of runs of positions, each as (start, stop)."""
 
     def __len__(self) -> int: ...
 
@@ -42,11 +42,11 @@ class Share:
         return self.start + number >= self.stop
 
     def reached(self, steps: int) -> int:
-        """The first position that is still to come after that many batches."""
+        """Give the first position that is still to come after that many batches."""
         return self.stop if steps >= self.batches or self.repeats(steps) else self[steps][0]
 
     def _edge(self, number: int) -> int:
-        """Batches are full, except that each later one is left at least a row."""
+        """Find where a batch starts. Batches are full, except that each later one is left at least a row."""
         return min(self.start + number * self.batch_size, self.stop - (self.batches - number))
 
 

@@ -8,7 +8,7 @@ MAX_CELL_LINES = 1000
 
 
 class _OpenQuoteError(Exception):
-    """The text ends inside a quoted cell."""
+    """The signal that the text ends inside a quoted cell."""
 
 
 @functools.cache
@@ -18,7 +18,7 @@ def _quoted_cell(separator: str, escape: str) -> re.Pattern[str]:
 
 
 def _unquote(text: str, separator: str, escape: str) -> list[str] | None:
-    """None if a cell opens with a quote and is not well formed."""
+    """Split a record into unquoted cells. None if a cell opens with a quote and is not well formed."""
     cells, at, pattern = [], 0, _quoted_cell(separator, escape)
     while at <= len(text):
         if match := pattern.match(text, at):
@@ -36,7 +36,7 @@ def _unquote(text: str, separator: str, escape: str) -> list[str] | None:
 
 
 def split_quoted(line: str, separator: str, next_line: Callable[[], str | None] = lambda: None) -> list[str] | None:
-    """Quotes inside a quoted cell are doubled, or follow a backslash as Spark writes them.
+    """Split a line into cells. Quotes inside a quoted cell are doubled, or follow a backslash as Spark writes them.
 
     `next_line` is called for as long as a cell goes on. None means that the quotes do not pair up.
     """

@@ -55,7 +55,7 @@ class DataFrameSource:
         return list(runner.run_on_partitions(self._frame, _PartitionWork(work, self.schema)))
 
     def to_table(self) -> pa.Table:
-        """Every row, on the driver: for the local engine."""
+        """Collect every row on the driver, for the local engine."""
         return pa.concat_tables([self.schema.empty_table(), *(chunk.table for chunk in self._collect(self._frame, ""))])
 
     def _collect(self, frame: Any, name: str, max_bytes: float = float("inf")) -> Iterator[Chunk]:
@@ -86,7 +86,7 @@ class _PartitionWork:
 
 
 def _arrow_type(column: str, kind: Any) -> pa.DataType:
-    """Spark's own function for this is private, and changes between versions."""
+    """Convert a Spark type to Arrow's. Spark's own function for this is private, and changes between versions."""
     if isinstance(kind, types.UserDefinedType):
         return _arrow_type(column, kind.sqlType())
     if isinstance(kind, types.ArrayType):

@@ -11,10 +11,11 @@ from petaudio.sources.text_window import TextWindow
 
 @dataclass(frozen=True)
 class DelimitedFile:
-    """With no `separator`, a line is one cell. Unless `quoted`, a quote is a character like any other.
+    """The layout of a file of delimited text.
 
-    `header` has the header's cells as written, if there is one. `padded` cells have spaces that are not theirs.
-    `audio_column` holds names without an extension, which the format says are clips.
+    With no `separator`, a line is one cell. Unless `quoted`, a quote is a character like any other. `header` has the
+    header's cells as written, if there is one. `padded` cells have spaces that are not theirs. `audio_column` holds
+    names without an extension, which the format says are clips.
     """
 
     url: str
@@ -55,7 +56,10 @@ class DelimitedReader:
                 yield self._record(number, line, cells)
 
     def _unquoted(self, line: str, end: int) -> tuple[list[str] | None, int]:
-        """A stray quote must not swallow the rows below it, so a cell of several lines has to come out right."""
+        """Split a record that has quotes, and find where it ends.
+
+        A stray quote must not swallow the rows below it, so a cell of several lines has to come out right.
+        """
         separator, width, ends = self._layout.separator or "\0", len(self._layout.names), [end]
 
         def next_line() -> str | None:

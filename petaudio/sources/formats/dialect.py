@@ -32,7 +32,7 @@ class _Line(NamedTuple):
 
 
 def detect(url: str, file: IO[bytes]) -> DelimitedFile | None:
-    """None if the file is blank."""
+    """Find how a file of delimited text is written. None if the file is blank."""
     if match := _SETTINGS_FILE.search(url):
         raise SourceError(
             f"{url} is {match[1].upper()}, which is not read as rows; save its rows as JSON lines. "
@@ -91,7 +91,10 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _likely_separators(lines: list[str], *, is_table: bool) -> list[str]:
-    """First one that parts a known column's name from the rest, then those that most lines have equally often."""
+    """List the separators to try.
+
+    First come those that part a known column's name from the rest, then those that most lines have equally often.
+    """
     named, regular = [], []
     for separator in _SEPARATORS:
         rows = [_cells(line, separator) for line in lines]
@@ -139,7 +142,7 @@ def _table(url: str, file: IO[bytes], encoding: str, lines: list[_Line], separat
 def _list(
     url: str, file: IO[bytes], encoding: str, lines: list[_Line], separator: str, width: int
 ) -> DelimitedFile | None:
-    """A table with no header. With commas or semicolons, only a column of clips tells it from prose."""
+    """Describe a table with no header. With commas or semicolons, only a column of clips tells it from prose."""
     rows = [_cells(line.text, separator) for line in lines]
     key = lists.find_key([row for row in rows if len(row) == width and sum(map(bool, row)) > 1])
     if separator in ";," and not key:
@@ -164,7 +167,7 @@ def _is_padded(lines: list[_Line], separator: str) -> bool:
 
 
 def _header_row(rows: list[list[str]], width: int, separator: str, *, is_table: bool) -> int | None:
-    """The first row that is wide enough; what lies above it is a title. Lists with pipes seldom have a header."""
+    """Find the header: the first row that is wide enough, below any title. Lists with pipes seldom have one."""
     for at, row in enumerate(rows[:_TITLE_LINES]):
         filled = sum(bool(cell.strip()) for cell in row)
         if len(row) > 1 and _known_header(row) and (filled > 1 or width <= 2):
@@ -191,7 +194,7 @@ def _header_names(url: str, line: _Line, cells: list[str]) -> list[str]:
 
 
 def _is_quoted(text: TextWindow, separator: str, width: int) -> bool:
-    """For tabs and pipes, which Common Voice and LJSpeech write with bare quotes, and spreadsheets with quoting.
+    """Whether a file of tabs or pipes has quoting, as from a spreadsheet. Common Voice and LJSpeech have bare quotes.
 
     One quote that no spreadsheet would write settles it. So the whole file is looked through.
     """
@@ -217,7 +220,7 @@ def _is_quoted(text: TextWindow, separator: str, width: int) -> bool:
 
 
 def _single_column(url: str, encoding: str, lines: list[_Line]) -> DelimitedFile:
-    """Lines of text, or of paths. Only a file that is named as a table has a header, or quotes to remove."""
+    """Describe a file of lines of text or paths. Only one named as a table has a header, or quotes to remove."""
     is_table, first = bool(_TABLE_FILE.search(url)), lines[0]
     name = known_spelling(first.text.strip('"'))
     if is_table and (name in KNOWN_COLUMNS or (name.isidentifier() and len(lines) > 1)):

@@ -1,4 +1,4 @@
-"""Which files of a folder are the source."""
+"""Choosing which files of a folder are the source."""
 
 import re
 import warnings
@@ -22,7 +22,7 @@ _TEXT_NAME = re.compile(r"\.txt(\.(gz|bz2|xz))?$", re.IGNORECASE)
 
 
 def files_of(url: str, storage: Storage) -> list[str]:
-    """A known table; else Parquet, given as the folder itself; else shards; else audio; else any tables."""
+    """List a folder's source: a known table; else Parquet, as the folder itself; else shards, audio or any tables."""
     for name in _TABLES:
         if storage.is_file(table := urls.join(url, name)):
             return [table]
@@ -49,7 +49,7 @@ def files_of(url: str, storage: Storage) -> list[str]:
 
 
 def audio_table(file_urls: list[str]) -> pa.Table:
-    """`path`; and where the files lie in several folders, the name of each one's folder as its `label`."""
+    """Make a table of each file's `path`; and where they lie in several folders, its folder's name as its `label`."""
     folders = [urls.parent(url) for url in file_urls]
     labels = {"label": list(map(urls.name, folders))} if len(set(folders)) > 1 else {}
     try:

@@ -22,7 +22,7 @@ _decode = json.JSONDecoder().raw_decode
 
 @dataclass(frozen=True)
 class JsonFile:
-    """`shape` is "lines", "array" or "keyed"; `start` is where the first record may begin."""
+    """A JSON file's layout. `shape` is "lines", "array" or "keyed"; `start` is where the first record may begin."""
 
     url: str
     encoding: str
@@ -67,7 +67,7 @@ def _shape(head: str) -> str | None:
 
 
 class RecordReader:
-    """Iterates over records from `start`. Between two records, `position()` is where the next may begin."""
+    """A reader of records from `start`. Between two records, `position()` is where the next may begin."""
 
     def __init__(self, source: JsonFile, file: IO[bytes], start: Position) -> None:
         self._shape, self._text = source.shape, _Text(source.url, file, source.encoding, start)

@@ -23,7 +23,7 @@ class Key(NamedTuple):
 
 
 def find_key(rows: Rows) -> Key | None:
-    """The first column that is mostly audio file names; or else the one with the most distinct ids."""
+    """Find the first column that is mostly audio file names; or else the one with the most distinct ids."""
     columns = [[cell.strip() for cell in column] for column in zip(*rows, strict=True)]
     for number, column in enumerate(columns):
         if 2 * sum(map(is_audio_name, column)) > len(column):
@@ -43,7 +43,7 @@ def is_first_of_many(row: Sequence[str], later: Rows) -> bool:
 
 
 def title_rows(rows: Rows, key: Key) -> int:
-    """How many rows at the top name no clip, and have fewer values than the first that does."""
+    """Count the rows at the top that name no clip, and have fewer values than the first that does."""
     first = next(at for at, row in enumerate(rows) if len(row) > 1 and key.is_in(row))
     above = (at for at, row in enumerate(rows) if key.is_in(row) or _filled(row) >= max(2, _filled(rows[first])))
     return next(above)

@@ -20,7 +20,7 @@ _SAMPLED_RUNS = 16
 
 @dataclass(frozen=True)
 class _ParquetSplit:
-    """`stored` has only the files that the rows from `start` to `stop` are in."""
+    """The rows from `start` to `stop` of `stored`, which has only the files that they are in."""
 
     stored: Stored
     start: int
@@ -52,7 +52,7 @@ class ParquetSource:
         self.audio_column = stored.index.audio.column if stored.index.audio else None
 
     def sample(self, rows: int) -> Iterator[Chunk]:
-        """A few rows at the start of groups from all over, since a group can only be read from its start."""
+        """Yield a few rows at the start of groups from all over, since a group can only be read from its start."""
         stored, starts = self.stored, set()
         for row in spread(self.rows, _SAMPLED_RUNS):
             number, position = stored.find(row)

@@ -21,7 +21,7 @@ from petaudio.storage.files import explained
 
 @dataclass(frozen=True)
 class BatchSplit:
-    """Arrow batches, whose rows are numbered from `first_row` in the source called `name`."""
+    """A split of Arrow batches, whose rows are numbered from `first_row` in the source called `name`."""
 
     name: str
     batches: Iterable[pa.RecordBatch]
@@ -40,7 +40,7 @@ class BatchSplit:
 
 @contextlib.contextmanager
 def rereadable(split: Split) -> Iterator[Split]:
-    """Spark hands a partition's rows over once, so those are first put in a temporary file."""
+    """Make a split readable twice. Spark hands a partition's rows over once, so those go to a temporary file."""
     if not (isinstance(split, BatchSplit) and isinstance(split.batches, Iterator)):
         yield split
         return
@@ -88,7 +88,7 @@ class TableSource:
 
 
 class _Slice:
-    """Pickles as its own rows. A slice of an Arrow table would take the whole table's buffers with it."""
+    """A slice of a table that pickles as its own rows. Arrow's would take the whole table's buffers with it."""
 
     def __init__(self, table: pa.Table) -> None:
         self._table = table
@@ -115,7 +115,7 @@ def from_ipc(data: bytes) -> pa.Table:
 
 
 def from_pandas(frame: Any) -> pa.Table:
-    """A named index becomes a column, and so does the unnamed one that `pd.read_json(orient="index")` makes."""
+    """Convert a DataFrame. A named index becomes a column, as does the unnamed one of `read_json(orient="index")`."""
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
     elif (
@@ -152,7 +152,7 @@ def require_distinct(names: list[str]) -> None:
 
 
 def portable_type(kind: pa.DataType) -> pa.DataType:
-    """The same values in the layout that Spark, Petastorm and older versions of Arrow all read."""
+    """Give the type for the same values that Spark, Petastorm and older versions of Arrow all read."""
     if pa.types.is_dictionary(kind):
         return portable_type(kind.value_type)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):

@@ -47,7 +47,7 @@ class _Sample:
         self.fault: str | None = None
 
     def record(self) -> Record:
-        """The keys of the JSON member give way to the other members, and get a `_` after their name."""
+        """Make the sample's record. The JSON member's keys give way to other members, and get a `_` after them."""
         value = dict(self.columns)
         for name, item in self.described.items():
             while name in value and value[name] != item:

@@ -26,7 +26,7 @@ AUGMENTOR_KEYS: Mapping[str, Mapping[str, Any]] = {
 
 
 def augmentor_steps(augmentor: Mapping[str, Any] | None, training: bool) -> list[BuiltinStep]:
-    """In the config's order. It is checked even where it is not applied."""
+    """Make the steps of an `augmentor` section, in its order. It is checked even where it is not applied."""
     if augmentor is None:
         return []
     if not isinstance(augmentor, Mapping):

@@ -1,4 +1,4 @@
-"""What a recipe returns."""
+"""The type that a recipe returns."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from petaudio.transforms.steps.base import BuiltinStep
 
 
 class Recipe(NamedTuple):
-    """`outputs` are the batch's fields, in tuple order. The `optional` ones depend on the data."""
+    """A recipe's steps, and its `outputs`: the batch's fields, in tuple order. `optional` ones depend on the data."""
 
     steps: tuple[BuiltinStep, ...]
     outputs: tuple[str, ...]

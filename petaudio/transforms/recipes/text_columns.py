@@ -15,7 +15,7 @@ CAPTION_COLUMNS = ("text", "caption", "captions", "txt")
 
 @dataclass(frozen=True)
 class FindText(BuiltinStep):
-    """Becomes `pick` on the first of its columns that the data has, after any `preferred` ones that it has."""
+    """A step that becomes `pick` on the first of its columns that the data has, after any `preferred` that it has."""
 
     pick: PickText
     preferred: tuple[str, ...] = ()
@@ -41,7 +41,7 @@ class FindText(BuiltinStep):
 def text_steps(
     find: FindText, text_column: str | Sequence[str] | None, text_fn: Callable[[str], str] | None
 ) -> list[BuiltinStep]:
-    """The steps that leave a row's text in the field "text"."""
+    """Make the steps that leave a row's text in the field "text"."""
     steps: list[BuiltinStep] = [
         find if text_column is None else replace(find.pick, columns=require_names("text_column", text_column))
     ]

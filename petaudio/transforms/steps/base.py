@@ -1,4 +1,4 @@
-"""What a step is: the class that users derive from, and the one that the built-in steps do."""
+"""The base classes of steps: the one that users derive from, and the one that the built-in steps do."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -44,7 +44,7 @@ class BuiltinStep(Step):
 
     @property
     def title(self) -> str:
-        """Its name in messages, and among a loader's stages."""
+        """The step's name in messages, and among a loader's stages."""
         return type(self).__name__
 
     @property

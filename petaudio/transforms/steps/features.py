@@ -36,10 +36,10 @@ _LOG_MEL = "__log_mel"
 
 @dataclass(frozen=True, kw_only=True)
 class MelSpectrogram(Framing):
-    """float32 [n_mels, frames] of `field`, as `librosa.feature.melspectrogram`. A clip too short for a frame has none.
+    """Write the mel spectrogram of `field` as float32 [n_mels, frames], as `librosa.feature.melspectrogram` does.
 
-    `magnitude` names a field for the linear spectrogram of the same pass. `sample_rate` is needed only for audio that
-    no step loaded or made.
+    A clip too short for a frame has none. `magnitude` names a field for the linear spectrogram of the same pass.
+    `sample_rate` is needed only for audio that no step loaded or made.
     """
 
     into: str = "mel"
@@ -112,7 +112,7 @@ class MelSpectrogram(Framing):
 
 @dataclass(frozen=True, kw_only=True)
 class LogMel(MelSpectrogram):
-    """The natural logarithm of `MelSpectrogram`, whose values are first raised to at least `floor`."""
+    """Write the natural logarithm of `MelSpectrogram`, whose values are first raised to at least `floor`."""
 
     floor: float = 1e-10
 
@@ -129,7 +129,10 @@ class LogMel(MelSpectrogram):
 
 @dataclass(frozen=True, kw_only=True)
 class MFCC(MelSpectrogram):
-    """float32 [n_mfcc, frames], as `librosa.feature.mfcc`. Bands are kept within `top_db` of the channel's peak."""
+    """Write the cepstrum of `field` as float32 [n_mfcc, frames], as `librosa.feature.mfcc` does.
+
+    Bands are kept within `top_db` of the channel's peak.
+    """
 
     into: str = "mfcc"
     n_mfcc: int = 20

@@ -94,7 +94,7 @@ class LoadAudio(BuiltinStep):
 
 @dataclass(frozen=True)
 class _Load(BuiltinStep):
-    """`LoadAudio` for one dataset. If a `crop` follows, perhaps after resampling to `rate`, only that part is read."""
+    """A bound `LoadAudio`. If a `crop` follows, perhaps after resampling to `rate`, only that part is read."""
 
     options: LoadAudio
     clips: Clips

@@ -76,7 +76,7 @@ class Pad(BuiltinStep):
 
 @dataclass(frozen=True, kw_only=True)
 class GateTargets(BuiltinStep):
-    """Stop targets for the frames of `field`: float32 [frames], 1 at the last and 0 before. Pad them with 1."""
+    """Write stop targets for the frames of `field`: float32 [frames], 1 at the last and 0 before. Pad them with 1."""
 
     field: str = "mel"
     into: str = "gate"

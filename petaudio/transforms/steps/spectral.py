@@ -77,7 +77,7 @@ class Framing(BuiltinStep):
 
 @dataclass(frozen=True, kw_only=True)
 class Spectrogram(Framing):
-    """Linear magnitude, and phase in radians, of `field`: float32 [n_fft / 2 + 1, frames], as `librosa.stft`.
+    """Write the linear magnitude and phase (radians) of `field`: float32 [n_fft / 2 + 1, frames], as `librosa.stft`.
 
     `magnitude` and `phase` name the fields to write; None leaves one out. `hop_length` is by default a quarter
     of the window.

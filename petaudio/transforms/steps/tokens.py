@@ -91,7 +91,7 @@ class Tokenize(BuiltinStep):
 
     @functools.cached_property
     def _id_of_code(self) -> np.ndarray:
-        """By code point, with -1 for a character to drop. The last entry stands for all higher ones."""
+        """The id of each code point, with -1 for a character to drop. The last entry stands for all higher ones."""
         codes = {ord(label): number for label, number in self._ids.items() if len(label) == 1}
         table = np.full(max(codes, default=0) + 2, -1 if self.unknown_id is None else self.unknown_id, np.int64)
         table[list(codes)] = list(codes.values())
@@ -203,7 +203,7 @@ class EncodeLabel(BuiltinStep):
 
 
 def _spelling(label: Any) -> str:
-    """The same for 3, 3.0 and "3", since formats and YAML differ in which they make of it."""
+    """Spell a label as text: the same for 3, 3.0 and "3", since formats and YAML differ in which they make of it."""
     if isinstance(label, float | np.floating) and float(label).is_integer():
         return str(int(label))
     return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
