@@ -88,7 +88,7 @@ def make_torch_dataloader(
     batching = Batching(layout, shuffle, seed, num_epochs, output, collate_fn, frame_rows)
     sharding, resources = Sharding(cur_shard, shard_count), Resources.of(memory_budget, workers_count)
     tolerance = Tolerance(on_error, max_error_rate)
-    placing = DeviceOptions.of(device, device_features, device_memory_budget, collate_fn)
+    device_options = DeviceOptions.of(device, device_features, device_memory_budget, collate_fn)
     given: dict[str, Any] = {
         "audio_root": audio_root,
         "audio_column": audio_column,
@@ -96,7 +96,7 @@ def make_torch_dataloader(
         "tolerance": tolerance,
     }
     given |= {"storage_options": storage_options, "cache_dir": cache_dir, "cache_limit": cache_limit}
-    opened = open_and_bind(dataset, transform_spec, filters, given, for_device=placing.features)
+    opened = open_and_bind(dataset, transform_spec, filters, given, for_device=device_options.features)
     if getattr(transform_spec, "training", False) and not shuffle:
         warnings.warn("the spec is for training and shuffle is off; pass shuffle=True", PetaudioWarning, stacklevel=2)
     deferred, padded = deferred_steps(opened[0].transform), opened[0].transform.collation.padded
@@ -105,8 +105,8 @@ def make_torch_dataloader(
         dataset.weights if isinstance(dataset, Mix) else None,
         batching,
         dataclasses.replace(layout, ranks=sharding.rank().total),
-        dataclasses.replace(resources, device=placing.use(deferred)),
+        dataclasses.replace(resources, device=device_options.use(deferred)),
         tolerance,
     )
-    destination = Destination(placing.device, collate_fn, deferred, padded, placing.budget_bytes)
+    destination = Destination(device_options.device, collate_fn, deferred, padded, device_options.budget_bytes)
     return Loader(config, sharding, destination, process=process, started=started)

@@ -115,7 +115,7 @@ def fill_cepstrum(log_mel: Arrays, top_db: float | None, cepstrum: Arrays) -> No
     """Fill `cepstrum` as `librosa.feature.mfcc` does.
 
     Decibels are kept within `top_db` of the peak, and then get an orthonormal DCT-II. `log_mel` is natural logarithms
-    with a floor of `SMALLEST_POWER`, and is spoilt.
+    with a floor of `SMALLEST_POWER`, and is overwritten.
     """
     from petaudio.audio.kernels.mel import cepstra
 

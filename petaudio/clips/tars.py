@@ -33,7 +33,7 @@ def starts_as_tar(head: bytes) -> bool:
     return True
 
 
-class _Watched:
+class _LastReadFile:
     """A file that remembers its last read, since tarfile takes a damaged header for the end of the archive."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -49,11 +49,11 @@ class _Watched:
 def members(file: IO[bytes], start: int = 0) -> Iterator[TarMember]:
     """Yield files and links from byte `start` on. The file is only read forwards, also by a caller reading a member."""
     file.seek(start)
-    watched: Any = _Watched(file)
+    tracked: Any = _LastReadFile(file)
     position = start
     try:
         while True:
-            with tarfile.open(fileobj=watched, mode="r:", encoding="utf-8") as archive:
+            with tarfile.open(fileobj=tracked, mode="r:", encoding="utf-8") as archive:
                 while (info := archive.next()) is not None:
                     archive.members.clear()  # type: ignore[attr-defined]
                     if info.size < 0 or archive.offset <= position:
@@ -62,8 +62,8 @@ def members(file: IO[bytes], start: int = 0) -> Iterator[TarMember]:
                     if not (info.isdir() or _is_clutter(info.name)):
                         is_link = not info.isreg() or info.issparse()
                         yield TarMember(info.name.removeprefix("./"), info.offset, info.offset_data, info.size, is_link)
-            if watched.last != bytes(BLOCK_BYTES):
-                raise tarfile.ReadError("a damaged header" if len(watched.last) == BLOCK_BYTES else "it is cut short")
+            if tracked.last != bytes(BLOCK_BYTES):
+                raise tarfile.ReadError("a damaged header" if len(tracked.last) == BLOCK_BYTES else "it is cut short")
             while (block := file.read(BLOCK_BYTES)) and not any(block):
                 pass
             if not block:

@@ -46,16 +46,18 @@ class Output:
 
 
 def write_dataset(
-    source: Source, intake: TaskInput, engine: Engine, output: Output, tolerance: Tolerance, *, progress: bool
+    source: Source, task_input: TaskInput, engine: Engine, output: Output, tolerance: Tolerance, *, progress: bool
 ) -> Stored:
     # Counting a DataFrame runs it once more, so that is done only where the count is of use.
     rows = source.rows if progress or tolerance.on_error == "skip" else 0
-    if intake.preparation.embed:
+    if task_input.preparation.embed:
         stored_bytes = min(output.rule.stored_bytes, _MAX_EMBEDDED_GROUP_BYTES)
         output = dataclasses.replace(output, rule=dataclasses.replace(output.rule, stored_bytes=stored_bytes))
     run = Run.begin(output.url, output.storage)
     staging = output.shuffle_seed is not None
-    task = WriteTask(run, intake, output.rule, output.compression, tolerance.allowed(rows), staging, output.resumable)
+    task = WriteTask(
+        run, task_input, output.rule, output.compression, tolerance.allowed(rows), staging, output.resumable
+    )
     ended = False
     try:
         with watching(run, rows, task.allowed_rejects, progress=progress):
@@ -88,10 +90,10 @@ def write_dataset(
 def _shuffle(
     results: list[TaskResult], first: WriteTask, engine: Engine, output: Output, *, progress: bool
 ) -> list[TaskResult]:
-    intake = dataclasses.replace(first.intake, preparation=Preparation(None, as_it_is=True), witness=None)
-    task = dataclasses.replace(first, intake=intake, staging=False)
+    task_input = dataclasses.replace(first.task_input, preparation=Preparation(None, as_it_is=True), sampled_url=None)
+    task = dataclasses.replace(first, task_input=task_input, staging=False)
     staged = [result.staged for result in results if result.staged]
-    splits = shuffled_splits(staged, intake.schema, output.storage, output.rule, output.shuffle_seed or 0)
+    splits = shuffled_splits(staged, task_input.schema, output.storage, output.rule, output.shuffle_seed or 0)
     rows = sum(result.rows for result in results)
     with watching(task.run, rows, 0, progress=progress, doing="shuffling"):
         return engine.run([functools.partial(task, *numbered) for numbered in enumerate(splits, len(results))])
@@ -126,10 +128,10 @@ def _index(read: list[TaskResult], results: list[TaskResult], task: WriteTask, o
         column_bytes.update(result.column_bytes)
         bins += [each._replace(row=first_row + each.row) for each in result.bins]
         first_row += result.rows
-    column = task.intake.audio_column
+    column = task.task_input.audio_column
     audio = AudioSummary.of(column, sum(result.seconds for result in results), merged(bins)) if column else None
     return Index(
-        task.intake.schema,
+        task.task_input.schema,
         parts,
         dict(column_bytes),
         audio,

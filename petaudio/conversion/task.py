@@ -33,13 +33,13 @@ _SIDE_GROUP_BYTES = 8 * MIB
 class TaskInput:
     """The preparation of a task's rows, and the schema that they then have.
 
-    `witness` is an audio file that the driver found: an executor that does not is on the wrong disk.
+    `sampled_url` is an audio file that the driver found: an executor that does not is on the wrong disk.
     `audio_column` is the stored name of the column that the audio came from.
     """
 
     preparation: Preparation
     schema: pa.Schema
-    witness: str | None = None
+    sampled_url: str | None = None
     audio_column: str | None = None
 
     @classmethod
@@ -47,8 +47,8 @@ class TaskInput:
         preparation, sample = survey.preparation, survey.sample
         if not (clips := preparation.clips):
             return cls(preparation, sample.schema)
-        witness = sample[URI][0].as_py() if sample.num_rows and not survey.audio_is_held else None
-        return cls(preparation, sample.schema, witness, preparation.stored_name(clips.column))
+        sampled_url = sample[URI][0].as_py() if sample.num_rows and not survey.audio_is_held else None
+        return cls(preparation, sample.schema, sampled_url, preparation.stored_name(clips.column))
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class WriteTask:
     """
 
     run: Run
-    intake: TaskInput
+    task_input: TaskInput
     rule: GroupRule
     compression: str
     allowed_rejects: int
@@ -69,9 +69,9 @@ class WriteTask:
     def __call__(self, number: int, split: Split) -> TaskResult:
         run = self.run
         run.require_claim()
-        if (witness := self.intake.witness) and not run.storage.is_file(witness):
+        if (sampled_url := self.task_input.sampled_url) and not run.storage.is_file(sampled_url):
             raise ConversionError(
-                f"the driver sees {witness} and an executor does not; "
+                f"the driver sees {sampled_url} and an executor does not; "
                 "put the audio where every node reaches it by the same path, or use engine='local'"
             )
         if run.is_stopped(number):
@@ -84,19 +84,19 @@ class WriteTask:
 
     def _receipt_name(self, number: int) -> str:
         """Name a task's receipt by everything that decides what it writes, other than its rows."""
-        intake = self.intake
-        options = (__version__, self.run.url, intake.preparation, self.rule, self.compression, self.staging)
-        return f"{number}-{hashlib.sha256(ascii(options).encode() + intake.schema.serialize()).hexdigest()[:32]}"
+        task_input = self.task_input
+        options = (__version__, self.run.url, task_input.preparation, self.rule, self.compression, self.staging)
+        return f"{number}-{hashlib.sha256(ascii(options).encode() + task_input.schema.serialize()).hexdigest()[:32]}"
 
     def _keep(self, number: int, split: Split, earlier: list[tuple[str, TaskResult]]) -> TaskResult | None:
         if not earlier:
             return None
-        evidence, pulse = InputDigest(), _Pulse(self.run, number)
+        evidence, heartbeat = InputDigest(), _Heartbeat(self.run, number)
         for raw in split.read():
             evidence.add_rows(raw)
-            for stamp in self.intake.preparation.stamps(raw):
+            for stamp in self.task_input.preparation.stamps(raw):
                 evidence.add_text(stamp)
-            if not pulse.goes_on(TaskResult()):
+            if not heartbeat.should_continue(TaskResult()):
                 return TaskResult()
         alike = (result for seen, result in earlier if seen == str(evidence))
         return next((result for result in alike if files_are_whole(self.run, result)), None)
@@ -115,7 +115,7 @@ class WriteTask:
                 (stage or writer).write(chunk.table)
                 if chunk.rejects:
                     reject_writer.write(rejects.to_table(chunk.rejects))
-                if self.intake.audio_column and not stage:
+                if self.task_input.audio_column and not stage:
                     length_writer.write(chunk.table.select(LENGTH_SCHEMA.names))
             if not result.complete:
                 return result
@@ -139,7 +139,7 @@ class WriteTask:
             run.url,
             run.storage,
             lambda file: folder.part_name(run.run_id, number, file),
-            self.intake.schema,
+            self.task_input.schema,
             self.rule,
             self.compression,
         )
@@ -156,30 +156,30 @@ class WriteTask:
 
     def _chunks(self, number: int, split: Split, result: TaskResult, evidence: InputDigest) -> Iterator[Chunk]:
         """Yield and count the prepared rows. Unless the task has to stop first, `result` is then complete."""
-        pulse = _Pulse(self.run, number)
+        heartbeat = _Heartbeat(self.run, number)
         for raw in split.read():
             if self.resumable:
                 evidence.add_rows(raw)
-            for chunk in self.intake.preparation.apply(raw):
+            for chunk in self.task_input.preparation.apply(raw):
                 for stamp in chunk.stamps:
                     evidence.add_text(stamp)
-                result.count(chunk, has_audio=self.intake.audio_column is not None)
+                result.count(chunk, has_audio=self.task_input.audio_column is not None)
                 if result.rejected > self.allowed_rejects:
                     self.run.stop_after(number)
                     return
                 yield chunk
-                if not pulse.goes_on(result):
+                if not heartbeat.should_continue(result):
                     return
         result.complete = True
 
 
-class _Pulse:
+class _Heartbeat:
     """A task's report, every few seconds, of how far it is, with a check that it is still wanted."""
 
     def __init__(self, run: Run, number: int) -> None:
         self._run, self._number, self._reported = run, number, time.monotonic()
 
-    def goes_on(self, result: TaskResult) -> bool:
+    def should_continue(self, result: TaskResult) -> bool:
         if time.monotonic() - self._reported <= _REPORT_SECONDS:
             return True
         self._reported = time.monotonic()

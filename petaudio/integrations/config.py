@@ -45,7 +45,7 @@ def _load(config: Config) -> DictConfig:
     if isinstance(config, DictConfig):
         return config
     if isinstance(config, Mapping):
-        return OmegaConf.create(_shielded(config), flags=_ANY_OBJECT)
+        return OmegaConf.create(_wrap_dataclasses(config), flags=_ANY_OBJECT)
     if isinstance(config, str | os.PathLike):
         text = bytes(Storage().read(urls.normalize(config))).decode("utf-8-sig")
         if isinstance(yaml.compose(text, yaml.SafeLoader), yaml.MappingNode):
@@ -53,12 +53,12 @@ def _load(config: Config) -> DictConfig:
     raise OptionError(f"config={config!r:.80} must be a dict, or a YAML file of keys and values")
 
 
-def _shielded(value: Any) -> Any:
+def _wrap_dataclasses(value: Any) -> Any:
     """Wrap the dataclasses in a value, such as steps and mixes, which OmegaConf would otherwise take apart."""
     if isinstance(value, Mapping) and not isinstance(value, DictConfig):
-        return {key: _shielded(item) for key, item in value.items()}
+        return {key: _wrap_dataclasses(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_shielded, value))
+        return list(map(_wrap_dataclasses, value))
     return AnyNode(value, flags=_ANY_OBJECT) if dataclasses.is_dataclass(value) else value
 
 

@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 _HEADER_BYTES = 64
 _SET_HANDLER = 304  # The place of PyDataMem_SetHandler in numpy's C API.
 _LONG = types.int64
-_TURN = threading.Lock()
+_LOCK = threading.Lock()
 
 
 class _Handler(ctypes.Structure):
@@ -43,7 +43,7 @@ class _Handler(ctypes.Structure):
 
 def with_peak_bytes(function: Callable[[], Result]) -> tuple[Result, int]:
     """Call `function`, and return its result with the most that the arrays which it made took at once."""
-    with _TURN:
+    with _LOCK:
         handler, capsule, set_handler = _allocator()
         before = handler.peak_bytes = handler.now_bytes
         theirs = set_handler(capsule)

@@ -131,7 +131,7 @@ class Seen:
         """
         return pa.float64() if self.kinds & _FRACTIONS else pa.int64()
 
-    def spoiler(self) -> str | None:
+    def non_number(self) -> str | None:
         """Give a value that keeps a column of numbers from being stored as numbers."""
         return self.word if self._ambiguous or (self.has_numbers and 10 * self.words <= self.values + 9) else None
 

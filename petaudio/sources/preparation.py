@@ -129,8 +129,8 @@ class Preparation:
                 return _Probed(*probe(clip, segment)[:2], stamp=stamp)
             except AudioError as error:
                 kind = "malformed" if isinstance(error, BadValueError) else "undecodable audio"
-                may_pass = isinstance(error.__cause__, OSError | StorageError)  # Then the row is worth another try.
-                return _Probed({}, fault=(kind, str(error)), stamp="unread" if may_pass else stamp)
+                transient = isinstance(error.__cause__, OSError | StorageError)  # Then the row is worth another try.
+                return _Probed({}, fault=(kind, str(error)), stamp="unread" if transient else stamp)
 
         start = 0
         while start < table.num_rows or not start:

@@ -76,7 +76,7 @@ class RecordSource:
         if not seen.fields:
             first = next(self._split([(0, 1)]).read()).rejects
             raise SourceError(str(first[0]) if first else f"the rows of {file_urls[0]} have no keys; give them some")
-        for message in itertools.islice(self._doubts(scans, seen), _WARNINGS):
+        for message in itertools.islice(self._warning_messages(scans, seen), _WARNINGS):
             warnings.warn(message, PetaudioWarning, stacklevel=2)
 
     def sample(self, rows: int) -> Iterator[Chunk]:
@@ -130,10 +130,14 @@ class RecordSource:
                 start += rows
         return _RecordSplit(runs, self.schema, self._storage)
 
-    def _doubts(self, scans: list[Scan], seen: Seen) -> Iterator[str]:
+    def _warning_messages(self, scans: list[Scan], seen: Seen) -> Iterator[str]:
         yield from (f"{scan.url}: {scan.damage}" for scan in scans if scan.damage)
         for name, column in seen.fields.items():
-            if self.schema.field(name).type == pa.string() and name not in TEXT_COLUMNS and (word := column.spoiler()):
+            if (
+                self.schema.field(name).type == pa.string()
+                and name not in TEXT_COLUMNS
+                and (word := column.non_number())
+            ):
                 yield (
                     f"the column {name!r} of {scans[0].url} is stored as text, since it has {word!r} among its "
                     "numbers; if it should be numbers, write them all as in 1234.5"

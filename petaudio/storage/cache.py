@@ -20,7 +20,7 @@ from petaudio.errors import PetaudioWarning
 _DISK_BLOCK_BYTES = 4 * KIB
 _PARTIAL = ".partial"
 _ABANDONED_SECONDS = 3600
-_CHANCE = random.SystemRandom()
+_RANDOM = random.SystemRandom()
 
 
 @contextlib.contextmanager
@@ -57,7 +57,7 @@ class RangeCache:
         path, size = self._path(key), _on_disk(len(content))
         if size > self.limit_bytes:
             return
-        partial = path.with_name(f"{path.name}-{_CHANCE.getrandbits(48):x}{_PARTIAL}")
+        partial = path.with_name(f"{path.name}-{_RANDOM.getrandbits(48):x}{_PARTIAL}")
         try:
             with self._count() as used:  # Counted first, so that a crash leaves the count too high and not too low.
                 if used[0] + size > self.limit_bytes:
@@ -94,7 +94,7 @@ class RangeCache:
         """Delete the least recently used eighth of one subfolder after another; listing all would be too slow."""
         subfolders = [path for path in self.folder.iterdir() if len(path.name) == 2]
         while used > room:
-            _CHANCE.shuffle(subfolders)
+            _RANDOM.shuffle(subfolders)
             left = deleted = 0
             for subfolder in subfolders:
                 entries = sorted(_entries(subfolder))

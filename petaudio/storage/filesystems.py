@@ -35,10 +35,10 @@ class RetryPolicy(NamedTuple):
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "RetryPolicy":
-        patience = cls(**{name: options[name] for name in cls._fields if name in options})
-        require_positive("timeout_seconds", patience.timeout_seconds)
-        require_int("attempts", patience.attempts)
-        return patience
+        policy = cls(**{name: options[name] for name in cls._fields if name in options})
+        require_positive("timeout_seconds", policy.timeout_seconds)
+        require_int("attempts", policy.attempts)
+        return policy
 
 
 def filesystem_of(scheme: str, authority: str, options: Mapping[str, Any]) -> tuple[fs.FileSystem, str]:
@@ -53,13 +53,13 @@ def filesystem_of(scheme: str, authority: str, options: Mapping[str, Any]) -> tu
 
 
 def _open(scheme: str, authority: str, options: Mapping[str, Any]) -> tuple[fs.FileSystem, str]:
-    root_url, patience = f"{scheme}://{authority}", RetryPolicy.of(options)
+    root_url, policy = f"{scheme}://{authority}", RetryPolicy.of(options)
     options = {name: value for name, value in options.items() if name not in RetryPolicy._fields}
     try:
         if scheme in ("s3", "s3a", "s3n"):
-            return _s3(authority, options, patience), authority
+            return _s3(authority, options, policy), authority
         if scheme in _ARROW_SCHEMES and not options:
-            limit = f"?retry_limit_seconds={patience.timeout_seconds * patience.attempts}" * (scheme in ("gs", "gcs"))
+            limit = f"?retry_limit_seconds={policy.timeout_seconds * policy.attempts}" * (scheme in ("gs", "gcs"))
             filesystem, root = fs.FileSystem.from_uri(root_url + limit)
             return filesystem, root
         import fsspec
@@ -67,7 +67,7 @@ def _open(scheme: str, authority: str, options: Mapping[str, Any]) -> tuple[fs.F
         if scheme in ("http", "https"):
             import aiohttp
 
-            seconds = patience.timeout_seconds
+            seconds = policy.timeout_seconds
             timeout = aiohttp.ClientTimeout(sock_connect=seconds, sock_read=seconds)
             options = {**options, "client_kwargs": {"timeout": timeout, **options.get("client_kwargs", {})}}
         filesystem, root = fsspec.core.url_to_fs(root_url, **options)
@@ -81,7 +81,7 @@ def _open(scheme: str, authority: str, options: Mapping[str, Any]) -> tuple[fs.F
         ) from None
 
 
-def _s3(bucket: str, options: Mapping[str, Any], patience: RetryPolicy) -> fs.FileSystem:
+def _s3(bucket: str, options: Mapping[str, Any], policy: RetryPolicy) -> fs.FileSystem:
     given = {**options.get("client_kwargs", {}), **options}
     given.pop("client_kwargs", None)
     for name in given:
@@ -97,9 +97,9 @@ def _s3(bucket: str, options: Mapping[str, Any], patience: RetryPolicy) -> fs.Fi
         arguments["region"] = region if own_server else fs.resolve_s3_region(bucket)
     return fs.S3FileSystem(
         **arguments,
-        connect_timeout=float(patience.timeout_seconds),
-        request_timeout=float(patience.timeout_seconds),
-        retry_strategy=fs.AwsStandardS3RetryStrategy(int(patience.attempts)),
+        connect_timeout=float(policy.timeout_seconds),
+        request_timeout=float(policy.timeout_seconds),
+        retry_strategy=fs.AwsStandardS3RetryStrategy(int(policy.attempts)),
     )
 
 

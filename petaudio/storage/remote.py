@@ -20,7 +20,7 @@ _OPEN_SECONDS = 60.0
 _FIRST_PAUSE_SECONDS = 0.2
 # What the stores, and fsspec's packages for them, call the things that change with a file's content.
 _VERSION_KEYS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "last_modified", "updated", "mtime")
-_CHANCE = random.SystemRandom()
+_RANDOM = random.SystemRandom()
 
 
 class RemoteObject:
@@ -65,18 +65,18 @@ class RemoteObject:
                 try:
                     return request()
                 except Exception as error:  # Each of fsspec's packages has errors of its own.
-                    if attempt >= self._attempts or not _may_pass(error):
+                    if attempt >= self._attempts or not _is_transient(error):
                         raise error if isinstance(error, OSError) else OSError(repr(error)) from error.__cause__
-                time.sleep(_FIRST_PAUSE_SECONDS * 2 ** min(attempt - 1, 6) * _CHANCE.uniform(0.5, 1.5))
+                time.sleep(_FIRST_PAUSE_SECONDS * 2 ** min(attempt - 1, 6) * _RANDOM.uniform(0.5, 1.5))
                 attempt += 1
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     status = getattr(error, "status", None)
     if isinstance(status, int):
         return status >= 500 or status in (408, 429)
     if isinstance(error, FileNotFoundError):  # fsspec's HTTP says this of any failure, with the real one as its cause.
-        return error.__cause__ is not None and hasattr(error.__cause__, "status") and _may_pass(error.__cause__)
+        return error.__cause__ is not None and hasattr(error.__cause__, "status") and _is_transient(error.__cause__)
     return not isinstance(error, PermissionError | IsADirectoryError | pa.ArrowInvalid)
 
 

@@ -26,7 +26,7 @@ class Decoder(Protocol):
     def close(self) -> None: ...
 
 
-class CalledBack(RangeFile):
+class CallbackFile(RangeFile):
     """A file for a C library, which would take an exception for the end of the file. `check` raises it afterwards."""
 
     def __init__(self, opened: ClipBytes) -> None:

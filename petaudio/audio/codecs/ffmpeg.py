@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from petaudio.audio.codecs.clip import ClipBytes
-from petaudio.audio.codecs.decoder import CalledBack, UndecodableError, between
+from petaudio.audio.codecs.decoder import CallbackFile, UndecodableError, between
 
 # FFmpeg also knows playlists, which would make it open whatever files and URLs they name.
 _CONTAINERS = "aac,ac3,aiff,amr,ape,asf,au,caf,eac3,flac,matroska,mov,mp3,nistsphere,ogg,shn,tta,w64,wav,wv"
@@ -23,7 +23,7 @@ class FfmpegDecoder:
             import av
         except ImportError:
             raise UndecodableError(f"{why}; the extra [ffmpeg] reads more formats") from None
-        self._av, self._file = av, CalledBack(opened)
+        self._av, self._file = av, CallbackFile(opened)
         with self._explained(f"libsndfile: {why}; FFmpeg: "), contextlib.ExitStack() as stack:
             container: Any = av.open(
                 self._file, "r", options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore"

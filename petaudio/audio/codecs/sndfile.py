@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 
 from petaudio.audio.codecs.clip import ClipBytes
-from petaudio.audio.codecs.decoder import BLOCK_SAMPLES, CalledBack, UndecodableError, between
+from petaudio.audio.codecs.decoder import BLOCK_SAMPLES, CallbackFile, UndecodableError, between
 from petaudio.audio.codecs.ffmpeg import FfmpegDecoder
 
 # A lossy frame depends on those before it, so decoding starts this far ahead of a segment.
@@ -27,7 +27,7 @@ class _Sound(soundfile.SoundFile):
 
 class SndfileDecoder:
     def __init__(self, opened: ClipBytes) -> None:
-        self._opened, self._file = opened, CalledBack(opened)
+        self._opened, self._file = opened, CallbackFile(opened)
         # Given a descriptor, libsndfile reads without calling back into Python. It gets its own, because some
         # versions close it on a failed open whatever `closefd` says.
         with self._explained():

@@ -25,8 +25,8 @@ _STEP_ROWS = 1024
 _SLACK_SECONDS = 0.1
 
 
-def check_clips(stored: Stored, audio: AudioOptions, spoilt: Collection[str], verdict: Verdict) -> None:
-    """Decode every clip, and add its faults to `verdict`. The rows of files that are `spoilt` are passed over."""
+def check_clips(stored: Stored, audio: AudioOptions, damaged: Collection[str], verdict: Verdict) -> None:
+    """Decode every clip, and add its faults to `verdict`. The rows of files that are `damaged` are passed over."""
     index, storage = stored.index, stored.storage
     if not has_stored_audio(index.schema.names):
         raise OptionError(f"{stored.url} has no audio that a conversion has probed; leave out --audio")
@@ -38,7 +38,7 @@ def check_clips(stored: Stored, audio: AudioOptions, spoilt: Collection[str], ve
         for number, part in enumerate(index.parts):
             first, url = stored.part_starts[number], stored.part_url(number)
             step = max(1, min(_STEP_ROWS, part.rows * _STEP_BYTES // max(1, sum(part.group_bytes))))
-            for start in range(0, part.rows * (part.name not in spoilt), step):
+            for start in range(0, part.rows * (part.name not in damaged), step):
                 try:
                     rows = reader.read(first + start, first + min(part.rows, start + step)).to_pylist()
                 except (DatasetError, StorageError) as error:

@@ -17,13 +17,13 @@ _STEP_BYTES = 4 * MIB
 
 def check_files(stored: Stored, verdict: Verdict) -> set[str]:
     """Check each file, add its faults to `verdict`, and return the names of those that are not sound."""
-    files, spoilt = stored.index.files, set()
+    files, damaged = stored.index.files, set()
     rows_files = {part.name for part in stored.index.parts}
     faults = map_requests(lambda part: _fault(stored, part, has_rows=part.name in rows_files), files)
     for part, fault in zip(files, faults, strict=True):
         verdict.checksums += part.sha256 is not None
         if fault:
-            spoilt.add(part.name)
+            damaged.add(part.name)
             verdict.add(urls.join(stored.url, part.name), None, fault)
     for entry in stored.storage.list(stored.url) if stored.index.written_to else ():
         if folder.is_parquet_name(entry.name) and entry.name not in rows_files:
@@ -32,7 +32,7 @@ def check_files(stored: Stored, verdict: Verdict) -> set[str]:
                 "give them dataset.file_urls, or remove it once no conversion is running"
             )
             verdict.add(urls.join(stored.url, entry.name), None, message)
-    return spoilt
+    return damaged
 
 
 def _fault(stored: Stored, part: Part, *, has_rows: bool) -> str | None:

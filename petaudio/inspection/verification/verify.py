@@ -10,7 +10,7 @@ from petaudio.transforms.audio_options import AudioOptions
 def verify(stored: Stored, audio: AudioOptions | None) -> Verdict:
     """Check a dataset's files against its index. With `audio`, every clip is decoded too."""
     verdict = Verdict(stored.url, stored.rows, len(stored.index.files))
-    spoilt = check_files(stored, verdict)
+    damaged = check_files(stored, verdict)
     if audio:
-        check_clips(stored, audio, spoilt, verdict)
+        check_clips(stored, audio, damaged, verdict)
     return verdict

@@ -17,7 +17,7 @@ from petaudio.conversion.run import delete_dataset
 from petaudio.dataset.dataset import Dataset
 from petaudio.dataset.stored import open_stored
 from petaudio.errors import OptionError, PetaudioError, PetaudioWarning
-from petaudio.integrations.petastorm.materialize import Materializing, materialize
+from petaudio.integrations.petastorm.materialize import MaterializeOptions, materialize
 from petaudio.sources.opening import is_spark_frame
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
@@ -97,11 +97,11 @@ class SparkDatasetConverter:
 class _Cached:
     frame: Any
     parent: str
-    options: Materializing
+    options: MaterializeOptions
     converter: SparkDatasetConverter
     process_id: int
 
-    def serves(self, frame: Any, parent: str, options: Materializing) -> bool:
+    def serves(self, frame: Any, parent: str, options: MaterializeOptions) -> bool:
         if self.frame is None or (self.parent, self.options) != (parent, options):
             return False
         # Spark's comparison passes over column names.
@@ -139,7 +139,7 @@ def make_spark_converter(
     `plan_row_groups`. The converter remembers `audio_root` and `audio_column` for its loaders, but not the spec.
     """
     require_flag("reuse", reuse)
-    options = Materializing.of(
+    options = MaterializeOptions.of(
         parquet_row_group_size_bytes,
         compression_codec,
         dtype,

@@ -32,7 +32,7 @@ _MAX_GROUP_ROWS = 1 << 20
 
 
 @dataclass(frozen=True)
-class Materializing:
+class MaterializeOptions:
     """The options that a converter's cache is written with.
 
     Equal options write equal files. `reader` is None where groups are sized by their stored bytes alone.
@@ -57,7 +57,7 @@ class Materializing:
         reader: tuple[int | str | None, int, int],
         audio: tuple[Any, Any],
         storage_options: Mapping[str, Any] | None,
-    ) -> "Materializing":
+    ) -> "MaterializeOptions":
         group_bytes = parse_bytes(group_bytes, "parquet_row_group_size_bytes")
         codec = str(codec or "uncompressed").lower()
         require_choice("compression_codec", codec, _CODECS)
@@ -81,7 +81,7 @@ class Materializing:
         )
 
 
-def materialize(table: Any, url: str, options: Materializing) -> Stored:
+def materialize(table: Any, url: str, options: MaterializeOptions) -> Stored:
     if isinstance(table, list | tuple):
         raise OptionError("df must be a DataFrame or the path of Parquet; for other sources use petaudio.convert")
     on_spark = is_spark_frame(table)
@@ -103,7 +103,7 @@ def materialize(table: Any, url: str, options: Materializing) -> Stored:
     )
 
 
-def _plan(source: Source, options: Materializing) -> tuple[int, dict[str, Any] | None]:
+def _plan(source: Source, options: MaterializeOptions) -> tuple[int, dict[str, Any] | None]:
     if not options.reader:
         return _MAX_GROUP_ROWS, None
     # Audio matters only to steps that load it. A user's own function finds its files itself.

@@ -88,7 +88,7 @@ class Transfer:
             self.device.type != "cpu" or bool(destination.deferred),
             destination.budget_bytes,
         )
-        self._turn = threading.Lock()  # So that there is one batch's scratch at a time.
+        self._lock = threading.Lock()  # So that there is one batch's scratch at a time.
 
     def send(self, columns: Mapping[str, Values], limit: Callable[[int], None] = lambda slots: None) -> Any:
         to = self._destination
@@ -104,9 +104,9 @@ class Transfer:
         with self._streaming():
             batch = self._moved(batch)
             if to.deferred:
-                with self._turn:
+                with self._lock:
                     add_features(to.deferred, to.padded, columns, batch)
-        return self._weighed(batch, limit)
+        return self._apply_budget(batch, limit)
 
     def cut(self, columns: Mapping[str, Values], size: int) -> Iterator[Batch]:
         """Cut columns of single numbers or texts into batches of `size` rows, ready for the caller."""
@@ -122,7 +122,7 @@ class Transfer:
     def place(self, batch: Any, limit: Callable[[int], None] = lambda slots: None) -> Any:
         """Send what `collate_fn` made."""
         with self._streaming():
-            return self._weighed(self._moved(batch), limit)
+            return self._apply_budget(self._moved(batch), limit)
 
     def receive(self, batch: Any) -> Any:
         return batch
@@ -135,7 +135,7 @@ class Transfer:
             return batch
         return _map_leaves(batch, torch.Tensor, lambda tensor: tensor.to(self.device, non_blocking=bool(self.pin)))
 
-    def _weighed(self, batch: Any, limit: Callable[[int], None]) -> Any:
+    def _apply_budget(self, batch: Any, limit: Callable[[int], None]) -> Any:
         if self.copies and self._budget_bytes:
             sizes: list[int] = []
             _map_leaves(batch, torch.Tensor, lambda tensor: sizes.append(tensor.nbytes))

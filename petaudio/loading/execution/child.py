@@ -39,7 +39,7 @@ class Reply(NamedTuple):
     number: int
 
 
-class _Columns:
+class _ColumnSender:
     pin: Pin | None = None
 
     def send(self, columns: Mapping[str, Values], limit: Callable[[int], None]) -> Any:
@@ -49,7 +49,7 @@ class _Columns:
 class _Server:
     def __init__(self) -> None:
         self._runner: EpochRunner | None = None
-        self._sender: Sender = _Columns()
+        self._sender: Sender = _ColumnSender()
         self._runs: dict[int, Generator[Delivery, None, None]] = {}
         self._held: dict[int, Any] = {}
         self._number = 0
@@ -74,7 +74,7 @@ class _Server:
             self._runs[run] = self._runner.deliveries(wanted, self._sender)
         return next(self._runs[run], None)
 
-    def hear(self, number: int) -> None:
+    def release(self, number: int) -> None:
         self._held.pop(number, None)
         if deliveries := self._runs.pop(~number, None):
             deliveries.close()
@@ -108,7 +108,7 @@ class _Server:
         """
         self._number += 1
         self._held = {number: batch for number, batch in self._held.items() if number == self._number - 1}
-        if not isinstance(self._sender, _Columns):
+        if not isinstance(self._sender, _ColumnSender):
             return []
         found = [(name, descriptor_of(column)) for name, column in delivery.batch.items()]
         if shared := dict([(name, each) for name, each in found if each is not None][: channel.MAX_DESCRIPTORS]):
@@ -142,7 +142,7 @@ def serve(requests: int, releases: int, parent: int) -> None:
             if releases not in dict(waiting.poll()):
                 channel.send(connection, *server.answer(channel.receive(connection)[0], warned))
             elif number := os.read(releases, NUMBER_BYTES):
-                server.hear(int.from_bytes(number, signed=True))
+                server.release(int.from_bytes(number, signed=True))
             else:
                 break
     os._exit(0)

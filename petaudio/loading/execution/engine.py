@@ -49,7 +49,7 @@ class Engine:
         for pool in pools:
             weakref.finalize(self, pool.close)  # A batch that the caller keeps refers to its pool.
         self._pipeline: Pipeline | None = None
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
 
     def options(self, send: Callable[[Mapping[str, Values]], Any], *, collate: bool, **more: Any) -> TaskOptions:
         """Make the options of tasks. Without `collate`, their rows are neither padded nor sorted."""
@@ -83,7 +83,7 @@ class Engine:
         open_rows = functools.partial(_open_rows, self.estimate, self._window_bytes, allocation.requests)
         try:
             while True:
-                with self._turn:
+                with self._lock:
                     if not pipeline or pipeline.stopped():
                         self._stop_pipeline()
                         self._pool.start(pin)

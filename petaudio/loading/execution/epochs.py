@@ -66,9 +66,9 @@ class EpochRunner:
             all_rows=all_rows,
         )
         counts, delivered_in = counter(self.stats), start.epoch - (not start.phases)
-        scout = functools.partial(counter, LoaderStats(0, 0), quiet=True)
+        new_counter = functools.partial(counter, LoaderStats(0, 0), quiet=True)
         with contextlib.closing(
-            self._batches(self._schedule.plan(start, layout, rank), stop, sender, scout)
+            self._batches(self._schedule.plan(start, layout, rank), stop, sender, new_counter)
         ) as batches:
             for batch in batches:
                 counts.add(batch)
@@ -89,7 +89,7 @@ class EpochRunner:
     def close(self) -> None:
         self._engine.close()
 
-    def _batches(self, plan: BatchPlan, stop: float, sender: Sender, scout: Callable[[], RowCounter]) -> Batches:
+    def _batches(self, plan: BatchPlan, stop: float, sender: Sender, new_counter: Callable[[], RowCounter]) -> Batches:
         engine, layout, batching = self._engine, plan.layout, self._config.batching
         skip_errors = self._config.tolerance.on_error == "skip"
         options = engine.options(
@@ -106,4 +106,4 @@ class EpochRunner:
             frames = engine.tasks(frame_options(options, engine.estimate.varying), GroupPlan(plan), stop)
             return engine.rebatcher.planned_batches(frames, options, sender.pin)
 
-        return never_empty(batches_of, plan, stop, scout) if options.keep_spare else batches_of(plan, stop)
+        return never_empty(batches_of, plan, stop, new_counter) if options.keep_spare else batches_of(plan, stop)

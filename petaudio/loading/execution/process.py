@@ -35,7 +35,7 @@ _PROGRAM = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from petaudio.loading.execution.child import serve; serve(*map(int, sys.argv[2:]))"
 )
-_PATIENCE_SECONDS = 5.0
+_FETCH_TIMEOUT_SECONDS = 5.0
 
 
 class _Child:
@@ -53,7 +53,7 @@ class _Child:
                 pass_fds=descriptors,
                 start_new_session=True,  # Out of reach of signals to the trainer's group.
             )
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self.end = weakref.finalize(self, _end, self.process, self._owner, self.connection, self._releases)
 
     @property
@@ -67,10 +67,10 @@ class _Child:
     def ask(self, request: bytes) -> Reply | None:
         """Send a request, and wait for its reply. None if this side has ended the process meanwhile."""
         try:
-            with self._turn:
+            with self._lock:
                 channel.send(self.connection, request)
                 packed, descriptors = channel.receive(self.connection)
-            self._unshare(reply := channel.unpack(packed), descriptors)
+            self._map_blocks(reply := channel.unpack(packed), descriptors)
         except (EOFError, OSError) as error:
             if not self.end.alive:
                 return None
@@ -86,7 +86,7 @@ class _Child:
             raise
         return reply
 
-    def _unshare(self, reply: Reply, descriptors: list[int]) -> None:
+    def _map_blocks(self, reply: Reply, descriptors: list[int]) -> None:
         """Map the delivery's blocks. The child hears when the last of them is let go of."""
         try:
             if descriptors:
@@ -130,7 +130,7 @@ class ProcessRunner:
                 "make what they hold inside the function, or pass process=False"
             ) from error
         self._collated = bool(config.batching.collate_fn)
-        self._turn, self._runs = threading.Lock(), itertools.count()
+        self._lock, self._runs = threading.Lock(), itertools.count()
         self._child: _Child | None = None
         self.stats = LoaderStats(config.resources.budget_bytes, 0)
         self._running()
@@ -151,7 +151,7 @@ class ProcessRunner:
                 ahead = None
                 if not reply:
                     continue
-                if not (delivery := self._heed(reply)):
+                if not (delivery := self._handle_reply(reply)):
                     return
                 wanted = wanted._replace(start=delivery.reached)
                 if (self._collated or transfer.copies) and wanted.start.epoch < wanted.stop:
@@ -161,7 +161,7 @@ class ProcessRunner:
             self.close()
             raise
         finally:
-            if child and child.usable and ahead and not futures.wait([ahead], _PATIENCE_SECONDS).done:
+            if child and child.usable and ahead and not futures.wait([ahead], _FETCH_TIMEOUT_SECONDS).done:
                 child.end()
             if child:  # Told on the side: the garbage collector may close an iterator during another's request.
                 child.tell(~run)
@@ -176,12 +176,12 @@ class ProcessRunner:
             self._child.end()
 
     def _running(self) -> _Child:
-        with self._turn:
+        with self._lock:
             while not (self._child and self._child.usable):
                 self._child = _Child()
                 try:
                     if reply := self._child.ask(self._start):
-                        self._heed(reply)
+                        self._handle_reply(reply)
                 except BaseException:
                     self.close()
                     raise
@@ -197,7 +197,7 @@ class ProcessRunner:
             timings.add_to(reply.counts)
         return reply
 
-    def _heed(self, reply: Reply) -> Any:
+    def _handle_reply(self, reply: Reply) -> Any:
         if reply.counts:
             self.stats.workers, self.stats.budget_limited = reply.counts.workers, reply.counts.budget_limited
             add_counts(self.stats, reply.counts)
