@@ -51,28 +51,45 @@ def make_torch_dataloader(
     cache_dir: PathLike | None = None,
     cache_limit: int | str = "32GiB",
 ) -> "Loader":
-    """Stream `dataset` (one from `convert` or `open_dataset`, or its URL) through `transform_spec` in batches.
+    """Make a loader that streams `dataset` through `transform_spec` in batches, within a memory budget.
 
-    Resident memory grows by no more than `memory_budget`, by default a quarter of what is available; a budget that
-    is too small is refused here. A batch is a dict, or with `output="tuple"` its values: tensors on `device` for
-    numbers, and lists for text. Each `iter()` runs the next `num_epochs` epochs (None: without end), in an order
-    set by `seed` and the epoch. Ranks are detected, unless `cur_shard` and `shard_count` are given, and with
-    `even_batches` each gets `len(loader)` batches. With `on_error="skip"`, up to `max_error_rate` of an epoch's
-    rows may fail. `audio_root`, `audio_column` and `path_map` say where the audio is, if the dataset does not.
-    `frame_rows` sets how many rows a spec's `func` sees at once; "group" gives it whole row groups.
+    Args:
+        dataset: A dataset or its URL, plain Parquet, a converter, a `petaudio.mix`, or any source that `convert`
+            takes. A source is converted once into `cache_dir`, while other ranks wait.
+        transform_spec: A spec from `make_transform_spec`, or a `TransformSpec`. Default: the columns as they are.
+        batch_size: Rows in a batch. Default: 32; with `max_batch_seconds` it is only a cap, by default none.
+        memory_budget: The most that resident memory may grow, in bytes or as text such as "512MiB". One that is too
+            small raises `MemoryBudgetError` here. Default: a quarter of what is available, divided among local ranks.
+        device: The torch device that tensors are delivered on. Default: the CPU.
+        device_features: Whether to send waveforms, and make features on `device`. Default: on CUDA, if there is no
+            `collate_fn`.
+        device_memory_budget: The most that the loader holds on `device`, in bytes or as text. Default: a quarter of
+            the GPU.
+        shuffle, seed: Whether to shuffle the rows, in an order set by `seed` and the epoch. Default: False, 0.
+        drop_last: Whether to leave out a last batch that is short. Default: False.
+        num_epochs: Epochs in each `iter()`, or None for no end. Default: 1.
+        workers_count: Threads; fewer if the budget demands it. Default: the cores for each local rank, up to 8.
+        process: Whether to load in a process of its own, which `memory_budget` then covers too. Default: False.
+        cur_shard, shard_count: This rank's number, and the number of ranks. Default: detected.
+        even_batches: Whether all ranks get the same number of batches, if need be by repeating rows. Default: True.
+        max_batch_seconds: Seconds of audio in a batch once padded; its clips are of about one length. Default: None.
+        steps_per_epoch: Batches in each rank's epoch, which goes on where the last ended. Default: one pass.
+        filters: The rows to keep, in pyarrow's forms, such as `("audio_seconds", "<", 20)`. Default: all.
+        output: "dict", or "tuple" for the values in the order of the fields. Default: "dict".
+        collate_fn: A function that makes the batch from a list of unpadded rows. Default: None.
+        on_error, max_error_rate: "raise" at a row that fails, or "skip" up to that share of a rank's epoch (None for
+            no limit). Default: "raise", 0.02.
+        audio_root, audio_column, path_map: Where the audio is, as for `convert`, in plain Parquet or a source, or
+            after it has moved. Default: as the dataset says, or inferred.
+        frame_rows: Rows that a spec's `func` sees at once, or "group" for whole row groups. Default: a few.
+        storage_options: An object store's settings, with fsspec's names. Default: None.
+        cache_dir, cache_limit: A local folder for converted sources. If one is given, it also keeps up to
+            `cache_limit` (bytes or text) of what is read from an object store. Default: $PETAUDIO_CACHE_DIR or
+            ~/.cache/petaudio, "32GiB".
 
-    A batch has `batch_size` rows, by default 32. With `max_batch_seconds` it has clips of about one length, as many
-    as fill that time once padded, and `batch_size` is only a cap. `steps_per_epoch` fixes `len(loader)`; each epoch
-    then goes on where the last one ended. `filters`, in pyarrow's forms, picks rows by their metadata, such as
-    `("audio_seconds", "<", 20)`. `collate_fn` makes the batch from a list of unpadded rows.
-
-    With `device_features`, the default on CUDA, waveforms are sent and features are made on the device, where the
-    loader keeps to `device_memory_budget`. With `process`, all else runs in one process of its own, which
-    `memory_budget` then covers too.
-
-    `dataset` may also be a `petaudio.mix`, or any source that `convert` takes. A source is converted once into
-    `cache_dir`, by default ~/.cache/petaudio, while other ranks wait. With a `cache_dir`, up to `cache_limit` of what
-    is read from an object store is kept there too.
+    Returns:
+        An iterable of batches, which have tensors on `device` for numbers and lists for text. Each `iter()` runs the
+        next `num_epochs` epochs, and `len(loader)` is this rank's batches in one.
     """
     # These import torch, which a conversion never needs.
     from petaudio.loading.config import LoaderConfig
