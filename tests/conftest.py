@@ -1,5 +1,6 @@
 import os
 import secrets
+import signal
 import sys
 import threading
 import urllib.request
@@ -24,6 +25,8 @@ os.environ.update(
 # For short jobs, the JVM's second compiler and its parallel collector cost more than they gain.
 os.environ.setdefault("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+# A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
