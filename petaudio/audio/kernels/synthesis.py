@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from petaudio.audio.kernels.compiled import inlined, inner, kernel
+from petaudio.audio.kernels.compiled import inlined, kernel
 from petaudio.audio.kernels.lanes import LANES, load, splat, store, where_less
 from petaudio.audio.kernels.levels import line_of
 
@@ -20,7 +20,9 @@ def render(data: Any, spans: Any, tones: Any, envelope: Any, scratch: Any) -> No
         _render(line_of(data, spans[row], 0), 2 * np.pi * cycles, int(harmonics), gain, envelope, scratch)
 
 
-@inner
+# As a function of its own it would be compiled twice, with other products fused, and a run that compiles it would
+# differ in the last bit from one that loads it from the cache.
+@inlined
 def _render(note: Any, radians_per_frame: float, harmonics: int, gain: float, envelope: Any, scratch: Any) -> None:
     """Sum the harmonics block by block as sin(a + b) = sin a cos b + cos a sin b. Times are in frames.
 

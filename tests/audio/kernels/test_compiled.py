@@ -24,3 +24,10 @@ def test_kernels_run_where_numba_is_told_not_to_compile(tmp_path):
     subprocess.run(command, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True)
     (batch,) = petaudio.make_torch_dataloader(dataset, petaudio.make_transform_spec("tacotron"))
     assert np.array_equal(np.load(tmp_path / "mel.npy"), batch["mel_padded"])
+
+
+def test_a_note_is_the_same_from_a_kernel_just_compiled_and_from_its_cache(tmp_path):
+    program = "import sys, petaudio; sys.stdout.buffer.write(petaudio.synthesize_note(40, 90).tobytes())"
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    fresh, cached = (subprocess.check_output([sys.executable, "-c", program], env=env) for _ in range(2))
+    assert list(tmp_path.rglob("*.nbc")) and fresh == cached
