@@ -15,7 +15,7 @@ export SPARK_LOCAL_IP ?= 127.0.0.1
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo fuzz gpu test test-long test-floor test-spark test-install test-learning lint install clean
-.PHONY: bench bench-large bench-memory bench-order bench-petastorm bench-scale bench-stores bench-trainer
+.PHONY: bench bench-cluster bench-large bench-memory bench-order bench-petastorm bench-scale bench-stores bench-trainer
 
 demo: install
 	"$(BIN)/python" -m benchmarks.demo
@@ -74,6 +74,9 @@ bench-petastorm: $(FLOOR)/installed
 bench-scale: install
 	"$(BIN)/python" -m benchmarks.scale $(ARGS)
 
+bench-cluster: install
+	"$(BIN)/python" -m benchmarks.cluster $(ARGS)
+
 bench-large: install
 	"$(BIN)/python" -m benchmarks.large $(ARGS)
 
@@ -93,7 +96,7 @@ $(VENV)/installed: setup.cfg pyproject.toml
 $(FLOOR)/installed: setup.cfg pyproject.toml tests/floor.txt
 	$(PYTHON) -m venv $(FLOOR)
 	"$(FLOOR)/bin/python" -m pip install --quiet $(TORCH)
-	"$(FLOOR)/bin/python" -m pip install --quiet -c tests/floor.txt --editable '.[spark,ffmpeg,plot]' \
+	"$(FLOOR)/bin/python" -m pip install --quiet -c tests/floor.txt --editable '.[spark,delta,ffmpeg,plot]' \
 		accelerate hypothesis lightning 'moto[server]' pytest pytest-xdist
 	"$(FLOOR)/bin/python" -m pip install --quiet -c tests/floor.txt --no-warn-conflicts petastorm
 	touch $@

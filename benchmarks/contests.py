@@ -57,5 +57,6 @@ WORKLOADS = {
     "asr-wav": Workload("asr", Corpus("wav", 16000), 32, 256 * MIB, (_PLAIN, *_OF_FILES, DALI)),
     "asr-flac": Workload("asr", Corpus("flac", 44100), 32, 256 * MIB, (_SOXR, *_OF_FILES, DALI)),
     "asr-mp3": Workload("asr", Corpus("mp3", 44100), 32, 256 * MIB, (_SOXR, *_OF_FILES, DALI)),
+    "asr-transcoded": Workload("asr", Corpus("transcoded", 16000), 32, 256 * MIB, (_PLAIN, *_OF_FILES, DALI)),
     "metadata": Workload("metadata", Corpus("table"), 64, 256 * MIB, _OF_TABLES),
 }

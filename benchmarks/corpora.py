@@ -22,7 +22,7 @@ _WORDS = ("the", "printing", "of", "a", "quiet", "river,", "was", "heard", "in",
 
 @dataclass(frozen=True)
 class Corpus:
-    """`kind` is "notes", "table", "shards", or the extension of a file for each utterance."""
+    """`kind` is "notes", "table", "shards", "transcoded", or the extension of a file for each utterance."""
 
     kind: str
     sample_rate: int = 0
@@ -52,6 +52,8 @@ class Corpus:
             self.dataset.mkdir(exist_ok=True)
             pq.write_table(pa.table(table_columns(np.arange(TABLE_ROWS))), self.dataset / "part-0.parquet")
             records = []
+        elif self.kind == "transcoded":
+            records = self._transcoded(recipe)
         else:
             source, records = self._notes() if self.kind == "notes" else self._speech()
             spec = petaudio.make_transform_spec(recipe)
@@ -59,6 +61,18 @@ class Corpus:
                 source, self.dataset, spec, engine="local", reader="petaudio", overwrite=True, progress=False
             )
         (self.folder / "records.json").write_text(json.dumps(records))
+
+    def _transcoded(self, recipe: str) -> list[dict]:
+        """The MP3 corpus, transcoded. Peers get each row's stored audio as a WAV file."""
+        (mp3 := Corpus("mp3", 44100)).write(recipe)
+        options = {"engine": "local", "reader": "petaudio", "overwrite": True, "progress": False}
+        transcode, spec = {"sample_rate": self.sample_rate, "channels": "mean"}, petaudio.make_transform_spec(recipe)
+        dataset = petaudio.convert(mp3.dataset, self.dataset, spec, transcode=transcode, **options)
+        records = []
+        for number, (text, audio) in enumerate(dataset.to_pandas(["text", "audio_encoded"]).values):
+            (path := self.folder / f"{number:04}.wav").write_bytes(audio)
+            records.append({"path": str(path), "text": text})
+        return records
 
     def _notes(self) -> tuple[Path, list[dict]]:
         examples = write_notes(self.folder, ROWS)

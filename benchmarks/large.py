@@ -28,7 +28,7 @@ from petaudio.conversion.job import Output, write_dataset
 from petaudio.conversion.task import TaskInput
 from petaudio.dataset import folder
 from petaudio.dataset.stored import Stored
-from petaudio.sizing.plan import group_rule
+from petaudio.sizing.plan import recorded_rule
 from petaudio.sources.formats.tables import TableSource
 from petaudio.sources.preparation import Preparation
 from petaudio.storage.files import Storage
@@ -43,7 +43,7 @@ def write_large(root: Path, rows: int) -> Stored:
     small = pq.read_table(petaudio.convert(notes, root / "small", plan=plan, progress=False).url)
     source = TableSource(pa.concat_tables([small.combine_chunks()] * -(-rows // NOTES))[:rows])
     intake = TaskInput(Preparation(None, as_it_is=True), source.schema, audio_column="note_str")
-    output = Output(str(root / "large"), Storage(), group_rule(plan), plan.to_dict())
+    output = Output(str(root / "large"), Storage(), recorded_rule(plan.to_dict()), plan.to_dict())
     return write_dataset(source, intake, LocalEngine(), output, Tolerance("raise", None), progress=False)
 
 

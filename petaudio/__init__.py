@@ -4,6 +4,7 @@ The names listed here, and those in `petaudio.steps`, are the public interface.
 """
 
 from petaudio import steps
+from petaudio.api.applying import apply, feature_statistics
 from petaudio.api.converting import convert, plan_row_groups
 from petaudio.api.loading import make_torch_dataloader
 from petaudio.api.opening import inspect_dataset, open_dataset
@@ -27,7 +28,9 @@ __all__ = [
     "SparkDatasetConverter",
     "TransformSpec",
     "__version__",
+    "apply",
     "convert",
+    "feature_statistics",
     "inspect_dataset",
     "make_dataloaders",
     "make_spark_converter",

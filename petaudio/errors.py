@@ -34,7 +34,14 @@ class TransformError(PetaudioError):
 
 
 class ConversionError(PetaudioError):
-    """The error for a conversion that stopped, and committed nothing."""
+    """The error for a conversion that stopped, and committed nothing.
+
+    If it stopped on `max_error_rate`, `rejects_url` is a Parquet file of the rejects that it had seen.
+    """
+
+    def __init__(self, message: str, rejects_url: str | None = None) -> None:
+        super().__init__(message)
+        self.rejects_url = rejects_url
 
 
 class MemoryBudgetError(PetaudioError, ValueError):

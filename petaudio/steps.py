@@ -13,6 +13,7 @@ from petaudio.transforms.steps.base import Step
 from petaudio.transforms.steps.features import MFCC, LogMel, MelSpectrogram, Normalize
 from petaudio.transforms.steps.functions import Filter, Map
 from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.measure import Measure
 from petaudio.transforms.steps.padding import GateTargets, Pad
 from petaudio.transforms.steps.spectral import Spectrogram
 from petaudio.transforms.steps.text import MapText, PickText
@@ -30,6 +31,7 @@ __all__ = [
     "LogMel",
     "Map",
     "MapText",
+    "Measure",
     "MelSpectrogram",
     "Normalize",
     "Pad",

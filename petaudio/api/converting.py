@@ -1,20 +1,25 @@
 """The public functions `plan_row_groups` and `convert`."""
 
+import dataclasses
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from petaudio.base.checks import require_flag, require_int
+from petaudio.base.messages import announce
 from petaudio.base.tolerance import Tolerance
 from petaudio.base.units import parse_bytes
+from petaudio.clips.recordings import AudioForm
+from petaudio.conversion.appending import as_before, fitted_schema
 from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.job import Output, write_dataset
 from petaudio.conversion.run import check_output
 from petaudio.conversion.task import TaskInput
 from petaudio.dataset.dataset import Dataset
-from petaudio.dataset.parquet.writer import GroupRule
-from petaudio.errors import OptionError
-from petaudio.sizing.plan import ReaderOptions, RowGroupPlan, group_rule, make_plan
+from petaudio.dataset.stored import Stored
+from petaudio.errors import OptionError, PetaudioWarning
+from petaudio.sizing.plan import ReaderOptions, RowGroupPlan, make_plan, recorded_rule
 from petaudio.sizing.row_size import fit_row_size
 from petaudio.sizing.survey import survey
 from petaudio.sources.opening import open_source
@@ -36,6 +41,9 @@ def plan_row_groups(
     audio_column: str | Literal[False] | None = None,
     path_map: Mapping[str, PathLike] | None = None,
     engine: str = "auto",
+    embed_audio: bool = False,
+    transcode: Mapping[str, Any] | None = None,
+    windows: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> RowGroupPlan:
     """Run the transform on a sample of `source`, and work out how many rows a Parquet row group may hold.
@@ -45,13 +53,17 @@ def plan_row_groups(
     Relative audio names start from `audio_root`, by default the source's folder. `audio_column` names the column
     that holds them, if it cannot be inferred; False means that there is no audio. For a tarred manifest,
     `audio_root` may be its tar files. `path_map` replaces the start of audio paths, as in {"/old": "/new"}.
-    `storage_options` configure an object store, with fsspec's names.
+    `storage_options` configure an object store, with fsspec's names. With `embed_audio`, `transcode` or `windows`,
+    the rows are measured as `convert` would store them, and the plan predicts the size of all embedded audio.
     """
     options = ReaderOptions(parse_bytes(memory_budget), workers_count, batch_size, reader)
-    audio = AudioOptions.of(audio_root, audio_column, path_map)
+    audio, form = AudioOptions.of(audio_root, audio_column, path_map), AudioForm.of(embed_audio, transcode, windows)
     chosen, storage = choose_engine(engine, source), Storage(storage_options)
-    opened = open_source(source, storage, chosen, on_spark=chosen.name == "spark")
-    return make_plan(fit_row_size(survey(opened, transform_spec, audio, storage)), options)
+    with chosen.doing("sampling the source"):
+        opened = open_source(source, storage, chosen, on_spark=chosen.name == "spark")
+        surveyed = survey(opened, transform_spec, audio, storage, form)
+    before, after = surveyed.predict_audio_bytes(opened.rows)
+    return make_plan(dataclasses.replace(fit_row_size(surveyed), source_bytes=before, embedded_bytes=after), options)
 
 
 def convert(
@@ -70,32 +82,54 @@ def convert(
     path_map: Mapping[str, PathLike] | None = None,
     engine: str = "auto",
     embed_audio: bool = False,
+    transcode: Mapping[str, Any] | None = None,
+    windows: Mapping[str, Any] | None = None,
     shuffle: bool | None = None,
     seed: int = 0,
     limit: int | None = None,
     on_error: str = "skip",
     max_error_rate: float | None = 0.02,
     overwrite: bool = False,
+    append: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> Dataset:
     """Write `source` to the folder `output` as Parquet, in row groups sized for `transform_spec`.
 
-    The transform is measured, not stored. Groups are sized as by `plan_row_groups`, unless a `plan` or
-    `rows_per_group` is given. `engine` is "spark", "local", or "auto": Spark for a Spark DataFrame or an active
-    session. A bad row goes to the dataset's rejects, or with `on_error="raise"` stops the conversion; so does a
-    share of bad rows above `max_error_rate`. A conversion that stops commits nothing; one that was interrupted keeps
-    what it had finished when it is run again. `progress` prints a bar and a summary.
+    Args:
+        source: A path, a glob or brace pattern, a dataset, a list of those, or a Spark, pandas or Arrow table.
+        output: The dataset's folder, on a disk or in an object store.
+        transform_spec: The spec that training will use. It is measured, and not stored. Default: None.
+        memory_budget, workers_count, batch_size, reader: The future reader, as for `plan_row_groups`.
+        plan, rows_per_group: A plan, or a number of rows, to use in place of measuring. Default: None.
+        audio_root, audio_column, path_map: Where the audio is, as for `plan_row_groups`.
+        engine: "spark", "local", or "auto": Spark for a Spark DataFrame or an active session. Default: "auto".
+        embed_audio: Whether to store each row's audio in the Parquet files. Default: False.
+        transcode: A dict of `sample_rate` in Hz (default: each clip's own), `channels` ("keep", "mean" or a number;
+            default "keep") and `format` ("wav", "flac" or "opus"; default "wav"). The audio is embedded in that form.
+        windows: A dict of `seconds`, `hop_seconds` (default: `seconds`) and `min_seconds` (default: 0). Each window of
+            a recording becomes a row, which says where it starts in `window_start_seconds`.
+        shuffle, seed: Whether to store the rows in an order set by `seed`. Default: if embedding or transcoding, 0.
+        limit: Convert only that many of the first rows, as a trial. Default: all.
+        on_error, max_error_rate: A bad row goes to the rejects, up to that share of the rows (None for no limit); or
+            with "raise" it stops the conversion, which then commits nothing. Default: "skip", 0.02.
+        overwrite: Whether to replace a dataset that is in `output`. Default: False.
+        append: Whether to add the rows to a dataset that is in `output`, as its next version. They are embedded,
+            transcoded, cut and grouped as its last rows were, unless the options say otherwise. Default: False.
+        storage_options: An object store's settings, with fsspec's names. Default: None.
+        progress: Whether to show a bar and a summary. Messages also go to the logger "petaudio". Default: True.
 
-    `embed_audio` stores each row's audio in the Parquet files. `shuffle` stores the rows in an order set by `seed`,
-    and is on by default with `embed_audio`. `limit` converts only that many of the first rows, as a trial.
+    Returns:
+        The dataset. A conversion that was interrupted keeps what it had finished when it is run again.
     """
     started = time.monotonic()
     options = ReaderOptions(parse_bytes(memory_budget), workers_count, batch_size, reader)
     audio, tolerance = AudioOptions.of(audio_root, audio_column, path_map), Tolerance(on_error, max_error_rate)
-    shuffle = embed_audio if shuffle is None else shuffle
-    for name, flag in (("overwrite", overwrite), ("embed_audio", embed_audio), ("shuffle", shuffle)):
+    form = AudioForm.of(embed_audio, transcode, windows)
+    for name, flag in (("overwrite", overwrite), ("append", append), ("shuffle", shuffle is not None and shuffle)):
         require_flag(name, flag)
+    if append and overwrite:
+        raise OptionError("append adds to a dataset, and overwrite replaces it; pass only one of them")
     require_int("seed", seed, 0)
     if limit is not None:
         require_int("limit", limit)
@@ -104,18 +138,37 @@ def convert(
     if rows_per_group is not None:
         require_int("rows_per_group", rows_per_group)
     url, storage = urls.normalize(output), Storage(storage_options)
-    check_output(url, storage, overwrite=overwrite)
+    before = check_output(url, storage, overwrite=overwrite, append=append)
+    if base := Stored(url, before, storage) if before else None:
+        audio, form = as_before(base, audio, form)
     chosen = choose_engine(engine, source)
-    opened = open_source(source, storage, chosen, on_spark=chosen.name == "spark", limit=limit)
-    surveyed = survey(opened, transform_spec, audio, storage, embed=embed_audio)
+    with chosen.doing("sampling the source"):
+        opened = open_source(source, storage, chosen, on_spark=chosen.name == "spark", limit=limit)
+        surveyed = survey(opened, transform_spec, audio, storage, form)
+    task_input = TaskInput.of(surveyed)
+    if base:
+        task_input = dataclasses.replace(task_input, schema=fitted_schema(base, surveyed.sample))
     if rows_per_group is not None:
-        rule, record = GroupRule(int(rows_per_group)), {"rows_per_group": int(rows_per_group)}
+        record = {"rows_per_group": int(rows_per_group)}
+    elif base and base.rows and base.index.plan and plan is None and transform_spec is None:
+        record = base.index.plan
     else:
-        plan = plan or make_plan(fit_row_size(surveyed), options)
-        rule, record = group_rule(plan), plan.to_dict()
-    compression = "none" if surveyed.preparation.embed else "snappy"  # Audio gains little, and reading it would slow.
-    target = Output(url, storage, rule, record, overwrite, compression, seed if shuffle else None, resumable=True)
-    dataset = Dataset(write_dataset(opened, TaskInput.of(surveyed), chosen, target, tolerance, progress=progress))
-    if progress:
-        print(f"Converted in {time.monotonic() - started:,.1f} s with the {chosen.name} engine\n{dataset}", flush=True)
+        record = (plan or make_plan(fit_row_size(surveyed), options)).to_dict()
+    target = Output(
+        url,
+        storage,
+        recorded_rule(record),
+        record,
+        overwrite,
+        compression="none" if surveyed.preparation.form.embed else "snappy",  # Audio gains little, and reads slower.
+        shuffle_seed=seed if (form.embed if shuffle is None else shuffle) else None,
+        resumable=True,
+        append=append,
+        base=base,
+    )
+    dataset = Dataset(write_dataset(opened, task_input, chosen, target, tolerance, progress=progress))
+    if not len(dataset):
+        warnings.warn(f"the source gave no rows, so the dataset {url} is empty", PetaudioWarning, stacklevel=2)
+    done = f"Appended {len(dataset) - base.rows:,} rows" if base else "Converted"
+    announce(f"{done} in {time.monotonic() - started:,.1f} s with the {chosen.name} engine\n{dataset}", shown=progress)
     return dataset

@@ -12,12 +12,13 @@ from petaudio.base.units import parse_bytes
 from petaudio.conversion.cached import convert_once, default_cache_dir
 from petaudio.dataset import folder
 from petaudio.dataset.dataset import Dataset, stored_of
-from petaudio.dataset.stored import Stored, open_files, open_stored
+from petaudio.dataset.opening import open_stored, open_together
+from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.filtering import filter_rows
 from petaudio.dataset.views.mixture import Mix, with_source
 from petaudio.errors import OptionError
 from petaudio.loading.memory.footprint import LoaderInput
-from petaudio.sources.opening import as_table, open_parquet_files, source_files
+from petaudio.sources.opening import as_table, open_datasets, open_parquet_files, source_files
 from petaudio.storage import urls
 from petaudio.storage.cache import RangeCache
 from petaudio.storage.files import Storage
@@ -68,8 +69,8 @@ def open_for_loading(dataset: Any, spec: Any, given: Mapping[str, Any]) -> tuple
         tolerance: Tolerance = settings["tolerance"]
         found = convert_once(found, spec, audio, tolerance, storage, Path(cache_dir or default_cache_dir()))
         audio = AudioOptions(None, False if audio.column is False else None)  # The conversion has found it.
+    limit_bytes = parse_bytes(settings["cache_limit"], "cache_limit") if "cache_limit" in settings else 0
     if cache_dir:
-        limit_bytes = parse_bytes(settings["cache_limit"], "cache_limit")
         cache = RangeCache(Path(cache_dir, "ranges"), limit_bytes, _version(found))
         found = Stored(found.url, found.index, dataclasses.replace(found.storage, cache=cache))
     return found, audio.inputs(spec, found, settings.get("default_root"))
@@ -82,6 +83,8 @@ def find_stored(dataset: Any, storage: Storage) -> Stored:
         return Stored(stored.url, stored.index, storage) if storage.options else stored
     if isinstance(dataset, str | os.PathLike):
         return open_stored(urls.normalize(dataset), storage)
+    if joined := open_datasets(dataset, storage):
+        return joined
     files = getattr(dataset, "file_urls", dataset)
     if not isinstance(files, list | tuple):
         raise OptionError(f"{type(dataset).__name__} is not a dataset or its URL; make one with petaudio.convert")
@@ -90,7 +93,7 @@ def find_stored(dataset: Any, storage: Storage) -> Stored:
         stored = open_stored(urls.normalize(dataset.cache_dir_url), storage)
         if set(files) == set(map(stored.part_url, range(len(stored.index.parts)))):
             return stored
-    return open_files(files, storage)
+    return open_together(files, storage)
 
 
 def _stored_or_raw(dataset: Any, storage: Storage) -> Any:
@@ -103,14 +106,16 @@ def _stored_or_raw(dataset: Any, storage: Storage) -> Any:
         url = urls.normalize(dataset)
         if not url.startswith("http") and storage.is_folder(urls.join(url, folder.CONTROL)):
             return open_stored(url, storage)
+    if joined := open_datasets(dataset, storage):
+        return joined
     files = source_files(dataset, storage)
     return open_parquet_files(files, storage) or files
 
 
 def _version(stored: Stored) -> str:
-    """Identify a dataset's version: by a conversion's part names, which are unique, or else by its files' times."""
+    """Identify a dataset's version: by its part names if those are never used again, or else by its files' times."""
     parts = stored.index.parts
-    if stored.index.written_to:
+    if stored.index.version is not None:
         return hashlib.sha256(ascii([part.name for part in parts]).encode()).hexdigest()
     files = entries([stored.part_url(number) for number in range(len(parts))], stored.storage)
     return hashlib.sha256(ascii(files).encode()).hexdigest()

@@ -80,6 +80,13 @@ class Arrays(Shapes):
         shapes = Shapes.alike(len(block), block.shape[1:], block.dtype)
         return cls(shapes, np.ascontiguousarray(block).reshape(-1), packed_spans(shapes)[0])
 
+    @classmethod
+    def of_flat(cls, values: np.ndarray, shapes: np.ndarray) -> Self:
+        """View values that lie end to end as rows of the int64 `shapes` [rows, axes]."""
+        leading = list(map(tuple, shapes[:, :-1].tolist()))
+        described = Shapes(leading, shapes[:, :-1].prod(axis=1), shapes[:, -1], dtype=values.dtype)
+        return cls(described, values, packed_spans(described)[0])
+
     def __len__(self) -> int:
         return len(self.leading)
 

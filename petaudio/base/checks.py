@@ -1,12 +1,15 @@
 """Checks of arguments, with one wording for their errors."""
 
+import dataclasses
 import difflib
 import math
 import numbers
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
 
 from petaudio.errors import OptionError
+
+_Options = TypeVar("_Options")
 
 
 def require_int(name: str, value: Any, minimum: int = 1) -> None:
@@ -67,6 +70,22 @@ def require_names(name: str, value: Any) -> tuple[str, ...]:
     if not all(isinstance(item, str) for item in names):
         raise OptionError(f"{name}={value!r} must be a list of names")
     return names
+
+
+def options_of(name: str, value: Any, kind: type[_Options]) -> _Options | None:
+    """Make the dataclass for an option that is given as a dict of its fields, or as None."""
+    if value is None:
+        return None
+    fields = dataclasses.fields(kind)  # type: ignore[arg-type]
+    names = [field.name for field in fields]
+    if not isinstance(value, Mapping):
+        raise OptionError(f"{name}={value!r:.80} must be a dict, with keys among {', '.join(names)}")
+    for key in value.keys() - set(names):
+        raise OptionError(f"{name} has the key {key!r}, which is not known; {suggest(key, names)}")
+    for field in fields:
+        if field.default is dataclasses.MISSING and field.name not in value:
+            raise OptionError(f"{name} needs the key {field.name!r}")
+    return kind(**{key: each.item() if hasattr(each, "item") else each for key, each in value.items()})
 
 
 def suggest(given: Any, known: Iterable[str]) -> str:

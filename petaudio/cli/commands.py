@@ -27,13 +27,13 @@ def _keywords(function: Callable[..., Any]) -> list[str]:
 
 
 # One file serves every command, so each accepts all keys and uses its own.
-_OWN_KEYS = ("source", "output", "dataset", "recipe", "transform", "html", "audio", "batches")
+_OWN_KEYS = ("source", "output", "dataset", "recipe", "transform", "html", "audio", "batches", "dataset_version")
 _FUNCTIONS = (converting.convert, loading.make_torch_dataloader, opening.inspect_dataset)
 KEYS = tuple(dict.fromkeys([*_OWN_KEYS, *(key for function in _FUNCTIONS for key in _keywords(function))]))
 
 
 def convert(settings: dict[str, Any], *, as_json: bool) -> None:
-    source, output = _required(settings, "source"), _required(settings, "output")
+    source, output = _at_version(_required(settings, "source"), settings), _required(settings, "output")
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         stored = stored_of(
             converting.convert(source, output, _spec(settings), **_options(settings, converting.convert))
@@ -44,7 +44,9 @@ def convert(settings: dict[str, Any], *, as_json: bool) -> None:
 
 def size(settings: dict[str, Any], *, as_json: bool) -> None:
     plan = converting.plan_row_groups(
-        _required(settings, "source"), _spec(settings), **_options(settings, converting.plan_row_groups)
+        _at_version(_required(settings, "source"), settings),
+        _spec(settings),
+        **_options(settings, converting.plan_row_groups),
     )
     print(json.dumps(plan.to_dict(), indent=2) if as_json else plan)
 
@@ -84,7 +86,14 @@ def bench(settings: dict[str, Any], *, as_json: bool) -> None:
 def _dataset(settings: dict[str, Any]) -> Any:
     """Give the dataset to work on: by default, the one that the same configuration converts."""
     dataset = _required({"dataset": settings.get("output")} | settings, "dataset")
-    return dataset[0] if isinstance(dataset, list) and len(dataset) == 1 else dataset
+    return _at_version(dataset, settings)
+
+
+def _at_version(paths: Any, settings: dict[str, Any]) -> Any:
+    path = paths[0] if isinstance(paths, list) and len(paths) == 1 else paths
+    if (version := settings.get("dataset_version")) is None:
+        return path
+    return opening.open_dataset(path, version=version, storage_options=settings.get("storage_options"))
 
 
 def _required(settings: dict[str, Any], key: str) -> Any:

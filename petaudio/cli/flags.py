@@ -4,6 +4,8 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
+import yaml
+
 from petaudio.transforms.recipes import RECIPES
 
 Add = Callable[..., Any]
@@ -16,6 +18,9 @@ def size(add: Add) -> None:
     add("--workers-count", type=int, metavar="N", help="the future reader's workers (default: 4)")
     add("--batch-size", type=int, metavar="N", help="the future reader's batch size (default: 64)")
     add("--reader", help="petastorm (default) or petaudio")
+    add("--embed-audio", action="store_true", help="store each row's audio in the Parquet files")
+    add("--transcode", type=_options, metavar="K=V,...", help="embed it as sample_rate=16000,channels=mean,format=wav")
+    add("--windows", type=_options, metavar="K=V,...", help="cut it into rows: seconds=10,hop_seconds=5,min_seconds=2")
     add("--engine", help="auto (default), local or spark")
 
 
@@ -24,11 +29,11 @@ def convert(add: Add) -> None:
     add("--rows-per-group", type=int, metavar="N", help="use this group size, and measure nothing")
     add("--on-error", metavar="ACTION", help="skip (default): a bad row goes to the rejects; raise: it stops the job")
     add("--max-error-rate", type=_rate, metavar="SHARE", help="the share that may be bad (default: 0.02), or none")
-    add("--embed-audio", action="store_true", help="store each row's audio in the Parquet files")
     add("--shuffle", action=argparse.BooleanOptionalAction, help="store rows in random order (default: if embedding)")
     add("--seed", type=int, metavar="N", help="for --shuffle (default: 0)")
     add("--limit", type=int, metavar="N", help="convert only the first N rows, as a trial")
     add("--overwrite", action="store_true", help="replace the dataset in OUTPUT")
+    add("--append", action="store_true", help="add to the dataset in OUTPUT, as its next version")
     add("--no-progress", dest="progress", action="store_false", help="print no bar and no summary")
 
 
@@ -65,6 +70,7 @@ def _recipe(add: Add) -> None:
 
 
 def _audio(add: Add, *, choose_column: bool = True) -> None:
+    add("--dataset-version", type=int, metavar="N", help="read this version of a dataset or a Delta table")
     add("--audio-root", metavar="FOLDER", help="where relative audio names start, or a manifest's tar files")
     add("--path-map", type=_prefixes, action="append", metavar="OLD=NEW", help="replace the start of audio paths")
     if choose_column:
@@ -77,6 +83,16 @@ def _rate(text: str) -> float | None:
         return None if text.lower() in ("none", "null") else float(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is neither a number between 0 and 1 nor none") from None
+
+
+def _options(text: str) -> dict[str, Any]:
+    pairs = [pair.partition("=") for pair in text.split(",")]
+    if not all(key and value for key, _, value in pairs):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form key=value,key=value")
+    try:
+        return {key.strip(): yaml.safe_load(value) for key, _, value in pairs}
+    except yaml.YAMLError:
+        raise argparse.ArgumentTypeError(f"{text!r} has a value that is neither a number nor a word") from None
 
 
 def _prefixes(text: str) -> tuple[str, str]:

@@ -8,6 +8,8 @@ from petaudio.dataset.columns import AUDIO_TYPES, has_stored_audio
 from petaudio.errors import OptionError
 
 AUDIO_COLUMN = "audio"
+# The columns in which Spark's `binaryFile` format gives a file.
+PATH_COLUMN, CONTENT_COLUMN = "path", "content"
 _LOCATION = [("path", pa.string()), ("shard", pa.string()), ("offset_bytes", pa.int64()), ("size_bytes", pa.int64())]
 MEMBER = pa.struct(_LOCATION)
 # In a compressed shard, where no byte range can be read again.
@@ -39,6 +41,8 @@ def infer_audio_column(sample: pa.Table, named_by_spec: str | None, hinted: str 
     if named_by_spec in sample.column_names:
         return named_by_spec
     candidates = [field.name for field in sample.schema if holds_audio(field)]
+    if not candidates and _has_file_contents(sample):
+        return CONTENT_COLUMN
     if not candidates and (key := known_audio_key(sample.column_names) or hinted):
         return key
     if not candidates:
@@ -47,6 +51,12 @@ def infer_audio_column(sample: pa.Table, named_by_spec: str | None, hinted: str 
     if len(candidates) > 1:
         raise OptionError(f"the columns {', '.join(candidates)} all name audio files; choose one with audio_column")
     return str(candidates[0]) if candidates else None
+
+
+def _has_file_contents(sample: pa.Table) -> bool:
+    if not {PATH_COLUMN, CONTENT_COLUMN} <= set(sample.column_names) or not is_binary(sample[CONTENT_COLUMN].type):
+        return False
+    return _has_audio_names(sample[PATH_COLUMN])
 
 
 def _has_audio_names(column: pa.ChunkedArray) -> bool:

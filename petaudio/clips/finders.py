@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from petaudio.audio.codecs.clip import Clip
 from petaudio.clips import nemo
+from petaudio.clips.audio_column import PATH_COLUMN
 from petaudio.clips.locator import Locator
 from petaudio.clips.moves import Relocator
 from petaudio.dataset import columns as stored
@@ -35,7 +36,7 @@ class Segment(NamedTuple):
     def span(self, sample_rate: int) -> tuple[int, float]:
         """Give the start and stop to decode: one frame more than the row may get, to show whether the file goes on."""
         start = self.start(sample_rate)
-        return start, start + self._frames(sample_rate) + self.slack_frames(sample_rate) + 1
+        return start, start + self.frames(sample_rate) + self.slack_frames(sample_rate) + 1
 
     def slack_frames(self, sample_rate: int) -> int:
         return round(self.slack_seconds * sample_rate)
@@ -43,9 +44,9 @@ class Segment(NamedTuple):
     def kept(self, frames: int, sample_rate: int) -> int:
         """Count how many of the `frames` that `span` gave are the row's."""
         start, stop = self.span(sample_rate)
-        return int(self._frames(sample_rate)) if start + frames >= stop else frames
+        return int(self.frames(sample_rate)) if start + frames >= stop else frames
 
-    def _frames(self, sample_rate: int) -> float:
+    def frames(self, sample_rate: int) -> float:
         return math.inf if self.seconds == math.inf else round(self.seconds * sample_rate)
 
 
@@ -83,11 +84,11 @@ class StoredClips:
         if (encoded := row.get(stored.ENCODED)) is not None:
             return Clip(row[stored.URI], encoded=encoded), Segment()
         url = self.relocator.url_of(row) if self.relocator else row[stored.URI]
-        clip = Clip(url, int(row.get(stored.OFFSET_BYTES, 0)), int(row.get(stored.SIZE_BYTES, 0)) or None)
-        if not self.segmented:
+        clip = Clip(url, _count(row.get(stored.OFFSET_BYTES)) or 0, _count(row.get(stored.SIZE_BYTES)) or None)
+        if (start := _count(row.get(stored.START_FRAME))) is None:
             return clip, Segment()
         rate = float(row[stored.SAMPLE_RATE])
-        return clip, Segment(int(row[stored.START_FRAME]) / rate, int(row[stored.FRAMES]) / rate)
+        return clip, Segment(start / rate, int(row[stored.FRAMES]) / rate)
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ class NamedClips:
         column = locator.column
         segmented = nemo.has_segments(names, column) and not (held or members)
         others = [*(nemo.AUDIO_KEYS if column in nemo.AUDIO_KEYS else ()), nemo.SHARD]
+        others += [PATH_COLUMN] if held else []
         others += [nemo.OFFSET, nemo.DURATION] if segmented else []
         columns = tuple(dict.fromkeys([column, *(name for name in others if name in names)]))
         return cls(locator, columns, segmented, members or locator.in_tars or (nemo.SHARD in names and not held))
@@ -121,7 +123,8 @@ class NamedClips:
         if value is None and self.column in nemo.AUDIO_KEYS:
             value = next(filter(None, map(row.get, nemo.AUDIO_KEYS)), None)
         if isinstance(value, bytes):
-            return Clip(self.column, encoded=value), Segment()
+            label = row.get(PATH_COLUMN)
+            return Clip(redact(label) if isinstance(label, str) else self.column, encoded=value), Segment()
         if isinstance(value, dict):
             if "shard" in value and value.get("bytes") is None:
                 return Clip(value["shard"], value["offset_bytes"], value["size_bytes"]), Segment()
@@ -129,8 +132,11 @@ class NamedClips:
                 label = "/".join(filter(None, (value.get("shard"), value.get("path")))) or self.column
                 return Clip(redact(label), encoded=value["bytes"]), Segment()
             value = value.get("path")
-        segment = _segment(row) if self.segmented else Segment()
-        return self.locator.find(value, folder, _shard_id(row.get(nemo.SHARD))), segment
+        segment = self.segment(row)
+        return self.locator.find(value, folder, _count(row.get(nemo.SHARD))), segment
+
+    def segment(self, row: Mapping[str, Any]) -> Segment:
+        return _segment(row) if self.segmented else Segment()
 
 
 Clips = StoredClips | NamedClips
@@ -156,7 +162,8 @@ def _segment(row: Mapping[str, Any]) -> Segment:
     return Segment(offset or 0.0, seconds, ROUNDING_SECONDS if offset is None else 0.0)
 
 
-def _shard_id(value: Any) -> int | None:
+def _count(value: Any) -> int | None:
+    """Read a whole number, which a null beside it may have made a float. None for anything else."""
     try:
         return int(float(value))
     except (TypeError, ValueError, OverflowError):

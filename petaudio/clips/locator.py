@@ -22,7 +22,7 @@ _SUBFOLDERS = ("audio", "clips", "wavs")
 # A table in such a folder has its audio beside the folder, as ESC-50's and Tacotron 2's do.
 _TABLE_FOLDERS = ("meta", "filelists")
 _ADDED_EXTENSIONS = (".wav", "", ".flac", ".mp3")
-_TACOTRON_PLACEHOLDER = "DUMMY/"
+TACOTRON_PLACEHOLDER = "DUMMY/"
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 _MAX_NAME_CHARACTERS = 4096
 
@@ -82,7 +82,7 @@ class Locator:
 
     def candidates(self, value: object, folder: str | None = None) -> Iterator[str]:
         name = self._name(value)
-        tidy = name.strip().replace("\\", "/").removeprefix(_TACOTRON_PLACEHOLDER)
+        tidy = name.strip().replace("\\", "/").removeprefix(TACOTRON_PLACEHOLDER)
         spellings = [mapped] if (mapped := rewrite(name.strip(), self.path_map)) else dict.fromkeys((name, tidy))
         for spelling in spellings:
             for extension in ("",) if is_audio_name(spelling) else _ADDED_EXTENSIONS:

@@ -42,7 +42,7 @@ class Relocator:
         """Find where a row's audio is; or failing that, the first place that it should be."""
         url: str = row[URI]
         if locator := self.locator:
-            if row.get(SIZE_BYTES):
+            if (row.get(SIZE_BYTES) or 0) > 0:
                 shards = (shard for shard in locator.shards.files if urls.name(shard) == urls.name(url))
                 return next(shards, url if locator.in_tars else urls.join(locator.root, urls.name(url)))
             name = urls.name(url) if locator.column == URI else row[locator.column]

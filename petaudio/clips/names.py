@@ -9,6 +9,7 @@ AUDIO_EXTENSIONS = (
     *(".w64", ".m4a", ".m4b", ".aac", ".mp4", ".webm", ".mka", ".wma", ".amr"),
 )
 AUDIO_KEYS = (nsynth.AUDIO_COLUMN, *nemo.AUDIO_KEYS)
+TRANSCRIPT_COLUMNS = ("text", "sentence", "transcription", "txt", "normalized_text")
 # Never read as numbers, whatever they hold.
 TEXT_COLUMNS = frozenset((
     "text", "txt", "sentence", "transcript", "transcription", "normalized_text", "caption", "client_id", "sentence_id",

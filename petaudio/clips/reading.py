@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from petaudio.audio.codecs.clip import Clip
 from petaudio.audio.codecs.decode import open_decoder, read_blocks
-from petaudio.audio.codecs.decoder import between
+from petaudio.audio.codecs.decoder import between, mix_channels
 from petaudio.clips.finders import Clips
 from petaudio.dataset.columns import SAMPLE_RATE
 from petaudio.errors import AudioError
@@ -25,13 +24,15 @@ _LEAST_CROPS_TO_SEEK = 8
 class Stretch(NamedTuple):
     """The part of a row's clip to read: `most_frames(rate)` from its start, or else a crop after `skipped` frames.
 
-    Where a conversion has probed the clip, `frames` are expected of its `stored_frames`.
+    Where a conversion has probed the clip, `frames` are expected of its `stored_frames`. Decoding more than
+    `most_samples` is an error.
     """
 
     most_frames: Callable[[int], float]
     skipped: int | None = None
     frames: int = 0
     stored_frames: int = 0
+    most_samples: int | None = None
 
 
 def read_row(
@@ -46,7 +47,7 @@ def read_row(
 
     `channels` is "mean", "keep" or the number of the one to take.
     """
-    (clip, segment), (_, skipped, expected, stored_frames) = clips.find(row), stretch
+    (clip, segment), (_, skipped, expected, stored_frames, most_samples) = clips.find(row), stretch
     # A distant clip is read from its start, so that a cache sees the same requests in every epoch.
     near = clip.encoded is not None or not urls.is_distant(clip.url)
     seeks = bool(skipped) and near and stored_frames >= _LEAST_CROPS_TO_SEEK * expected
@@ -59,8 +60,8 @@ def read_row(
         start, slack = origin + (skipped or 0), segment.slack_frames(rate)
         stop = min(segment.span(rate)[1], start + most + slack + 1) - (not slack)
         first = start if seeks else origin
-        blocks = between(read_blocks(decoder, first, stop), first, start, stop)
-        mixed = functools.partial(_mixed, clip, channels)
+        blocks = between(read_blocks(decoder, first, stop, most_samples), first, start, stop)
+        mixed = functools.partial(mix_channels, clip, channels)
         samples = _gathered(map(mixed, blocks), mixed(np.empty((0, decoder.channels), np.float32)), place)
     if slack and segment.seconds < math.inf:
         samples = samples[..., : int(min(segment.kept(samples.shape[-1], rate), most))]
@@ -73,17 +74,6 @@ def read_row(
             "restore it, or convert again"
         )
     return samples, rate
-
-
-def _mixed(clip: Clip, channels: str | int, block: np.ndarray) -> np.ndarray:
-    count = block.shape[1]
-    if channels == "keep":
-        return block.T
-    if channels == "mean":  # numpy's own mean is several times slower over so short an axis.
-        return block[:, 0] if count == 1 else functools.reduce(np.add, block.T) / np.float32(count)
-    if int(channels) < count:
-        return block[:, int(channels)]
-    raise AudioError(f"{clip} has {count} channel(s), so none numbered {channels}; use LoadAudio(channels='mean')")
 
 
 def _gathered(blocks: Iterator[np.ndarray], empty: np.ndarray, place: np.ndarray | None) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The local engine, and the choice between it and Spark."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -15,14 +16,24 @@ from petaudio.sources.opening import is_spark_frame
 class Engine(Runner, Protocol):
     name: str
 
+    def doing(self, description: str) -> contextlib.AbstractContextManager[None]:
+        """Say what the tasks that run meanwhile are for, where an engine shows that."""
+
 
 class LocalEngine:
     name = "local"
 
+    @property
+    def cores(self) -> int:
+        return min(16, os.cpu_count() or 1)
+
+    def doing(self, description: str) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
     def run(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
         if len(tasks) <= 1:
             return [task() for task in tasks]
-        pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1), "petaudio-convert")
+        pool = ThreadPoolExecutor(self.cores, "petaudio-convert")
         try:
             results = list(pool.map(lambda task: task(), tasks))
         except BaseException:
@@ -38,7 +49,8 @@ def choose_engine(name: str, source: Any) -> Engine:
     if name == "local" or (name == "auto" and "pyspark.sql" not in sys.modules):
         return LocalEngine()
     try:
-        from petaudio.conversion import spark
+        from petaudio.base import spark
+        from petaudio.conversion.spark import SparkEngine
     except ImportError as error:
         raise OptionError(
             f"engine='spark' needs pyspark ({error}); install the extra [spark], or use engine='local'"
@@ -46,4 +58,4 @@ def choose_engine(name: str, source: Any) -> Engine:
     session = source.sparkSession if is_spark_frame(source) else spark.active_session()
     if session is None and name == "auto":
         return LocalEngine()
-    return spark.SparkEngine(session or spark.new_session())
+    return SparkEngine(session or spark.new_session())

@@ -1,8 +1,10 @@
 """The result that a conversion's task returns."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from petaudio.base.arrow import list_values
 from petaudio.conversion.shuffle import Staged
 from petaudio.dataset import rejects
 from petaudio.dataset.columns import clip_seconds
@@ -18,9 +20,13 @@ class TaskResult:
     """A task's files and counts. One that is not `complete` stopped early. `bins` count its own rows from 0.
 
     Rows that were `skipped` at their source's wish are not among the `rejected`. A `kept` result is an earlier run's.
+    With windows, there are more `rows` than `source_rows`. `largest_row` is the most values that a row has in lists,
+    and that row.
     """
 
+    number: int = 0
     rows: int = 0
+    source_rows: int = 0
     rejected: int = 0
     examples: list[str] = field(default_factory=list)
     seconds: float = 0.0
@@ -30,6 +36,8 @@ class TaskResult:
     column_bytes: Counter[str] = field(default_factory=Counter)
     length_parts: list[Part] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
+    largest_row: Sequence[int] = (0, 0)
+    digest: int = 0
     staged: Staged | None = None
     complete: bool = False
     kept: bool = False
@@ -38,7 +46,10 @@ class TaskResult:
         if has_audio and chunk.table.num_rows:
             self.seconds += float(clip_seconds(chunk.table).sum())
             self.bins = merged([*self.bins, *bins_of(chunk.table, self.rows)])
+        if (values := list_values(chunk.table)).max(initial=0) > self.largest_row[0]:
+            self.largest_row = int(values.max()), self.rows + int(values.argmax())
         self.rows += chunk.table.num_rows
+        self.source_rows += chunk.table.num_rows if chunk.source_rows is None else chunk.source_rows
         faults = [reject for reject in chunk.rejects if reject.kind != rejects.SKIPPED]
         self.counts.update(chunk.counts, skipped=len(chunk.rejects) - len(faults))
         self.rejected += len(faults)
@@ -46,4 +57,4 @@ class TaskResult:
 
     @property
     def rows_read(self) -> int:
-        return self.rows + self.rejected + self.counts["skipped"]
+        return self.source_rows + self.rejected + self.counts["skipped"]

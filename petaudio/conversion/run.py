@@ -10,35 +10,44 @@ import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from petaudio.dataset import folder
-from petaudio.dataset.index import DamagedIndexError, Index
+import pyarrow.parquet as pq
+
+from petaudio.dataset import delta, folder, rejects
+from petaudio.dataset.index import DamagedIndexError, Index, Part
+from petaudio.dataset.parquet.files import open_parquet, reading
 from petaudio.errors import ConversionError, DatasetError, MissingFileError, StorageError
 from petaudio.storage import urls
-from petaudio.storage.files import Storage
+from petaudio.storage.files import Storage, explained
 from petaudio.storage.waiting import map_requests
 
 _CLAIMS = 20
-_ONE_AT_A_TIME = "run one conversion at a time"
+ONE_AT_A_TIME = "run one conversion at a time"
 
 
-def check_output(url: str, storage: Storage, *, overwrite: bool) -> None:
-    """Refuse a folder that a conversion must not write to."""
+def check_output(url: str, storage: Storage, *, overwrite: bool, append: bool = False) -> Index | None:
+    """Refuse a folder that a conversion must not write to. For an `append`, return its dataset's index, if any."""
     if storage.is_file(url):
         raise ConversionError(f"the output {url} is a file; give a folder")
-    before = folder.Control(url, storage)
+    if delta.is_table(url, storage):
+        raise ConversionError(f"the output {url} is a Delta table, which petaudio only reads; choose another folder")
+    before, index = folder.Control(url, storage), None
     if overwrite:
         with contextlib.suppress(DamagedIndexError):
             before.newest_index()  # A later format may have files that this release would not know to remove.
-    elif before.newest_index():
-        raise ConversionError(f"{url} already holds a dataset; pass overwrite=True (--overwrite) to replace it")
+    elif (index := before.newest_index()) and not append:
+        raise ConversionError(
+            f"{url} already holds a dataset; pass overwrite=True (--overwrite) to replace it, "
+            "or append=True (--append) to add to it"
+        )
     entries = storage.list(url, recursive=True)
     known = before.runs | folder.Control(url, storage).runs  # Another run may begin or end during the listing.
-    for entry in entries:
+    for entry in (entry for entry in entries if entry.name != folder.FAILED_REJECTS):
         if folder.is_parquet_name(entry.name) and folder.run_of_part(entry.name) not in known:
             raise ConversionError(
                 f"{url} holds {entry.name}, which no conversion into this folder wrote. petaudio will not delete "
                 "it, and other readers would mix it with the dataset; move it, or choose another folder"
             )
+    return index
 
 
 def delete_dataset(url: str, storage: Storage) -> None:
@@ -46,6 +55,7 @@ def delete_dataset(url: str, storage: Storage) -> None:
     control = folder.Control(url, storage)
     for number in control.index_numbers:
         storage.delete(urls.join(url, folder.index_name(number)))
+    storage.delete(urls.join(url, folder.FAILED_REJECTS))
     Run(url, storage, "", control.highest_number)._sweep(control.runs)
     storage.delete_if_empty(url)
 
@@ -64,8 +74,11 @@ class Run:
     earlier: tuple["Run", ...] = ()
 
     @classmethod
-    def begin(cls, url: str, storage: Storage) -> "Run":
-        """Start a run under a new number. Of two that take one at once, at least one sees that, and takes the next."""
+    def begin(cls, url: str, storage: Storage, committed: Collection[str | None] = ()) -> "Run":
+        """Start a run under a new number. Of two that take one at once, at least one sees that, and takes the next.
+
+        The work of runs that are `committed` to the dataset being appended to is not there to be kept.
+        """
         for _ in range(_CLAIMS):
             run = cls(url, storage, folder.new_run_id(), folder.Control(url, storage).highest_number + 1)
             storage.write(run._marker(), b"")
@@ -73,23 +86,28 @@ class Run:
             others = [cls(url, storage, *each) for each in control.runs.items() if each[0] != run.run_id]
             if max([0, *control.index_numbers, *(other.number for other in others)]) < run.number:
                 others.sort(key=lambda other: -other.number)
-                return dataclasses.replace(run, earlier=tuple(each for each in others if each._has_receipts()))
+                earlier = (each for each in others if each.run_id not in committed and each._has_receipts())
+                return dataclasses.replace(run, earlier=tuple(earlier))
             storage.delete(run._marker())
-        raise ConversionError(f"other conversions keep starting in {url}; {_ONE_AT_A_TIME}")
+        raise ConversionError(f"other conversions keep starting in {url}; {ONE_AT_A_TIME}")
 
     def require_claim(self) -> None:
         """Check that the run can still commit. A second attempt at a task may outlive its run."""
         control = folder.Control(self.url, self.storage)
         if max(control.index_numbers, default=0) >= self.number:
-            raise ConversionError(f"a conversion that began later has committed to {self.url}; {_ONE_AT_A_TIME}")
+            raise ConversionError(f"a conversion that began later has committed to {self.url}; {ONE_AT_A_TIME}")
         if self.run_id not in control.runs:
             raise ConversionError(
                 f"this conversion's marker in {self.url} cannot be seen. Either the executors do not share that "
                 "folder with the driver (write to one that every node mounts, or use engine='local'), or it was deleted"
             )
 
-    def report(self, task: int, rows: int, rejects: int) -> None:
-        self.storage.write(self._notes("progress", f"{task}-{rows}-{rejects}"), b"")
+    def report(self, task: int, rows: int, rejects: int, before: str | None = None) -> str:
+        """Note how far a task is, in place of its note `before`, and return the new note's URL."""
+        self.storage.write(note := self._notes("progress", f"{task}-{rows}-{rejects}"), b"")
+        if before not in (None, note):
+            self.storage.delete(str(before))
+        return note
 
     def progress(self) -> tuple[int, int]:
         """Count the rows that all tasks have dealt with so far, and the rejects among them."""
@@ -120,22 +138,55 @@ class Run:
         except MissingFileError:
             return b""
 
-    def commit(self, index: Index, *, overwrite: bool) -> None:
+    def keep_rejects(self, parts: list[Part]) -> str:
+        """Join a failed run's rejects into one file that outlasts it, and return its URL."""
+        url = urls.join(self.url, folder.FAILED_REJECTS)
+        with (
+            explained("write", url),
+            self.storage.create(url) as sink,
+            pq.ParquetWriter(sink, rejects.SCHEMA) as writer,
+        ):
+            for part in parts:
+                with reading(name := urls.join(self.url, part.name)), self.storage.open_native(name) as file:
+                    for batch in open_parquet(file).iter_batches(4096):
+                        writer.write_batch(batch)
+        return url
+
+    def require_files(self, index: Index) -> None:
         present = folder.part_sizes(self.url, self.storage)
         self.require_claim()
         for part in index.files:
             if present.get(part.name) != part.size_bytes:
-                raise ConversionError(f"{part.name} is missing from {self.url}, or cut short; {_ONE_AT_A_TIME}")
-        if not overwrite and folder.Control(self.url, self.storage).newest_index():
-            raise ConversionError(f"another conversion committed to {self.url} meanwhile; {_ONE_AT_A_TIME}")
-        self.storage.write(url := urls.join(self.url, folder.index_name(self.number)), index.to_json())
-        if folder.Control(self.url, self.storage).newest_index(self.number + 1):
-            self.storage.delete(url)
-            raise ConversionError(f"a conversion that began later has committed to {self.url}; {_ONE_AT_A_TIME}")
+                raise ConversionError(f"{part.name} is missing from {self.url}, or cut short; {ONE_AT_A_TIME}")
+
+    def announce_commit(self) -> None:
+        self.storage.write(self._notes("committing"), b"")
+
+    def has_later_commit(self) -> bool:
+        """Whether a run with a higher number has announced its commit, or has written its index."""
+        runs = folder.Control(self.url, self.storage).runs.items()
+        later = (dataclasses.replace(self, run_id=run_id) for run_id, number in runs if number > self.number)
+        if any(self.storage.is_file(run._notes("committing")) for run in later):
+            return True
+        return folder.Control(self.url, self.storage).newest_index(self.number + 1) is not None
+
+    def commit(self, index: Index) -> None:
+        self.storage.write(self._index_url(), index.to_json())
+
+    def has_written_index(self) -> bool:
+        """Whether this run's files may be a dataset's, as far as can be told."""
+        try:
+            return self.storage.is_file(self._index_url())
+        except StorageError:
+            return True
+
+    def withdraw(self) -> None:
+        self.storage.delete(self._index_url())
 
     def tidy(self) -> None:
         """Remove, after the commit, the previous dataset and what retried tasks and dead runs left."""
         control = folder.Control(self.url, self.storage)
+        self.storage.delete(urls.join(self.url, folder.FAILED_REJECTS))
         for number in control.index_numbers:
             if number < self.number:
                 self.storage.delete(urls.join(self.url, folder.index_name(number)))
@@ -171,6 +222,9 @@ class Run:
             storage.delete(urls.join(url, folder.marker_name(run_id, control.runs[run_id])))
         for subfolder in (folder.REJECTS, folder.LENGTHS, folder.CONTROL):
             storage.delete_if_empty(urls.join(url, subfolder))
+
+    def _index_url(self) -> str:
+        return urls.join(self.url, folder.index_name(self.number))
 
     def _marker(self) -> str:
         return urls.join(self.url, folder.marker_name(self.run_id, self.number))

@@ -1,35 +1,21 @@
-"""The Spark engine. It uses the DataFrame API alone, and never configures or stops a session."""
+"""The Spark engine."""
 
-import os
+import contextlib
+import functools
+import itertools
 import pickle
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import cloudpickle
 import pyarrow as pa
-from pyspark.sql import SparkSession
+from pyspark.sql import functions
 
-from petaudio.base.version import __version__
+from petaudio.base.spark import described, make_unpickler, task_frame
 from petaudio.errors import ConversionError, StorageError
 from petaudio.sources.base import Result
 
 _OUTCOME = "number long, outcome binary"
-
-
-def active_session() -> Any:
-    try:
-        return SparkSession.active()
-    except Exception:  # Spark's class for "there is none" differs between versions.
-        return None
-
-
-def new_session() -> Any:
-    if "PYSPARK_GATEWAY_PORT" not in os.environ:  # Not under spark-submit, which makes this choice itself.
-        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    try:
-        return SparkSession.builder.appName("petaudio").getOrCreate()
-    except Exception as error:
-        raise ConversionError(f"Spark did not start ({error}); install Java 17, or use engine='local'") from error
 
 
 class SparkEngine:
@@ -39,6 +25,14 @@ class SparkEngine:
 
     def __init__(self, session: Any) -> None:
         self._session = session
+
+    @functools.cached_property
+    def cores(self) -> int:
+        """The cluster's cores. Connect does not tell them, but Spark makes a partition of a range for each."""
+        return int(self._session.range(1 << 16).agg(functions.max(functions.spark_partition_id())).first()[0]) + 1
+
+    def doing(self, description: str) -> contextlib.AbstractContextManager[None]:
+        return described(self._session, f"petaudio: {description}")
 
     def run(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
         if not tasks:
@@ -50,13 +44,11 @@ class SparkEngine:
                 for row in batch.to_pylist():
                     yield call(row["number"], row["task"])
 
-        rows = [(number, pickle.dumps(task)) for number, task in enumerate(tasks)]
-        frame = self._session.createDataFrame(rows, "number long, task binary")
-        frame = frame.repartition(len(tasks)) if len(tasks) > 1 else frame.coalesce(1)
-        return _results(frame.mapInArrow(run_tasks, _OUTCOME))
+        return _results(task_frame(self._session, tasks).mapInArrow(run_tasks, _OUTCOME))
 
     def run_on_partitions(self, frame: Any, work: Callable[[int, Iterator[pa.RecordBatch]], Result]) -> list[Result]:
-        call, task = _make_caller(), pickle.dumps(work)
+        """Call `work` with the number and the rows of each partition."""
+        call, task = _make_caller(), cloudpickle.dumps(work)
 
         def run_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             from pyspark import TaskContext
@@ -69,26 +61,40 @@ class SparkEngine:
 
         return _results(frame.mapInArrow(run_partition, _OUTCOME))
 
+    def run_on_runs(self, frame: Any, work: Callable[[int, Iterator[pa.RecordBatch]], Result]) -> list[Result]:
+        """Call `work` with the number and the rows of each run of rows that have one number in their last column."""
+        call, task = _make_caller(), cloudpickle.dumps(work)
+
+        def run_runs(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            def runs() -> Iterator[tuple[int, pa.RecordBatch]]:
+                for batch in batches:
+                    start = 0
+                    for number, rows in itertools.groupby(batch.columns[-1].to_pylist()):
+                        yield number, batch.slice(start, count := len(list(rows)))
+                        start += count
+
+            for number, own in itertools.groupby(runs(), lambda run: run[0]):
+                yield call(number, task, number, (batch for _, batch in own))
+
+        return _results(frame.mapInArrow(run_runs, _OUTCOME))
+
 
 def _make_caller() -> Callable[..., pa.RecordBatch]:
     """Make the function that runs a task. Being nested, it travels by value, and can report a missing petaudio."""
-    wanted = __version__
+    unpickled = make_unpickler()
 
     def call(number: int, task: bytes, *arguments: Any) -> pa.RecordBatch:
-        try:
-            import importlib
-
-            petaudio = importlib.import_module("petaudio")
-            found = getattr(petaudio, "__version__", "an unknown version")
-        except ImportError as error:
-            found = f"none ({error})"
         outcome: tuple[str, Any]
-        if found != wanted:
-            outcome = ("setup", f"the driver has petaudio {wanted}, and the executors' {sys.executable} has {found}")
+        try:
+            function = unpickled(task)
+        except ImportError as error:
+            outcome = ("setup", str(error))
         else:
+            from petaudio.errors import PetaudioError
+
             try:
-                outcome = ("result", pickle.loads(task)(*arguments))
-            except petaudio.PetaudioError as error:  # Raised, Spark would retry it and bury it in a Java trace.
+                outcome = ("result", function(*arguments))
+            except PetaudioError as error:  # Raised, Spark would retry it and bury it in a Java trace.
                 outcome = ("error", error)
         return pa.RecordBatch.from_pydict({"number": [number], "outcome": [pickle.dumps(outcome)]})
 
@@ -100,10 +106,7 @@ def _results(outcomes: Any) -> list[Any]:
     for row in sorted(outcomes.collect(), key=lambda row: row.number):
         kind, value = pickle.loads(row.outcome)
         if kind == "setup":
-            raise ConversionError(
-                f"{value}; install the same petaudio on every node (on Databricks, with %pip or as a cluster "
-                "library), or point PYSPARK_PYTHON at a Python that has it"
-            )
+            raise ConversionError(value)
         if kind == "error" and isinstance(value, StorageError):
             raise StorageError(f"on a Spark executor: {value}; every node must reach this path, or use engine='local'")
         if kind == "error":

@@ -1,6 +1,7 @@
 """The work on one split, the same on both engines: read, check and probe, write."""
 
 import contextlib
+import dataclasses
 import hashlib
 import time
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from petaudio.base.units import MIB
 from petaudio.base.version import __version__
+from petaudio.conversion.appending import digest_of, fitted
 from petaudio.conversion.receipts import InputDigest, earlier_results, files_are_whole, write_receipt
 from petaudio.conversion.result import TaskResult
 from petaudio.conversion.run import Run
@@ -22,6 +24,7 @@ from petaudio.sizing.survey import Survey
 from petaudio.sources.base import Chunk, Split
 from petaudio.sources.formats.tables import rereadable
 from petaudio.sources.preparation import Preparation
+from petaudio.sources.tasks import Workload
 
 _REPORT_SECONDS = 2.0
 _REJECTS_PER_GROUP = 4096
@@ -34,28 +37,31 @@ class TaskInput:
     """The preparation of a task's rows, and the schema that they then have.
 
     `sampled_url` is an audio file that the driver found: an executor that does not is on the wrong disk.
-    `audio_column` is the stored name of the column that the audio came from.
+    `audio_column` is the stored name of the column that the audio came from. Where the `schema` is that of
+    a dataset being appended to, the rows are fitted to it.
     """
 
     preparation: Preparation
     schema: pa.Schema
     sampled_url: str | None = None
     audio_column: str | None = None
+    workload: Workload = dataclasses.field(default_factory=lambda: Workload(1))
 
     @classmethod
     def of(cls, survey: Survey) -> "TaskInput":
         preparation, sample = survey.preparation, survey.sample
         if not (clips := preparation.clips):
-            return cls(preparation, sample.schema)
+            return cls(preparation, sample.schema, workload=survey.workload)
         sampled_url = sample[URI][0].as_py() if sample.num_rows and not survey.audio_is_held else None
-        return cls(preparation, sample.schema, sampled_url, preparation.stored_name(clips.column))
+        return cls(preparation, sample.schema, sampled_url, preparation.stored_name(clips.column), survey.workload)
 
 
 @dataclass(frozen=True)
 class WriteTask:
     """The task that writes one split. With `staging`, rows are put by for a shuffle, and not yet written as parts.
 
-    A `resumable` task leaves a receipt, and keeps the files of an earlier run that had the same work.
+    A `resumable` task leaves a receipt, and keeps the files of an earlier run that had the same work. One that
+    is `appending` takes a digest of its rows, and numbers its files from `first_number` on.
     """
 
     run: Run
@@ -65,6 +71,8 @@ class WriteTask:
     allowed_rejects: int
     staging: bool = False
     resumable: bool = False
+    appending: bool = False
+    first_number: int = 0
 
     def __call__(self, number: int, split: Split) -> TaskResult:
         run = self.run
@@ -76,22 +84,31 @@ class WriteTask:
             )
         if run.is_stopped(number):
             return TaskResult()
+        heartbeat = _Heartbeat(run, number)
         earlier = list(earlier_results(run, self._receipt_name(number))) if self.resumable else []
         with rereadable(split) if earlier else contextlib.nullcontext(split) as split:
-            result = self._keep(number, split, earlier) or self._write(number, split)
-        run.report(number, result.rows_read, result.rejected)
+            result = self._keep(split, earlier, heartbeat) or self._write(number, split, heartbeat)
+        heartbeat.report(result)
         return result
 
     def _receipt_name(self, number: int) -> str:
         """Name a task's receipt by everything that decides what it writes, other than its rows."""
         task_input = self.task_input
-        options = (__version__, self.run.url, task_input.preparation, self.rule, self.compression, self.staging)
+        options: tuple[object, ...] = (
+            __version__,
+            self.run.url,
+            task_input.preparation,
+            self.rule,
+            self.compression,
+            self.staging,
+        )
+        options += (self.appending, self.first_number)
         return f"{number}-{hashlib.sha256(ascii(options).encode() + task_input.schema.serialize()).hexdigest()[:32]}"
 
-    def _keep(self, number: int, split: Split, earlier: list[tuple[str, TaskResult]]) -> TaskResult | None:
+    def _keep(self, split: Split, earlier: list[tuple[str, TaskResult]], heartbeat: "_Heartbeat") -> TaskResult | None:
         if not earlier:
             return None
-        evidence, heartbeat = InputDigest(), _Heartbeat(self.run, number)
+        evidence = InputDigest()
         for raw in split.read():
             evidence.add_rows(raw)
             for stamp in self.task_input.preparation.stamps(raw):
@@ -101,8 +118,8 @@ class WriteTask:
         alike = (result for seen, result in earlier if seen == str(evidence))
         return next((result for result in alike if files_are_whole(self.run, result)), None)
 
-    def _write(self, number: int, split: Split) -> TaskResult:
-        result, evidence = TaskResult(), InputDigest()
+    def _write(self, number: int, split: Split, heartbeat: "_Heartbeat") -> TaskResult:
+        result, evidence = TaskResult(number), InputDigest()
         stage = StageWriter(self.run, number) if self.staging else None
         writer = self.writer(number)
         reject_writer = self._side_writer(number, folder.REJECTS, rejects.SCHEMA, _REJECTS_PER_GROUP)
@@ -111,13 +128,15 @@ class WriteTask:
         with contextlib.ExitStack() as unless_finished:
             for each in writers:
                 unless_finished.callback(each.discard)
-            for chunk in self._chunks(number, split, result, evidence):
+            for chunk in self._chunks(split, result, evidence, heartbeat):
                 (stage or writer).write(chunk.table)
                 if chunk.rejects:
                     reject_writer.write(rejects.to_table(chunk.rejects))
                 if self.task_input.audio_column and not stage:
                     length_writer.write(chunk.table.select(LENGTH_SCHEMA.names))
-            if not result.complete:
+            if not result.complete:  # The run will fail, and keeps these for the user.
+                reject_writer.finish()
+                result.reject_parts = reject_writer.hand_over()
                 return result
             for each in writers:
                 each.finish()
@@ -138,7 +157,7 @@ class WriteTask:
         return PartWriter(
             run.url,
             run.storage,
-            lambda file: folder.part_name(run.run_id, number, file),
+            lambda file: folder.part_name(run.run_id, self.first_number + number, file),
             self.task_input.schema,
             self.rule,
             self.compression,
@@ -149,25 +168,31 @@ class WriteTask:
         return PartWriter(
             run.url,
             run.storage,
-            lambda file: f"{subfolder}/{folder.part_name(run.run_id, number, file)}",
+            lambda file: f"{subfolder}/{folder.part_name(run.run_id, self.first_number + number, file)}",
             schema,
             GroupRule(rows_per_group, stored_bytes=_SIDE_GROUP_BYTES),
         )
 
-    def _chunks(self, number: int, split: Split, result: TaskResult, evidence: InputDigest) -> Iterator[Chunk]:
+    def _chunks(
+        self, split: Split, result: TaskResult, evidence: InputDigest, heartbeat: "_Heartbeat"
+    ) -> Iterator[Chunk]:
         """Yield and count the prepared rows. Unless the task has to stop first, `result` is then complete."""
-        heartbeat = _Heartbeat(self.run, number)
         for raw in split.read():
             if self.resumable:
                 evidence.add_rows(raw)
+            if self.appending:
+                result.digest += digest_of([*raw.table.to_pylist(), *(reject.record for reject in raw.rejects)])
             for chunk in self.task_input.preparation.apply(raw):
                 for stamp in chunk.stamps:
                     evidence.add_text(stamp)
+                if self.appending:
+                    result.digest += digest_of(chunk.stamps)
+                    chunk = dataclasses.replace(chunk, table=fitted(chunk.table, self.task_input.schema))
                 result.count(chunk, has_audio=self.task_input.audio_column is not None)
-                if result.rejected > self.allowed_rejects:
-                    self.run.stop_after(number)
-                    return
                 yield chunk
+                if result.rejected > self.allowed_rejects:
+                    self.run.stop_after(result.number)
+                    return
                 if not heartbeat.should_continue(result):
                     return
         result.complete = True
@@ -178,11 +203,15 @@ class _Heartbeat:
 
     def __init__(self, run: Run, number: int) -> None:
         self._run, self._number, self._reported = run, number, time.monotonic()
+        self._note: str | None = None
+
+    def report(self, result: TaskResult) -> None:
+        self._note = self._run.report(self._number, result.rows_read, result.rejected, self._note)
 
     def should_continue(self, result: TaskResult) -> bool:
         if time.monotonic() - self._reported <= _REPORT_SECONDS:
             return True
         self._reported = time.monotonic()
         self._run.require_claim()
-        self._run.report(self._number, result.rows_read, result.rejected)
+        self.report(result)
         return not self._run.is_stopped(self._number)

@@ -29,7 +29,7 @@ def watching(
             rows, rejects = run.progress()
             if rejects:
                 bar.set_postfix(rejected=rejects, refresh=False)
-            bar.update(rows - before - bar.n)
+            bar.update(max(0, rows - before - bar.n))
             # With none allowed, the task that finds one stops the later ones, and the earlier ones must go on.
             if rejects > allowed_rejects > 0:
                 run.stop_after(-1)

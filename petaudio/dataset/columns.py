@@ -16,6 +16,7 @@ START_FRAME = "audio_start_frame"
 OFFSET_BYTES = "audio_offset_bytes"
 SIZE_BYTES = "audio_size_bytes"
 ENCODED = "audio_encoded"
+WINDOW_START = "window_start_seconds"
 
 # A dataset with audio has the first four, and those of the others that it needs.
 AUDIO_TYPES = {
@@ -28,12 +29,20 @@ AUDIO_TYPES = {
     SIZE_BYTES: pa.int64(),
     ENCODED: pa.binary(),
 }
+RANGE_COLUMNS = (START_FRAME, OFFSET_BYTES, SIZE_BYTES)
 PROBED_COLUMNS = (URI, SAMPLE_RATE, CHANNELS, FRAMES)
 LENGTH_SCHEMA = pa.schema((name, AUDIO_TYPES[name]) for name in (SAMPLE_RATE, CHANNELS, FRAMES))
 
 
 def has_stored_audio(names: Collection[str]) -> bool:
     return all(name in names for name in PROBED_COLUMNS)
+
+
+def missing_column(field: pa.Field, rows: int, value: Any = None) -> pa.Array:
+    """Make a column that some rows lack. With no segment or byte range, their audio is a whole file, which is 0."""
+    if value is None and not (field.name in RANGE_COLUMNS and pa.types.is_integer(field.type)):
+        return pa.nulls(rows, field.type)
+    return pa.repeat(pa.scalar(0 if value is None else value, field.type), rows)
 
 
 def clip_seconds(table: pa.Table) -> np.ndarray:

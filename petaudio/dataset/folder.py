@@ -11,10 +11,11 @@ from petaudio.storage.files import Storage
 CONTROL = "_petaudio"
 REJECTS = "_rejects"
 LENGTHS = "_lengths"
+FAILED_REJECTS = f"{CONTROL}/rejects-of-failed-run.parquet"
 
 _INDEX = re.compile(r"index-(\d{6,})\.json")
 _MARKER = re.compile(r"run-(\d{6,})-([0-9a-f]{12})\.started")
-_PART = re.compile(r"part-\d{6,}-\d{5,}-([0-9a-f]{12})-[0-9a-f]{8}\.parquet")
+_PART = re.compile(r"part-(\d{6,})-\d{5,}-([0-9a-f]{12})-[0-9a-f]{8}\.parquet")
 
 
 def new_run_id() -> str:
@@ -36,7 +37,12 @@ def part_name(run_id: str, task: int, number: int) -> str:
 
 def run_of_part(name: str) -> str | None:
     match = _PART.fullmatch(urls.name(name))
-    return match[1] if match else None
+    return match[2] if match else None
+
+
+def task_of_part(name: str) -> int:
+    match = _PART.fullmatch(urls.name(name))
+    return int(match[1]) if match else 0
 
 
 def is_parquet_name(name: str) -> bool:

@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -67,8 +67,25 @@ class AudioSummary:
         return cls(column, seconds, longest_seconds, largest.row if largest and largest.samples else 0, bins)
 
 
+class Earlier(NamedTuple):
+    """An earlier version: how many of the index's `files` of each kind and of its `columns` it had, and its figures."""
+
+    version: int
+    files: tuple[int, int, int]
+    columns: int
+    column_bytes: dict[str, int]
+    counts: dict[str, int]
+    largest_row: tuple[int, int]
+    delivery: str | None
+
+
 @dataclass(frozen=True)
 class Index:
+    """A dataset's files and figures; docs/format.md describes them. Plain Parquet has no `version`.
+
+    With `single_file`, the rows are those of the one part, whatever else its folder holds.
+    """
+
     schema: pa.Schema
     parts: list[Part]
     column_bytes: dict[str, int]
@@ -78,6 +95,16 @@ class Index:
     written_to: str | None = None
     length_parts: list[Part] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
+    version: int | None = None
+    earlier: list[Earlier] = field(default_factory=list)
+    delivery: str | None = None
+    form: dict[str, dict[str, Any]] = field(default_factory=dict)
+    largest_row: tuple[int, int] = (0, 0)
+    single_file: bool = False
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.parts)
 
     @property
     def files(self) -> list[Part]:
@@ -98,6 +125,11 @@ class Index:
             "reject_parts": describe(self.reject_parts),
             "length_parts": describe(self.length_parts),
             "counts": self.counts,
+            "version": self.version,
+            "earlier": [each._asdict() for each in self.earlier],
+            "delivery": self.delivery,
+            "form": self.form,
+            "largest_row": self.largest_row,
         }
         return json.dumps(document, separators=(",", ":")).encode()
 
@@ -134,10 +166,7 @@ def _index(document: dict[str, Any]) -> Index:
         [parse_part(entry) for entry in _typed(document[key], list)]
         for key in ("parts", "reject_parts", "length_parts")
     )
-    column_bytes, counts = (
-        {name: _count(value) for name, value in _typed(document[key], dict).items()}
-        for key in ("column_bytes", "counts")
-    )
+    column_bytes, counts, largest_row, delivery = _figures(document)
     rows = _count(sum(part.rows for part in parts))
     if not parts or (length_parts and sum(part.rows for part in length_parts) != rows):
         raise ValueError("its files do not add up")
@@ -153,7 +182,43 @@ def _index(document: dict[str, Any]) -> Index:
             raise ValueError("its audio is not that of its rows")
     plan = None if document["plan"] is None else _plan(_typed(document["plan"], dict))
     written_to = _typed(document["written_to"], str)
-    return Index(schema, parts, column_bytes, audio, reject_parts, plan, written_to, length_parts, counts)
+    earlier = [
+        Earlier(_count(each["version"]), _three(each["files"]), _count(each["columns"]), *_figures(each))
+        for each in _typed(document.get("earlier", []), list)
+    ]
+    if largest_row[1] >= max(1, rows) or any(not (each.files[0] and each.columns) for each in earlier):
+        raise ValueError("its figures are not those of its rows")
+    form = {name: _typed(value, dict) for name, value in _typed(document.get("form", {}), dict).items()}
+    return Index(
+        schema,
+        parts,
+        column_bytes,
+        audio,
+        reject_parts,
+        plan,
+        written_to,
+        length_parts,
+        counts,
+        version=max(1, _count(document.get("version", 1))),
+        earlier=earlier,
+        delivery=delivery,
+        form=form,
+        largest_row=largest_row,
+    )
+
+
+def _figures(entry: dict[str, Any]) -> tuple[dict[str, int], dict[str, int], tuple[int, int], str | None]:
+    """Parse what the index and each of its earlier versions have alike."""
+    column_bytes, counts = (
+        {name: _count(value) for name, value in _typed(entry[key], dict).items()} for key in ("column_bytes", "counts")
+    )
+    (values, row), delivery = _counts(entry.get("largest_row", [0, 0])), entry.get("delivery")
+    return column_bytes, counts, (values, row), delivery and _typed(delivery, str)
+
+
+def _three(values: Any) -> tuple[int, int, int]:
+    first, second, third = _counts(values)
+    return first, second, third
 
 
 def _plan(plan: dict[str, Any]) -> dict[str, Any]:

@@ -1,19 +1,18 @@
-"""A folder of Parquet with its index, and how one is opened."""
+"""A folder of Parquet with its index."""
 
 import bisect
 import hashlib
 import itertools
-import posixpath
-from collections.abc import Sequence
 
 import numpy as np
 
-from petaudio.dataset import folder
+from petaudio.base.units import KIB
 from petaudio.dataset.index import Index
-from petaudio.dataset.parquet import plain
-from petaudio.errors import DatasetError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
+from petaudio.storage.waiting import map_requests
+
+_SAMPLED_BYTES = 64 * KIB
 
 
 class Stored:
@@ -23,6 +22,11 @@ class Stored:
         self.url, self.index, self.storage = url, index, storage
         self.part_starts = [0, *itertools.accumulate(part.rows for part in index.parts)]
         self.rows = self.part_starts[-1]
+
+    @property
+    def location(self) -> str:
+        """The URL that opens these rows: the folder, or the one file that they were opened from."""
+        return self.part_url(0) if self.index.single_file else self.url
 
     def part_url(self, number: int) -> str:
         return urls.join(self.url, self.index.parts[number].name)
@@ -54,32 +58,16 @@ class Stored:
             digest.update(part.kept.bits if part.kept else b"")
         return digest.hexdigest()[:32]
 
+    def sampled_content(self) -> str | None:
+        """Hash the start, middle and end of each plain Parquet file, whose name and size say little. Else None."""
+        if self.index.version is not None:
+            return None
 
-def open_stored(url: str, storage: Storage) -> Stored:
-    """Open a petaudio dataset, a folder of plain Parquet, or one Parquet file."""
-    if storage.is_file(url):
-        return open_files([url], storage)
-    if not storage.is_folder(url):
-        raise DatasetError(f"there is no dataset at {url}: no such file or folder; check the path")
-    control = folder.Control(url, storage)
-    if index := control.newest_index():
-        return Stored(url, index, storage)
-    if control.runs or control.index_numbers:
-        raise DatasetError(
-            f"there is no dataset at {url}: a conversion started there and has not finished; run it again"
-        )
-    if not (names := plain.parquet_names(url, storage)):
-        raise DatasetError(f"there is no dataset at {url}: it holds no Parquet files; make one with petaudio.convert")
-    return Stored(url, plain.describe(url, names, storage), storage)
+        def sampled(number: int) -> bytes:
+            url, size = self.part_url(number), self.index.parts[number].size_bytes
+            step = _SAMPLED_BYTES if size > 3 * _SAMPLED_BYTES else size
+            starts = sorted({0, (size - step) // 2, size - step})
+            return hashlib.sha256(b"".join(self.storage.read_range(url, start, step) for start in starts)).digest()
 
-
-def open_files(file_urls: Sequence[str], storage: Storage) -> Stored:
-    """Open the given Parquet files, in that order, as one dataset."""
-    if not file_urls:
-        raise DatasetError("the list of Parquet files is empty; give at least one")
-    prefix = posixpath.commonprefix(list(file_urls))
-    prefix = prefix[: prefix.rfind("/") + 1]
-    if not plain.starts_as_parquet(file_urls[0], storage):
-        raise DatasetError(f"{file_urls[0]} is not a Parquet file; make a dataset of it with petaudio.convert")
-    url = prefix.rstrip("/") or prefix
-    return Stored(url, plain.describe(url, [name[len(prefix) :] for name in file_urls], storage), storage)
+        hashes = map_requests(sampled, range(len(self.index.parts)), remote=urls.is_distant(self.url))
+        return hashlib.sha256(b"".join(hashes)).hexdigest()[:32]

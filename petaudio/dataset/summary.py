@@ -5,18 +5,22 @@ from typing import Any
 
 from petaudio.base.units import format_bytes
 from petaudio.dataset.index import Index
+from petaudio.dataset.parquet.writer import MAX_STORED_GROUP_BYTES
 
 _COUNTS = {
-    "skipped": "of the rejects were marked _skipme",
+    "skipped": "of the rejects are no errors: they are marked _skipme, or too short for a window",
     "segments": "rows are parts of longer recordings",
     "wrong_durations": "rows declare a duration that their audio does not have; the probed one is used",
 }
+_AUDIO_COUNTS = ("windowed", "source_bytes", "embedded_bytes", "clipped_rows", "clipped_samples")
+_MANY_GROUPS = 2000
 
 
 def summarize(url: str, index: Index) -> dict[str, Any]:
     group_rows = Counter(rows for part in index.parts for rows in part.group_rows)
     return {
         "url": url,
+        "version": index.version,
         "rows": sum(part.rows for part in index.parts),
         "rejects": sum(part.rows for part in index.reject_parts),
         "files": len(index.parts),
@@ -24,7 +28,8 @@ def summarize(url: str, index: Index) -> dict[str, Any]:
         "row_groups": group_rows.total(),
         "rows_per_group": (index.plan or {}).get("rows_per_group") or max(group_rows, default=0),
         "audio_seconds": index.audio and index.audio.seconds,
-        **{name: index.counts.get(name, 0) for name in _COUNTS},
+        **{name: index.counts.get(name, 0) for name in (*_COUNTS, *_AUDIO_COUNTS)},
+        **index.form,
         "plan": index.plan,
     }
 
@@ -43,10 +48,48 @@ def summary_lines(url: str, index: Index) -> list[tuple[str, str]]:
         ("row groups", groups),
         ("files", f"{figures['files']:,} ({format_bytes(figures['size_bytes'])})"),
     ]
+    if (index.version or 1) > 1:
+        lines.insert(0, ("version", str(index.version)))
+    lines += _advice_on_groups(index.plan or {}, figures)
     if audio := index.audio:
         amount = f"{audio.seconds / 3600:,.2f} h" if audio.seconds >= 3600 else f"{audio.seconds:,.1f} s"
         lines.append(("audio", f"{amount} from {audio.column}; the longest clip is {audio.longest_seconds:,.1f} s"))
+    lines += _audio_lines(index.form, figures)
     for name, meaning in _COUNTS.items():
         if figures[name]:
             lines.append((name.replace("_", " "), f"{figures[name]:,} {meaning}"))
     return lines
+
+
+def _audio_lines(form: dict[str, dict[str, Any]], figures: dict[str, Any]) -> list[tuple[str, str]]:
+    lines, before, after = [], figures["source_bytes"], figures["embedded_bytes"]
+    sizes = f"{format_bytes(before)} of source audio is stored in {format_bytes(after)}" if before else ""
+    for name, options in form.items():
+        text = ", ".join(f"{key}={value}" for key, value in options.items() if value is not None)
+        cut = figures["windowed"] and f"cut from {figures['windowed']:,} rows of the source"
+        lines.append((name, "; ".join(filter(None, (text, sizes if name == "transcode" else cut)))))
+    if before and "transcode" not in form:
+        advice = "; transcode= stores it at a lower rate, or as FLAC or Opus" * (after > 1.2 * before)
+        lines.append(("embedded", sizes + advice))
+    if rows := figures["clipped_rows"]:
+        lines.append(
+            ("clipped", f"{figures['clipped_samples']:,} samples in {rows:,} rows lay beyond 16-bit full scale")
+        )
+    return lines
+
+
+def _advice_on_groups(plan: dict[str, Any], figures: dict[str, Any]) -> list[tuple[str, str]]:
+    """Give the cost of groups that are tiny only for Petastorm's sake."""
+    if plan.get("reader") != "petastorm" or figures["row_groups"] < _MANY_GROUPS:
+        return []
+    rows = min(
+        plan["memory_budget"] // max(1, plan["row_bytes"]), MAX_STORED_GROUP_BYTES // (plan.get("stored_bytes") or 1)
+    )
+    fewer = -(-figures["rows"] // max(1, rows))
+    if (times := figures["row_groups"] // max(1, fewer)) < 10:
+        return []
+    advice = (
+        f"{times:,} times as many groups as petaudio's loader needs, which makes the files larger, and Spark and "
+        f"pandas slower on them; unless Petastorm will read this, reader='petaudio' gives about {fewer:,}"
+    )
+    return [("", advice)]

@@ -11,9 +11,10 @@ READ, FUNC, COLLATE, SEND = "read Parquet", "func", "collate", "send"
 _MORE_WORKERS = "raise workers_count if there are cores to spare"
 _ON_DEVICE = f"pass device='cuda', which makes features there, or {_MORE_WORKERS}"
 _OWN_CODE = "built-in steps run outside the GIL; do what you can in those, or once before converting"
+_TRANSCODE = "convert it once with transcode={'sample_rate': ...}, at the rate that you train on"
 _REMEDIES = {
-    "LoadAudio": f"decoding; {_MORE_WORKERS}, or store the audio as 16-bit WAV",
-    "Resample": f"store the audio at the rate that you train on, or {_MORE_WORKERS}",
+    "LoadAudio": f"decoding; unless the audio is WAV already, {_TRANSCODE}; or {_MORE_WORKERS}",
+    "Resample": f"resampling; {_TRANSCODE}; or {_MORE_WORKERS}",
     "Tokenize": "tokenise once, before converting",
     COLLATE: "copying rows into batches; deliver fewer columns, or pad less with max_batch_seconds",
     SEND: "collate_fn, or the copy and features on the device; deliver fewer fields, or try device_features=False",

@@ -14,6 +14,7 @@ from petaudio.loading.config import LoaderConfig, make_schedule
 from petaudio.loading.devices.transfer import Destination, Transfer, make_transfer
 from petaudio.loading.execution.epochs import BatchRange, EpochRunner
 from petaudio.loading.execution.process import ProcessRunner
+from petaudio.loading.identity import identity_of, require_same_rows
 from petaudio.loading.meter import Meter
 from petaudio.loading.options import Sharding
 from petaudio.loading.sampling.position import Layout, Position, as_state, from_state
@@ -84,10 +85,11 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Describe what has been delivered, as a little JSON. It is the same on all ranks that are at the same step."""
-        return as_state(self._progress.delivered(), self._sequence)
+        return as_state(self._progress.delivered(), self._sequence | self._identity)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next `iter()` go on from `state`. Ranks, batch size, workers and budget may have changed."""
+        require_same_rows(state, self._config.stored, self._sequence["datasets"], self._identity)
         position = from_state(state, self._sequence)
         self._schedule.check(position)
         self._progress.choose(position)
@@ -116,6 +118,10 @@ class Loader:
             "whole_groups": batching.frame_rows == "group",
             "fixed_steps": bool(batching.layout.steps_per_epoch),
         }
+
+    @functools.cached_property
+    def _identity(self) -> dict[str, Any]:
+        return identity_of(self._config.stored)
 
     def _place(self) -> tuple[Layout, int]:
         rank = self._sharding.rank()

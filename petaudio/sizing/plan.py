@@ -7,8 +7,8 @@ from typing import Any
 
 from petaudio.base.checks import require_choice, require_int
 from petaudio.base.display import as_html, as_text
-from petaudio.base.units import MIB, format_bytes
-from petaudio.dataset.parquet.writer import GroupRule
+from petaudio.base.units import format_bytes
+from petaudio.dataset.parquet.writer import MAX_STORED_GROUP_BYTES, GroupRule
 from petaudio.errors import PetaudioWarning
 from petaudio.sizing.row_size import RowSize
 
@@ -17,9 +17,6 @@ _PETASTORM_BATCHES = 4
 _PETASTORM_GROUPS_PER_WORKER = 5
 _PETASTORM_OTHER_GROUPS = 3
 _HEADROOM = 0.1
-
-# Larger groups read no faster, and shuffle less well.
-_MAX_STORED_GROUP_BYTES = 4 * MIB
 
 
 @dataclass(frozen=True)
@@ -78,7 +75,7 @@ class RowGroupPlan:
 
     @property
     def _most_stored_rows(self) -> int:
-        return _MAX_STORED_GROUP_BYTES // self._size.stored_bytes
+        return MAX_STORED_GROUP_BYTES // self._size.stored_bytes
 
     @property
     def _held(self) -> dict[str, int]:
@@ -131,8 +128,12 @@ class RowGroupPlan:
             lines.append((share, f"{format_bytes(self._target_bytes)} for one group"))
         quotient = f"{format_bytes(self._target_bytes)} / {format_bytes(size.row_bytes)}"
         if self.rows_per_group == self._most_stored_rows:
-            quotient = f"the most that fit {format_bytes(_MAX_STORED_GROUP_BYTES)} as stored"
-        return [*lines, ("rows per group", f"{self.rows_per_group:,} ({quotient})")]
+            quotient = f"the most that fit {format_bytes(MAX_STORED_GROUP_BYTES)} as stored"
+        lines.append(("rows per group", f"{self.rows_per_group:,} ({quotient})"))
+        if size.embedded_bytes:
+            sizes = f"about {format_bytes(size.embedded_bytes)}, from {format_bytes(size.source_bytes)} in the source"
+            lines.append(("all audio as stored", sizes))
+        return lines
 
     def __str__(self) -> str:
         return as_text(f"Row groups for {self.reader}", self._lines())
@@ -161,9 +162,10 @@ def make_plan(size: RowSize, options: ReaderOptions) -> RowGroupPlan:
     return plan
 
 
-def group_rule(plan: RowGroupPlan) -> GroupRule:
-    """Turn a plan into the writer's rule. Its limit on stored bytes is only for rows far larger than those sampled."""
-    size = plan._size
-    return GroupRule(
-        plan.rows_per_group, plan._target_bytes, size.base_bytes, size.bytes_per_second, 2 * _MAX_STORED_GROUP_BYTES
-    )
+def recorded_rule(record: dict[str, Any]) -> GroupRule:
+    """Turn the record that an index has of a plan into the writer's rule."""
+    if "target_group_bytes" not in record:
+        return GroupRule(max(1, record["rows_per_group"]))
+    limits = record["target_group_bytes"], record["base_bytes"], record["bytes_per_second"]
+    # The limit on stored bytes is only for rows far larger than those sampled.
+    return GroupRule(max(1, record["rows_per_group"]), *limits, 2 * MAX_STORED_GROUP_BYTES)

@@ -15,7 +15,8 @@ from petaudio.transforms.values import from_arrow
 class RowSize:
     """A line, `base_bytes + bytes_per_second * seconds`, that lies on or above every sampled row.
 
-    `row_bytes` is that line at the sample's mean length, and `largest_bytes` at its longest clip.
+    `row_bytes` is that line at the sample's mean length, and `largest_bytes` at its longest clip. Where audio is
+    to be embedded, all of the source's is predicted to take `embedded_bytes`, and takes `source_bytes` now.
     """
 
     row_bytes: int
@@ -26,6 +27,8 @@ class RowSize:
     stored_bytes: int
     measured_rows: int
     field_bytes: dict[str, int]
+    source_bytes: int = 0
+    embedded_bytes: int = 0
 
 
 def fit_row_size(survey: Survey) -> RowSize:

@@ -1,9 +1,10 @@
 """A look at a sample of a source: where its audio is, and what the transform makes of its rows."""
 
+import contextlib
 import dataclasses
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,20 +12,26 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.base.checks import suggest
+from petaudio.base.shuffling import permutation
 from petaudio.base.units import MIB
 from petaudio.clips import nemo
 from petaudio.clips.audio_column import PACKED_MEMBER, is_binary, is_bytes_struct, is_member
+from petaudio.clips.edits import EditedClips
 from petaudio.clips.finders import Clips, NamedClips, StoredClips
 from petaudio.clips.locator import Locator
 from petaudio.clips.moves import Relocator
-from petaudio.dataset.columns import ENCODED, URI, clip_seconds, has_stored_audio
+from petaudio.clips.names import TRANSCRIPT_COLUMNS
+from petaudio.clips.recordings import AudioForm, measure_header
+from petaudio.dataset.columns import ENCODED, URI, WINDOW_START, clip_seconds, has_stored_audio
 from petaudio.dataset.rejects import Place, Reject
-from petaudio.errors import OptionError, PetaudioWarning, SourceError, TransformError
+from petaudio.errors import AudioError, OptionError, PetaudioWarning, SourceError, TransformError
 from petaudio.sizing.measure import MeasuredRow, clip_samples, measure, most_samples
 from petaudio.sources.base import Chunk, Source, spread
 from petaudio.sources.formats.parquet import ParquetSource
+from petaudio.sources.formats.tables import has_durations
 from petaudio.sources.preparation import Preparation
 from petaudio.sources.record_files import RecordSource
+from petaudio.sources.tasks import Workload
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions, moved
 from petaudio.transforms.binding import audio_loader, bind, require_spec
@@ -36,13 +43,17 @@ _MEASURED_ROWS = 12
 _LONGEST_ROWS = 4
 _SAMPLED_SHARDS = 8
 _SAMPLE_BYTES = 64 * MIB
+# Preparing the sample stops once it has come to this much, however few rows that is.
+_PREPARED_BYTES = 32 * MIB
+_PREPARED_SECONDS = 3600
 
 
 @dataclass(frozen=True)
 class Survey:
     """A source's prepared `sample`, in the stored schema. `rejects` are the sampled rows that did not get that far.
 
-    Where the `audio_is_held` in the source's rows, `audio_uri` is only a name for it.
+    Where the `audio_is_held` in the source's rows, `audio_uri` is only a name for it. `rows` are the
+    sampled rows as the source has them.
     """
 
     preparation: Preparation
@@ -51,6 +62,27 @@ class Survey:
     places: list[Place]
     rejects: list[Reject]
     audio_is_held: bool
+    rows: Chunk
+    workload: Workload
+
+    def predict_audio_bytes(self, source_rows: int) -> tuple[int, int]:
+        """Predict the size of all of the source's audio now, and once it is embedded, from the sample's headers."""
+        preparation, measured = self.preparation, list[tuple[float, float]]()
+        if not preparation.form.embed or not (stored_seconds := clip_seconds(self.sample).sum()):
+            return 0, 0
+        for found in preparation.prober.find(preparation.usable(self.rows)):
+            for each in (each for each in found if each.clip):
+                with contextlib.suppress(AudioError):
+                    measured.append(measure_header(each.clip, each.segment, preparation.storage))  # type: ignore[arg-type]
+        if measured[1:] and source_rows > self.rows.table.num_rows:  # A sample has the longest row on purpose.
+            measured.remove(max(measured))
+        seconds, sizes = np.array(measured or [(0, 0)], float).T
+        if windows := preparation.form.windows:
+            hops = np.ceil(np.maximum(0, seconds - windows.seconds) / windows.hop)
+            last = np.maximum(0, seconds - hops * windows.hop)
+            seconds = hops * windows.seconds + last * (last >= windows.min_seconds)
+        stored_bytes = self.sample[ENCODED].nbytes / stored_seconds * seconds.mean()
+        return round(source_rows * sizes.mean()), round(source_rows * stored_bytes)
 
     def measure(self) -> list[MeasuredRow]:
         """Measure rows from all over the sample, and its longest clips. Return those that gave output."""
@@ -81,7 +113,13 @@ class Survey:
 
 
 def survey(
-    source: Source, spec: Any, audio: AudioOptions, storage: Storage, *, embed: bool = False, as_it_is: bool = False
+    source: Source,
+    spec: Any,
+    audio: AudioOptions,
+    storage: Storage,
+    form: AudioForm | None = None,
+    *,
+    as_it_is: bool = False,
 ) -> Survey:
     """Sample a source, find its audio, and bind the spec to it.
 
@@ -92,10 +130,17 @@ def survey(
     loader = audio_loader(spec)
     root = audio.root or (str(loader.audio_root) if loader and loader.audio_root else None)
     clips, held = _choose_clips(source, spec, dataclasses.replace(audio, root=root), raw.table, storage)
-    if embed and not clips:
-        raise OptionError("embed_audio is set, and no column is known to name audio; set audio_column")
+    form = form or AudioForm()
+    if not clips and (loader or form != AudioForm()) and not source.rows:
+        raise SourceError("the table has no rows; check its filters, and the files that it is read from")
+    if not clips and form != AudioForm():
+        option = next(iter(form.to_dict()), "embed_audio")
+        raise OptionError(f"{option} is set, and no column is known to name audio; set audio_column")
+    _warn_of_cuts(source.schema.names, clips, form)
     beside_source = getattr(source, "in_files", False) and not root
-    preparation = Preparation(clips, storage, (), beside_source, embed or held, as_it_is)
+    preparation = Preparation(
+        clips, storage, (), beside_source, dataclasses.replace(form, embed=form.embed or held), as_it_is
+    )
     schema = preparation.schema(source.schema)
     for name in source.schema.names:
         if (stored_name := preparation.stored_name(name)) != name:
@@ -110,8 +155,52 @@ def survey(
         name for name in dict.fromkeys(transform.required) if name in source.schema.names and name not in optional
     ]
     preparation = dataclasses.replace(preparation, required=required)
-    sample = _joined(schema, preparation.apply(raw))
-    return Survey(preparation, transform, sample.table, list(sample.places), list(sample.rejects), held)
+    sample = _prepared(preparation, raw, schema)
+    seconds = sample.decoded_seconds / max(1, sample.source_rows or 0)
+    workload = Workload(1, clips is not None, seconds, raw.table.nbytes // max(1, raw.table.num_rows))
+    return Survey(preparation, transform, sample.table, list(sample.places), list(sample.rejects), held, raw, workload)
+
+
+def _prepared(preparation: Preparation, raw: Chunk, schema: pa.Schema) -> Chunk:
+    """Prepare a sample's rows, or as many as a driver can be asked to: the longest, and then others at random."""
+    if not preparation.clips or not raw.table.num_rows:
+        return _joined(schema, preparation.apply(raw))
+    order = permutation(raw.table.num_rows, 0).tolist()
+    if has_durations(raw.table.schema):
+        longest = int(np.nan_to_num(raw.table[nemo.DURATION].to_numpy()).argmax())
+        order.insert(0, order.pop(order.index(longest)))
+    chunks, size_bytes, seconds = list[Chunk](), 0, 0.0
+    for chunk in preparation.apply(Chunk(raw.table.take(order), [raw.places[row] for row in order], raw.rejects)):
+        chunks.append(chunk)
+        size_bytes, seconds = size_bytes + chunk.table.nbytes, seconds + chunk.decoded_seconds
+        if size_bytes > _PREPARED_BYTES or seconds > _PREPARED_SECONDS:
+            break
+    table, places = (
+        pa.concat_tables(chunk.table for chunk in chunks),
+        [each for chunk in chunks for each in chunk.places],
+    )
+    numbers = {place: number for number, place in reversed(list(enumerate(raw.places)))}
+    back = sorted(range(len(places)), key=lambda row: numbers[places[row]])
+    rejects = sorted((each for chunk in chunks for each in chunk.rejects), key=lambda each: each.place.row)
+    # A recording that was left in the middle of its windows has not been counted.
+    seconds = max(seconds, float(clip_seconds(table).sum()) if preparation.form.embed else 0)
+    table = table.take(pa.array(back, pa.int64()))
+    return Chunk(table, [places[row] for row in back], rejects, source_rows=len(set(places)), decoded_seconds=seconds)
+
+
+def _warn_of_cuts(names: Sequence[str], clips: Clips | None, form: AudioForm) -> None:
+    if form.windows and (texts := [name for name in (*TRANSCRIPT_COLUMNS, "transcript") if name in names]):
+        message = (
+            f"each window keeps the {texts[0]!r} of its whole recording, which no longer matches its audio; "
+            "to train on that text, cut the recordings by offset and duration instead"
+        )
+        warnings.warn(message, PetaudioWarning, stacklevel=4)
+    if isinstance(clips, EditedClips) and clips.named.segmented and (clips.windowed or ENCODED in names):
+        message = (
+            "these rows were cut when they were first converted, so a change to their offset or duration has no "
+            f"effect; to cut the recordings anew, drop the audio_* columns{f' and {WINDOW_START}' * clips.windowed}"
+        )
+        warnings.warn(message, PetaudioWarning, stacklevel=4)
 
 
 def _choose_clips(
@@ -124,19 +213,27 @@ def _choose_clips(
     if column and column not in names:
         raise OptionError(f"audio_column={column!r} is not a column; {suggest(column, names)}")
     locator = Locator(column or URI, audio.root or os.getcwd(), storage, audio.path_map)
-    if converted and (audio.column is None or hinted in (None, column)):
+    if converted and (audio.column is None or hinted in (None, column) or column == URI):
         folders = moved(source.stored) if isinstance(source, ParquetSource) else None
         relocator = Relocator(locator if audio.root else None, audio.path_map, folders, storage)
-        return StoredClips.of(names, column, relocator), ENCODED in names
+        clips = StoredClips.of(names, column, relocator)
+        if column not in (None, URI) and not getattr(source, "is_converted", False):
+            named, held = _named_clips(source, locator, sample)
+            return EditedClips.joining(clips, named, windowed=WINDOW_START in names), held or ENCODED in names
+        return clips, ENCODED in names
     if not column:
         return None, False
     if isinstance(source, RecordSource):
         source.require_one_table(column)
-    kind, values = source.schema.field(column).type, sample[column]
+    return _named_clips(source, locator, sample)
+
+
+def _named_clips(source: Source, locator: Locator, sample: pa.Table) -> tuple[NamedClips, bool]:
+    kind, values = source.schema.field(locator.column).type, sample[locator.column]
     held = kind == PACKED_MEMBER or is_binary(kind)
     if is_bytes_struct(kind):
         held = values.flatten()[kind.get_field_index("bytes")].null_count < len(values)
-    return NamedClips.of(names, locator, members=is_member(kind), held=held), held
+    return NamedClips.of(source.schema.names, locator, members=is_member(kind), held=held), held
 
 
 def _joined(schema: pa.Schema, chunks: Iterable[Chunk]) -> Chunk:

@@ -3,23 +3,25 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import pyarrow as pa
 
 from petaudio.dataset.rejects import Place, Reject
 
+if TYPE_CHECKING:
+    from petaudio.sources.tasks import Workload
+
 Result = TypeVar("Result")
 CHUNK_ROWS = 1024
-_SPLITS_WANTED = 64
-_SPLIT_ROWS = (1024, 1 << 18)
 
 
 @dataclass(frozen=True)
 class Chunk:
     """Some rows, where each came from, and the rows among them that are rejected so far.
 
-    Once it is prepared, `stamps` stand for the audio files that were read for it, as they were then.
+    Once it is prepared, `stamps` stand for the audio files that were read for it, as they were then, and it
+    comes from `source_rows` that were not rejected, for which `decoded_seconds` of audio were decoded.
     """
 
     table: pa.Table
@@ -27,22 +29,26 @@ class Chunk:
     rejects: Sequence[Reject] = field(default_factory=list)
     counts: Mapping[str, int] = field(default_factory=dict)
     stamps: Sequence[str] = ()
+    source_rows: int | None = None
+    decoded_seconds: float = 0.0
 
     def without(self, faults: dict[int, tuple[str, str]]) -> "Chunk":
         """Move rows to the rejects. `faults` gives the kind and the reason by position."""
         if not faults:
             return self
-        records = self.table.take(list(faults)).to_pylist()
-        rejects = [
-            Reject(self.places[row], kind, reason, json.dumps(record, ensure_ascii=False, default=_described))
-            for (row, (kind, reason)), record in zip(faults.items(), records, strict=True)
-        ]
         kept = [row for row in range(self.table.num_rows) if row not in faults]
         return Chunk(
             self.table.take(pa.array(kept, pa.int64())),
             [self.places[row] for row in kept],
-            sorted([*self.rejects, *rejects], key=lambda reject: reject.place.row),
+            sorted([*self.rejects, *self.rejected(faults)], key=lambda reject: reject.place.row),
         )
+
+    def rejected(self, faults: dict[int, tuple[str, str]]) -> list[Reject]:
+        records = self.table.take(list(faults)).to_pylist() if faults else []
+        return [
+            Reject(self.places[row], kind, reason, json.dumps(record, ensure_ascii=False, default=_described))
+            for (row, (kind, reason)), record in zip(faults.items(), records, strict=True)
+        ]
 
 
 def _described(value: Any) -> str:
@@ -57,6 +63,9 @@ class Split(Protocol):
 
 class Runner(Protocol):
     """A runner of functions where the work is done: in threads, or on Spark's executors."""
+
+    @property
+    def cores(self) -> int: ...
 
     def run(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]: ...
 
@@ -76,15 +85,8 @@ class Source(Protocol):
     def sample(self, rows: int) -> Iterator[Chunk]:
         """Yield about `rows` rows from all over the source, and those that declare the longest `duration`."""
 
-    def process(self, work: Callable[[int, Split], Result], rows_per_group: int, runner: Any) -> list[Result]:
+    def process(self, work: Callable[[int, Split], Result], workload: "Workload", runner: Any) -> list[Result]:
         """Call `work(number, split)` for splits that cover the source, and return the results in row order."""
-
-
-def split_runs(rows: int, rows_per_group: int) -> list[tuple[int, int]]:
-    """Cut rows into starts and stops that hold whole groups, the same on any engine and any number of cores."""
-    wanted = min(max(rows // _SPLITS_WANTED, _SPLIT_ROWS[0]), _SPLIT_ROWS[1])
-    step = -(-wanted // rows_per_group) * rows_per_group
-    return [(start, min(rows, start + step)) for start in range(0, rows, step)]
 
 
 def spread(total: int, count: int) -> list[int]:

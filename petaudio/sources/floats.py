@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from petaudio.base.arrow import dense_vectors
 from petaudio.sources.base import Chunk, Result, Source, Split
-
-_DENSE = 1
+from petaudio.sources.tasks import Workload
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +19,7 @@ class _Recast:
 
     def __call__(self, chunk: Chunk) -> Chunk:
         columns = [
-            (_densify(column) if field.name in self.vectors else column).cast(field.type)
+            (dense_vectors(column) if field.name in self.vectors else column).cast(field.type)
             for field, column in zip(self.schema, chunk.table.columns, strict=True)
         ]
         return dataclasses.replace(chunk, table=pa.Table.from_arrays(columns, schema=self.schema))
@@ -64,8 +64,8 @@ class FloatSource:
     def sample(self, rows: int) -> Iterator[Chunk]:
         return map(self._recast, self._source.sample(rows))
 
-    def process(self, work: Callable[[int, Split], Result], rows_per_group: int, runner: Any) -> list[Result]:
-        return self._source.process(_RecastWork(work, self._recast), rows_per_group, runner)
+    def process(self, work: Callable[[int, Split], Result], workload: Workload, runner: Any) -> list[Result]:
+        return self._source.process(_RecastWork(work, self._recast), workload, runner)
 
 
 def _with_precision(kind: pa.DataType, dtype: str | None) -> pa.DataType:
@@ -75,15 +75,3 @@ def _with_precision(kind: pa.DataType, dtype: str | None) -> pa.DataType:
         return kind
     wanted = pa.from_numpy_dtype(np.dtype(dtype))
     return pa.list_(wanted) if pa.types.is_list(kind) else wanted
-
-
-def _densify(column: pa.ChunkedArray) -> pa.Array:
-    """Turn ML vectors into dense arrays. Spark holds one as struct<type, size, indices, values>."""
-    rows = []
-    for vector in column:
-        values = vector["values"].values.to_numpy() if vector.is_valid else None
-        if values is not None and vector["type"].as_py() != _DENSE:
-            sparse, values = values, np.zeros(vector["size"].as_py())
-            values[vector["indices"].values.to_numpy()] = sparse
-        rows.append(values)
-    return pa.array(rows, pa.list_(pa.float64()))

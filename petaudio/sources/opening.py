@@ -10,14 +10,16 @@ import pyarrow as pa
 from petaudio.clips.names import is_audio_name
 from petaudio.clips.shards import is_tar_name
 from petaudio.dataset.dataset import Dataset, stored_of
+from petaudio.dataset.opening import open_together
 from petaudio.dataset.parquet import plain
-from petaudio.dataset.stored import Stored, open_files, open_stored
+from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError, SourceError
 from petaudio.sources.base import Runner, Source
 from petaudio.sources.formats.folders import audio_table, files_of
 from petaudio.sources.formats.parquet import ParquetSource
 from petaudio.sources.formats.tables import TableSource, from_pandas
 from petaudio.sources.record_files import RecordSource
+from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.storage.patterns import expand
 
@@ -37,6 +39,8 @@ def open_source(source: Any, storage: Storage, runner: Runner, *, on_spark: bool
         return DataFrameSource(source.limit(limit) if limit else source)
     if isinstance(source, Dataset):
         return ParquetSource(stored_of(source), limit)
+    if joined := open_datasets(source, storage):
+        return ParquetSource(joined, limit)
     if (table := as_table(source.limit(limit) if limit and is_spark_frame(source) else source)) is not None:
         return TableSource(table.slice(0, limit))
     files = source_files(source, storage)
@@ -87,10 +91,12 @@ def open_parquet_files(files: list[str], storage: Storage) -> Stored | None:
     """Open files or folders as one dataset. None if they are not Parquet."""
     if is_audio_name(files[0]) or not (storage.is_folder(files[0]) or plain.starts_as_parquet(files[0], storage)):
         return None
-    if len(files) == 1:
-        return open_stored(files[0], storage)
-    parts: list[str] = []
-    for url in files:
-        stored = open_stored(url, storage) if storage.is_folder(url) else None
-        parts += map(stored.part_url, range(len(stored.index.parts))) if stored else [url]
-    return open_files(parts, storage)
+    return open_together(files, storage)
+
+
+def open_datasets(source: Any, storage: Storage) -> Stored | None:
+    """Open a list that has datasets in it, and perhaps URLs, as one. None for any other source."""
+    if not isinstance(source, list | tuple) or not any(isinstance(each, Dataset) for each in source):
+        return None
+    places = [stored_of(each) if isinstance(each, Dataset) else urls.normalize(each) for each in source]
+    return open_together(places, storage)

@@ -1,46 +1,35 @@
 """What happens to a source's rows before they are stored or measured: skipping, required values, and audio."""
 
-import bisect
 import contextlib
 import dataclasses
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from petaudio.audio.codecs.clip import Clip, read_clip, require_embeddable
-from petaudio.audio.codecs.decode import decode, probe
-from petaudio.audio.codecs.encode import encode
 from petaudio.base.units import MIB
 from petaudio.clips import nemo
 from petaudio.clips.audio_column import is_binary, is_bytes_struct, is_member
-from petaudio.clips.finders import ROUNDING_SECONDS, BadValueError, Clips, Segment, StoredClips, seconds_of
+from petaudio.clips.finders import ROUNDING_SECONDS, BadValueError, Clips, StoredClips, seconds_of
+from petaudio.clips.recordings import AudioForm, Cut, Ended
 from petaudio.dataset import columns as stored
-from petaudio.dataset.rejects import SKIPPED, Place
-from petaudio.errors import AudioError, SourceError, StorageError
+from petaudio.dataset.rejects import SKIPPED, Reject
+from petaudio.errors import StorageError
 from petaudio.sources.base import CHUNK_ROWS, Chunk
-from petaudio.storage import urls
+from petaudio.sources.probing import Found, Prober
 from petaudio.storage.files import Storage
-from petaudio.storage.waiting import MAX_REQUESTS, map_requests
 
-_EMBEDDED_CHUNK_BYTES = 8 * MIB
-
-
-class _Probed(NamedTuple):
-    """A row's probed `values`, by stored column. One that failed has none, but the kind and reason of its `fault`."""
-
-    values: dict[str, Any]
-    is_part: bool = False
-    fault: tuple[str, str] | None = None
-    stamp: str = ""
+# Rows are passed on once they come to this much, which bounds memory and lets a task report its progress.
+_CHUNK_BYTES = 8 * MIB
+_CHUNK_SECONDS = 1800
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """The work that turns a source's rows into stored ones.
+    """The work that turns a source's rows into stored ones, with their audio in the given `form`.
 
     `required` are the columns that the transform cannot do without. With `as_it_is`, no row is left out. With
     `beside_source`, a row's audio is looked for from the folder of the file that the row is in.
@@ -50,41 +39,53 @@ class Preparation:
     storage: Storage = dataclasses.field(default_factory=Storage)
     required: Sequence[str] = ()
     beside_source: bool = False
-    embed: bool = False
+    form: AudioForm = dataclasses.field(default_factory=AudioForm)
     as_it_is: bool = False
+
+    @property
+    def prober(self) -> Prober:
+        assert self.clips
+        return Prober(self.clips, self.form, self.storage, self.beside_source)
 
     @property
     def added(self) -> list[str]:
         if not self.clips:
             return []
-        if self.embed:
-            return [*stored.PROBED_COLUMNS, stored.ENCODED]
-        ranges = (stored.OFFSET_BYTES, stored.SIZE_BYTES) if self.clips.ranged else ()
-        return [*stored.PROBED_COLUMNS, *((stored.START_FRAME,) if self.clips.segmented else ()), *ranges]
+        names = [*([stored.WINDOW_START] if self.form.windows else []), *stored.PROBED_COLUMNS]
+        if self.form.embed:
+            return [*names, stored.ENCODED]
+        names += [stored.START_FRAME] if self.clips.segmented or self.form.windows else []
+        return [*names, *((stored.OFFSET_BYTES, stored.SIZE_BYTES) if self.clips.ranged else ())]
 
     def stored_name(self, name: str) -> str:
         """Give a column's stored name. Readers know the audio's columns by name, so a user's cannot keep such a one."""
-        theirs = self.clips and not isinstance(self.clips, StoredClips) and name in stored.AUDIO_TYPES
+        theirs = self.clips and not isinstance(self.clips, StoredClips) and self._is_ours(name)
         return f"source_{name}" if theirs else name
 
     def schema(self, source_schema: pa.Schema) -> pa.Schema:
-        return self._stored(source_schema.empty_table(), []).schema
+        return self._with_added(self._own_columns(source_schema.empty_table()), []).schema
 
     def apply(self, chunk: Chunk) -> Iterator[Chunk]:
-        """Yield the chunk as it is stored; in several, where embedded audio makes it large."""
-        chunk = self._usable(chunk)
-        if self.clips:
-            yield from self._with_audio(chunk, self.clips)
-        else:
-            yield dataclasses.replace(chunk, table=self._stored(chunk.table, []))
+        """Yield the chunk as it is stored; in several, where it has much audio."""
+        chunk = self.usable(chunk)
+        if not self.clips:
+            yield dataclasses.replace(chunk, table=self._own_columns(chunk.table))
+            return
+        prepared, prober = _Prepared(self, chunk), self.prober
+        for found in prober.find(chunk):
+            for outcome in prober.probe(found):
+                prepared.add(outcome, found[outcome.row - found[0].row])
+                if prepared.is_full:
+                    yield prepared.take(chunk.places[outcome.row].row)
+        yield prepared.take()
 
     def stamps(self, chunk: Chunk) -> Iterator[str]:
         """Yield the stamps that `apply` would give, without reading any audio."""
-        if self.clips:
-            for probed in self._probed(self._usable(chunk), self.clips, lambda *_: _Probed({})):
-                yield from (each.stamp for each in probed)
+        for found in self.prober.find(self.usable(chunk)) if self.clips else ():
+            yield from (each.stamp for each in found)
 
-    def _usable(self, chunk: Chunk) -> Chunk:
+    def usable(self, chunk: Chunk) -> Chunk:
+        """Reject the rows that are to be skipped, or that lack a required value."""
         if nemo.SKIP in chunk.table.column_names and not self.as_it_is:
             flags = enumerate(chunk.table[nemo.SKIP].to_pylist())
             chunk = chunk.without({row: (SKIPPED, f"_skipme is {why!r}") for row, why in flags if nemo.is_skipped(why)})
@@ -94,108 +95,102 @@ class Preparation:
             chunk = chunk.without(dict.fromkeys(missing, fault))
         return chunk
 
-    def _with_audio(self, chunk: Chunk, clips: Clips) -> Iterator[Chunk]:
-        probed: list[_Probed] = []
-        first, held_bytes, rejects, rows = 0, 0, list(chunk.rejects), chunk.table.num_rows
-        for found in self._probed(chunk, clips, self._probe):
-            probed += found
-            held_bytes += sum(len(each.values.get(stored.ENCODED, b"")) for each in found)
-            stop = first + len(probed)
-            if held_bytes >= _EMBEDDED_CHUNK_BYTES or stop >= rows:
-                due = len(rejects)
-                if stop < rows:
-                    due = bisect.bisect_left(rejects, chunk.places[stop].row, key=lambda reject: reject.place.row)
-                part = Chunk(chunk.table.slice(first, len(probed)), chunk.places[first:stop], rejects[:due])
-                yield self._finish(part, probed)
-                first, held_bytes, probed, rejects = stop, 0, [], rejects[due:]
+    def _is_ours(self, name: str) -> bool:
+        return name in stored.AUDIO_TYPES or (name == stored.WINDOW_START and self.form.windows is not None)
 
-    def _probed(self, chunk: Chunk, clips: Clips, probe: Callable[[Clip, Segment], _Probed]) -> Iterator[list[_Probed]]:
-        """Probe a chunk's audio, and yield the results some rows at a time, and at least once."""
-        table, step = chunk.table.select(clips.columns), MAX_REQUESTS if self.embed else CHUNK_ROWS
-        remote = False
-
-        def probe_row(item: tuple[dict[str, Any], Place]) -> _Probed:
-            nonlocal remote
-            row, place = item
-            try:
-                clip, segment = clips.find(row, urls.parent(place.source) if self.beside_source else None)
-            except AudioError as error:
-                remote = remote or "://" in str(error)
-                kind = "malformed" if isinstance(error, BadValueError) else "missing audio"
-                return _Probed({}, fault=(kind, str(error)), stamp=str(error))
-            remote = remote or (clip.encoded is None and urls.is_distant(clip.url))
-            stamp = f"{clip} {self.storage.stamp(clip.url)}" if clip.encoded is None else ""
-            try:
-                return _Probed(*probe(clip, segment)[:2], stamp=stamp)
-            except AudioError as error:
-                kind = "malformed" if isinstance(error, BadValueError) else "undecodable audio"
-                transient = isinstance(error.__cause__, OSError | StorageError)  # Then the row is worth another try.
-                return _Probed({}, fault=(kind, str(error)), stamp="unread" if transient else stamp)
-
-        start = 0
-        while start < table.num_rows or not start:
-            # The first row shows whether the audio is far away, and so whether many should be fetched at once.
-            rows = table.slice(start, step if start else 1).to_pylist()
-            items = list(zip(rows, chunk.places[start : start + len(rows)], strict=True))
-            yield map_requests(probe_row, items, remote=remote)
-            start += max(1, len(rows))
-
-    def _probe(self, clip: Clip, segment: Segment) -> _Probed:
-        if clip.encoded is not None and not self.embed:
-            raise SourceError(
-                f"the audio of {clip} is held in its row, unlike the sampled rows'; pass embed_audio=True"
-            )
-        samples = None
-        if self.embed and segment.offset_seconds:
-            samples, rate = decode(clip, self.storage, segment.span, 0.0)
-            channels, found = samples.shape[1], len(samples)
-        else:
-            if self.embed and segment == Segment():
-                clip = Clip(clip.url, encoded=read_clip(clip, self.storage))
-            rate, channels, found = probe(clip, self.storage, segment.span, 0.0 if segment.offset_seconds else 1.0)
-        start, frames = segment.start(rate), segment.kept(found, rate)
-        if start and not frames:
-            raise BadValueError(f"offset {segment.offset_seconds} s lies past the end of {clip}; correct it")
-        is_part = start > 0 or frames < found
-        values = {stored.URI: clip.url, stored.SAMPLE_RATE: rate, stored.CHANNELS: channels, stored.FRAMES: frames}
-        values |= {
-            stored.START_FRAME: start,
-            stored.OFFSET_BYTES: clip.offset_bytes,
-            stored.SIZE_BYTES: clip.size_bytes or 0,
-        }
-        if self.embed and is_part:
-            require_embeddable(f"the segment of {clip}", 2 * frames * channels)
-            samples = decode(clip, self.storage, segment.span)[0] if samples is None else samples
-            values[stored.ENCODED] = encode(samples[:frames], rate)
-        elif self.embed:
-            values[stored.ENCODED] = read_clip(clip, self.storage)
-        return _Probed(values, is_part)
-
-    def _finish(self, chunk: Chunk, probed: list[_Probed]) -> Chunk:
-        chunk = chunk.without({row: each.fault for row, each in enumerate(probed) if each.fault})
-        kept = [each for each in probed if not each.fault]
-        counts = Counter(segments=sum(each.is_part for each in kept))
-        declared = chunk.table[nemo.DURATION].to_pylist() if nemo.DURATION in chunk.table.column_names else ()
-        for value, each in zip(declared, kept, strict=False):
-            with contextlib.suppress(TypeError, ValueError):
-                seconds, true = seconds_of(value), each.values[stored.FRAMES] / each.values[stored.SAMPLE_RATE]
-                counts["wrong_durations"] += bool(seconds and seconds > 0 and abs(seconds - true) > ROUNDING_SECONDS)
-        return Chunk(
-            self._stored(chunk.table, kept), chunk.places, chunk.rejects, counts, [each.stamp for each in probed]
-        )
-
-    def _stored(self, table: pa.Table, probed: list[_Probed]) -> pa.Table:
+    def _own_columns(self, table: pa.Table) -> pa.Table:
         columns = {}
         for name, column in zip(table.column_names, table.columns, strict=True):
             if is_member(column.type):
                 column = column.flatten()[0]
-            elif self.embed and self.clips and name == self.clips.column:
+            elif self.form.embed and self.clips and name == self.clips.column:
                 column = _without_bytes(column)
-            if not (isinstance(self.clips, StoredClips) and name in stored.AUDIO_TYPES):
+            if not (isinstance(self.clips, StoredClips) and self._is_ours(name)):
                 columns[self.stored_name(name)] = column
-        for name in self.added:
-            columns[name] = pa.array([each.values[name] for each in probed], stored.AUDIO_TYPES[name])
         return pa.table(columns)
+
+    def _with_added(self, own: pa.Table, cuts: list[Cut]) -> pa.Table:
+        rows = pa.array([cut.row for cut in cuts], pa.int64())
+        columns = {name: own[name].take(rows) for name in own.column_names}
+        for name in self.added:
+            columns[name] = pa.array([cut.values[name] for cut in cuts], stored.AUDIO_TYPES.get(name, pa.float64()))
+        return pa.table(columns)
+
+
+class _Prepared:
+    """The outcomes of a chunk's rows, gathered until they are taken as a chunk of stored rows."""
+
+    def __init__(self, preparation: Preparation, chunk: Chunk) -> None:
+        self._preparation, self._chunk, self._own = preparation, chunk, preparation._own_columns(chunk.table)
+        self._rejects, names, self._last_cut = deque(chunk.rejects), chunk.table.column_names, -1
+        windowed = stored.WINDOW_START in names and isinstance(preparation.clips, StoredClips)
+        self._durations = chunk.table[nemo.DURATION].to_pylist() if nemo.DURATION in names and not windowed else None
+        self._starts = chunk.table[stored.WINDOW_START].to_pylist() if windowed else None
+        self._begin()
+
+    def _begin(self) -> None:
+        self._cuts, self._stamps, self._counts = list[Cut](), list[str](), Counter[str]()
+        self._faults: dict[int, tuple[str, str]] = {}
+        self._held_bytes, self._decoded_seconds, self._stored_rows = 0, 0.0, 0
+
+    @property
+    def is_full(self) -> bool:
+        return (
+            self._held_bytes >= _CHUNK_BYTES or self._decoded_seconds >= _CHUNK_SECONDS or len(self._cuts) > CHUNK_ROWS
+        )
+
+    def add(self, outcome: Cut | Ended, found: Found) -> None:
+        if isinstance(outcome, Cut):
+            self._add_cut(outcome, found)
+        elif error := outcome.error:
+            kind = "undecodable audio" if found.clip else "missing audio"
+            self._faults[outcome.row] = "malformed" if isinstance(error, BadValueError) else kind, str(error)
+            transient = found.clip and isinstance(error.__cause__, OSError | StorageError)
+            self._stamps.append("unread" if transient else found.stamp)  # Such a row is worth another try.
+        else:
+            self._stamps.append(found.stamp)
+            self._add_end(outcome)
+
+    def take(self, before_row: float = np.inf) -> Chunk:
+        """Take what has gathered, with the source's own rejects that lie before a row of its file."""
+        chunk, counts, rejects = self._chunk, self._counts, list[Reject]()
+        while self._rejects and self._rejects[0].place.row < before_row:
+            rejects.append(self._rejects.popleft())
+        counts["embedded_bytes"] = self._held_bytes
+        taken = Chunk(
+            self._preparation._with_added(self._own, self._cuts),
+            [chunk.places[cut.row] for cut in self._cuts],
+            sorted([*rejects, *chunk.rejected(self._faults)], key=lambda reject: reject.place.row),
+            counts,
+            self._stamps,
+            self._stored_rows,
+            self._decoded_seconds,
+        )
+        self._begin()
+        return taken
+
+    def _add_cut(self, cut: Cut, found: Found) -> None:
+        if self._starts and found.clip and found.clip.encoded is not None:  # It is a window of an embedded window.
+            cut.values[stored.WINDOW_START] += self._starts[cut.row] or 0.0
+        self._cuts.append(cut)
+        self._held_bytes, self._last_cut = self._held_bytes + len(cut.values.get(stored.ENCODED, b"")), cut.row
+        if cut.clipped_samples:
+            self._counts.update(clipped_rows=1, clipped_samples=cut.clipped_samples)
+
+    def _add_end(self, end: Ended) -> None:
+        self._decoded_seconds += end.seconds * end.decoded
+        if self._last_cut != end.row:
+            self._faults[end.row] = SKIPPED, f"its {end.seconds:.2f} s give no window of at least windows.min_seconds"
+            return
+        self._stored_rows += 1
+        self._counts["source_bytes"] += end.source_bytes
+        self._counts["windowed" if self._preparation.form.windows else "segments"] += bool(
+            self._preparation.form.windows or end.is_part
+        )
+        if self._durations:
+            with contextlib.suppress(TypeError, ValueError):
+                seconds = seconds_of(self._durations[end.row]) or 0
+                self._counts["wrong_durations"] += seconds > 0 and abs(seconds - end.seconds) > ROUNDING_SECONDS
 
 
 def _without_bytes(column: pa.ChunkedArray) -> Any:

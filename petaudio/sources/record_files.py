@@ -15,10 +15,11 @@ from petaudio.clips.locator import known_audio_key
 from petaudio.clips.names import TEXT_COLUMNS
 from petaudio.dataset.rejects import Place, Reject
 from petaudio.errors import PetaudioWarning, SourceError
-from petaudio.sources.base import Chunk, Result, Runner, Split, split_runs, spread
+from petaudio.sources.base import Chunk, Result, Runner, Split, spread
 from petaudio.sources.column_types import Seen, to_array
 from petaudio.sources.records import Layout, Position, Record
 from petaudio.sources.scan import Scan, grouped, scan_files
+from petaudio.sources.tasks import Workload
 from petaudio.storage.files import Storage
 from petaudio.storage.unpacking import open_unpacked
 
@@ -96,8 +97,8 @@ class RecordSource:
         runs = [[row for _, row in run] for _, run in neighbours]
         return self._split([(run[0], run[-1] + 1) for run in runs]).read()
 
-    def process(self, work: Callable[[int, Split], Result], rows_per_group: int, runner: Runner) -> list[Result]:
-        edges = sorted({0, *(self._nearest_edge(stop) for _, stop in split_runs(self.rows, rows_per_group))})
+    def process(self, work: Callable[[int, Split], Result], workload: Workload, runner: Runner) -> list[Result]:
+        edges = sorted({0, *(self._nearest_edge(stop) for _, stop in workload.runs(self.rows, runner))})
         splits = (self._split([span]) for span in itertools.pairwise(edges))
         return runner.run([functools.partial(work, number, split) for number, split in enumerate(splits)])
 

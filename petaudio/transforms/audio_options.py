@@ -22,11 +22,15 @@ _INFERENCE_ROWS = 16
 
 @dataclass(frozen=True)
 class AudioOptions:
-    """The caller's options on where audio is. `column` is None to infer it, and False for no audio."""
+    """The caller's options on where audio is. `column` is None to infer it, and False for no audio.
+
+    A `likely_column` is taken without inference where the rows have it.
+    """
 
     root: str | None
     column: str | Literal[False] | None
     path_map: PathMap = ()
+    likely_column: str | None = None
 
     @classmethod
     def of(cls, root: Any, column: str | Literal[False] | None, path_map: Any = None) -> "AudioOptions":
@@ -42,6 +46,8 @@ class AudioOptions:
             )
         if self.column is not None:
             return self.column or None
+        if self.likely_column in sample.column_names:
+            return self.likely_column
         return infer_audio_column(sample, loader.column if loader else None, hinted)
 
     def inputs(self, spec: Any, stored: Stored, default_root: str | None = None) -> Inputs:

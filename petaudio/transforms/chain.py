@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from petaudio.base.arrow import object_array
 from petaudio.transforms.fields import Field, Inputs
 from petaudio.transforms.piece import Draws, Piece
 from petaudio.transforms.spec import TransformSpec
@@ -15,7 +16,7 @@ from petaudio.transforms.steps.base import BuiltinStep
 from petaudio.transforms.steps.load import with_crops
 from petaudio.transforms.steps.padding import with_true_lengths
 from petaudio.transforms.transform import Transform, describe_steps
-from petaudio.transforms.values import Values, from_sequence, join, object_array
+from petaudio.transforms.values import Values, from_sequence, join
 
 # Petastorm's frames are whole row groups, and are worked through in pieces of this many rows.
 PETASTORM_PIECE_ROWS = 4

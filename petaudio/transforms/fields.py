@@ -30,6 +30,7 @@ class Inputs:
     `audio_column` names the audio, and `audio_uri` was resolved from it if there is such a column.
     `audio_root` was asked for and overrides `audio_uri`; `default_root` serves where there is neither.
     `path_map` has prefixes and what replaces them. A dataset that has `moved` has its folder then and now.
+    A row fails if more than `most_samples` have to be decoded for it.
     """
 
     names: Sequence[str]
@@ -39,6 +40,7 @@ class Inputs:
     storage: Storage = field(default_factory=Storage)
     path_map: Sequence[tuple[str, str]] = ()
     moved: tuple[str, str] | None = None
+    most_samples: int | None = None
 
     def require(self, wanted: Iterable[str], by: str) -> None:
         names = set(self.names)

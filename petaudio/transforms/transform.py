@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.audio.arrays import Arrays
+from petaudio.base.arrow import LIST_TYPES, NUMBER_TYPES, flat_rows
 from petaudio.errors import OptionError, TransformError
 from petaudio.transforms.fields import Field, Fields, Inputs
 from petaudio.transforms.piece import NOT_SET, Draws, Piece
 from petaudio.transforms.steps.base import BuiltinStep
 from petaudio.transforms.steps.frames import FrameFunction
-from petaudio.transforms.steps.padding import collation_of
-from petaudio.transforms.values import NUMBER_TYPES, TEXT_TYPES, from_arrow
+from petaudio.transforms.steps.padding import Pad, collation_of
+from petaudio.transforms.values import TEXT_TYPES, from_arrow
 from petaudio.transforms.work import NeedsValuesError, Place, Work
 
 _READY = (Arrays, list, np.ndarray)
@@ -86,6 +87,12 @@ class Transform:
     def _copies_rows(self) -> list[bool]:
         return [step.copies_rows for step in self.steps]
 
+    @functools.cached_property
+    def _only_delivered(self) -> set[str]:
+        """The outputs that no step reads, other than to pad them."""
+        read = {name for step in self.steps if not isinstance(step, Pad) for name in step.needs() or ()}
+        return set() if self.calls_user_code else set(self.outputs) - read
+
     def limited(self, seconds: float) -> "Transform":
         """Copy this transform, but so that it reads no more than `seconds` of any clip."""
         limited = copy.copy(self)
@@ -100,6 +107,8 @@ class Transform:
                 columns[name] = column.to_pylist()
             elif kind in NUMBER_TYPES:
                 columns[name] = from_arrow(column) if column.null_count else column.to_numpy()
+            elif kind in LIST_TYPES and name in self._only_delivered and (rows := flat_rows(column)):
+                columns[name] = Arrays.of_flat(*rows)  # They go from Arrow's memory straight into the batch.
         return Piece(columns, draws, first_position)
 
     def run_ahead(self, piece: Piece, seconds: dict[str, float]) -> None:

@@ -7,20 +7,18 @@ the values stay Python's instead.
 import itertools
 import numbers
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+
+from petaudio.base.arrow import LIST_TYPES, NUMBER_TYPES, are_large, dense_vectors, flat_rows, is_vector, would_round
 
 # One value for each row. An array has one axis, except in a finished batch.
 Values = np.ndarray | list[Any]
 NUMERIC_KINDS = "biufc"
-NUMBER_TYPES = frozenset(pa.from_numpy_dtype(np.dtype(code)).id for code in "?bhiqBHIQefd")
 TEXT_TYPES = frozenset((pa.string().id, pa.large_string().id))
-_LIST_TYPES = frozenset(kind.id for kind in (pa.list_(pa.null()), pa.large_list(pa.null()), pa.list_(pa.null(), 1)))
-_EXACT_FLOATS = 1 << 53
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
@@ -29,32 +27,14 @@ def from_arrow(column: pa.ChunkedArray) -> Values:
     if kind.id in NUMBER_TYPES:
         exact = not column.null_count or not (pa.types.is_boolean(kind) or would_round(column))
         return np.asarray(column.to_numpy()) if exact else column.to_pylist()
-    while kind.id in _LIST_TYPES:
+    if is_vector(kind):
+        return from_arrow(dense_vectors(column))
+    if (rows := flat_rows(column)) and rows.shapes.shape[1] > 1:
+        return rows._replace(values=rows.values.copy()).arrays()  # A user's function may write to them.
+    while kind.id in LIST_TYPES:
         if (kind := kind.value_type).id in NUMBER_TYPES:
             return list(map(from_python, column.to_pylist() if would_round(column) else column.to_numpy()))
     return list(column.to_pylist())
-
-
-def to_pandas(table: pa.Table) -> Any:
-    frame = table.to_pandas(use_threads=False)
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if would_round(column):
-            frame[name] = object_array(column.to_pylist())
-    return frame
-
-
-def would_round(column: pa.ChunkedArray) -> bool:
-    """Whether, at any depth, a column has nulls beside integers that a float cannot hold."""
-    kind = column.type
-    if pa.types.is_struct(kind):
-        return any(map(would_round, column.flatten()))
-    if pa.types.is_map(kind):
-        return any(would_round(pa.chunked_array([part])) for each in column.chunks for part in (each.keys, each.items))
-    if kind.id in _LIST_TYPES:
-        return would_round(pc.list_flatten(column))
-    if not (column.null_count and pa.types.is_integer(kind)):
-        return False
-    return _are_large(value or 0 for value in pc.min_max(column).as_py().values())
 
 
 def from_sequence(column: Any) -> Values:
@@ -64,7 +44,7 @@ def from_sequence(column: Any) -> Values:
         nullable_kind = getattr(getattr(column.dtype, "numpy_dtype", None), "kind", "O")
         if nullable_kind in "iuf" and not column.hasnans:
             column = column.to_numpy(column.dtype.numpy_dtype)
-        elif nullable_kind == "f" or (nullable_kind in "iu" and not _are_large(column.dropna())):
+        elif nullable_kind == "f" or (nullable_kind in "iu" and not are_large(column.dropna())):
             column = column.to_numpy(float, na_value=np.nan)
         elif isinstance(column.dtype, np.dtype) and column.dtype.kind in NUMERIC_KINDS:
             column = column.to_numpy()
@@ -101,7 +81,7 @@ def join(parts: Sequence[Values]) -> Values:
     kinds = set(map(type, values))
     if str not in kinds and all(issubclass(kind, _NUMBERS) for kind in kinds):
         return _as_numbers(values)
-    if type(None) in kinds and _are_large(values):  # Other parts may have had NaN for their nulls.
+    if type(None) in kinds and are_large(values):  # Other parts may have had NaN for their nulls.
         return list(map(_exact, values))
     return values
 
@@ -112,13 +92,9 @@ def common_dtype(arrays: Collection[Any]) -> np.dtype | None:
     dtype = np.result_type(*dtypes)
     if len(dtypes) > 1 and dtype.kind in "fc":
         whole = (array for array in arrays if array.dtype.kind in "iu" and array.size)
-        if _are_large(value for array in whole for value in (array.min(), array.max())):
+        if are_large(value for array in whole for value in (array.min(), array.max())):
             return None
     return dtype
-
-
-def object_array(values: Collection[Any]) -> np.ndarray:
-    return np.fromiter(values, object, len(values))
 
 
 def size_of(values: Any) -> int:
@@ -139,13 +115,9 @@ def _value_bytes(value: Any) -> int:
 
 def _as_numbers(values: list[Any]) -> Values:
     array = np.array(values)
-    if array.dtype.kind in "fc" and _are_large(values):
+    if array.dtype.kind in "fc" and are_large(values):
         return list(map(_exact, values))
     return array if array.dtype.kind in NUMERIC_KINDS else values
-
-
-def _are_large(values: Iterable[Any]) -> bool:
-    return any(isinstance(value, int | np.integer) and abs(int(value)) > _EXACT_FLOATS for value in values)
 
 
 def _exact(value: Any) -> Any:

@@ -12,6 +12,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -21,7 +22,7 @@ import petaudio
 from petaudio.dataset.dataset import stored_of
 from petaudio.dataset.parquet.writer import _HashedSink
 from petaudio.inspection.verification.verify import verify
-from petaudio.sources import base
+from petaudio.sources import tasks
 from petaudio.storage.files import Storage
 
 OLD, NEW = range(1000, 1020), [number for number in range(120) if number != 50]
@@ -50,8 +51,9 @@ def state_of(output):
     problems = verify(stored_of(dataset), None).problems
     assert all("not of this dataset" in problem.message for problem in problems), problems
     ids = sorted(row for url in dataset.file_urls for row in pq.ParquetFile(url[7:]).read()["id"].to_pylist())
-    assert (ids, len(dataset.rejects())) in ((list(OLD), 0), (NEW, 1)), ids
-    return "new" if ids == NEW else "old"
+    assert (ids, len(dataset.rejects())) in ((list(OLD), 0), (NEW, 1), ([*NEW, *OLD], 1)), ids
+    assert (ids == [*NEW, *OLD]) == bool(stored_of(dataset).index.earlier)
+    return "old" if ids == list(OLD) else "new"
 
 
 def require_only_the_new(output):
@@ -89,24 +91,28 @@ def convert_in_a_fork(source, output, options, *, step=None, seconds=None):
 def trial(folder, seed):
     """A conversion is first run to its end, to learn how long it is. A kill that comes too late is drawn again."""
     chance, output, source = random.Random(seed), folder / "out", folder / "new.json"
-    overwriting, options = chance.random() < 0.6, {"embed_audio": chance.random() < 0.3}
+    stored = chance.choice([{}, {}, {"embed_audio": True}, {"transcode": {"sample_rate": 4000}}])
+    overwriting, appending = chance.random() < 0.7, chance.random() < 0.4
+    options = stored | {"append": appending, "overwrite": not appending}
     by_time = chance.random() < 0.3
 
     def attempt(**point):
         shutil.rmtree(output, ignore_errors=True)
         if overwriting:
-            convert(folder / "old.json", output)
+            convert(folder / "old.json", output, **stored)
         started = time.monotonic()
         return *convert_in_a_fork(source, output, options, **point), time.monotonic() - started
 
-    if (kind := (overwriting, *options.values())) not in LENGTHS:
+    if (kind := (overwriting, str(options))) not in LENGTHS:
         LENGTHS[kind] = attempt()[1:]
     steps, seconds = LENGTHS[kind]
     while not attempt(**{"seconds": chance.uniform(0, seconds)} if by_time else {"step": chance.randrange(steps)})[0]:
         pass
     left, before = state_of(output), set(output.glob("*.parquet"))
     assert left in ("old" if overwriting else "none", "new"), seed
-    convert(source, output, **options)
+    with warnings.catch_warnings(action="ignore"):  # An append that had committed says that it adds nothing.
+        rows = len(convert(source, output, **options))
+    assert rows == len(NEW) + len(OLD) * (appending and overwriting), seed
     require_only_the_new(output)
     return {"left": left, "kept_parts": len(before & set(output.glob("*.parquet")))}
 
@@ -114,7 +120,7 @@ def trial(folder, seed):
 LENGTHS = {}
 
 if __name__ == "__main__":
-    base._SPLIT_ROWS = (30, 30)
+    tasks._TASK_ROWS = (30, 30)
     write_sources(root := Path(sys.argv[1]))
     convert(root / "new.json", root / "out", embed_audio=True)
     first, count = map(int, sys.argv[2:])

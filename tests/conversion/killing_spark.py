@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 from pyspark.sql import SparkSession
 
-from petaudio.sources import base
+from petaudio.sources import tasks
 from tests.conversion.killing import convert, require_only_the_new, state_of, write_sources
 
 
@@ -79,7 +79,7 @@ def die():
 
 
 if __name__ == "__main__":
-    base._SPLIT_ROWS = (15, 15)
+    tasks._TASK_ROWS = (15, 15)
     write_sources(root := Path(sys.argv[1]))
     builder = SparkSession.builder.master("local-cluster[2,1,1024]").config("spark.ui.enabled", "false")
     for key in ("spark.driver.host", "spark.driver.bindAddress"):

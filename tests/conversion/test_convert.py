@@ -126,7 +126,7 @@ def test_an_active_session_is_used_and_left_as_it_was(spark, notes, tmp_path, ca
 
 
 def test_executors_with_another_petaudio_are_refused(spark, notes, tmp_path, monkeypatch):
-    monkeypatch.setattr("petaudio.conversion.spark.__version__", "0.0.1")
+    monkeypatch.setattr("petaudio.base.spark.__version__", "0.0.1")
     with pytest.raises(petaudio.PetaudioError, match=r"driver has petaudio 0\.0\.1.*install the same petaudio"):
         convert(notes, tmp_path, engine="spark")
 

@@ -52,7 +52,7 @@ def test_a_shuffle_of_many_windows_keeps_every_row_and_mixes_sorted_labels(tmp_p
 
 @pytest.mark.parametrize("sized_by", ["plan", "rows_per_group"])
 def test_a_row_count_meant_for_metadata_does_not_make_huge_groups_of_audio(notes, tmp_path, monkeypatch, sized_by):
-    monkeypatch.setattr("petaudio.conversion.job._MAX_EMBEDDED_GROUP_BYTES", 1 << 19)
+    monkeypatch.setattr("petaudio.conversion.job._MAX_GROUP_BYTES", 1 << 19)
     monkeypatch.setattr(shuffle, "WINDOW_BYTES", 1 << 20)
     sizing = {sized_by: plan(notes) if sized_by == "plan" else 10_000}
     dataset = convert(notes, tmp_path, embed_audio=True, **sizing)

@@ -66,7 +66,7 @@ def test_spark_outlives_its_executors_and_a_dead_drivers_work_is_kept(tmp_path, 
     struck = json.loads(done.stdout)
     assert len(struck) == 6 and all(struck)
     assert killing.state_of(output) == "old"
-    monkeypatch.setattr("petaudio.sources.base._SPLIT_ROWS", (15, 15))
+    monkeypatch.setattr("petaudio.sources.tasks._TASK_ROWS", (15, 15))
     before = set(output.glob("*.parquet"))
     convert(tmp_path / "new.json", output, rows_per_group=5, overwrite=True)
     killing.require_only_the_new(output)

@@ -1,6 +1,8 @@
 import json
 import shutil
+from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -36,12 +38,16 @@ def test_each_row_ends_in_the_dataset_or_in_the_rejects(faulty, tmp_path, engine
     assert json.loads(rejects["record"][0])["note"] == 2
 
 
-def test_too_many_rejects_commit_nothing(faulty, tmp_path, engine):
+def test_too_many_rejects_commit_nothing_and_are_left_to_be_read(faulty, tmp_path, engine):
     with pytest.raises(
         petaudio.PetaudioError, match=r"(?s)5 of the 40 .*max_error_rate=0\.02 allows 3.*in\.json line 3"
-    ):
+    ) as failed:
         convert(faulty, tmp_path / "out", SPEC, engine=engine)
-    assert list((tmp_path / "out").iterdir()) == []
+    (kept,) = filter(Path.is_file, (tmp_path / "out").rglob("*"))
+    assert str(kept) == failed.value.rejects_url and str(kept) in str(failed.value)
+    assert pd.read_parquet(kept)["line"].tolist() == [3, 5, 7, 9, 11]
+    convert(faulty, tmp_path / "out", SPEC, max_error_rate=None)
+    assert not kept.exists()
 
 
 def test_raise_stops_at_the_first_bad_row_of_all_splits(tmp_path, engine):

@@ -38,6 +38,7 @@ def test_files_with_different_columns_open_together(tmp_path):
     ("name", "message"),
     [
         ("_delta_log/0.json", r"spark\.table"),
+        ("t/_delta_log/0.json", "holds a Delta table"),
         ("_petaudio/run-000001-0123456789ab.started", "has not finished"),
         ("train/_petaudio/index-000001.json", "has one inside it"),
         ("broken.parquet", "broken.parquet cannot be read as Parquet"),

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pyarrow as pa
 import pytest
+import soundfile
 
 import petaudio
 from petaudio.storage import urls
@@ -46,6 +47,27 @@ def test_the_sizing_notebook_plots_and_writes_the_plan(spark, notes, tmp_path, m
     assert max(group_rows(paths(names["dataset"]))) == names["plan"].rows_per_group and "rows per group" in shown[0]
     memory = dict(zip(*names["axes"].lines[0].get_data(), strict=True))
     assert memory[8] < 1 < memory[32]
+
+
+def test_the_common_voice_notebook_measures_filters_transcodes_splits_and_appends(spark, data, tmp_path):
+    header, *lines = (data / "commonvoice/validated.tsv").read_text().splitlines()
+    (tmp_path / "clips").mkdir()
+    for clip in (data / "commonvoice/clips").iterdir():
+        (tmp_path / "clips" / clip.name).symlink_to(clip)
+    name = lines[0].split("\t")[1]
+    (tmp_path / "clips/twin.mp3").symlink_to(data / "commonvoice/clips" / name)
+    soundfile.write(tmp_path / "clips/silent.mp3", [0.0] * 32000, 32000)
+    bad = [lines[0].replace(name, other) for other in ("twin.mp3", "silent.mp3")]
+    (source := tmp_path / "first.tsv").write_text("\n".join([header, *lines[:8], *bad]))
+    (delivery := tmp_path / "later.tsv").write_text("\n".join([header, *lines[7:]]))
+    names, _ = run_notebook("common_voice", spark, source=source, delivery=delivery, output=tmp_path / "out")
+    rows = names["grown"].to_pandas(["path", "audio_rate_hz"])
+    assert sorted(rows["path"]) == sorted(line.split("\t")[1] for line in lines) and set(rows["audio_rate_hz"]) == {
+        16000
+    }
+    assert (len(names["corpus"]), names["grown"].version) == (8, 2)
+    for side, view in names["before"].items():
+        assert set(view.to_pandas()["path"]) <= set(names["after"][side].to_pandas()["path"])
 
 
 def test_the_petastorm_notebook_streams_and_cleans_up(spark, notes, tmp_path):

@@ -19,6 +19,7 @@ from petaudio.base.units import format_bytes, parse_bytes
 from petaudio.clips import tars
 from petaudio.conversion.engines import LocalEngine
 from petaudio.sources.record_files import RecordSource
+from petaudio.sources.tasks import Workload
 from petaudio.storage.files import Storage
 from tests.properties.damage import spoilt_bytes
 
@@ -101,7 +102,9 @@ def read_source(path, content):
     path.write_bytes(content)
     source = RecordSource([str(path)], Storage(), LocalEngine())
     chunks = [
-        chunk for split in source.process(lambda _, split: list(split.read()), 8, LocalEngine()) for chunk in split
+        chunk
+        for split in source.process(lambda _, split: list(split.read()), Workload(8), LocalEngine())
+        for chunk in split
     ]
     rows = [row for chunk in chunks for row in chunk.table.to_pylist()]
     rejects = [reject for chunk in chunks for reject in chunk.rejects]

@@ -2,6 +2,7 @@ import inspect
 from pathlib import Path
 
 from petaudio.report.report import Report
+from petaudio.transforms.step import Step
 
 import petaudio
 from petaudio.cli import commands, main
@@ -9,7 +10,6 @@ from petaudio.integrations import lightning, nemo, pytorch_lightning
 from petaudio.loading.loader import Loader, Sampler
 from petaudio.loading.stats import LoaderStats
 from petaudio.transforms.recipes import RECIPES
-from petaudio.transforms.step import Step
 
 RETURNED = (
     Loader,

@@ -95,11 +95,11 @@ def read_clip(clip: Clip, storage: Storage) -> bytes:
         return storage.read_range(clip.url, clip.offset_bytes, opened.size_bytes)
 
 
-def require_embeddable(clip: object, size_bytes: int) -> None:
-    if size_bytes > MAX_EMBEDDED_BYTES:
+def require_embeddable(clip: object, size_bytes: int, limit_bytes: int | None = None) -> None:
+    if size_bytes > (limit_bytes := limit_bytes or MAX_EMBEDDED_BYTES):
         raise AudioError(
-            f"{clip} has {format_bytes(size_bytes)}, and at most {format_bytes(MAX_EMBEDDED_BYTES)} are embedded in "
-            "a row; cut it into segments with offset and duration, or leave it in a file of its own"
+            f"{clip} takes more than the {format_bytes(limit_bytes)} that a row may embed; cut it into segments "
+            "with windows= or with offset and duration, or leave it in a file of its own"
         )
 
 

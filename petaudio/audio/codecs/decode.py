@@ -21,6 +21,10 @@ MAX_CLIP_SAMPLES = 1 << 30
 Span = Callable[[int], tuple[int, float]]
 
 
+class _TooLongError(Exception):
+    """A clip has more samples than may be held."""
+
+
 class AudioInfo(NamedTuple):
     sample_rate: int
     channels: int
@@ -42,16 +46,18 @@ def open_decoder(clip: Clip, storage: Storage, share: float = 1.0, *, compiled: 
             head = opened.read_at(0, wav.HEAD_BYTES if opened.is_local else likely_bytes(opened.size_bytes, share))
             with contextlib.closing(_decoder(opened, head, compiled)) as decoder:
                 yield decoder
+    except _TooLongError as error:
+        raise AudioError(f"audio file {clip} {error}; cut it with windows=, or with offset and duration") from None
     except UndecodableError as error:
         message = f"audio file {clip} cannot be decoded ({error}); replace it, or save it as WAV or FLAC"
         raise AudioError(message) from error
 
 
-def read_blocks(decoder: Decoder, start: int, stop: float) -> Iterator[np.ndarray]:
+def read_blocks(decoder: Decoder, start: int, stop: float, most_samples: int | None = None) -> Iterator[np.ndarray]:
     """Yield the decoder's blocks, and refuse a clip that turns out to be too long."""
     samples = 0
     for block in decoder.blocks(start, stop):
-        _require_short(samples := samples + block.size)
+        require_short(samples := samples + block.size, most_samples)
         yield block
 
 
@@ -61,7 +67,7 @@ def probe(clip: Clip, storage: Storage, span: Span = whole, share: float = 1.0) 
         start, stop = span(decoder.sample_rate)
         if isinstance(decoder, wav.WavDecoder):
             frames = int(max(0, min(stop, decoder.frames) - start))
-            _require_short(frames * decoder.channels)
+            require_short(frames * decoder.channels)
         else:
             frames = sum(map(len, read_blocks(decoder, start, stop)))
         return AudioInfo(decoder.sample_rate, decoder.channels, frames)
@@ -92,6 +98,6 @@ def _library_decoder(opened: ClipBytes) -> Decoder:
         return FfmpegDecoder(opened, str(error))
 
 
-def _require_short(samples: int) -> None:
-    if samples > MAX_CLIP_SAMPLES:
-        raise UndecodableError(f"it has more than {MAX_CLIP_SAMPLES:,} samples, unless offset and duration cut it")
+def require_short(samples: int, most_samples: int | None = None) -> None:
+    if samples > (most := most_samples or MAX_CLIP_SAMPLES):
+        raise _TooLongError(f"has more than {most:,} samples")

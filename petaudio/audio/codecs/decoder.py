@@ -1,11 +1,13 @@
 """The interface of the decoders, and the code that they share."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
 
-from petaudio.audio.codecs.clip import ClipBytes
+from petaudio.audio.codecs.clip import Clip, ClipBytes
+from petaudio.errors import AudioError
 from petaudio.storage.range_file import RangeFile
 
 # A decoder holds about this many samples at a time, however long the clip is.
@@ -17,8 +19,12 @@ class UndecodableError(Exception):
 
 
 class Decoder(Protocol):
+    """An open clip. `frames` is the length that its header declares, or 0; only decoding tells the true one."""
+
     sample_rate: int
     channels: int
+    frames: int
+    lossy: bool
 
     def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
         """Yield the frames from `start` to `stop` or the end, as float32 [frames, channels]. Call it only once."""
@@ -43,6 +49,18 @@ class CallbackFile(RangeFile):
     def check(self) -> None:
         if self._error:
             raise self._error
+
+
+def mix_channels(clip: Clip, channels: str | int, block: np.ndarray) -> np.ndarray:
+    """Turn [frames, channels] into their "mean" or the numbered one, as [frames]; or "keep" [channels, frames]."""
+    count = block.shape[1]
+    if channels == "keep":
+        return block.T
+    if channels == "mean":  # numpy's own mean is several times slower over so short an axis.
+        return block[:, 0] if count == 1 else functools.reduce(np.add, block.T) / np.float32(count)
+    if int(channels) < count:
+        return block[:, int(channels)]
+    raise AudioError(f"{clip} has {count} channel(s), so none numbered {channels}; use channels='mean'")
 
 
 def between(blocks: Iterable[np.ndarray], position: int, start: int, stop: float) -> Iterator[np.ndarray]:

@@ -56,6 +56,8 @@ class FlacDecoder:
     Of a remote clip, the kernel has only the `head` that has been fetched.
     """
 
+    lossy = False
+
     def __init__(self, opened: ClipBytes, head: bytes | memoryview, fallback: Callable[[ClipBytes], Decoder]) -> None:
         self._fallback = fallback
         self._opened, clip, self._table = opened, opened.clip, np.zeros((1, 7), np.int64)
@@ -67,10 +69,10 @@ class FlacDecoder:
             self._table[0, [ADDRESS, SIZE]] = self._held.address, self._held.size
         if read_clips([self._path], self._table, "mean", Arrays.empty(Shapes.alike(1, (0,)))):
             raise UndecodableError("it is not common FLAC")
-        self.sample_rate, self.channels, self._frames = self._table[0, [RATE, CHANNELS, FRAMES]].tolist()
+        self.sample_rate, self.channels, self.frames = self._table[0, [RATE, CHANNELS, FRAMES]].tolist()
 
     def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
-        while (frames := int(min(stop, self._frames, start + BLOCK_SAMPLES // self.channels) - start)) > 0:
+        while (frames := int(min(stop, self.frames, start + BLOCK_SAMPLES // self.channels) - start)) > 0:
             block, self._table[0, FIRST_FRAME] = np.empty((1, self.channels, frames), np.float32), start
             if read_clips([self._path], self._table, "keep", Arrays.of_block(block)):
                 with contextlib.closing(self._fallback(self._opened)) as rest:

@@ -39,6 +39,8 @@ class FfmpegDecoder:
             stack.pop_all()
         self._first = first
         self.sample_rate, self.channels = int(first.sample_rate), len(first.layout.channels)
+        self.frames = (container.duration or 0) * self.sample_rate // av.time_base
+        self.lossy = not self._stream.codec_context.codec.lossless
 
     def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
         first, frames, position, time_base = self._first, self._frames, 0, self._stream.time_base

@@ -33,6 +33,8 @@ class SndfileDecoder:
         with self._explained():
             self._sound = _Sound(self._file if opened.descriptor is None else os.dup(opened.descriptor))
         self.sample_rate, self.channels = self._sound.samplerate, self._sound.channels
+        self.frames = self._sound.frames if self._sound.frames < _UNKNOWN_FRAMES else 0
+        self.lossy = self._sound.format in _LEAD_FRAMES
 
     def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
         position = self._seek_before(start)

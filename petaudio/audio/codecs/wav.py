@@ -45,6 +45,8 @@ def parse_header(head: bytes | memoryview, file_bytes: int) -> Pcm16 | None:
 class WavDecoder:
     """A decoder of 16-bit PCM that reads just the bytes of the frames wanted."""
 
+    lossy = False
+
     def __init__(self, opened: ClipBytes, layout: Pcm16) -> None:
         self._opened = opened
         self.sample_rate, self.channels, self.frames, self._data_offset = layout

@@ -16,6 +16,7 @@ from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.storage.waiting import map_requests
 
+DELTA_LOG = "_delta_log"
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "FIXED_LEN_BYTE_ARRAY": 16}
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}", re.ASCII)
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -26,11 +27,9 @@ def parquet_names(url: str, storage: Storage) -> list[str]:
     names = []
     for entry in storage.list(url, recursive=True):
         *folders, _ = steps = entry.name.split("/")
-        if "_delta_log" in folders:
-            raise DatasetError(
-                f"{url} holds a Delta table, whose files include deleted rows; "
-                "pass spark.table(...) or spark.read.format('delta').load(...) to petaudio.convert"
-            )
+        if DELTA_LOG in folders:
+            inner = urls.join(url, *folders[: folders.index(DELTA_LOG)])
+            raise DatasetError(f"{url} holds a Delta table, whose files include deleted rows; open {inner}")
         if folder.CONTROL in folders[1:]:
             inner = urls.join(url, *folders[: folders.index(folder.CONTROL)])
             raise DatasetError(f"{url} is not a dataset, but has one inside it; open {inner}")
@@ -52,8 +51,11 @@ def _is_unmarked_parquet(url: str, storage: Storage) -> bool:
     return ("." not in name or name.startswith("part-")) and starts_as_parquet(url, storage)
 
 
-def describe(url: str, names: list[str], storage: Storage) -> Index:
-    """Make an index of the files `names`, relative to the folder `url`. Hive's `key=value` folders become columns."""
+def describe(url: str, names: list[str], storage: Storage, known: pa.Schema | None = None) -> Index:
+    """Make an index of the files `names` in the folder `url`.
+
+    Unless the schema is `known`, it joins theirs, and Hive's `key=value` folders become columns.
+    """
     partitions, partition_fields = _partitions(names)
     parts: list[Part] = []
     schemas: list[pa.Schema] = []
@@ -77,6 +79,8 @@ def describe(url: str, names: list[str], storage: Storage) -> Index:
         column_bytes.update(size)
         if not schemas or schema != schemas[-1]:
             schemas.append(schema)
+    if known is not None:
+        return Index(known, parts, dict(column_bytes))
     try:
         schema = pa.unify_schemas(schemas, promote_options="permissive")
     except pa.ArrowException as error:

@@ -1,6 +1,7 @@
 """Reading runs of rows, in memory that does not depend on the size of a row group."""
 
 import bisect
+import contextlib
 import heapq
 import itertools
 import threading
@@ -12,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.base.units import KIB, MIB
-from petaudio.dataset.columns import ENCODED
+from petaudio.dataset import folder
+from petaudio.dataset.columns import ENCODED, missing_column
 from petaudio.dataset.index import Part
 from petaudio.dataset.parquet.files import BUFFER_BYTES, leaf_columns, open_parquet, reading
 from petaudio.dataset.parquet.pages import chunk_pages
@@ -67,7 +69,7 @@ class RowReader:
         while start < stop:
             number, first = self._stored.find(start)
             rows = min(stop, self._stored.part_starts[number + 1]) - start
-            with reading(self._stored.part_url(number)):
+            with self._unless_replaced(number), reading(self._stored.part_url(number)):
                 if not self._part or self._part.number != number:
                     self._close_part()
                     self._part = _OpenPart(self._stored, number, self.schema, self._footers)
@@ -77,6 +79,21 @@ class RowReader:
 
     def close(self) -> None:
         self._close_part()
+
+    @contextlib.contextmanager
+    def _unless_replaced(self, number: int) -> Iterator[None]:
+        """Explain a file that cannot be read because its dataset has been overwritten."""
+        try:
+            yield
+        except DatasetError as error:
+            url, name = self._stored.url, self._stored.index.parts[number].name
+            newest = folder.run_of_part(name) and folder.Control(url, self._stored.storage).newest_index()
+            if newest and all(part.name != name for part in newest.files):
+                raise DatasetError(
+                    f"the dataset in {url} was replaced, with overwrite=True, after it was opened; open it again. "
+                    "Converting with append=True, or into a new folder, leaves running loaders alone"
+                ) from error
+            raise
 
     def _close_part(self) -> None:
         if self._part:
@@ -163,7 +180,7 @@ class _OpenPart:
         columns = [
             table[field.name].cast(field.type)
             if field.name in self._columns
-            else pa.repeat(pa.scalar(self._entry.partition.get(field.name), field.type), rows)
+            else missing_column(field, rows, self._entry.partition.get(field.name))
             for field in self._schema
         ]
         return pa.Table.from_arrays(columns, schema=self._schema)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from petaudio.base.units import KIB, MIB
@@ -27,6 +28,10 @@ _FILE_BYTES = 512 * MIB
 # A shuffled reader parses a footer for every group that it takes, so a file that is large enough ends sooner.
 _LARGE_FILE = (64, 64 * MIB)
 _PAGE_BYTES = 256 * KIB
+# The least and the greatest of longer texts would fill the footers, and nobody filters by them.
+_STATISTICS_TEXT_BYTES = 64
+# A plan's limit. Larger groups read no faster, and shuffle less well.
+MAX_STORED_GROUP_BYTES = 4 * MIB
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,11 @@ class PartWriter:
             self._write_group(pa.concat_tables(self._pending))
         self._close_file()
 
+    def hand_over(self) -> list[Part]:
+        """Give the finished parts, which `discard` then leaves alone."""
+        self._names = []
+        return self.parts
+
     def discard(self) -> None:
         """Delete what was written before a failure, as far as the store allows."""
         if self._file:
@@ -135,7 +145,7 @@ class _PartFile:
             first_group.schema,
             compression=compression,
             use_dictionary=False,
-            write_statistics=False,
+            write_statistics=[name for name in first_group.column_names if _has_statistics(first_group[name])],
             **({"write_page_checksum": True} if HAS_PAGE_CHECKSUMS else {}),
             data_page_size=_PAGE_BYTES,
             write_batch_size=min(1024, 1 + _PAGE_BYTES // (1 + value_bytes)),
@@ -151,6 +161,13 @@ class _PartFile:
             self._writer.close()
         sink = self._hashed
         return Part(self._name, sink.size_bytes, self.group_rows, self.group_bytes, sink.hash.hexdigest())
+
+
+def _has_statistics(column: pa.ChunkedArray) -> bool:
+    """Whether a column is metadata by which Spark can skip groups."""
+    if column.type == pa.string():
+        return bool((pc.max(pc.binary_length(column)).as_py() or 0) <= _STATISTICS_TEXT_BYTES)
+    return bool(pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type))
 
 
 class _HashedSink:

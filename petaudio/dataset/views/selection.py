@@ -19,14 +19,28 @@ _STEP_BYTES = 4 * MIB
 _STEP_ROWS = 1 << 16
 
 
-def scan(stored: Stored, columns: Sequence[str]) -> Iterator[pa.Table]:
-    """Yield all rows in order, a few megabytes at a time."""
+def scan(stored: Stored, columns: Sequence[str], first: int = 0, stop: int | None = None) -> Iterator[pa.Table]:
+    """Yield rows in order, by default all, a few megabytes at a time."""
+    stop = stored.rows if stop is None else stop
     row_bytes = sum(stored.index.column_bytes.get(name, 0) for name in columns) // max(1, stored.rows)
     step = max(1, min(_STEP_ROWS, _STEP_BYTES // max(1, row_bytes)))
     with open_reader(stored, columns, MAX_REQUESTS) as reader:
-        reader.expect(iter([(0, stored.rows)]))
-        for start in range(0, stored.rows, step):
-            yield reader.read(start, min(stored.rows, start + step))
+        reader.expect(iter([(first, stop)]))
+        for start in range(first, stop, step):
+            yield reader.read(start, min(stop, start + step))
+
+
+def run_of_rows(stored: Stored, start: int, stop: int) -> tuple[Stored, int, int]:
+    """Give only the files that some rows are in, for a task to carry, and the start and stop of the rows there."""
+    first, last = stored.find(start)[0], stored.find(stop - 1)[0]
+    parts, before = stored.index.parts[first : last + 1], stored.part_starts[first]
+    share = sum(part.rows for part in parts) / stored.rows
+    column_bytes = {name: int(size * share) for name, size in stored.index.column_bytes.items()}
+    return (
+        Stored(stored.url, Index(stored.index.schema, parts, column_bytes), stored.storage),
+        start - before,
+        stop - before,
+    )
 
 
 def scan_lengths(stored: Stored) -> Iterator[pa.Table]:
@@ -34,7 +48,7 @@ def scan_lengths(stored: Stored) -> Iterator[pa.Table]:
     if not stored.index.length_parts:
         yield from scan(stored, LENGTH_SCHEMA.names)
         return
-    mask = np.concatenate([_mask(part) for part in stored.index.parts]) if stored.is_view else None
+    mask = np.concatenate([row_mask(part) for part in stored.index.parts]) if stored.is_view else None
     sidecar, start = Stored(stored.url, Index(LENGTH_SCHEMA, stored.index.length_parts, {}), stored.storage), 0
     for table in scan(sidecar, LENGTH_SCHEMA.names):
         yield table if mask is None else table.filter(mask[start : start + table.num_rows])
@@ -47,12 +61,13 @@ def select(stored: Stored, mask: np.ndarray) -> Stored:
     parts = [_narrowed(part, mask[starts[number] : starts[number + 1]]) for number, part in enumerate(index.parts)]
     share = np.count_nonzero(mask) / max(1, stored.rows)
     column_bytes = {name: int(np.ceil(size * share)) for name, size in index.column_bytes.items()}
-    view = Stored(
-        stored.url, dataclasses.replace(index, parts=parts, column_bytes=column_bytes, counts={}), stored.storage
-    )
+    values, row = index.largest_row
+    largest = (values, int(np.count_nonzero(mask[:row]))) if values and mask[row] else (0, 0)
+    narrowed = dataclasses.replace(index, parts=parts, column_bytes=column_bytes, counts={}, largest_row=largest)
+    view = Stored(stored.url, narrowed, stored.storage)
     if not index.audio:
         return view
-    seconds, bins = _survey_lengths(view)
+    seconds, bins = survey_lengths(view)
     if ENCODED in column_bytes:  # A filter may keep the long clips, or the short ones.
         kept, whole = (sum(each.samples * each.clips for each in own) for own in (bins, length_bins(stored)))
         column_bytes[ENCODED] = int(np.ceil(index.column_bytes[ENCODED] * kept / max(1, whole)))
@@ -65,10 +80,11 @@ def length_bins(stored: Stored) -> list[Bin]:
     audio = stored.index.audio
     if audio and audio.bins is not None and sum(each.clips for each in audio.bins) == stored.rows:
         return audio.bins
-    return _survey_lengths(stored)[1]
+    return survey_lengths(stored)[1]
 
 
-def _survey_lengths(stored: Stored) -> tuple[float, list[Bin]]:
+def survey_lengths(stored: Stored) -> tuple[float, list[Bin]]:
+    """Read the lengths of all clips, and give their seconds and their histogram."""
     seconds, bins, first = 0.0, list[Bin](), 0
     for table in filter(len, scan_lengths(stored)):
         seconds, bins = seconds + float(clip_seconds(table).sum()), merged([*bins, *bins_of(table, first)])
@@ -76,12 +92,13 @@ def _survey_lengths(stored: Stored) -> tuple[float, list[Bin]]:
     return seconds, bins
 
 
-def _mask(part: Part) -> np.ndarray:
+def row_mask(part: Part) -> np.ndarray:
+    """Mark the rows of a part's file that it has."""
     return part.kept.mask() if part.kept else np.ones(part.rows, bool)
 
 
 def _narrowed(part: Part, chosen: np.ndarray) -> Part:
-    whole, mask = part.physical, _mask(part)
+    whole, mask = part.physical, row_mask(part)
     mask[mask.copy()] = chosen
     rows = np.array(whole.group_rows, np.int64)
     kept = count_runs(mask, np.cumsum(rows) - rows)

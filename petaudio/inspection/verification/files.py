@@ -35,6 +35,13 @@ def check_files(stored: Stored, verdict: Verdict) -> set[str]:
     return damaged
 
 
+def _has_columns(names: list[str], stored: Stored) -> bool:
+    """Whether a file has the columns of the dataset's first version, and none that the dataset lacks."""
+    index = stored.index
+    first = index.schema.names[: index.earlier[0].columns if index.earlier else None]
+    return names[: len(first)] == first and set(names) <= set(index.schema.names)
+
+
 def _fault(stored: Stored, part: Part, *, has_rows: bool) -> str | None:
     """Say what is wrong with a file, if anything. A file with no checksum is read to its end instead."""
     url = urls.join(stored.url, part.name)
@@ -46,7 +53,7 @@ def _fault(stored: Stored, part: Part, *, has_rows: bool) -> str | None:
             groups = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
             if [rows for rows in groups if rows] != [rows for rows in part.group_rows if rows]:
                 return f"its row groups are not those that the index lists; {_REMEDY}"
-            if part.sha256 and has_rows and parquet.schema_arrow.names != stored.index.schema.names:
+            if part.sha256 and has_rows and not _has_columns(parquet.schema_arrow.names, stored):
                 return f"its columns are not those that the index lists; {_REMEDY}"
             if not part.sha256:
                 step = max(1, min(1 << 16, part.rows * _STEP_BYTES // max(1, sum(part.group_bytes))))

@@ -15,7 +15,7 @@ from petaudio.base.checks import require_flag
 from petaudio.base.display import as_html
 from petaudio.conversion.run import delete_dataset
 from petaudio.dataset.dataset import Dataset
-from petaudio.dataset.stored import open_stored
+from petaudio.dataset.opening import open_stored
 from petaudio.errors import OptionError, PetaudioError, PetaudioWarning
 from petaudio.integrations.petastorm.materialize import MaterializeOptions, materialize
 from petaudio.sources.opening import is_spark_frame
@@ -186,7 +186,7 @@ def _configured_parent(df: Any) -> str:
     if is_spark_frame(df):
         session = df.sparkSession
     elif "pyspark.sql" in sys.modules:
-        from petaudio.conversion.spark import active_session
+        from petaudio.base.spark import active_session
 
         session = active_session()
     advice = f"there is no folder for the cache; pass parent_cache_dir_url, or set the Spark setting {key}"

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from petaudio.api.resolve_input import open_for_loading
+from petaudio.base.arrow import object_array
 from petaudio.base.checks import require_flag, require_frame_rows, require_int, suggest
 from petaudio.errors import OptionError, TransformError
 from petaudio.integrations.petastorm.stream import Stream, StreamOptions
@@ -22,7 +23,7 @@ from petaudio.loading.sampling.order import Rank
 from petaudio.loading.stats import LoaderStats
 from petaudio.transforms.audio_options import has_remote_audio
 from petaudio.transforms.binding import bind
-from petaudio.transforms.values import Values, object_array
+from petaudio.transforms.values import Values
 
 _HONOURED: dict[str, Any] = {
     "transform_spec": None,

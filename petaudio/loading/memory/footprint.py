@@ -112,6 +112,8 @@ class Footprint:
             group = np.searchsorted(groups.starts, row, "right") - 1
             reach = min(1.0, _SKIPPED_BYTES / max(1, groups.sizes[group]))
             numbers.add(int(groups.starts[group] + (row - groups.starts[group]) * reach))
+        if stored.index.largest_row[0]:  # Stored features are as large as their lists, which no length tells.
+            numbers.add(stored.index.largest_row[1])
         # Embedded audio is read whole, and so may be the audio that a function of frames reads for itself.
         whole = transform.whole_frames or ENCODED in transform.columns
         if bins := [each for each in self.bins if each.longest and (each.samples <= limit or not whole)]:

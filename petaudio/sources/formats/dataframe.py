@@ -1,33 +1,23 @@
-"""A Spark DataFrame as a source. Its partitions are the splits, and only its sample comes to the driver."""
+"""A Spark DataFrame as a source. Only its sample comes to the driver."""
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import functions, types
+from pyspark.sql import functions
 
+from petaudio.base.spark import arrow_type
 from petaudio.errors import SourceError
 from petaudio.sources.base import Chunk, Result, Split
 from petaudio.sources.formats.tables import BatchSplit, from_ipc, has_durations, require_distinct
+from petaudio.sources.tasks import Workload
 
 _SAMPLE_BYTES = 1 << 26
-_SCALARS = {
-    "BooleanType": pa.bool_(),
-    "ByteType": pa.int8(),
-    "ShortType": pa.int16(),
-    "IntegerType": pa.int32(),
-    "LongType": pa.int64(),
-    "FloatType": pa.float32(),
-    "DoubleType": pa.float64(),
-    "BinaryType": pa.binary(),
-    "DateType": pa.date32(),
-    "TimestampType": pa.timestamp("us", "UTC"),
-    "TimestampNTZType": pa.timestamp("us"),
-    "DayTimeIntervalType": pa.duration("us"),
-    **dict.fromkeys(("StringType", "CharType", "VarcharType", "NullType"), pa.string()),
-}
+# Spark's increasing ids have the partition above this many bits of the row.
+_ROW_BITS = 33
 
 
 class DataFrameSource:
@@ -37,11 +27,16 @@ class DataFrameSource:
         require_distinct(frame.columns)
         # mapInArrow looks columns up by name, and fails on one with a dot. The schema has their real names.
         self._frame = frame.toDF(*(f"c{number}" for number in range(len(frame.columns))))
-        self.schema = pa.schema((field.name, _arrow_type(field.name, field.dataType)) for field in frame.schema.fields)
+        self.schema = pa.schema((field.name, arrow_type(field.name, field.dataType)) for field in frame.schema.fields)
+
+    @property
+    def rows(self) -> int:
+        return sum(self._partition_rows)
 
     @functools.cached_property
-    def rows(self) -> int:
-        return int(self._frame.count())
+    def _partition_rows(self) -> list[int]:
+        numbered = self._frame.select(functions.spark_partition_id().alias("partition"))
+        return [row[1] for row in numbered.groupBy("partition").count().collect()]
 
     def sample(self, rows: int) -> Iterator[Chunk]:
         frame = self._frame
@@ -51,12 +46,26 @@ class DataFrameSource:
         for part in chosen:
             yield from self._collect(part, "a sample of the DataFrame", _SAMPLE_BYTES)
 
-    def process(self, work: Callable[[int, Split], Result], rows_per_group: int, runner: Any) -> list[Result]:
-        return list(runner.run_on_partitions(self._frame, _PartitionWork(work, self.schema)))
+    def process(self, work: Callable[[int, Split], Result], workload: Workload, runner: Any) -> list[Result]:
+        """Make a task of each partition; or, where those are too few or too large, of each run of a partition."""
+        largest = max(self._partition_rows, default=0) if workload.row_bytes else 0
+        if not (largest and (step := workload.partition_rows(self.rows, largest, runner))):
+            return list(runner.run_on_partitions(self._frame, _PartitionWork(work, self.schema)))
+        runs = -(-largest // step)
+        number = f"shiftright(id, {_ROW_BITS}) * {runs} + least((id & {(1 << _ROW_BITS) - 1}) div {step}, {runs - 1})"
+        frame = self._frame.withColumn("id", functions.monotonically_increasing_id())
+        frame = frame.withColumn("task", functions.expr(number))
+        frame = frame.repartitionByRange(sum(-(-rows // step) for rows in self._partition_rows), "task")
+        return list(runner.run_on_runs(frame.sortWithinPartitions("id"), _RunWork(work, self.schema)))
 
     def to_table(self) -> pa.Table:
         """Collect every row on the driver, for the local engine."""
         return pa.concat_tables([self.schema.empty_table(), *(chunk.table for chunk in self._collect(self._frame, ""))])
+
+    def head(self, rows: int) -> pa.Table:
+        """Collect the first rows, or fewer if they are large."""
+        chunks = self._collect(self._frame.limit(rows), "", _SAMPLE_BYTES)
+        return pa.concat_tables([self.schema.empty_table(), *(chunk.table for chunk in chunks)])
 
     def _collect(self, frame: Any, name: str, max_bytes: float = float("inf")) -> Iterator[Chunk]:
         def serialize(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -85,18 +94,15 @@ class _PartitionWork:
         return self.work(partition, BatchSplit(f"DataFrame partition {partition}", batches, self.schema))
 
 
-def _arrow_type(column: str, kind: Any) -> pa.DataType:
-    """Convert a Spark type to Arrow's. Spark's own function for this is private, and changes between versions."""
-    if isinstance(kind, types.UserDefinedType):
-        return _arrow_type(column, kind.sqlType())
-    if isinstance(kind, types.ArrayType):
-        return pa.list_(_arrow_type(column, kind.elementType))
-    if isinstance(kind, types.MapType):
-        return pa.map_(_arrow_type(column, kind.keyType), _arrow_type(column, kind.valueType))
-    if isinstance(kind, types.StructType) and kind.fields:
-        return pa.struct([(field.name, _arrow_type(column, field.dataType)) for field in kind.fields])
-    if isinstance(kind, types.DecimalType):
-        return pa.decimal128(kind.precision, kind.scale)
-    if (name := type(kind).__name__) in _SCALARS:
-        return _SCALARS[name]
-    raise SourceError(f"column {column!r} holds {kind.simpleString()}, which cannot be stored; cast or drop it")
+@dataclasses.dataclass(frozen=True)
+class _RunWork:
+    """The work on a run of one partition's rows, which have their id and their task's number as two more columns."""
+
+    work: Callable[[int, Split], Any]
+    schema: pa.Schema
+
+    def __call__(self, number: int, batches: Iterator[pa.RecordBatch]) -> Any:
+        first = next(batches)
+        partition, row = divmod(first.columns[-2][0].as_py(), 1 << _ROW_BITS)
+        own = (batch.select(range(len(self.schema))) for batch in itertools.chain([first], batches))
+        return self.work(number, BatchSplit(f"DataFrame partition {partition}", own, self.schema, row))

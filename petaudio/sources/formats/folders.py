@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from petaudio.clips.names import is_audio_name
 from petaudio.clips.shards import is_tar_name
-from petaudio.dataset import folder
+from petaudio.dataset import delta, folder
 from petaudio.errors import PetaudioWarning, SourceError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
@@ -26,7 +26,7 @@ def files_of(url: str, storage: Storage) -> list[str]:
     for name in _TABLES:
         if storage.is_file(table := urls.join(url, name)):
             return [table]
-    if storage.is_folder(urls.join(url, folder.CONTROL)) or storage.is_folder(urls.join(url, "_delta_log")):
+    if storage.is_folder(urls.join(url, folder.CONTROL)) or delta.is_table(url, storage):
         return [url]
     listed = [entry.name for entry in storage.list(url, recursive=True)]
     names = [name for name in listed if not any(_is_hidden(step) for step in name.split("/"))]

@@ -1,6 +1,5 @@
 """Parquet as a source: plain files, or a dataset that is to be converted again."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,11 +7,14 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from petaudio.base.units import MIB
+from petaudio.dataset import folder
 from petaudio.dataset.parquet.reader import RowReader
 from petaudio.dataset.rejects import Place
 from petaudio.dataset.stored import Stored
-from petaudio.sources.base import CHUNK_ROWS, Chunk, Result, Runner, Split, split_runs, spread
+from petaudio.dataset.views.selection import run_of_rows
+from petaudio.sources.base import CHUNK_ROWS, Chunk, Result, Runner, Split, spread
 from petaudio.sources.formats.tables import portable_type
+from petaudio.sources.tasks import Workload
 
 _CHUNK_BYTES = 8 * MIB
 _SAMPLED_RUNS = 16
@@ -50,6 +52,8 @@ class ParquetSource:
         self.stored, self.rows = stored, min(stored.rows, limit or stored.rows)
         self.schema = pa.schema((field.name, portable_type(field.type)) for field in stored.index.schema)
         self.audio_column = stored.index.audio.column if stored.index.audio else None
+        # Whether conversions wrote all of it, so that no row has been edited since.
+        self.is_converted = all(folder.run_of_part(part.name) for part in stored.index.parts)
 
     def sample(self, rows: int) -> Iterator[Chunk]:
         """Yield a few rows at the start of groups from all over, since a group can only be read from its start."""
@@ -69,14 +73,9 @@ class ParquetSource:
         if stored.index.audio and (longest := stored.index.audio.longest_row) < self.rows:
             yield from self._split(longest, longest + 1).read()
 
-    def process(self, work: Callable[[int, Split], Result], rows_per_group: int, runner: Runner) -> list[Result]:
-        splits = (self._split(*run) for run in split_runs(self.rows, rows_per_group))
+    def process(self, work: Callable[[int, Split], Result], workload: Workload, runner: Runner) -> list[Result]:
+        splits = (self._split(*run) for run in workload.runs(self.rows, runner))
         return runner.run([functools.partial(work, number, split) for number, split in enumerate(splits)])
 
     def _split(self, start: int, stop: int) -> _ParquetSplit:
-        first, last = self.stored.find(start)[0], self.stored.find(stop - 1)[0]
-        index = dataclasses.replace(self.stored.index, parts=self.stored.index.parts[first : last + 1], reject_parts=[])
-        before = self.stored.part_starts[first]
-        return _ParquetSplit(
-            Stored(self.stored.url, index, self.stored.storage), start - before, stop - before, self.schema
-        )
+        return _ParquetSplit(*run_of_rows(self.stored, start, stop), self.schema)

@@ -8,15 +8,21 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from petaudio.base.arrow import nested_lists
+from petaudio.base.units import MIB
 from petaudio.clips import nsynth
 from petaudio.dataset.rejects import Place
 from petaudio.errors import SourceError
-from petaudio.sources.base import CHUNK_ROWS, Chunk, Result, Runner, Split, split_runs, spread
+from petaudio.sources.base import CHUNK_ROWS, Chunk, Result, Runner, Split, spread
+from petaudio.sources.tasks import Workload
 from petaudio.storage.files import explained
+
+_CHUNK_BYTES = 8 * MIB
 
 
 @dataclass(frozen=True)
@@ -31,8 +37,9 @@ class BatchSplit:
     def read(self) -> Iterator[Chunk]:
         row = self.first_row
         for batch in self.batches:
-            for start in range(0, batch.num_rows, CHUNK_ROWS):
-                table = pa.Table.from_batches([batch.slice(start, CHUNK_ROWS)]).rename_columns(self.schema.names)
+            step = max(1, min(CHUNK_ROWS, batch.num_rows * _CHUNK_BYTES // max(1, batch.nbytes)))
+            for start in range(0, batch.num_rows, step):
+                table = pa.Table.from_batches([batch.slice(start, step)]).rename_columns(self.schema.names)
                 table = table.cast(self.schema)
                 yield Chunk(table, [Place(self.name, None, row + step) for step in range(table.num_rows)])
                 row += table.num_rows
@@ -79,8 +86,8 @@ class TableSource:
         for row in sorted(chosen):
             yield from self._split(row, 1).read()
 
-    def process(self, work: Callable[[int, Split], Result], rows_per_group: int, runner: Runner) -> list[Result]:
-        splits = (self._split(start, stop - start) for start, stop in split_runs(self.rows, rows_per_group))
+    def process(self, work: Callable[[int, Split], Result], workload: Workload, runner: Runner) -> list[Result]:
+        splits = (self._split(start, stop - start) for start, stop in workload.runs(self.rows, runner))
         return runner.run([functools.partial(work, number, split) for number, split in enumerate(splits)])
 
     def _split(self, start: int, rows: int) -> BatchSplit:
@@ -126,8 +133,16 @@ def from_pandas(frame: Any) -> pa.Table:
     columns = {}
     for name in frame.columns:
         with _storing(str(name)):
-            columns[str(name)] = pa.array(frame[name], from_pandas=True)
+            columns[str(name)] = _from_series(frame[name])
     return pa.table(columns)
+
+
+def _from_series(series: Any) -> Any:
+    """Convert a column. Arrow takes arrays of one axis as lists, and those of more are made lists of lists here."""
+    first = next((value for value in series if value is not None), None) if series.dtype == object else None
+    if isinstance(first, np.ndarray) and first.ndim > 1:
+        return pa.chunked_array([nested_lists([value], first.ndim, first.dtype) for value in series])
+    return pa.array(series, from_pandas=True)
 
 
 @contextlib.contextmanager

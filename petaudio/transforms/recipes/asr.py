@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from petaudio.base.checks import require_flag, require_whole
+from petaudio.clips.names import TRANSCRIPT_COLUMNS
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.recipes.augmentor import augmentor_steps
 from petaudio.transforms.recipes.recipe import Recipe
-from petaudio.transforms.recipes.text_columns import TRANSCRIPT_COLUMNS, FindText, text_steps
+from petaudio.transforms.recipes.text_columns import FindText, text_steps
 from petaudio.transforms.steps.features import Normalize
 from petaudio.transforms.steps.load import LoadAudio
 from petaudio.transforms.steps.padding import Pad

@@ -9,7 +9,6 @@ from petaudio.transforms.fields import Field, Fields
 from petaudio.transforms.steps.base import BuiltinStep
 from petaudio.transforms.steps.text import MapText, PickText
 
-TRANSCRIPT_COLUMNS = ("text", "sentence", "transcription", "txt", "normalized_text")
 CAPTION_COLUMNS = ("text", "caption", "captions", "txt")
 
 

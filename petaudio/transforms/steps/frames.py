@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.audio.arrays import Arrays
+from petaudio.base.arrow import to_pandas
 from petaudio.errors import TransformError
 from petaudio.transforms.fields import Field, Fields
 from petaudio.transforms.piece import Failure, Piece, StoppedError
 from petaudio.transforms.steps.base import BuiltinStep
 from petaudio.transforms.steps.functions import copied
-from petaudio.transforms.values import Values, from_sequence, join, to_pandas
+from petaudio.transforms.values import Values, from_sequence, join
 
 _Frame = dict[str, Values]
 
@@ -65,7 +66,7 @@ class FrameFunction(BuiltinStep):
         return [{name: [copied(value, piece) for value in column] for name, column in frame.items()}]
 
     def _call(self, table: pa.Table) -> _Frame:
-        result = self.func(to_pandas(table))
+        result = self.func(to_pandas(table, shaped=False))
         if not (isinstance(result, Mapping) or hasattr(result, "columns")):
             raise TransformError(f"func returned {type(result).__name__}; return a DataFrame or a dict of arrays")
         returned = list(result.keys())

@@ -76,14 +76,15 @@ class LoadAudio(BuiltinStep):
             moved = (
                 own_root and ENCODED not in inputs.names and Locator(named, own_root, inputs.storage, inputs.path_map)
             )
-            return _Load(self, StoredClips.of(inputs.names, column, Relocator(moved or None)), inputs.storage)
+            clips = StoredClips.of(inputs.names, column, Relocator(moved or None))
+            return _Load(self, clips, inputs.storage, inputs.most_samples)
         column = column or next((name for name in (URI, self.field) if name in inputs.names), None)
         if column is None:
             raise OptionError("the transform loads audio, and no column is known to name it; set audio_column")
         inputs.require([column], "loading audio")
         root = inputs.audio_root or own_root or inputs.default_root or os.getcwd()
         locator = Locator(column, root, inputs.storage, inputs.path_map)
-        return _Load(self, NamedClips.of(inputs.names, locator), inputs.storage)
+        return _Load(self, NamedClips.of(inputs.names, locator), inputs.storage, inputs.most_samples)
 
     def needs(self) -> Collection[str]:
         return ()  # Only columns, which it learns when it is bound.
@@ -99,6 +100,7 @@ class _Load(BuiltinStep):
     options: LoadAudio
     clips: Clips
     storage: Storage
+    most_samples: int | None
     rate: int | None = None
     crop: CropOrPad | None = None
 
@@ -216,7 +218,7 @@ class _Load(BuiltinStep):
     def _decoded(
         self, row: Mapping[str, Any], skipped: int | None, place: np.ndarray | None = None
     ) -> tuple[np.ndarray, int]:
-        stretch = Stretch(self._most_frames, skipped)
+        stretch = Stretch(self._most_frames, skipped, most_samples=self.most_samples)
         if isinstance(self.clips, StoredClips) and isinstance(frames := row[FRAMES], np.integer):
             wanted = self._wanted(np.array([frames]), np.array([row[SAMPLE_RATE]]), drawn=True)
             stretch = stretch._replace(frames=int(wanted[0]), stored_frames=int(frames))

@@ -1,0 +1,135 @@
+"""The public functions `apply` and `feature_statistics`."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from petaudio.api.resolve_input import open_for_loading
+from petaudio.base.arrow import to_pandas
+from petaudio.base.checks import require_int, suggest
+from petaudio.base.tolerance import Tolerance
+from petaudio.conversion.applying import EXECUTOR_ROW_BYTES, Applier
+from petaudio.conversion.engines import choose_engine
+from petaudio.conversion.statistics import FeatureStatistics, measure_features
+from petaudio.errors import OptionError, PetaudioWarning, TransformError
+from petaudio.sources.formats.tables import TableSource
+from petaudio.sources.opening import as_table, is_spark_frame
+from petaudio.storage.files import Storage
+from petaudio.storage.urls import PathLike
+from petaudio.transforms.audio_options import AudioOptions
+from petaudio.transforms.binding import audio_loader, bind, require_spec
+from petaudio.transforms.fields import Inputs
+
+_SAMPLE_ROWS = 64
+
+
+def apply(
+    table: Any,
+    transform_spec: Any,
+    *,
+    on_error: str = "raise",
+    seed: int = 0,
+    audio_root: PathLike | None = None,
+    audio_column: str | Literal[False] | None = None,
+    path_map: Mapping[str, PathLike] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Run a spec over a table's rows, and return a table of the same kind with the fields that a batch would have.
+
+    Args:
+        table: A Spark DataFrame, a pandas DataFrame or an Arrow table, such as `dataset.to_spark()` gives. With Spark
+            the result is lazy, and the work is done on the executors, without torch.
+        transform_spec: A spec from `make_transform_spec`, or a `TransformSpec`.
+        on_error: "raise" at a row that fails, or "skip" to leave it out with a warning, which on Spark goes to the
+            executor's log. Default: "raise".
+        seed: The seed of random steps. Default: 0.
+        audio_root, audio_column, path_map: Where the audio is, as for `convert`. Default: as the table's `audio_*`
+            columns say; without those, inferred, and relative to the working directory.
+        storage_options: An object store's settings, with fsspec's names. Default: None.
+
+    Returns:
+        The rows in order, unpadded. An array keeps its shape: as lists of lists, or in pandas as a numpy array.
+    """
+    require_spec(transform_spec)
+    require_int("seed", seed, 0)
+    skips, audio = Tolerance(on_error, None).on_error == "skip", AudioOptions.of(audio_root, audio_column, path_map)
+
+    def bound(sample: pa.Table, most_row_bytes: float = np.inf) -> Applier:
+        loader = audio_loader(transform_spec)
+        column = audio.choose_column(transform_spec, sample) if loader else None
+        inputs = Inputs(sample.column_names, column, audio.root, os.getcwd(), Storage(storage_options), audio.path_map)
+        return _applier(transform_spec, inputs, seed, most_row_bytes)
+
+    if is_spark_frame(table):
+        from petaudio.conversion.applying_spark import apply_to_frame
+        from petaudio.sources.formats.dataframe import DataFrameSource
+
+        applier = bound(sample := DataFrameSource(table).head(_SAMPLE_ROWS), EXECUTOR_ROW_BYTES)
+        schema, read = applier.output_schema(sample), sample.select(applier.transform.columns).schema
+        return apply_to_frame(table, read, applier, schema, skips=skips)
+    if (rows := as_table(table)) is None:
+        raise OptionError(
+            f"table={table!r:.80} is not a Spark, pandas or Arrow table; of a dataset, pass to_spark() or to_pandas()"
+        )
+    applier, left_out = bound(rows := rows.cast(TableSource(rows).schema)), list[str]()
+
+    def on_failure(message: str, error: Exception) -> None:
+        if not skips:
+            raise TransformError(f"{message}. on_error='skip' would leave such rows out") from error
+        left_out.append(message)
+
+    schema = applier.output_schema(rows)
+    made = applier.tables(rows, np.arange(rows.num_rows), schema, on_failure)
+    result = pa.concat_tables([schema.empty_table(), *made])
+    if left_out:
+        warnings.warn(
+            f"{len(left_out):,} row(s) were left out. The first: {left_out[0]}", PetaudioWarning, stacklevel=2
+        )
+    return result if isinstance(table, pa.Table | pa.RecordBatch) else to_pandas(result)
+
+
+def feature_statistics(
+    dataset: Any,
+    transform_spec: Any,
+    field: str,
+    *,
+    engine: str = "auto",
+    on_error: str = "raise",
+    audio_root: PathLike | None = None,
+    path_map: Mapping[str, PathLike] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> FeatureStatistics:
+    """Find the mean and the standard deviation of each band of a feature, over all frames of a dataset.
+
+    Args:
+        dataset: A dataset, a split of one, its URL, or Parquet.
+        transform_spec: The spec that makes the feature, or None for a column that is stored.
+        field: The feature's name. Its last axis is time; padding is not counted.
+        engine: "spark", "local", or "auto": Spark if a session is active. Default: "auto".
+        on_error: "raise" at a row that fails, or "skip" to leave it out with a warning. Default: "raise".
+        audio_root, path_map, storage_options: As for `make_torch_dataloader`. Default: None.
+
+    Returns:
+        The named tuple `(mean, std)` of float32 arrays, such as [80] each for a field of [80, frames].
+    """
+    tolerance, chosen = Tolerance(on_error, None), choose_engine(engine, dataset)
+    given = {"audio_root": audio_root, "path_map": path_map, "storage_options": storage_options, "tolerance": tolerance}
+    stored, inputs = open_for_loading(dataset, transform_spec, given)
+    applier = _applier(transform_spec, inputs, 0, EXECUTOR_ROW_BYTES if chosen.name == "spark" else np.inf)
+    if field not in (outputs := applier.transform.outputs) and not applier.transform.calls_user_code:
+        raise OptionError(f"field={field!r} is not among the spec's; {suggest(field, outputs)}")
+    statistics, message = measure_features(stored, applier, field, chosen, skips=on_error == "skip")
+    if message:
+        warnings.warn(message, PetaudioWarning, stacklevel=2)
+    return statistics
+
+
+def _applier(spec: Any, inputs: Inputs, seed: int, most_row_bytes: float) -> Applier:
+    if most_row_bytes < np.inf:  # A clip of unknown length is held twice as it is decoded.
+        inputs = dataclasses.replace(inputs, most_samples=int(most_row_bytes // 8))
+    return Applier(bind(spec, inputs), seed, audio_loader(spec) is not None, most_row_bytes)

@@ -1,0 +1,211 @@
+"""Running a transform over a table's rows, with no torch and in bounded memory: the work of `petaudio.apply`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from petaudio.base.arrow import nested_lists
+from petaudio.base.units import MIB, format_bytes
+from petaudio.dataset.columns import LENGTH_SCHEMA, URI, row_label
+from petaudio.errors import AudioError, TransformError, reason_of
+from petaudio.sources.base import spread
+from petaudio.transforms.fields import Field
+from petaudio.transforms.lengths import find_lengths
+from petaudio.transforms.piece import Draws, Failure, Piece
+from petaudio.transforms.steps.columns import Relocate
+from petaudio.transforms.steps.frames import require_same_fields
+from petaudio.transforms.transform import Transform
+from petaudio.transforms.values import Values, size_of
+
+# What one row may take on an executor, where a Python worker may have 1 GB in all.
+EXECUTOR_ROW_BYTES = 192 * MIB
+_PIECE_BYTES = 4 * MIB
+_PIECE_ROWS = 256
+_BATCH_BYTES = 16 * MIB
+_TRIED_ROWS = 16
+
+# Given a message on a row that failed, and its error, this raises or lets the row be left out.
+OnFailure = Callable[[str, Exception], None]
+
+
+@dataclass(frozen=True)
+class Applier:
+    """A transform with the `seed` of its draws. A row for which it would take over `most_row_bytes` fails.
+
+    Where `loads_audio`, rows whose lengths are unknown are taken one at a time.
+    """
+
+    transform: Transform
+    seed: int
+    loads_audio: bool
+    most_row_bytes: float = np.inf
+
+    def pieces(self, table: pa.Table, keys: np.ndarray, on_failure: OnFailure) -> Iterator[Piece]:
+        """Yield finished pieces, whose positions are rows of `table`. `keys` stand for the rows in random draws."""
+        read, sizes = table.select(self.transform.columns), self._row_bytes(table)
+        start, most_rows = 0, 1
+        while start < table.num_rows:
+            fitting = int(sizes[start : start + most_rows].cumsum().searchsorted(_PIECE_BYTES, "right"))
+            stop = start + max(1, fitting)
+            piece = self.transform.begin(read[start:stop], Draws(self.seed, 0, keys[start:stop]), start)
+            if sizes[start] > self.most_row_bytes:
+                piece.fail({0: self._too_large(sizes[start])})
+            else:
+                self.transform.run(piece, {})
+            for failure in sorted(piece.failures, key=lambda failure: failure.position):
+                _report(failure, table, keys, on_failure)
+            if len(piece):
+                # Lengths do not tell what functions return, so pieces grow only while their outputs stay small.
+                row_bytes = sum(size_of(piece.values(name)) for name in piece.columns) / (stop - start)
+                most_rows = int(min(2 * most_rows, _PIECE_ROWS, max(1, _PIECE_BYTES // max(1, row_bytes))))
+                yield piece
+            start = stop
+
+    def output_schema(self, sample: pa.Table) -> pa.Schema:
+        """Find the outputs' types: as they are declared, or else from what some rows of `sample` give."""
+        tried, errors = list[Piece](), list[tuple[str, Exception]]()
+        if self.transform.calls_user_code:
+            for rows in (spread(sample.num_rows, _TRIED_ROWS), range(sample.num_rows)):  # A filter may drop the first.
+                chosen = np.array(rows, np.int64)
+                pieces = self.pieces(sample.take(chosen), chosen, lambda *failure: errors.append(failure))
+                if tried := [_first_row(piece) for piece in pieces]:
+                    break
+            if errors and not tried:
+                raise TransformError(f"the transform failed on every row that was tried. The first: {errors[0][0]}")
+            if not tried and sample.num_rows and any(step.writes_more for step in self.transform.steps):
+                raise TransformError(
+                    f"the transform dropped all {sample.num_rows} rows that were tried, so the fields of its "
+                    "functions are not known; declare them, with Map(..., writes=...)"
+                )
+            self.transform.describe(frozenset(name for piece in tried for name in piece.written))
+        names = list(tried[0].columns) if tried else self.transform.outputs
+        return pa.schema((name, self._type_of(name, sample, tried)) for name in names)
+
+    def tables(self, table: pa.Table, keys: np.ndarray, schema: pa.Schema, on_failure: OnFailure) -> Iterator[pa.Table]:
+        """Yield the outputs for a table's rows, in order, in tables of a bounded size."""
+        held, held_bytes = list[pa.Table](), 0
+        for piece in self.pieces(table, keys, on_failure):
+            require_same_fields(schema.names, piece.columns)
+            columns = [
+                table[field.name].take(piece.positions).cast(field.type)
+                if self._passes(field.name)
+                else _to_arrow(piece.values(field.name), field)
+                for field in schema
+            ]
+            held.append(pa.Table.from_arrays(columns, schema=schema))
+            if (held_bytes := held_bytes + held[-1].nbytes) >= _BATCH_BYTES:
+                yield pa.concat_tables(held).combine_chunks()
+                held, held_bytes = [], 0
+        if held:
+            yield pa.concat_tables(held).combine_chunks()
+
+    def _row_bytes(self, table: pa.Table) -> np.ndarray:
+        """Find what built-in steps write for each row, as far as its clip's length tells."""
+        names = [name for name in LENGTH_SCHEMA.names if name in self.transform.columns]
+        if len(names) < len(LENGTH_SCHEMA):
+            return np.full(table.num_rows, _PIECE_BYTES * self.loads_audio)
+        lengths = {name: np.nan_to_num(table[name].to_numpy()).astype(np.int64) for name in names}
+        known = np.minimum.reduce(list(lengths.values())) > 0
+        sizes = np.full(table.num_rows, _PIECE_BYTES)
+        lengths = {name: values[known] for name, values in lengths.items()}
+        sizes[known] = find_lengths(self.transform, lengths, int(known.sum())).all_bytes if known.any() else 0
+        return sizes
+
+    def _too_large(self, size_bytes: int) -> AudioError:
+        return AudioError(
+            f"it would take {format_bytes(size_bytes)}, and a row may take {format_bytes(self.most_row_bytes)} on an "
+            "executor; convert the recordings with windows= first, or set LoadAudio's max_seconds"
+        )
+
+    def _passes(self, name: str) -> bool:
+        """Whether an output is the table's own column, which no step has written."""
+        transform = self.transform
+        written = name in transform.replaced or any(name in fields for fields in transform.described)
+        relocated = name == URI and any(isinstance(step, Relocate) for step in transform.steps)
+        return name in transform.columns and not (written or relocated or transform.whole_frames)
+
+    def _type_of(self, name: str, sample: pa.Table, tried: Sequence[Piece]) -> pa.DataType:
+        own = sample.schema.field(name).type if name in sample.column_names else None
+        if self._passes(name) and own:
+            return own
+        values = [value for piece in tried if (value := piece.values(name)[0]) is not None]
+        if (declared := _declared_type(self.transform.declared.get(name))) is not None:
+            return declared
+        try:
+            if arrays := [value for value in values if isinstance(value, np.ndarray)]:
+                kind = _declared_type(Field(np.result_type(*arrays), arrays[0].shape))
+            else:
+                kind = pa.array(values, from_pandas=True).type
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            raise _unstorable(name, error) from error
+        if own and self.transform.whole_frames and _holds(own, values):  # pandas changes types, as for a null.
+            return own
+        if kind is None or kind == pa.null():
+            return own or (pa.list_(pa.float32()) if name in self.transform.declared else pa.string())
+        return kind
+
+
+def _first_row(piece: Piece) -> Piece:
+    """Keep of a piece only what shows its types."""
+    for name in piece.columns:
+        first = piece.values(name)[0]
+        piece.columns[name] = [first[..., :1].copy() if isinstance(first, np.ndarray) else first]
+    return piece
+
+
+def _report(failure: Failure, table: pa.Table, keys: np.ndarray, on_failure: OnFailure) -> None:
+    position, error, _ = failure
+    if isinstance(error, MemoryError):
+        raise error
+    label = row_label(table.slice(position, 1).to_pylist()[0])
+    partition, row = divmod(int(keys[position]), 1 << 33)
+    place = f"row {row}" + (f" of partition {partition}" if partition else "")
+    on_failure(f"{place}{f' ({label})' if label else ''}: {reason_of(error)}", error)
+
+
+def _declared_type(field: Field | None) -> pa.DataType | None:
+    if field is None or field.shape is None or np.dtype(field.dtype).kind not in "biufU":
+        return None
+    kind = pa.from_numpy_dtype(np.dtype(field.dtype))
+    for _ in field.shape:
+        kind = pa.list_(kind)
+    return kind
+
+
+def _holds(kind: pa.DataType, values: list[Any]) -> bool:
+    """Whether a column's type suits what a function made of it. Integers that became floats may have been divided."""
+    try:
+        _to_arrow(values, pa.field("", kind))
+    except TransformError:
+        return False
+    return not (pa.types.is_integer(kind) and any(isinstance(value, float | np.floating) for value in values))
+
+
+def _to_arrow(values: Values, field: pa.Field) -> pa.Array:
+    kind, axes = field.type, 0
+    while pa.types.is_list(kind):
+        kind, axes = kind.value_type, axes + 1
+    try:
+        if axes and (pa.types.is_floating(kind) or pa.types.is_integer(kind) or kind == pa.bool_()):
+            dtype = np.dtype(kind.to_pandas_dtype())
+            arrays = [None if each is None else _narrowed(np.asarray(each), dtype) for each in values]
+            return nested_lists(arrays, axes, dtype)
+        if pa.types.is_integer(field.type):  # Given the type, Arrow would cut off a float's fraction.
+            return pa.array(values, from_pandas=True).cast(field.type)
+        return pa.array(values, field.type, from_pandas=not pa.types.is_floating(field.type))
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        raise _unstorable(field.name, error) from error
+
+
+def _narrowed(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return array.astype(dtype, copy=False) if array.dtype.kind == dtype.kind == "f" else array
+
+
+def _unstorable(name: str, error: Exception) -> TransformError:
+    return TransformError(
+        f"the field {name!r} cannot be made a column ({error}); give it one type in all rows, of real numbers or "
+        "text, and declare that with Map(..., writes=...); or leave it out with removed_fields"
+    )

@@ -1,0 +1,94 @@
+"""Opening folders and files as stored rows: petaudio's datasets, Delta tables and plain Parquet."""
+
+import dataclasses
+import posixpath
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from petaudio.dataset import delta, folder
+from petaudio.dataset.index import Part
+from petaudio.dataset.parquet import plain
+from petaudio.dataset.stored import Stored
+from petaudio.dataset.versions import at_version
+from petaudio.dataset.views.selection import row_mask, select
+from petaudio.errors import DatasetError, PetaudioWarning
+from petaudio.storage import urls
+from petaudio.storage.files import Storage
+
+
+def open_stored(url: str, storage: Storage, version: int | None = None) -> Stored:
+    """Open a petaudio dataset, a Delta table, a folder of plain Parquet, or one Parquet file."""
+    if storage.is_file(url):
+        stored = open_files([url], storage)
+    elif not storage.is_folder(url):
+        raise DatasetError(f"there is no dataset at {url}: no such file or folder; check the path")
+    elif index := (control := folder.Control(url, storage)).newest_index():
+        stored = Stored(url, index, storage)
+        _warn_of_other_files(stored)
+    elif control.runs or control.index_numbers:
+        raise DatasetError(
+            f"there is no dataset at {url}: a conversion started there and has not finished; run it again"
+        )
+    elif delta.is_table(url, storage):
+        stored = Stored(url, delta.describe(url, version, storage), storage)
+    else:
+        delta.refuse_inside_table([urls.parent(url)], storage)
+        if not (names := plain.parquet_names(url, storage)):
+            raise DatasetError(
+                f"there is no dataset at {url}: it holds no Parquet files; make one with petaudio.convert"
+            )
+        stored = Stored(url, plain.describe(url, names, storage), storage)
+    return stored if version is None else at_version(stored, version)
+
+
+def open_files(file_urls: Sequence[str], storage: Storage) -> Stored:
+    """Open the given Parquet files, in that order, as one dataset."""
+    if not file_urls:
+        raise DatasetError("the list of Parquet files is empty; give at least one")
+    delta.refuse_inside_table(map(urls.parent, file_urls), storage)
+    if not plain.starts_as_parquet(file_urls[0], storage):
+        raise DatasetError(f"{file_urls[0]} is not a Parquet file; make a dataset of it with petaudio.convert")
+    return _described(file_urls, storage)
+
+
+def open_together(places: Sequence[Stored | str], storage: Storage) -> Stored:
+    """Open datasets, folders and files as one dataset, which has the rows of each in turn."""
+    found = [
+        open_stored(each, storage) if isinstance(each, str) and storage.is_folder(each) else each for each in places
+    ]
+    if len(found) == 1 and isinstance(found[0], Stored):
+        return found[0]
+    if all(isinstance(each, str) for each in found):
+        return open_files([str(each) for each in found], storage)
+    delta.refuse_inside_table((urls.parent(each) for each in found if isinstance(each, str)), storage)
+    files, parts = list[str](), list[Part | None]()
+    for each in found:
+        files += [each] if isinstance(each, str) else map(each.part_url, range(len(each.index.parts)))
+        parts += [None] if isinstance(each, str) else each.index.parts
+        storage = each.storage if isinstance(each, Stored) and not storage.options else storage
+    joined = _described(files, storage)
+    if not any(part and part.kept for part in parts):
+        return joined
+    masks = [row_mask(part or whole) for part, whole in zip(parts, joined.index.parts, strict=True)]
+    return select(joined, np.concatenate(masks))
+
+
+def _described(file_urls: Sequence[str], storage: Storage) -> Stored:
+    prefix = posixpath.commonprefix(list(file_urls))
+    prefix = prefix[: prefix.rfind("/") + 1]
+    url = prefix.rstrip("/") or prefix
+    index = plain.describe(url, [name[len(prefix) :] for name in file_urls], storage)
+    return Stored(url, dataclasses.replace(index, single_file=len(file_urls) == 1), storage)
+
+
+def _warn_of_other_files(stored: Stored) -> None:
+    names = (entry.name for entry in stored.storage.list(stored.url))
+    if others := [name for name in names if folder.is_parquet_name(name) and not folder.run_of_part(name)]:
+        warnings.warn(
+            f"{stored.url} has {len(others):,} Parquet file(s) that petaudio did not write, such as {others[0]}, and "
+            "their rows are not part of the dataset; move them away, and add them with convert(..., append=True)",
+            PetaudioWarning,
+            stacklevel=4,
+        )

@@ -1,0 +1,55 @@
+"""How many of a source's rows a task takes, from the work that a row is and the cores that there are."""
+
+from dataclasses import dataclass
+
+from petaudio.base.units import MIB
+from petaudio.sources.base import Runner
+
+_TASKS_WANTED = 64
+_TASKS_PER_CORE = 4
+_TASK_ROWS = (1024, 1 << 18)
+# Seconds of audio to decode. Less is not worth a task's start, and more is too much to lose to a failure.
+_TASK_SECONDS = (600, 36_000)
+# Spark hands a Python worker up to 10,000 rows at once, however large they are.
+_PARTITION_BYTES = 128 * MIB
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The work in a source's rows, as a sample shows it.
+
+    A row is `row_bytes` as it is read. If it `has_audio`, that is opened, and `decoded_seconds` of it are decoded.
+    """
+
+    rows_per_group: int
+    has_audio: bool = False
+    decoded_seconds: float = 0.0
+    row_bytes: int = 0
+
+    def task_rows(self, rows: int, runner: Runner) -> int:
+        """Choose the rows of a task. Up to 16 cores, that is the same on any engine and any cluster."""
+        least, most = _TASK_ROWS
+        if self.decoded_seconds:
+            bounds = zip(_TASK_ROWS, _TASK_SECONDS, strict=True)
+            least, most = (max(1, min(count, int(seconds / self.decoded_seconds))) for count, seconds in bounds)
+        tasks = _TASKS_WANTED
+        if rows > least * tasks:
+            tasks = max(tasks, _TASKS_PER_CORE * runner.cores)
+        wanted = min(max(rows // tasks, least), most)
+        if self.has_audio and self.rows_per_group > wanted:  # Smaller groups cost less than idle cores.
+            return wanted
+        return -(-wanted // self.rows_per_group) * self.rows_per_group
+
+    def runs(self, rows: int, runner: Runner) -> list[tuple[int, int]]:
+        """Cut rows into the starts and stops of tasks."""
+        step = self.task_rows(rows, runner)
+        return [(start, min(rows, start + step)) for start in range(0, rows, step)]
+
+    def partition_rows(self, rows: int, largest: int, runner: Runner) -> int | None:
+        """Choose the rows of a task for a DataFrame, or None if its own partitions, of up to `largest`, will do."""
+        held = max(1, _PARTITION_BYTES // max(1, self.row_bytes))
+        if min(largest, 10_000) > 2 * held:
+            return min(held, self.task_rows(rows, runner))
+        if self.has_audio and largest > 2 * (step := self.task_rows(rows, runner)):
+            return step if 2 * largest * runner.cores > rows else None
+        return None

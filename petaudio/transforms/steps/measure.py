@@ -1,0 +1,75 @@
+"""The step that measures a clip, so that silent, clipped and duplicate ones can be found."""
+
+import hashlib
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from petaudio.base.checks import require_int, require_number, require_positive
+from petaudio.transforms.fields import Field, Fields
+from petaudio.transforms.piece import Piece
+from petaudio.transforms.steps.arguments import floats, require_rates
+from petaudio.transforms.steps.base import BuiltinStep
+from petaudio.transforms.steps.text import TEXT
+
+_FIGURES = ("rms_db", "peak_db", "clipped_share", "silent_share")
+_FRAME_SECONDS = 0.02
+_LEAST_POWER = 1e-20  # Digital silence is -200 dB, which can be averaged, as minus infinity cannot.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measure(BuiltinStep):
+    """Write `rms_db`, `peak_db`, `clipped_share`, `silent_share` and `samples_hash` for the waveform `field`.
+
+    Levels are in dB of full scale. `clipped_share` is the share of samples of at least `clip_level` in magnitude, and
+    `silent_share` that of the 20 ms frames whose RMS is below `silence_db`. `samples_hash` is text that is equal
+    where the samples and their rate are. `sample_rate` is needed only for audio that no step loaded or made.
+    """
+
+    field: str = "audio"
+    clip_level: float = 0.999
+    silence_db: float = -60.0
+    sample_rate: int | None = None
+
+    runs_ahead = False
+
+    def __post_init__(self) -> None:
+        require_positive("clip_level", self.clip_level)
+        require_number("silence_db", self.silence_db)
+        if self.sample_rate is not None:
+            require_int("sample_rate", self.sample_rate)
+
+    def needs(self) -> Collection[str]:
+        return (self.field,)
+
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        return {**dict.fromkeys(_FIGURES, Field(np.float32, ())), "samples_hash": TEXT}
+
+    def run(self, piece: Piece) -> None:
+        audio = floats(piece, self.field)
+        rates = require_rates(audio, self.field, self, "sample_rate", self.sample_rate)
+        measured = piece.each(self._measure, audio.rows(), rates.tolist())
+        figures = np.array([each for each, _ in measured], np.float32).reshape(-1, len(_FIGURES))
+        piece.columns |= dict(zip(_FIGURES, np.ascontiguousarray(figures.T), strict=True))
+        piece.columns["samples_hash"] = [digest for _, digest in measured]
+
+    def _measure(self, samples: np.ndarray, rate: int) -> tuple[list[float], str]:
+        """Go through a clip some frames at a time, so that a long one takes no more memory."""
+        samples, frame = np.atleast_2d(samples), max(1, round(_FRAME_SECONDS * rate))
+        digest = hashlib.sha256(f"{rate} {len(samples)} ".encode())
+        energy, peak, clipped, silent, step = 0.0, np.float32(0), 0, 0, frame * max(1, (1 << 15) // frame)
+        for start in range(0, samples.shape[1] if samples.size else 0, step):
+            block = samples[:, start : start + step] + np.float32(0)  # That makes -0.0 the same as 0.0.
+            digest.update(np.ascontiguousarray(block, "<f4").data)
+            np.abs(block, out=block)
+            peak, clipped = np.maximum(peak, block.max()), clipped + int(np.count_nonzero(block >= self.clip_level))
+            edges = np.arange(0, block.shape[1], frame)
+            sums = np.add.reduceat(np.square(block, out=block).sum(axis=0), edges, dtype=float)
+            counts = len(block) * np.diff(edges, append=block.shape[1])
+            energy += sums.sum()
+            silent += int(np.count_nonzero(sums < counts * 10 ** (self.silence_db / 10)))
+        size, frames = max(1, samples.size), -(-samples.shape[1] // frame)
+        levels = [10 * math.log10(np.maximum(power, _LEAST_POWER)) for power in (energy / size, float(peak) ** 2)]
+        return [*levels, clipped / size, silent / frames if frames else 1.0], digest.hexdigest()[:32]

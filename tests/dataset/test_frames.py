@@ -1,0 +1,84 @@
+"""A dataset's rows as Spark and pandas tables, and what other writers do to its folder."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import petaudio
+from tests.support import convert, flat, numbered
+
+
+def test_tables_have_exactly_the_committed_rows(spark, tmp_path):
+    numbered(folder := tmp_path / "a [b]*", 30, big=[None, *[2**60 + 1] * 29])
+    dataset = convert(pa.table({"id": [30], "big": [1], "new.name": [["x"]]}), folder, append=True)
+    stray = next(folder.glob("*.parquet"))
+    stray.with_name(stray.name[:-16] + "00000000.parquet").write_bytes(stray.read_bytes())  # As a killed task leaves.
+    view = dataset.split({"a": 0.5, "b": 0.5}, stable=True)["a"]
+    for each in (dataset, view, petaudio.open_dataset(folder, version=1)):
+        ids = flat(petaudio.make_torch_dataloader(each))
+        wanted = [(n, {0: None, 30: 1}.get(n, 2**60 + 1)) for n in ids]
+        assert [tuple(row) for row in each.to_pandas(["id", "big"]).astype(object).values] == wanted
+        assert sorted((row.id, row.big) for row in each.to_spark().collect()) == wanted
+        assert each.to_spark().columns == each.schema.names and each.to_spark(["big"]).columns == ["big"]
+    with pytest.raises(petaudio.PetaudioError, match="did you mean 'big'"):
+        dataset.to_pandas(["bigs"])
+
+
+def test_partitions_and_types_that_spark_lacks_reach_it(spark, tmp_path):
+    pq.write_to_dataset(pa.table({"n": pa.array([255], pa.uint8()), "lang": ["fr"]}), tmp_path, ["lang"])
+    assert [tuple(row) for row in petaudio.open_dataset(tmp_path).to_spark().collect()] == [(255, "fr")]
+
+
+def test_ml_vectors_arrive_as_tensors(spark, tmp_path):
+    from pyspark.ml.linalg import Vectors
+
+    frame = spark.createDataFrame([(Vectors.sparse(3, {1: 4.0}),), (Vectors.dense([1, 2, 3]),)], ["v"]).coalesce(1)
+    frame.write.parquet(path := str(tmp_path / "plain"))
+    loaders = [
+        petaudio.make_torch_dataloader(each) for each in (frame, convert(frame, tmp_path / "out", engine="spark"))
+    ]
+    loaders += [petaudio.make_torch_dataloader(path, petaudio.TransformSpec(lambda rows: rows))]
+    with petaudio.make_spark_converter(path).make_torch_dataloader(num_epochs=1) as converters:
+        for (batch,) in (*loaders, converters):
+            assert batch["v"].tolist() == [[0, 4, 0], [1, 2, 3]]
+
+
+def test_one_file_stands_for_itself(tmp_path):
+    pq.write_table(pa.table({"id": range(6)}), file := tmp_path / "train.parquet")
+    pq.write_table(pa.table({"id": ["x"]}), tmp_path / "other.parquet")
+    numbered(tmp_path / "inner", 3)
+    assert len(petaudio.open_dataset(petaudio.open_dataset(file).url)) == 6
+    with petaudio.make_spark_converter(file).make_torch_dataloader(num_epochs=1) as loader:
+        assert sorted(flat(loader)) == [*range(6)]
+
+
+def test_files_that_others_add_are_named(tmp_path):
+    numbered(tmp_path, 5)
+    pq.write_table(pa.table({"id": [5]}), tmp_path / "part-00000-c000.snappy.parquet")
+    for use in (petaudio.open_dataset, petaudio.make_torch_dataloader):
+        with pytest.warns(petaudio.PetaudioWarning, match=r"part-00000-c000\.snappy\.parquet.*append=True"):
+            use(tmp_path)
+
+
+def test_a_loader_whose_dataset_is_replaced_says_so(tmp_path):
+    loader = petaudio.make_torch_dataloader(numbered(tmp_path, 9))
+    convert(pa.table({"id": [1]}), tmp_path, overwrite=True)
+    with pytest.raises(petaudio.PetaudioError, match=r"was replaced.*append=True"):
+        list(loader)
+
+
+@pytest.mark.parametrize("rows", [96, 100_000])
+def test_a_state_is_refused_once_its_plain_parquet_is_rewritten(tmp_path, rows):
+    def write(ids):
+        pq.write_table(pa.table({"id": ids}), tmp_path / "a.parquet", compression="none", use_dictionary=False)
+        return petaudio.make_torch_dataloader(tmp_path, batch_size=8), petaudio.open_dataset(tmp_path).fingerprint
+
+    loader, fingerprint = write(np.arange(rows))
+    state = loader.state_dict()
+    write(np.arange(rows))[0].load_state_dict(state)
+    loader, other = write(np.arange(rows)[::-1])
+    with pytest.raises(petaudio.PetaudioError, match="have been rewritten"):
+        loader.load_state_dict(state)
+    loader.load_state_dict({key: value for key, value in state.items() if key != "contents"})  # As first released.
+    assert other != fingerprint
