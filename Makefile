@@ -9,12 +9,18 @@ TORCH ?= torch==2.13.0
 JOBS ?= 2
 
 ON_SPARK := 'spark and not own_spark and not slow'
+# Separate executors change how tasks are placed, stopped and resumed, and what they can import.
+ON_CLUSTER := $(addprefix tests/conversion/test_,tasks.py rejects.py resuming.py transcoding.py) tests/storage
+# The oldest libraries change what goes through Arrow, pandas, numpy's rules for types, Spark and Petastorm.
+ON_FLOOR := $(addprefix tests/,integrations/petastorm released dataset sources/formats clips transforms sizing storage \
+	audio/codecs loading/test_loader.py) \
+	$(addprefix tests/conversion/test_,convert.py again.py appending.py applying.py tasks.py transcoding.py)
 BIN := $(abspath $(VENV))/bin
 export SPARK_LOCAL_IP ?= 127.0.0.1
 # Tests start many interpreters, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo fuzz gpu test test-long test-floor test-spark test-install test-learning lint install clean
+.PHONY: demo fuzz gpu test test-long test-floor test-spark test-connect test-cluster test-install test-learning lint install clean
 .PHONY: bench bench-cluster bench-large bench-memory bench-order bench-petastorm bench-scale bench-stores bench-trainer
 
 demo: install
@@ -24,12 +30,16 @@ test: install
 	"$(BIN)/python" -m pytest -n $(JOBS) --dist loadgroup $(ARGS)
 
 test-floor: $(FLOOR)/installed
-	PETAUDIO_TEST_FLOOR=1 "$(FLOOR)/bin/python" -m pytest -n $(JOBS) -m 'not ranks and not slow' \
-		--ignore tests/integrations/test_lightning.py --ignore tests/loading/test_leaks.py $(ARGS)
+	PETAUDIO_TEST_FLOOR=1 "$(FLOOR)/bin/python" -m pytest -n $(JOBS) --dist loadgroup \
+		-m 'not ranks and not slow and not own_spark' $(ON_FLOOR) $(ARGS)
 
-test-spark: install
-	PETAUDIO_TEST_SPARK=connect "$(BIN)/python" -m pytest -m $(ON_SPARK) $(ARGS)
-	PETAUDIO_TEST_SPARK='local-cluster[2,1,1024]' "$(BIN)/python" -m pytest -m $(ON_SPARK) $(ARGS)
+test-spark: test-connect test-cluster
+
+test-connect: install
+	PETAUDIO_TEST_SPARK=connect "$(BIN)/python" -m pytest -m $(ON_SPARK) --ignore tests/sources/test_real_data.py $(ARGS)
+
+test-cluster: install
+	PETAUDIO_TEST_SPARK='local-cluster[2,1,1024]' "$(BIN)/python" -m pytest -m $(ON_SPARK) $(ON_CLUSTER) $(ARGS)
 
 test-long: install
 	"$(BIN)/python" -m pytest -m slow $(ARGS)

@@ -29,7 +29,8 @@ class SparkEngine:
     @functools.cached_property
     def cores(self) -> int:
         """The cluster's cores. Connect does not tell them, but Spark makes a partition of a range for each."""
-        return int(self._session.range(1 << 16).agg(functions.max(functions.spark_partition_id())).first()[0]) + 1
+        numbers = self._session.range(1 << 16).select(functions.spark_partition_id().alias("partition"))
+        return int(numbers.agg(functions.max("partition")).first()[0]) + 1
 
     def doing(self, description: str) -> contextlib.AbstractContextManager[None]:
         return described(self._session, f"petaudio: {description}")

@@ -186,7 +186,7 @@ def test_a_dataset_of_the_first_release_grows(tmp_path, name):
     shutil.copytree(index.parents[2], tmp_path / "copy")
     old = petaudio.open_dataset(tmp_path / "copy" / index.parents[1].name)
     before = loaded(old)
-    grown = convert(old, old.url, append=True, limit=2)
+    grown = convert(old, old.url, append=True, limit=2, shuffle=False)
     assert (old.version, grown.version) == (1, 2)
     assert petaudio.open_dataset(old.url, version=1).fingerprint == old.fingerprint
     for row, wanted in zip(loaded(grown), [*before, *before[:2]], strict=True):

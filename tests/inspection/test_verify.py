@@ -116,7 +116,7 @@ def test_a_loader_takes_audio_that_has_grown_as_it_now_is(clips, tmp_path):
 
 @pytest.mark.skipif(pa.__version__.startswith("14."), reason="pyarrow 14 has no page checksums")
 def test_a_loader_never_delivers_a_spoilt_value(tmp_path):
-    (path,) = map(Path, paths(dataset := convert(pa.table({"id": [0x1122334455667788]}), tmp_path)))
+    (path,) = map(Path, paths(dataset := convert(pa.table({"id": [0, 0x1122334455667788, 1 << 62]}), tmp_path)))
     flip(path, path.read_bytes().index(b"\x55\x44"))
     with pytest.raises(petaudio.PetaudioError, match=f"{path.name} cannot be read"):
         list(petaudio.make_torch_dataloader(dataset))

@@ -14,13 +14,14 @@ from hypothesis import strategies as st
 from petaudio import PetaudioError
 from petaudio.audio.codecs import wav
 from petaudio.audio.codecs.clip import Clip
-from petaudio.audio.codecs.decode import decode, probe
+from petaudio.audio.codecs.decode import probe
 from petaudio.base.units import format_bytes, parse_bytes
 from petaudio.clips import tars
 from petaudio.conversion.engines import LocalEngine
 from petaudio.sources.record_files import RecordSource
 from petaudio.sources.tasks import Workload
 from petaudio.storage.files import Storage
+from tests.audio.support import decode
 from tests.properties.damage import spoilt_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::petaudio.PetaudioWarning")

@@ -73,13 +73,6 @@ def probe(clip: Clip, storage: Storage, span: Span = whole, share: float = 1.0) 
         return AudioInfo(decoder.sample_rate, decoder.channels, frames)
 
 
-def decode(clip: Clip, storage: Storage, span: Span = whole, share: float = 1.0) -> tuple[np.ndarray, int]:
-    """Decode `span` of a clip to float32 [frames, channels], and return that with its sample rate."""
-    with open_decoder(clip, storage, share) as decoder:
-        blocks = read_blocks(decoder, *span(decoder.sample_rate))
-        return np.concatenate([np.empty((0, decoder.channels), np.float32), *blocks]), decoder.sample_rate
-
-
 def _decoder(opened: ClipBytes, head: bytes | memoryview, compiled: bool) -> Decoder:
     if not opened.size_bytes:
         raise UndecodableError("it is empty")

@@ -17,8 +17,11 @@ _LEAD_SECONDS = 2
 
 
 class FfmpegDecoder:
-    def __init__(self, opened: ClipBytes, why: str) -> None:
-        """Open a clip and decode its first frame. `why` is the reason that libsndfile will not do."""
+    def __init__(self, opened: ClipBytes, why: str, *, libopus: bool = False) -> None:
+        """Open a clip and decode its first frame. `why` is the reason that libsndfile will not do.
+
+        With `libopus`, that library decodes. FFmpeg's own Opus decoder gives other samples for speech.
+        """
         try:
             import av
         except ImportError:
@@ -32,15 +35,18 @@ class FfmpegDecoder:
             if not container.streams.audio:
                 raise UndecodableError("it has no audio track")
             self._stream = container.streams.audio[0]
-            self._stream.codec_context.thread_count = 1
-            self._frames = container.decode(self._stream)
+            self._codec = self._libopus() if libopus else self._stream.codec_context
+            if self._codec is None:
+                raise UndecodableError(f"libsndfile: {why}; FFmpeg does not know its codec")
+            self._codec.thread_count = 1
+            self._frames = self._decoded()
             if (first := next(self._frames, None)) is None:
                 raise UndecodableError(f"libsndfile: {why}; FFmpeg finds no samples in it")
             stack.pop_all()
         self._first = first
         self.sample_rate, self.channels = int(first.sample_rate), len(first.layout.channels)
         self.frames = (container.duration or 0) * self.sample_rate // av.time_base
-        self.lossy = not self._stream.codec_context.codec.lossless
+        self.lossy = not self._codec.codec.lossless
 
     def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
         first, frames, position, time_base = self._first, self._frames, 0, self._stream.time_base
@@ -52,7 +58,7 @@ class FfmpegDecoder:
         ):
             with self._explained():
                 self._container.seek(first.pts + start - _LEAD_SECONDS * self.sample_rate, stream=self._stream)
-                frames = self._container.decode(self._stream)
+                frames = self._decoded()
                 if (first := next(frames, None)) is None:
                     return
             position = first.pts - self._first.pts
@@ -63,6 +69,20 @@ class FfmpegDecoder:
 
     def close(self) -> None:
         self._container.close()
+
+    def _libopus(self) -> Any:
+        if "libopus" not in self._av.codecs_available:
+            return None
+        codec: Any = self._av.CodecContext.create("libopus", "r")
+        own = self._stream.codec_context
+        codec.extradata, codec.layout, codec.sample_rate = own.extradata, own.layout, own.sample_rate
+        codec.options = {"request_sample_fmt": "flt"}
+        return codec
+
+    def _decoded(self) -> Iterator[Any]:
+        if self._codec is self._stream.codec_context:
+            return iter(self._container.decode(self._stream))
+        return (frame for packet in self._container.demux(self._stream) for frame in self._codec.decode(packet))
 
     def _to_array(self, frame: Any) -> np.ndarray:
         if (frame.sample_rate, len(frame.layout.channels)) != (self.sample_rate, self.channels):

@@ -37,6 +37,18 @@ class SndfileDecoder:
         self.lossy = self._sound.format in _LEAD_FRAMES
 
     def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
+        if self._is_full_band_opus and start <= _LEAD_FRAMES["OGG"]:
+            # PyAV's build of libopus gives the same samples in less time. What it leaves is decoded below.
+            stop = min(stop, self._sound.frames)
+            with (
+                contextlib.suppress(UndecodableError),
+                contextlib.closing(FfmpegDecoder(self._opened, "", libopus=True)) as faster,
+            ):
+                for block in faster.blocks(start, stop):
+                    start += len(block)
+                    yield block
+            if start >= stop:
+                return
         position = self._seek_before(start)
         end = min(stop, self._sound.frames)
         while position < end:
@@ -53,6 +65,11 @@ class SndfileDecoder:
 
     def close(self) -> None:
         self._sound.close()
+
+    @property
+    def _is_full_band_opus(self) -> bool:
+        """Whether this is Opus at 48 kHz, the only rate that PyAV gives, with channels that need no reordering."""
+        return self.lossy and self.sample_rate == 48000 and self.channels <= 2 and self._sound.subtype == "OPUS"
 
     def _seek_before(self, start: int) -> int:
         sound = self._sound

@@ -8,9 +8,10 @@ import soundfile
 
 from petaudio import PetaudioError
 from petaudio.audio.codecs.clip import Clip
-from petaudio.audio.codecs.decode import decode, probe
+from petaudio.audio.codecs.decode import probe
 from petaudio.audio.resample import resample, resampled_lengths
 from petaudio.storage.files import Storage
+from tests.audio.support import decode
 from tests.support import write_noise
 
 
@@ -60,3 +61,17 @@ def test_resampling_equals_librosas(rate, shape):
     result = np.empty((*shape[:-1], resampled_lengths(shape[-1], rate, 16000)), np.float32)
     resample(audio, rate, 16000, result)
     np.testing.assert_allclose(result, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("channels", "level"), [(1, 0.5), (1, 0.97), (2, 0.9)])
+def test_opus_comes_from_pyav_with_the_samples_of_libsndfile(tmp_path, monkeypatch, channels, level):
+    time = np.arange(100_001) / 48000
+    voiced = 0.3 * np.sin(2 * np.pi * 3 * time) * np.sign(np.sin(2 * np.pi * 140 * time))
+    path = tmp_path / "a.opus"
+    samples = np.stack([voiced, -voiced / 2][:channels], axis=1)
+    soundfile.write(path, samples, 48000, "OPUS", format="OGG", compression_level=level)
+    expected, _ = soundfile.read(path, dtype="float32", always_2d=True)
+    monkeypatch.delattr(soundfile.SoundFile, "read")
+    np.testing.assert_allclose(decode(Clip(str(path)), Storage())[0], expected, atol=1e-5)
+    part, _ = decode(Clip(str(path)), Storage(), lambda rate: (777, 5000))
+    np.testing.assert_allclose(part, expected[777:5000], atol=1e-5)

@@ -8,9 +8,10 @@ import soundfile
 import petaudio
 from petaudio.audio.codecs import decode as decoding
 from petaudio.audio.codecs.clip import Clip
-from petaudio.audio.codecs.decode import decode, probe
+from petaudio.audio.codecs.decode import probe
 from petaudio.steps import CropOrPad, LoadAudio, Map, Resample
 from petaudio.storage.files import Storage
+from tests.audio.support import decode
 from tests.support import convert, loaded, samples_of, write_lines, write_noise
 
 RATE = 16000
