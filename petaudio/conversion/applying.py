@@ -105,11 +105,12 @@ class Applier:
     def _row_bytes(self, table: pa.Table) -> np.ndarray:
         """Find what built-in steps write for each row, as far as its clip's length tells."""
         names = [name for name in LENGTH_SCHEMA.names if name in self.transform.columns]
+        unknown = int(min(_PIECE_BYTES, self.most_row_bytes))
         if len(names) < len(LENGTH_SCHEMA):
-            return np.full(table.num_rows, _PIECE_BYTES * self.loads_audio)
+            return np.full(table.num_rows, unknown * self.loads_audio)
         lengths = {name: np.nan_to_num(table[name].to_numpy()).astype(np.int64) for name in names}
         known = np.minimum.reduce(list(lengths.values())) > 0
-        sizes = np.full(table.num_rows, _PIECE_BYTES)
+        sizes = np.full(table.num_rows, unknown)
         lengths = {name: values[known] for name, values in lengths.items()}
         sizes[known] = find_lengths(self.transform, lengths, int(known.sum())).all_bytes if known.any() else 0
         return sizes

@@ -150,7 +150,7 @@ def test_outputs_come_in_batches_of_a_bounded_size_and_a_huge_row_fails(clips):
     assert len(sizes) > 4 and max(sizes) < 21 << 20
     for columns in (None, ["id", "path"]):
         table, failures = pa.Table.from_pandas(clips.to_pandas(columns)), []
-        applier = _applier(MEL, Inputs(table.column_names, "path"), 0, 80_000)
+        applier = _applier(MEL, Inputs(table.column_names, "path"), 0, 60_000)
         kept = sum(map(len, applier.pieces(table, np.arange(12), lambda message, _, to=failures: to.append(message))))
         assert 0 < kept == 12 - len(failures) < 12 and all("windows=" in message for message in failures)
 
