@@ -56,7 +56,7 @@ WORKLOADS = {
     "clap-1024": Workload("clap", Corpus("shards", 48000), 1024, 256 * MIB, _OF_SHARDS),
     "asr-wav": Workload("asr", Corpus("wav", 16000), 32, 256 * MIB, (_PLAIN, *_OF_FILES, DALI)),
     "asr-flac": Workload("asr", Corpus("flac", 44100), 32, 256 * MIB, (_SOXR, *_OF_FILES, DALI)),
-    "asr-mp3": Workload("asr", Corpus("mp3", 44100), 32, 256 * MIB, (_SOXR, *_OF_FILES, DALI)),
+    "asr-mp3": Workload("asr", Corpus("mp3", 44100), 32, 256 * MIB, (_SOXR, *_OF_FILES)),  # DALI reads no MP3.
     "asr-transcoded": Workload("asr", Corpus("transcoded", 16000), 32, 256 * MIB, (_PLAIN, *_OF_FILES, DALI)),
     "metadata": Workload("metadata", Corpus("table"), 64, 256 * MIB, _OF_TABLES),
 }

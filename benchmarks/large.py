@@ -29,8 +29,8 @@ from petaudio.conversion.task import TaskInput
 from petaudio.dataset import folder
 from petaudio.dataset.stored import Stored
 from petaudio.sizing.plan import recorded_rule
-from petaudio.sources.formats.tables import TableSource
 from petaudio.sources.preparation import Preparation
+from petaudio.sources.tables.memory import TableSource
 from petaudio.storage.files import Storage
 
 NOTES = 1000

@@ -51,8 +51,8 @@ def _check_mel(row: dict, expected: dict) -> None:
 
 
 def _check_audio(row: dict, expected: dict, tolerance: float) -> None:
-    """soxr rounds a length to the nearest sample, and librosa up."""
+    """soxr rounds a length to the nearest sample, and librosa up, with a zero."""
     audio, length = expected["audio"], row["audio_lengths"]
     assert len(audio) - length in (-1, 0, 1) and not row["audio"][length:].any()
-    shared = min(len(audio), length)
+    shared = min(len(audio) - 1, length)
     np.testing.assert_allclose(row["audio"][:shared], audio[:shared], rtol=0, atol=tolerance * np.abs(audio).max())

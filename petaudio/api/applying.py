@@ -17,8 +17,8 @@ from petaudio.conversion.applying import EXECUTOR_ROW_BYTES, Applier
 from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.statistics import FeatureStatistics, measure_features
 from petaudio.errors import OptionError, PetaudioWarning, TransformError
-from petaudio.sources.formats.tables import TableSource
 from petaudio.sources.opening import as_table, is_spark_frame
+from petaudio.sources.tables.memory import TableSource
 from petaudio.storage.files import Storage
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.audio_options import AudioOptions
@@ -67,7 +67,7 @@ def apply(
 
     if is_spark_frame(table):
         from petaudio.conversion.applying_spark import apply_to_frame
-        from petaudio.sources.formats.dataframe import DataFrameSource
+        from petaudio.sources.tables.dataframe import DataFrameSource
 
         applier = bound(sample := DataFrameSource(table).head(_SAMPLE_ROWS), EXECUTOR_ROW_BYTES)
         schema, read = applier.output_schema(sample), sample.select(applier.transform.columns).schema

@@ -22,6 +22,7 @@ from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.sizing.plan import ReaderOptions, RowGroupPlan, make_plan, recorded_rule
 from petaudio.sizing.row_size import fit_row_size
 from petaudio.sizing.survey import survey
+from petaudio.sources.given import Reading
 from petaudio.sources.opening import open_source
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
@@ -44,6 +45,8 @@ def plan_row_groups(
     embed_audio: bool = False,
     transcode: Mapping[str, Any] | None = None,
     windows: Mapping[str, Any] | None = None,
+    segments: Mapping[str, str] | Literal[False] | None = None,
+    column_names: Sequence[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> RowGroupPlan:
     """Run the transform on a sample of `source`, and work out how many rows a Parquet row group may hold.
@@ -55,15 +58,25 @@ def plan_row_groups(
     `audio_root` may be its tar files. `path_map` replaces the start of audio paths, as in {"/old": "/new"}.
     `storage_options` configure an object store, with fsspec's names. With `embed_audio`, `transcode` or `windows`,
     the rows are measured as `convert` would store them, and the plan predicts the size of all embedded audio.
+    `segments` and `column_names` are as for `convert`.
     """
     options = ReaderOptions(parse_bytes(memory_budget), workers_count, batch_size, reader)
-    audio, form = AudioOptions.of(audio_root, audio_column, path_map), AudioForm.of(embed_audio, transcode, windows)
+    audio, form = (
+        AudioOptions.of(audio_root, audio_column, path_map, segments),
+        AudioForm.of(embed_audio, transcode, windows),
+    )
     chosen, storage = choose_engine(engine, source), Storage(storage_options)
     with chosen.doing("sampling the source"):
-        opened = open_source(source, storage, chosen, on_spark=chosen.name == "spark")
+        opened = open_source(
+            source,
+            storage,
+            Reading.of(chosen, None, column_names, segments, audio.column),
+            on_spark=chosen.name == "spark",
+        )
         surveyed = survey(opened, transform_spec, audio, storage, form)
     before, after = surveyed.predict_audio_bytes(opened.rows)
-    return make_plan(dataclasses.replace(fit_row_size(surveyed), source_bytes=before, embedded_bytes=after), options)
+    size = dataclasses.replace(fit_row_size(surveyed), source_bytes=before, embedded_bytes=after)
+    return make_plan(size, options, surveyed.understood)
 
 
 def convert(
@@ -84,6 +97,8 @@ def convert(
     embed_audio: bool = False,
     transcode: Mapping[str, Any] | None = None,
     windows: Mapping[str, Any] | None = None,
+    segments: Mapping[str, str] | Literal[False] | None = None,
+    column_names: Sequence[str] | None = None,
     shuffle: bool | None = None,
     seed: int = 0,
     limit: int | None = None,
@@ -109,6 +124,9 @@ def convert(
             default "keep") and `format` ("wav", "flac" or "opus"; default "wav"). The audio is embedded in that form.
         windows: A dict of `seconds`, `hop_seconds` (default: `seconds`) and `min_seconds` (default: 0). Each window of
             a recording becomes a row, which says where it starts in `window_start_seconds`.
+        segments: A dict of the columns `start` and `end` (or `duration`) that bound each row's part of its recording,
+            and their `unit`: "seconds", "ms" or "samples". False takes each file whole. Default: inferred.
+        column_names: The names of the columns of a list that has no header. Default: inferred.
         shuffle, seed: Whether to store the rows in an order set by `seed`. Default: if embedding or transcoding, 0.
         limit: Convert only that many of the first rows, as a trial. Default: all.
         on_error, max_error_rate: A bad row goes to the rejects, up to that share of the rows (None for no limit); or
@@ -124,7 +142,10 @@ def convert(
     """
     started = time.monotonic()
     options = ReaderOptions(parse_bytes(memory_budget), workers_count, batch_size, reader)
-    audio, tolerance = AudioOptions.of(audio_root, audio_column, path_map), Tolerance(on_error, max_error_rate)
+    audio, tolerance = (
+        AudioOptions.of(audio_root, audio_column, path_map, segments),
+        Tolerance(on_error, max_error_rate),
+    )
     form = AudioForm.of(embed_audio, transcode, windows)
     for name, flag in (("overwrite", overwrite), ("append", append), ("shuffle", shuffle is not None and shuffle)):
         require_flag(name, flag)
@@ -143,7 +164,12 @@ def convert(
         audio, form = as_before(base, audio, form)
     chosen = choose_engine(engine, source)
     with chosen.doing("sampling the source"):
-        opened = open_source(source, storage, chosen, on_spark=chosen.name == "spark", limit=limit)
+        opened = open_source(
+            source,
+            storage,
+            Reading.of(chosen, limit, column_names, audio.segments, audio.column),
+            on_spark=chosen.name == "spark",
+        )
         surveyed = survey(opened, transform_spec, audio, storage, form)
     task_input = TaskInput.of(surveyed)
     if base:
@@ -153,7 +179,7 @@ def convert(
     elif base and base.rows and base.index.plan and plan is None and transform_spec is None:
         record = base.index.plan
     else:
-        record = (plan or make_plan(fit_row_size(surveyed), options)).to_dict()
+        record = (plan or make_plan(fit_row_size(surveyed), options, surveyed.understood)).to_dict()
     target = Output(
         url,
         storage,

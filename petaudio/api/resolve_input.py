@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,13 @@ from petaudio.dataset.opening import open_stored, open_together
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.filtering import filter_rows
 from petaudio.dataset.views.mixture import Mix, with_source
-from petaudio.errors import OptionError
+from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.loading.memory.footprint import LoaderInput
-from petaudio.sources.opening import as_table, open_datasets, open_parquet_files, source_files
+from petaudio.sources.formats import find_format, parquet
+from petaudio.sources.given import Given
+from petaudio.sources.opening import as_table, open_datasets
+from petaudio.sources.splits import SPLIT
+from petaudio.sources.tables.parquet import ParquetSource
 from petaudio.storage import urls
 from petaudio.storage.cache import RangeCache
 from petaudio.storage.files import Storage
@@ -97,7 +102,7 @@ def find_stored(dataset: Any, storage: Storage) -> Stored:
 
 
 def _stored_or_raw(dataset: Any, storage: Storage) -> Any:
-    """Open a dataset or Parquet as a Stored, or give a raw source as a table or a list of files."""
+    """Open a dataset or Parquet as a Stored, or give a raw source as a table or as its files."""
     if (table := as_table(dataset)) is not None:
         return table
     if isinstance(dataset, Dataset) or hasattr(dataset, "file_urls"):
@@ -108,8 +113,16 @@ def _stored_or_raw(dataset: Any, storage: Storage) -> Any:
             return open_stored(url, storage)
     if joined := open_datasets(dataset, storage):
         return joined
-    files = source_files(dataset, storage)
-    return open_parquet_files(files, storage) or files
+    if (found := find_format(Given(dataset, storage))).format is not parquet:
+        return found
+    stored = open_together(found.files, storage)
+    if splits := SPLIT not in stored.index.schema.names and ParquetSource(stored).hints.splits:
+        message = (
+            f"{stored.url} holds the splits {', '.join(splits.names)}, which are loaded as one; give the files of one, "
+            f"or convert them all, which adds the column {SPLIT!r}"
+        )
+        warnings.warn(message, PetaudioWarning, stacklevel=5)
+    return stored
 
 
 def _version(stored: Stored) -> str:

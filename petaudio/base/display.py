@@ -7,8 +7,9 @@ Lines = Sequence[tuple[str, str]]
 
 
 def as_text(title: str, lines: Lines) -> str:
-    width = max(len(label) for label, _ in lines)
-    return "\n".join([title, *(f"  {label:{width}}  {value}" for label, value in lines)])
+    """Render a title and lines for a terminal. They may be users' text, so control characters are escaped."""
+    width = max(len(one_line(label)) for label, _ in lines)
+    return "\n".join([one_line(title), *(f"  {one_line(label):{width}}  {one_line(value)}" for label, value in lines)])
 
 
 def as_html(title: str, lines: Lines) -> str:
@@ -23,3 +24,8 @@ def as_html(title: str, lines: Lines) -> str:
 def one_line(text: str) -> str:
     """Escape line breaks and other control characters."""
     return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def printable(text: str) -> str:
+    """Escape control characters other than line breaks."""
+    return "\n".join(map(one_line, text.split("\n")))

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from petaudio.base.display import printable
 from petaudio.base.version import __version__
 from petaudio.cli import commands, flags
 from petaudio.cli.settings import is_override, load_settings
@@ -42,7 +43,7 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, Any] | N
             settings = load_settings(config, [word for word in given if is_override(word)], options, commands.KEYS)
             _COMMANDS[name][0]({**(defaults or {}), **settings}, as_json=as_json)
     except PetaudioError as error:
-        print(f"petaudio: error: {redact(str(error))}", file=sys.stderr)
+        print(f"petaudio: error: {printable(redact(str(error)))}", file=sys.stderr)
         return 2 if isinstance(error, OptionError) else 1
     except KeyboardInterrupt:
         print("petaudio: interrupted", file=sys.stderr)
@@ -51,7 +52,7 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, Any] | N
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"petaudio: warning: {message}", file=sys.stderr)
+    print(f"petaudio: warning: {printable(str(message))}", file=sys.stderr)
 
 
 def _top_parser() -> argparse.ArgumentParser:

@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from petaudio.clips import nsynth
 from petaudio.clips.locator import known_audio_key
 from petaudio.clips.names import is_audio_name
 from petaudio.dataset.columns import AUDIO_TYPES, has_stored_audio
@@ -26,13 +27,20 @@ def is_bytes_struct(kind: pa.DataType) -> bool:
     return pa.types.is_struct(kind) and sorted(member.name for member in kind) == ["bytes", "path"]
 
 
+def is_samples_struct(kind: pa.DataType) -> bool:
+    """Whether a type is the struct in which Hugging Face stores audio that is decoded."""
+    return pa.types.is_struct(kind) and {"array", "sampling_rate"} <= {member.name for member in kind}
+
+
 def is_binary(kind: pa.DataType) -> bool:
     return str(kind) in ("binary", "large_binary")
 
 
 def holds_audio(field: pa.Field) -> bool:
-    return is_member(field.type) or (
-        field.name == AUDIO_COLUMN and (is_bytes_struct(field.type) or is_binary(field.type))
+    return (
+        is_member(field.type)
+        or is_samples_struct(field.type)
+        or (field.name == AUDIO_COLUMN and (is_bytes_struct(field.type) or is_binary(field.type)))
     )
 
 
@@ -43,14 +51,30 @@ def infer_audio_column(sample: pa.Table, named_by_spec: str | None, hinted: str 
     candidates = [field.name for field in sample.schema if holds_audio(field)]
     if not candidates and _has_file_contents(sample):
         return CONTENT_COLUMN
-    if not candidates and (key := known_audio_key(sample.column_names) or hinted):
+    key = known_audio_key(sample.column_names) or hinted
+    if not candidates and key and key != nsynth.AUDIO_COLUMN:
         return key
     if not candidates:
         ours = AUDIO_TYPES if has_stored_audio(sample.column_names) else ()
         candidates = [name for name in sample.column_names if name not in ours and _has_audio_names(sample[name])]
+        if key:  # A note's name only implies its file.
+            candidates = [name for name in candidates if name != key and _share_rows(sample, name, key)]
+            candidates = candidates if _are_paths_of(sample, candidates, key) else [key, *candidates]
     if len(candidates) > 1:
         raise OptionError(f"the columns {', '.join(candidates)} all name audio files; choose one with audio_column")
     return str(candidates[0]) if candidates else None
+
+
+def _share_rows(sample: pa.Table, first: str, second: str) -> bool:
+    return not sample.num_rows or bool(sample.select([first, second]).drop_null().num_rows)
+
+
+def _are_paths_of(sample: pa.Table, candidates: list[str], key: str) -> bool:
+    """Whether one other column has the paths of the files that `key` has the names of."""
+    if len(candidates) != 1:
+        return False
+    rows = sample.select([key, *candidates])[:_SAMPLED_ROWS].to_pylist()
+    return 2 * sum(str(row[key]) in str(row[candidates[0]]) for row in rows) > len(rows)
 
 
 def _has_file_contents(sample: pa.Table) -> bool:

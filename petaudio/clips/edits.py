@@ -8,7 +8,7 @@ from typing import Any
 
 from petaudio.audio.codecs.clip import Clip
 from petaudio.clips.finders import NamedClips, Segment, StoredClips
-from petaudio.clips.locator import TACOTRON_PLACEHOLDER
+from petaudio.clips.names import tidy_name
 from petaudio.clips.shards import is_tar_name
 from petaudio.dataset import columns as stored
 from petaudio.errors import AudioError
@@ -53,7 +53,7 @@ class EditedClips(StoredClips):
                 f"{self.column} names another file than this embedded window was cut from; "
                 "convert the recordings again with windows="
             )
-        return clip, self.named.segment(row) if self.named.segmented else segment
+        return clip, self.named.segment(row, clip) if self.named.segmented else segment
 
     def _renamed(self, name: str, clip: Clip, row: Mapping[str, Any], folder: str | None) -> Clip:
         """Find the clip of a name that is not the end of the stored URL: another file, or a member of that shard."""
@@ -75,7 +75,7 @@ class EditedClips(StoredClips):
 
 def _names(name: str, url: str) -> bool:
     """Whether a name, which may lack its extension, is a URL or its end."""
-    name = name.strip().replace("\\", "/").removeprefix(TACOTRON_PLACEHOLDER)
+    name = tidy_name(name)
     spellings = (url, posixpath.splitext(url)[0])
     if urls.is_absolute(name):
         return urls.resolve_dots(name.removeprefix("file://")) in spellings

@@ -1,26 +1,28 @@
 """Finding a row's clip and the part of it that the row means, for a conversion and for a loader alike."""
 
+import dataclasses
+import functools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+import soundfile
+
 from petaudio.audio.codecs.clip import Clip
+from petaudio.audio.codecs.encode import wav_of
 from petaudio.clips import nemo
 from petaudio.clips.audio_column import PATH_COLUMN
-from petaudio.clips.locator import Locator
+from petaudio.clips.bounds import ROUNDING_SECONDS, BadValueError, Bounds, Header
+from petaudio.clips.locator import FOLD, Locator
 from petaudio.clips.moves import Relocator
 from petaudio.dataset import columns as stored
 from petaudio.errors import AudioError
 from petaudio.storage.credentials import redact
 
-# Manifests round durations, some to a tenth of a second.
-ROUNDING_SECONDS = 0.051
 _MAX_SECONDS = 1e9
-
-
-class BadValueError(AudioError):
-    """The row's own values make no sense, wherever its audio is."""
+_HEADERS_KEPT = 4096
 
 
 class Segment(NamedTuple):
@@ -93,12 +95,21 @@ class StoredClips:
 
 @dataclass(frozen=True)
 class NamedClips:
-    """A finder of clips for a source's own rows, given a name, bytes, Hugging Face's struct or a shard's member."""
+    """A finder of clips for a source's own rows, given a name, bytes, Hugging Face's struct or a shard's member.
+
+    Rows are cut by their `bounds`, or `by_offset` and duration as in NeMo. Where the clips are mostly `cut_already`,
+    one that its bounds do not fit in is taken whole.
+    """
 
     locator: Locator
-    columns: tuple[str, ...]
-    segmented: bool
+    named_by: tuple[str, ...]
     ranged: bool
+    by_offset: bool
+    bounds: Bounds | None = None
+    cut_already: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_headers"}
 
     @classmethod
     def of(cls, names: Collection[str], locator: Locator, *, members: bool = False, held: bool = False) -> "NamedClips":
@@ -107,36 +118,69 @@ class NamedClips:
         Audio that is `held` in the row, as `members` are, is cut already: an offset beside it says from where.
         """
         column = locator.column
-        segmented = nemo.has_segments(names, column) and not (held or members)
-        others = [*(nemo.AUDIO_KEYS if column in nemo.AUDIO_KEYS else ()), nemo.SHARD]
-        others += [PATH_COLUMN] if held else []
-        others += [nemo.OFFSET, nemo.DURATION] if segmented else []
-        columns = tuple(dict.fromkeys([column, *(name for name in others if name in names)]))
-        return cls(locator, columns, segmented, members or locator.in_tars or (nemo.SHARD in names and not held))
+        by_offset = nemo.has_segments(names, column) and not (held or members)
+        others = [*(nemo.AUDIO_KEYS if column in nemo.AUDIO_KEYS else ()), nemo.SHARD, PATH_COLUMN if held else FOLD]
+        others += [nemo.OFFSET, nemo.DURATION] if by_offset else []
+        named_by = (column, *(name for name in others if name in names))
+        return cls(locator, named_by, members or locator.in_tars or (nemo.SHARD in names and not held), by_offset)
+
+    def bounded(self, bounds: Bounds, cut_already: bool) -> "NamedClips":
+        by_offset = self.by_offset and cut_already and nemo.OFFSET not in self.named_by
+        return dataclasses.replace(self, by_offset=by_offset, bounds=bounds, cut_already=cut_already)
 
     @property
     def column(self) -> str:
         return self.locator.column
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.named_by, *(self.bounds.columns if self.bounds else ())]))
+
+    @property
+    def segmented(self) -> bool:
+        return self.by_offset or self.bounds is not None
+
     def find(self, row: Mapping[str, Any], folder: str | None = None) -> tuple[Clip, Segment]:
+        return (clip := self.clip(row, folder)), self.segment(row, clip)
+
+    def clip(self, row: Mapping[str, Any], folder: str | None = None) -> Clip:
         value = row[self.column]
         if value is None and self.column in nemo.AUDIO_KEYS:
             value = next(filter(None, map(row.get, nemo.AUDIO_KEYS)), None)
         if isinstance(value, bytes):
             label = row.get(PATH_COLUMN)
-            return Clip(redact(label) if isinstance(label, str) else self.column, encoded=value), Segment()
+            return Clip(redact(label) if isinstance(label, str) else self.column, encoded=value)
         if isinstance(value, dict):
             if "shard" in value and value.get("bytes") is None:
-                return Clip(value["shard"], value["offset_bytes"], value["size_bytes"]), Segment()
+                return Clip(value["shard"], value["offset_bytes"], value["size_bytes"])
+            label = redact("/".join(filter(None, (value.get("shard"), value.get("path")))) or self.column)
             if value.get("bytes") is not None:
-                label = "/".join(filter(None, (value.get("shard"), value.get("path")))) or self.column
-                return Clip(redact(label), encoded=value["bytes"]), Segment()
+                return Clip(label, encoded=value["bytes"])
+            if value.get("array") is not None:
+                return Clip(label, encoded=_as_wav(value["array"], value["sampling_rate"]))
             value = value.get("path")
-        segment = self.segment(row)
-        return self.locator.find(value, folder, _count(row.get(nemo.SHARD))), segment
+        return self.locator.find(value, folder, _count(row.get(nemo.SHARD)), _count(row.get(FOLD)))
 
-    def segment(self, row: Mapping[str, Any]) -> Segment:
-        return _segment(row) if self.segmented else Segment()
+    def segment(self, row: Mapping[str, Any], clip: Clip) -> Segment:
+        if self.bounds:
+            span = self.bounds.span(row, header := self.header(clip))
+            if not span.is_cut_already(header):
+                if span.fits(header):
+                    return Segment(*span)
+                if not self.cut_already:
+                    bounds = " and ".join(f"{name} is {row[name]}" for name in self.bounds.columns)
+                    raise BadValueError(
+                        f"{bounds} ({self.bounds.unit}), and {clip} lasts {header.seconds:,.2f} s; correct them, or "
+                        "pass segments= with their unit, or segments=False if the clips are cut already"
+                    )
+        return _segment(row) if self.by_offset and clip.encoded is None else Segment()
+
+    def header(self, clip: Clip) -> Header:
+        return self._headers(clip) if clip.encoded is None else Header.of(clip, self.locator.storage)
+
+    @functools.cached_property
+    def _headers(self) -> Callable[[Clip], Header]:
+        return functools.lru_cache(_HEADERS_KEPT)(functools.partial(Header.of, storage=self.locator.storage))
 
 
 Clips = StoredClips | NamedClips
@@ -160,6 +204,17 @@ def _segment(row: Mapping[str, Any]) -> Segment:
         raise BadValueError(f"offset is {offset}; it must not be negative")
     seconds = duration if duration and duration > 0 else math.inf
     return Segment(offset or 0.0, seconds, ROUNDING_SECONDS if offset is None else 0.0)
+
+
+def _as_wav(array: Any, sample_rate: Any) -> bytes:
+    """Store decoded samples, which Hugging Face has as [frames] or [channels, frames]."""
+    try:
+        samples = np.array([*array] if len(array) and np.ndim(array[0]) else array)
+        if samples.dtype.kind != "f" and samples.size:
+            raise TypeError("its samples are not floats")
+        return wav_of(samples.T.astype(np.float32), int(sample_rate))
+    except (TypeError, ValueError, soundfile.SoundFileError) as error:
+        raise BadValueError(f"its array is no audio ({error}); store floats from -1 to 1 with their rate") from None
 
 
 def _count(value: Any) -> int | None:

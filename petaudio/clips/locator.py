@@ -1,6 +1,7 @@
 """Finding the audio file or tar member that the name in a row stands for."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
@@ -10,7 +11,8 @@ import numpy as np
 
 from petaudio.audio.codecs.clip import Clip
 from petaudio.base.display import one_line
-from petaudio.clips.names import AUDIO_KEYS, is_audio_name
+from petaudio.clips.commands import parse_command
+from petaudio.clips.names import AUDIO_KEYS, is_audio_name, tidy_name
 from petaudio.clips.shards import Shards, is_tar_name
 from petaudio.errors import AudioError, OptionError, StorageError
 from petaudio.storage import urls
@@ -19,10 +21,10 @@ from petaudio.storage.path_map import PathMap, rewrite
 
 # Where NSynth, Common Voice and LJSpeech keep their audio.
 _SUBFOLDERS = ("audio", "clips", "wavs")
-# A table in such a folder has its audio beside the folder, as ESC-50's and Tacotron 2's do.
-_TABLE_FOLDERS = ("meta", "filelists")
+# A table in such a folder has its audio beside the folder, as ESC-50's, UrbanSound8K's and Tacotron 2's do.
+_TABLE_FOLDERS = ("meta", "metadata", "filelists")
+FOLD = "fold"
 _ADDED_EXTENSIONS = (".wav", "", ".flac", ".mp3")
-TACOTRON_PLACEHOLDER = "DUMMY/"
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 _MAX_NAME_CHARACTERS = 4096
 
@@ -34,12 +36,16 @@ def known_audio_key(names: Collection[str]) -> str | None:
 
 @dataclass(frozen=True)
 class Locator:
-    """A finder of audio by name: in `root` and its usual subfolders; or, if `root` names tar files, in those."""
+    """A finder of audio by name: in `root` and its usual subfolders; or, if `root` names tar files, in those.
+
+    A format may have other `roots`, which come first and may be relative to that one.
+    """
 
     column: str
     root: str
     storage: Storage = field(default_factory=Storage)
     path_map: PathMap = ()
+    roots: tuple[str, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_folders"}
@@ -52,8 +58,14 @@ class Locator:
     def shards(self) -> Shards:
         return Shards(self.root if self.in_tars else None, self.storage)
 
-    def find(self, value: object, folder: str | None = None, shard_id: int | None = None) -> Clip:
-        """Find the clip that `value` names. `folder`, that of the row's own file, stands in for a root not given."""
+    def find(self, value: object, folder: str | None = None, shard_id: int | None = None, fold: Any = None) -> Clip:
+        """Find the clip that `value` names. `folder`, that of the row's own file, stands in for a root not given.
+
+        A row that has a `fold` may have its audio in a folder for that, as in UrbanSound8K.
+        """
+        if isinstance(value, str) and (command := parse_command(value)):
+            command.require_unchanged(clip := self.find(command.file, folder), self.storage)
+            return clip
         name, folder, tried = self._name(value), folder or self.root, list[str]()
         try:
             if self.in_tars:
@@ -62,7 +74,8 @@ class Locator:
                 if self.storage.can_open(url):
                     return self.shards.find(name, [url])
                 tried.append(url)
-            for url in self.candidates(name, folder):
+            in_fold = self.candidates(f"{FOLD}{fold}/{name}", folder) if isinstance(fold, int | np.integer) else ()
+            for url in itertools.chain(self.candidates(name, folder), in_fold):
                 if self.storage.can_open(url):
                     return Clip(url)
                 tried.append(url)
@@ -82,8 +95,9 @@ class Locator:
 
     def candidates(self, value: object, folder: str | None = None) -> Iterator[str]:
         name = self._name(value)
-        tidy = name.strip().replace("\\", "/").removeprefix(TACOTRON_PLACEHOLDER)
-        spellings = [mapped] if (mapped := rewrite(name.strip(), self.path_map)) else dict.fromkeys((name, tidy))
+        spellings = (
+            [mapped] if (mapped := rewrite(name.strip(), self.path_map)) else dict.fromkeys((name, tidy_name(name)))
+        )
         for spelling in spellings:
             for extension in ("",) if is_audio_name(spelling) else _ADDED_EXTENSIONS:
                 if urls.is_absolute(spelling):
@@ -96,14 +110,15 @@ class Locator:
 
     @functools.cached_property
     def _folders(self) -> Callable[[str], list[str]]:
-        storage = self.storage
+        storage, roots = self.storage, self.roots
 
         @functools.lru_cache(256)
         def folders(root: str) -> list[str]:
             tops = [root, urls.parent(root)] if urls.name(root) in _TABLE_FOLDERS else [root]
             below = (urls.join(top, name) for top in tops for name in _SUBFOLDERS)
             found = (url for url in below if url.startswith("http") or storage.is_folder(url))
-            return list(dict.fromkeys([root, *found, *tops]))
+            first = (each if urls.is_absolute(each) else urls.resolve_dots(urls.join(root, each)) for each in roots)
+            return list(dict.fromkeys([*first, root, *found, *tops]))
 
         return folders
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from petaudio.clips.locator import Locator
+from petaudio.clips.locator import FOLD, Locator
 from petaudio.dataset.columns import SIZE_BYTES, URI
 from petaudio.errors import AudioError, StorageError
 from petaudio.storage import urls
@@ -36,18 +36,17 @@ class Relocator:
     @property
     def columns(self) -> list[str]:
         """The columns that `url_of` reads, where they exist."""
-        return [URI, SIZE_BYTES, self.locator.column] if self.locator else [URI]
+        return [URI, SIZE_BYTES, FOLD, self.locator.column] if self.locator else [URI]
 
     def url_of(self, row: Mapping[str, Any]) -> str:
         """Find where a row's audio is; or failing that, the first place that it should be."""
         url: str = row[URI]
         if locator := self.locator:
             if (row.get(SIZE_BYTES) or 0) > 0:
-                shards = (shard for shard in locator.shards.files if urls.name(shard) == urls.name(url))
-                return next(shards, url if locator.in_tars else urls.join(locator.root, urls.name(url)))
+                return self._shard(url, locator)
             name = urls.name(url) if locator.column == URI else row[locator.column]
             with contextlib.suppress(AudioError):
-                return locator.find(name).url
+                return locator.find(name, fold=row.get(FOLD)).url
             return next(locator.candidates(name))
         if mapped := rewrite(url, self.path_map):
             return mapped
@@ -65,6 +64,31 @@ class Relocator:
                 self._folders.clear()
             self._folders[folder] = found
         return urls.join(found, urls.name(url))
+
+    def _shard(self, url: str, locator: Locator) -> str:
+        """Find a moved shard by the longest end of its path that fits, since shards in other folders share its name."""
+        if (found := self._folders.get(url)) is None:
+            steps = url.split("/")
+            for end in ("/".join(steps[at:]) for at in range(1, len(steps))):
+                if locator.in_tars:
+                    fitting = [shard for shard in self._shards_by_name.get(steps[-1], ()) if shard.endswith(f"/{end}")]
+                else:
+                    fitting = list(filter(self._is_there, [urls.join(locator.root, end)]))
+                if len(fitting) > 1:
+                    raise AudioError(
+                        f"{url} may have moved to {fitting[0]} or to {fitting[1]}; say which with path_map"
+                    )
+                if fitting:
+                    break
+            found = self._folders[url] = next(iter(fitting), url if locator.in_tars else urls.join(locator.root, end))
+        return found
+
+    @functools.cached_property
+    def _shards_by_name(self) -> dict[str, list[str]]:
+        named: dict[str, list[str]] = {}
+        for shard in self.locator.shards.files if self.locator else ():
+            named.setdefault(urls.name(shard), []).append(shard)
+        return named
 
     @functools.cached_property
     def _folders(self) -> dict[str, str]:

@@ -8,12 +8,30 @@ AUDIO_EXTENSIONS = (
     *(".wav", ".wave", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".aifc", ".sph", ".au", ".caf"),
     *(".w64", ".m4a", ".m4b", ".aac", ".mp4", ".webm", ".mka", ".wma", ".amr"),
 )
-AUDIO_KEYS = (nsynth.AUDIO_COLUMN, *nemo.AUDIO_KEYS)
-TRANSCRIPT_COLUMNS = ("text", "sentence", "transcription", "txt", "normalized_text")
+AUDIO_KEYS = (*nemo.AUDIO_KEYS, nsynth.AUDIO_COLUMN)
+# These name audio as a rule, also where the names have no extension.
+FILE_COLUMNS = (
+    *nemo.AUDIO_KEYS, "audio", "audio_path", "wav", "wav_path", "wav_filename", "path", "file", "filename", "file_name",
+    "filepath", "file_path", "fname",
+)  # fmt: skip
+LABEL_COLUMNS = ("label", "labels")
+# Tacotron 2's stand-in for the folder of audio, and SpeechBrain's.
+PLACEHOLDER = re.compile(r"(DUMMY|\{\w+\}|\$\w+|\$\{\w+\})/+")
+TRANSCRIPT_COLUMNS = (
+    "text",
+    "sentence",
+    "transcription",
+    "txt",
+    "normalized_text",
+    "transcript",
+    "wrd",
+    "text_tn",
+    "tgt_text",
+)
 # Never read as numbers, whatever they hold.
 TEXT_COLUMNS = frozenset((
     "text", "txt", "sentence", "transcript", "transcription", "normalized_text", "caption", "client_id", "sentence_id",
-    "note_str",
+    "note_str", "wrd", "text_tn", "tgt_text",
 ))  # fmt: skip
 # The columns of NeMo, NSynth, Common Voice, Hugging Face's audiofolder and ESC-50.
 KNOWN_COLUMNS = frozenset((
@@ -26,6 +44,12 @@ KNOWN_COLUMNS = frozenset((
 
 def is_audio_name(name: str) -> bool:
     return name.rstrip().lower().endswith(AUDIO_EXTENSIONS)
+
+
+def tidy_name(name: str) -> str:
+    """Give a file's name with forward slashes, and without a placeholder for its folder."""
+    name = name.strip().replace("\\", "/")
+    return name[match.end() :] if (match := PLACEHOLDER.match(name)) else name
 
 
 def known_spelling(name: str) -> str:

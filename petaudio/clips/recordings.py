@@ -16,7 +16,8 @@ from petaudio.audio.codecs.decoder import Decoder
 from petaudio.audio.codecs.encode import Encoder, Transcode
 from petaudio.audio.codecs.wav import WavDecoder
 from petaudio.base.checks import options_of, require_flag
-from petaudio.clips.finders import BadValueError, Segment
+from petaudio.clips.bounds import BadValueError
+from petaudio.clips.finders import Segment
 from petaudio.clips.windows import Window, WindowCutter, Windows
 from petaudio.dataset import columns as stored
 from petaudio.errors import AudioError, StorageError

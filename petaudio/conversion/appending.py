@@ -25,6 +25,10 @@ def as_before(base: Stored, audio: AudioOptions, form: AudioForm) -> tuple[Audio
             raise ConversionError(f"{base.url} has no audio, so rows that are added cannot; leave audio_column out")
         return dataclasses.replace(audio, column=False), form
     audio = dataclasses.replace(audio, likely_column=index.audio.column if index.audio else None)
+    if audio.segments is None and "segments_option" in index.source:
+        audio = dataclasses.replace(
+            audio, segments=AudioOptions.of(None, None, None, index.source["segments_option"]).segments
+        )
     given = index.form | form.to_dict()
     return audio, AudioForm.of(
         form.embed or ENCODED in index.schema.names, given.get("transcode"), given.get("windows")

@@ -2,13 +2,15 @@
 
 import hashlib
 import os
+import sys
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from petaudio.base.display import as_text
+from petaudio.base.messages import announce
 from petaudio.base.tolerance import Tolerance
 from petaudio.base.units import KIB
 from petaudio.base.version import __version__
@@ -18,10 +20,12 @@ from petaudio.conversion.task import TaskInput
 from petaudio.dataset import folder
 from petaudio.dataset.parquet.writer import GroupRule
 from petaudio.dataset.stored import Stored
+from petaudio.dataset.summary import source_lines
 from petaudio.errors import PetaudioWarning
 from petaudio.sizing.survey import survey
-from petaudio.sources.formats.tables import to_ipc
-from petaudio.sources.opening import open_source
+from petaudio.sources.formats import Recognised
+from petaudio.sources.given import Reading
+from petaudio.sources.tables.memory import TableSource, to_ipc
 from petaudio.storage.cache import locked
 from petaudio.storage.files import Storage, explained
 from petaudio.storage.patterns import entries
@@ -40,7 +44,7 @@ def default_cache_dir() -> Path:
 
 
 def convert_once(
-    source: pa.Table | Sequence[str],
+    source: pa.Table | Recognised,
     spec: Any,
     audio: AudioOptions,
     tolerance: Tolerance,
@@ -60,7 +64,7 @@ def convert_once(
     if isinstance(source, pa.Table):
         key.update(os.getcwd().encode(errors="replace") + to_ipc(source))  # Its relative paths start there.
     else:
-        for found in zip(source, entries(source, storage), strict=True):
+        for found in zip(source.files, entries(source.files, storage), strict=True):
             key.update(ascii(found).encode())
     url = str(cache_dir / "sources" / key.hexdigest()[:32])
     if not (index := folder.Control(url, storage).newest_index()):
@@ -76,8 +80,17 @@ def convert_once(
 
 def _convert(source: Any, url: str, audio: AudioOptions, tolerance: Tolerance, storage: Storage) -> Stored:
     engine = LocalEngine()
-    opened = open_source(source, storage, engine, on_spark=False)
+    opened = (
+        TableSource(source)
+        if isinstance(source, pa.Table)
+        else source.open(Reading(engine, as_written=audio.column is False))
+    )
     surveyed = survey(opened, None, audio, storage)
+    announce(
+        as_text(f"Converting the source once, into {url}", source_lines(surveyed.understood)),
+        shown=True,
+        file=sys.stderr,
+    )
     rows = max(1, _GROUP_BYTES * surveyed.sample.num_rows // max(1, surveyed.sample.nbytes)) if surveyed.sample else 256
     output = Output(url, storage, GroupRule(rows, stored_bytes=64 * _GROUP_BYTES), None, resumable=True)
     return write_dataset(opened, TaskInput.of(surveyed), engine, output, tolerance, progress=opened.rows > _QUIET_ROWS)

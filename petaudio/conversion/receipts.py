@@ -16,7 +16,7 @@ from petaudio.dataset.histogram import Bin
 from petaudio.dataset.index import parse_part
 from petaudio.dataset.parquet.checksums import file_fault
 from petaudio.sources.base import Chunk
-from petaudio.sources.formats.tables import to_ipc
+from petaudio.sources.tables.memory import to_ipc
 from petaudio.storage import urls
 
 _PARTS = ("parts", "reject_parts", "length_parts")

@@ -6,6 +6,7 @@ import hashlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
@@ -22,8 +23,8 @@ from petaudio.dataset.parquet.writer import GroupRule, PartWriter
 from petaudio.errors import ConversionError
 from petaudio.sizing.survey import Survey
 from petaudio.sources.base import Chunk, Split
-from petaudio.sources.formats.tables import rereadable
 from petaudio.sources.preparation import Preparation
+from petaudio.sources.tables.memory import rereadable
 from petaudio.sources.tasks import Workload
 
 _REPORT_SECONDS = 2.0
@@ -38,22 +39,24 @@ class TaskInput:
 
     `sampled_url` is an audio file that the driver found: an executor that does not is on the wrong disk.
     `audio_column` is the stored name of the column that the audio came from. Where the `schema` is that of
-    a dataset being appended to, the rows are fitted to it.
+    a dataset being appended to, the rows are fitted to it. `understood` goes into the index.
     """
 
     preparation: Preparation
     schema: pa.Schema
     sampled_url: str | None = None
     audio_column: str | None = None
+    understood: dict[str, Any] = dataclasses.field(default_factory=dict)
     workload: Workload = dataclasses.field(default_factory=lambda: Workload(1))
 
     @classmethod
     def of(cls, survey: Survey) -> "TaskInput":
         preparation, sample = survey.preparation, survey.sample
         if not (clips := preparation.clips):
-            return cls(preparation, sample.schema, workload=survey.workload)
+            return cls(preparation, sample.schema, None, None, survey.understood, survey.workload)
         sampled_url = sample[URI][0].as_py() if sample.num_rows and not survey.audio_is_held else None
-        return cls(preparation, sample.schema, sampled_url, preparation.stored_name(clips.column), survey.workload)
+        column = preparation.stored_name(clips.column)
+        return cls(preparation, sample.schema, sampled_url, column, survey.understood, survey.workload)
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,8 @@ class WriteTask:
             return TaskResult()
         heartbeat = _Heartbeat(run, number)
         earlier = list(earlier_results(run, self._receipt_name(number))) if self.resumable else []
-        with rereadable(split) if earlier else contextlib.nullcontext(split) as split:
+        with rereadable(split) if earlier else contextlib.nullcontext(split) as plain:
+            split = self.task_input.preparation.additions.to(plain)
             result = self._keep(split, earlier, heartbeat) or self._write(number, split, heartbeat)
         heartbeat.report(result)
         return result

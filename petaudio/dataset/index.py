@@ -100,6 +100,7 @@ class Index:
     delivery: str | None = None
     form: dict[str, dict[str, Any]] = field(default_factory=dict)
     largest_row: tuple[int, int] = (0, 0)
+    source: dict[str, Any] = field(default_factory=dict)
     single_file: bool = False
 
     @property
@@ -130,6 +131,7 @@ class Index:
             "delivery": self.delivery,
             "form": self.form,
             "largest_row": self.largest_row,
+            "source": self.source,
         }
         return json.dumps(document, separators=(",", ":")).encode()
 
@@ -204,6 +206,7 @@ def _index(document: dict[str, Any]) -> Index:
         delivery=delivery,
         form=form,
         largest_row=largest_row,
+        source=_typed(document.get("source", {}), dict),
     )
 
 

@@ -8,7 +8,7 @@ from petaudio.dataset.index import Index
 from petaudio.dataset.parquet.writer import MAX_STORED_GROUP_BYTES
 
 _COUNTS = {
-    "skipped": "of the rejects are no errors: they are marked _skipme, or too short for a window",
+    "skipped": "of the rejects are no errors: they are no data, marked _skipme, or too short for a window",
     "segments": "rows are parts of longer recordings",
     "wrong_durations": "rows declare a duration that their audio does not have; the probed one is used",
 }
@@ -30,6 +30,7 @@ def summarize(url: str, index: Index) -> dict[str, Any]:
         "audio_seconds": index.audio and index.audio.seconds,
         **{name: index.counts.get(name, 0) for name in (*_COUNTS, *_AUDIO_COUNTS)},
         **index.form,
+        "source": index.source,
         "plan": index.plan,
     }
 
@@ -54,10 +55,35 @@ def summary_lines(url: str, index: Index) -> list[tuple[str, str]]:
     if audio := index.audio:
         amount = f"{audio.seconds / 3600:,.2f} h" if audio.seconds >= 3600 else f"{audio.seconds:,.1f} s"
         lines.append(("audio", f"{amount} from {audio.column}; the longest clip is {audio.longest_seconds:,.1f} s"))
+    lines += source_lines(index.source)
     lines += _audio_lines(index.form, figures)
     for name, meaning in _COUNTS.items():
         if figures[name]:
             lines.append((name.replace("_", " "), f"{figures[name]:,} {meaning}"))
+    return lines
+
+
+def source_lines(understood: dict[str, Any]) -> list[tuple[str, str]]:
+    """Say how a source was understood, from the record that an index has of that."""
+    if not understood:
+        return []
+    roles = [
+        f"{role} from {name!r}" for role in ("audio", "text", "label") if (name := understood.get(f"{role}_column"))
+    ]
+    lines = [
+        (
+            "read as",
+            "; ".join([str(understood.get("format")), *roles, *["no audio"] * (not understood.get("audio_column"))]),
+        )
+    ]
+    if isinstance(bounds := understood.get("segments"), dict):
+        how = f"to {bounds['end']!r}" if "end" in bounds else f"for {bounds.get('duration')!r}"
+        cut = "; the clips are as long as that, and so taken whole" * bool(understood.get("cut_already"))
+        lines.append(("bounds", f"from {bounds.get('start')!r} {how}, in {bounds.get('unit')}{cut}"))
+    if isinstance(splits := understood.get("splits"), list) and splits:
+        first = next((name for name in splits if "train" in str(name)), splits[0])
+        advice = f"take one with filters=('split', '=', {first!r})"
+        lines.append(("splits", f"{', '.join(map(str, splits))} are joined, and told apart by 'split'; {advice}"))
     return lines
 
 

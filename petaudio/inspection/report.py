@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from petaudio.base.display import Lines, as_text, one_line
+from petaudio.base.display import Lines, as_text
 from petaudio.base.units import format_bytes
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.summary import summarize, summary_lines
@@ -38,7 +38,7 @@ class Report:
 
     def __str__(self) -> str:
         lines = [*self._lines(), ("columns", ""), *((f"  {name}", kind) for name, kind in self._columns())]
-        return as_text(one_line(self._title), [(one_line(label), one_line(value)) for label, value in lines])
+        return as_text(self._title, lines)
 
     __repr__ = __str__
 

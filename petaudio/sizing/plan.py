@@ -9,6 +9,7 @@ from petaudio.base.checks import require_choice, require_int
 from petaudio.base.display import as_html, as_text
 from petaudio.base.units import format_bytes
 from petaudio.dataset.parquet.writer import MAX_STORED_GROUP_BYTES, GroupRule
+from petaudio.dataset.summary import source_lines
 from petaudio.errors import PetaudioWarning
 from petaudio.sizing.row_size import RowSize
 
@@ -37,8 +38,8 @@ class ReaderOptions:
 class RowGroupPlan:
     """A plan of how many rows a group may hold, from `petaudio.plan_row_groups`. Printing it shows the arithmetic."""
 
-    def __init__(self, size: RowSize, options: ReaderOptions) -> None:
-        self._size, self._options = size, options
+    def __init__(self, size: RowSize, options: ReaderOptions, understood: dict[str, Any] | None = None) -> None:
+        self._size, self._options, self._understood = size, options, understood or {}
 
     @property
     def reader(self) -> str:
@@ -109,11 +110,12 @@ class RowGroupPlan:
             **dataclasses.asdict(self._options),
             **dataclasses.asdict(self._size),
             "spark_options": self.spark_options,
+            "source": self._understood,
         }
 
     def _lines(self) -> list[tuple[str, str]]:
         size = self._size
-        lines = [("row as stored", format_bytes(size.stored_bytes))]
+        lines = [*source_lines(self._understood), ("row as stored", format_bytes(size.stored_bytes))]
         lines.append(
             ("row after the transform", f"{format_bytes(size.row_bytes)} (measured on {size.measured_rows} rows)")
         )
@@ -147,8 +149,8 @@ class RowGroupPlan:
         )
 
 
-def make_plan(size: RowSize, options: ReaderOptions) -> RowGroupPlan:
-    plan = RowGroupPlan(size, options)
+def make_plan(size: RowSize, options: ReaderOptions, understood: dict[str, Any] | None = None) -> RowGroupPlan:
+    plan = RowGroupPlan(size, options, understood)
     if options.reader == "petastorm" and plan._target_bytes < size.largest_bytes:
         warnings.warn(
             f"Petastorm cannot read rows of up to {format_bytes(size.largest_bytes)} within "
@@ -158,7 +160,7 @@ def make_plan(size: RowSize, options: ReaderOptions) -> RowGroupPlan:
             PetaudioWarning,
             stacklevel=3,
         )
-        return RowGroupPlan(size, dataclasses.replace(options, reader="petaudio"))
+        return RowGroupPlan(size, dataclasses.replace(options, reader="petaudio"), understood)
     return plan
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,29 +10,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from petaudio.base.checks import suggest
 from petaudio.base.shuffling import permutation
 from petaudio.base.units import MIB
 from petaudio.clips import nemo
-from petaudio.clips.audio_column import PACKED_MEMBER, is_binary, is_bytes_struct, is_member
 from petaudio.clips.edits import EditedClips
-from petaudio.clips.finders import Clips, NamedClips, StoredClips
-from petaudio.clips.locator import Locator
-from petaudio.clips.moves import Relocator
+from petaudio.clips.finders import Clips
 from petaudio.clips.names import TRANSCRIPT_COLUMNS
 from petaudio.clips.recordings import AudioForm, measure_header
-from petaudio.dataset.columns import ENCODED, URI, WINDOW_START, clip_seconds, has_stored_audio
+from petaudio.dataset.columns import ENCODED, WINDOW_START, clip_seconds
 from petaudio.dataset.rejects import Place, Reject
 from petaudio.errors import AudioError, OptionError, PetaudioWarning, SourceError, TransformError
+from petaudio.sizing.columns import choose_columns
 from petaudio.sizing.measure import MeasuredRow, clip_samples, measure, most_samples
 from petaudio.sources.base import Chunk, Source, spread
-from petaudio.sources.formats.parquet import ParquetSource
-from petaudio.sources.formats.tables import has_durations
 from petaudio.sources.preparation import Preparation
-from petaudio.sources.record_files import RecordSource
+from petaudio.sources.tables.memory import has_durations
 from petaudio.sources.tasks import Workload
 from petaudio.storage.files import Storage
-from petaudio.transforms.audio_options import AudioOptions, moved
+from petaudio.transforms.audio_options import AudioOptions
 from petaudio.transforms.binding import audio_loader, bind, require_spec
 from petaudio.transforms.fields import Inputs
 from petaudio.transforms.transform import Transform
@@ -53,7 +47,7 @@ class Survey:
     """A source's prepared `sample`, in the stored schema. `rejects` are the sampled rows that did not get that far.
 
     Where the `audio_is_held` in the source's rows, `audio_uri` is only a name for it. `rows` are the
-    sampled rows as the source has them.
+    sampled rows as the source has them, and `understood` is the record of what was inferred.
     """
 
     preparation: Preparation
@@ -64,6 +58,7 @@ class Survey:
     audio_is_held: bool
     rows: Chunk
     workload: Workload
+    understood: dict[str, Any]
 
     def predict_audio_bytes(self, source_rows: int) -> tuple[int, int]:
         """Predict the size of all of the source's audio now, and once it is embedded, from the sample's headers."""
@@ -129,36 +124,35 @@ def survey(
     raw = _few_shards(_joined(source.schema, source.sample(_PROBED_ROWS)))
     loader = audio_loader(spec)
     root = audio.root or (str(loader.audio_root) if loader and loader.audio_root else None)
-    clips, held = _choose_clips(source, spec, dataclasses.replace(audio, root=root), raw.table, storage)
+    choice = choose_columns(source, spec, dataclasses.replace(audio, root=root), raw, storage, as_it_is=as_it_is)
+    clips, held, raw = choice.clips, choice.held, choice.additions.apply(raw)
+    names = raw.table.column_names
     form = form or AudioForm()
     if not clips and (loader or form != AudioForm()) and not source.rows:
         raise SourceError("the table has no rows; check its filters, and the files that it is read from")
     if not clips and form != AudioForm():
         option = next(iter(form.to_dict()), "embed_audio")
         raise OptionError(f"{option} is set, and no column is known to name audio; set audio_column")
-    _warn_of_cuts(source.schema.names, clips, form)
-    beside_source = getattr(source, "in_files", False) and not root
-    preparation = Preparation(
-        clips, storage, (), beside_source, dataclasses.replace(form, embed=form.embed or held), as_it_is
-    )
-    schema = preparation.schema(source.schema)
-    for name in source.schema.names:
+    _warn_of_cuts(names, clips, form)
+    form = dataclasses.replace(form, embed=form.embed or held)
+    preparation = Preparation(clips, storage, (), source.in_files and not root, form, as_it_is, choice.additions)
+    schema = preparation.schema(raw.table.schema)
+    for name in names:
         if (stored_name := preparation.stored_name(name)) != name:
-            if stored_name in source.schema.names:
+            if stored_name in names:
                 raise SourceError(f"the source has a column {name!r}, a name that petaudio needs for audio; rename it")
             message = f"the column {name!r} is stored as {stored_name!r}, since petaudio needs that name for the audio"
             warnings.warn(message, PetaudioWarning, stacklevel=4)
     column = preparation.stored_name(clips.column) if clips else None
     transform = bind(spec, Inputs(schema.names, column, audio.root, root, storage, audio.path_map))
     optional = clips.columns if clips else ()
-    required = [
-        name for name in dict.fromkeys(transform.required) if name in source.schema.names and name not in optional
-    ]
+    required = [name for name in dict.fromkeys(transform.required) if name in names and name not in optional]
     preparation = dataclasses.replace(preparation, required=required)
     sample = _prepared(preparation, raw, schema)
     seconds = sample.decoded_seconds / max(1, sample.source_rows or 0)
     workload = Workload(1, clips is not None, seconds, raw.table.nbytes // max(1, raw.table.num_rows))
-    return Survey(preparation, transform, sample.table, list(sample.places), list(sample.rejects), held, raw, workload)
+    places, rejects, understood = list(sample.places), list(sample.rejects), choice.understood(source, names, audio)
+    return Survey(preparation, transform, sample.table, places, rejects, held, raw, workload, understood)
 
 
 def _prepared(preparation: Preparation, raw: Chunk, schema: pa.Schema) -> Chunk:
@@ -189,7 +183,7 @@ def _prepared(preparation: Preparation, raw: Chunk, schema: pa.Schema) -> Chunk:
 
 
 def _warn_of_cuts(names: Sequence[str], clips: Clips | None, form: AudioForm) -> None:
-    if form.windows and (texts := [name for name in (*TRANSCRIPT_COLUMNS, "transcript") if name in names]):
+    if form.windows and (texts := [name for name in TRANSCRIPT_COLUMNS if name in names]):
         message = (
             f"each window keeps the {texts[0]!r} of its whole recording, which no longer matches its audio; "
             "to train on that text, cut the recordings by offset and duration instead"
@@ -201,39 +195,6 @@ def _warn_of_cuts(names: Sequence[str], clips: Clips | None, form: AudioForm) ->
             f"effect; to cut the recordings anew, drop the audio_* columns{f' and {WINDOW_START}' * clips.windowed}"
         )
         warnings.warn(message, PetaudioWarning, stacklevel=4)
-
-
-def _choose_clips(
-    source: Source, spec: Any, audio: AudioOptions, sample: pa.Table, storage: Storage
-) -> tuple[Clips | None, bool]:
-    """Choose how each row's audio is found, and whether it is held in the rows and so has to be embedded."""
-    names, hinted = source.schema.names, getattr(source, "audio_column", None)
-    converted = has_stored_audio(names) and audio.column is not False
-    column = hinted if converted and audio.column is None and hinted else audio.choose_column(spec, sample, hinted)
-    if column and column not in names:
-        raise OptionError(f"audio_column={column!r} is not a column; {suggest(column, names)}")
-    locator = Locator(column or URI, audio.root or os.getcwd(), storage, audio.path_map)
-    if converted and (audio.column is None or hinted in (None, column) or column == URI):
-        folders = moved(source.stored) if isinstance(source, ParquetSource) else None
-        relocator = Relocator(locator if audio.root else None, audio.path_map, folders, storage)
-        clips = StoredClips.of(names, column, relocator)
-        if column not in (None, URI) and not getattr(source, "is_converted", False):
-            named, held = _named_clips(source, locator, sample)
-            return EditedClips.joining(clips, named, windowed=WINDOW_START in names), held or ENCODED in names
-        return clips, ENCODED in names
-    if not column:
-        return None, False
-    if isinstance(source, RecordSource):
-        source.require_one_table(column)
-    return _named_clips(source, locator, sample)
-
-
-def _named_clips(source: Source, locator: Locator, sample: pa.Table) -> tuple[NamedClips, bool]:
-    kind, values = source.schema.field(locator.column).type, sample[locator.column]
-    held = kind == PACKED_MEMBER or is_binary(kind)
-    if is_bytes_struct(kind):
-        held = values.flatten()[kind.get_field_index("bytes")].null_count < len(values)
-    return NamedClips.of(source.schema.names, locator, members=is_member(kind), held=held), held
 
 
 def _joined(schema: pa.Schema, chunks: Iterable[Chunk]) -> Chunk:

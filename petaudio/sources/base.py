@@ -1,13 +1,16 @@
 """The interface of every source, and the chunks and splits that it is read in."""
 
+import dataclasses
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 import pyarrow as pa
 
+from petaudio.clips.bounds import Bounds
 from petaudio.dataset.rejects import Place, Reject
+from petaudio.sources.splits import Splits
 
 if TYPE_CHECKING:
     from petaudio.sources.tasks import Workload
@@ -70,14 +73,34 @@ class Runner(Protocol):
     def run(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]: ...
 
 
+@dataclass(frozen=True)
+class Hints:
+    """What a source's `format` says of its rows, so that it need not be inferred.
+
+    `bounds` are False if rows are whole files. Without an `audio_root`, audio is looked for in `roots`, which may be
+    relative to the row's file; or in `tars`.
+    """
+
+    format: str
+    audio_column: str | None = None
+    bounds: Bounds | Literal[False] | None = None
+    roots: tuple[str, ...] = ()
+    tars: str | None = None
+    splits: Splits | None = None
+
+    def with_splits(self, file_urls: Sequence[str], *, by_name: bool = False) -> "Hints":
+        return dataclasses.replace(self, splits=Splits.among(file_urls, by_name=by_name))
+
+
 class Source(Protocol):
     """A source whose schema and row count are known. `rows` includes those that will be rejected.
 
-    A source may also have an `audio_column`, where its format says which that is, and be `in_files`, so that its
-    places name files.
+    If it is `in_files`, its places name files.
     """
 
     schema: pa.Schema
+    hints: Hints
+    in_files: bool
 
     @property
     def rows(self) -> int: ...

@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from petaudio.audio.codecs.decoder import UndecodableError
 from petaudio.base.units import MIB
 from petaudio.clips import nemo
-from petaudio.clips.audio_column import is_binary, is_bytes_struct, is_member
-from petaudio.clips.finders import ROUNDING_SECONDS, BadValueError, Clips, StoredClips, seconds_of
+from petaudio.clips.audio_column import is_binary, is_bytes_struct, is_member, is_samples_struct
+from petaudio.clips.bounds import ROUNDING_SECONDS, BadValueError
+from petaudio.clips.finders import Clips, StoredClips, seconds_of
 from petaudio.clips.recordings import AudioForm, Cut, Ended
 from petaudio.dataset import columns as stored
 from petaudio.dataset.rejects import SKIPPED, Reject
 from petaudio.errors import StorageError
+from petaudio.sources.additions import Additions
 from petaudio.sources.base import CHUNK_ROWS, Chunk
 from petaudio.sources.probing import Found, Prober
 from petaudio.storage.files import Storage
@@ -32,7 +35,8 @@ class Preparation:
     """The work that turns a source's rows into stored ones, with their audio in the given `form`.
 
     `required` are the columns that the transform cannot do without. With `as_it_is`, no row is left out. With
-    `beside_source`, a row's audio is looked for from the folder of the file that the row is in.
+    `beside_source`, a row's audio is looked for from the folder of the file that the row is in. Rows have had their
+    `additions` before they come here.
     """
 
     clips: Clips | None
@@ -41,6 +45,7 @@ class Preparation:
     beside_source: bool = False
     form: AudioForm = dataclasses.field(default_factory=AudioForm)
     as_it_is: bool = False
+    additions: Additions = dataclasses.field(default_factory=Additions)
 
     @property
     def prober(self) -> Prober:
@@ -124,7 +129,8 @@ class _Prepared:
         self._preparation, self._chunk, self._own = preparation, chunk, preparation._own_columns(chunk.table)
         self._rejects, names, self._last_cut = deque(chunk.rejects), chunk.table.column_names, -1
         windowed = stored.WINDOW_START in names and isinstance(preparation.clips, StoredClips)
-        self._durations = chunk.table[nemo.DURATION].to_pylist() if nemo.DURATION in names and not windowed else None
+        declared = nemo.DURATION in names and not windowed and not getattr(preparation.clips, "bounds", None)
+        self._durations = chunk.table[nemo.DURATION].to_pylist() if declared else None
         self._starts = chunk.table[stored.WINDOW_START].to_pylist() if windowed else None
         self._begin()
 
@@ -143,7 +149,9 @@ class _Prepared:
         if isinstance(outcome, Cut):
             self._add_cut(outcome, found)
         elif error := outcome.error:
-            kind = "undecodable audio" if found.clip else "missing audio"
+            kind = (
+                "undecodable audio" if found.clip or isinstance(error.__cause__, UndecodableError) else "missing audio"
+            )
             self._faults[outcome.row] = "malformed" if isinstance(error, BadValueError) else kind, str(error)
             transient = found.clip and isinstance(error.__cause__, OSError | StorageError)
             self._stamps.append("unread" if transient else found.stamp)  # Such a row is worth another try.
@@ -197,7 +205,7 @@ def _without_bytes(column: pa.ChunkedArray) -> Any:
     """Empty a column of the bytes that have gone to `audio_encoded`. It keeps its type, and the path if it has one."""
     if is_binary(column.type):
         return pa.nulls(len(column), column.type)
-    if is_bytes_struct(column.type):
-        paths = column.flatten()[column.type.get_field_index("path")].to_pylist()
-        return pa.array([{"path": path} for path in paths], column.type)
+    if is_bytes_struct(column.type) or is_samples_struct(column.type):
+        kept = {member.name: part for member, part in zip(column.type, column.flatten(), strict=True)}
+        return pa.array(pa.table(kept).drop_columns(list(kept.keys() & {"bytes", "array"})).to_pylist(), column.type)
     return column

@@ -5,7 +5,10 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
+from petaudio.base.checks import options_of
+from petaudio.clips import nemo
 from petaudio.clips.audio_column import holds_audio, infer_audio_column
+from petaudio.clips.bounds import Bounds
 from petaudio.clips.locator import known_audio_key
 from petaudio.clips.shards import normalize_root
 from petaudio.dataset.columns import ENCODED, URI, has_stored_audio
@@ -24,19 +27,25 @@ _INFERENCE_ROWS = 16
 class AudioOptions:
     """The caller's options on where audio is. `column` is None to infer it, and False for no audio.
 
-    A `likely_column` is taken without inference where the rows have it.
+    A `likely_column` is taken without inference where the rows have it. `segments` is likewise None or False.
     """
 
     root: str | None
     column: str | Literal[False] | None
     path_map: PathMap = ()
     likely_column: str | None = None
+    segments: Bounds | Literal[False] | None = None
 
     @classmethod
-    def of(cls, root: Any, column: str | Literal[False] | None, path_map: Any = None) -> "AudioOptions":
+    def of(
+        cls, root: Any, column: str | Literal[False] | None, path_map: Any = None, segments: Any = None
+    ) -> "AudioOptions":
         if not (isinstance(column, str) or column is None or column is False):
             raise OptionError(f"audio_column={column!r} must be the name of a column, or False for no audio")
-        return cls(None if root is None else normalize_root(root), column, parse_path_map(path_map))
+        bounds: Bounds | Literal[False] | None = (
+            False if segments is False else options_of("segments", segments, Bounds)
+        )
+        return cls(None if root is None else normalize_root(root), column, parse_path_map(path_map), None, bounds)
 
     def choose_column(self, spec: Any, sample: pa.Table, hinted: str | None = None) -> str | None:
         loader = audio_loader(spec)
@@ -65,7 +74,7 @@ class AudioOptions:
             if (
                 self.column is None
                 and texts
-                and not known_audio_key(schema.names)
+                and known_audio_key(schema.names) not in nemo.AUDIO_KEYS
                 and not any(map(holds_audio, schema))
             ):
                 with RowReader(stored, texts) as reader:

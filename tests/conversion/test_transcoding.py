@@ -83,7 +83,7 @@ def test_clipping_is_counted_and_never_wraps_around(tmp_path):
     files = [tmp_path / f"{name}.wav" for name in ("loud", "fine", "nan")]
     dataset = convert(files, tmp_path / "out", transcode={}, shuffle=False)
     assert stored_samples(dataset)[0][:, 0].tolist() == [0, 1 - STEP, -1, 1 - STEP, -1]
-    assert "2 samples in 1 rows lay beyond" in str(dataset) and "not numbers" in dataset.rejects()["reason"][0]
+    assert "2 samples in 1 rows lay beyond" in str(dataset) and "NaN" in dataset.rejects()["reason"][0]
 
 
 @pytest.mark.parametrize("windows", [None, {"seconds": 1, "hop_seconds": 0.5}])

@@ -18,7 +18,8 @@ from petaudio.audio.codecs.decode import probe
 from petaudio.base.units import format_bytes, parse_bytes
 from petaudio.clips import tars
 from petaudio.conversion.engines import LocalEngine
-from petaudio.sources.record_files import RecordSource
+from petaudio.sources.given import Given, Reading
+from petaudio.sources.records.source import RecordSource
 from petaudio.sources.tasks import Workload
 from petaudio.storage.files import Storage
 from tests.audio.support import decode
@@ -101,7 +102,7 @@ def test_a_tar_cut_anywhere_loses_no_member_unnoticed(archive, data):
 def read_source(path, content):
     """Its rows and rejects, which must be as many as the first pass counted."""
     path.write_bytes(content)
-    source = RecordSource([str(path)], Storage(), LocalEngine())
+    source = RecordSource([str(path)], Given(path, Storage()), Reading(LocalEngine()))
     chunks = [
         chunk
         for split in source.process(lambda _, split: list(split.read()), Workload(8), LocalEngine())

@@ -63,6 +63,12 @@ def mix_channels(clip: Clip, channels: str | int, block: np.ndarray) -> np.ndarr
     raise AudioError(f"{clip} has {count} channel(s), so none numbered {channels}; use channels='mean'")
 
 
+def finite(block: np.ndarray) -> np.ndarray:
+    if not np.isfinite(block).all():
+        raise UndecodableError("it has samples that are NaN or infinite")
+    return block
+
+
 def between(blocks: Iterable[np.ndarray], position: int, start: int, stop: float) -> Iterator[np.ndarray]:
     """Yield what lies from `start` to `stop` in blocks that begin at frame `position`."""
     for block in blocks:

@@ -90,9 +90,7 @@ class Encoder:
                 f"{self._clip} cannot be stored as {self._transcode.format} ({error}); "
                 "choose another format, or fewer channels"
             ) from error
-        if not exact and (peak := bytes(file.getbuffer()[:128]).find(b"PEAK")) >= 0:
-            file.getbuffer()[peak + 12 : peak + 16] = bytes(4)  # It has the time of writing, and engines must agree.
-        return file.getvalue()
+        return file.getvalue() if exact else _undated(file)
 
     def _hold(self, block: np.ndarray) -> None:
         scaled = block * _FULL_SCALE
@@ -109,8 +107,22 @@ class Encoder:
     def _rounded(self, scaled: np.ndarray) -> np.ndarray:
         np.rint(scaled, out=scaled)
         if not (scaled.min(initial=0) >= -32768 and scaled.max(initial=0) <= 32767):
-            if not np.isfinite(scaled).all():
-                raise AudioError(f"audio file {self._clip} has samples that are not numbers; replace it")
             self.clipped_samples += int(np.count_nonzero(np.abs(scaled) > _FULL_SCALE))
             np.clip(scaled, -32768, 32767, out=scaled)
         return scaled.astype(np.int16)
+
+
+def wav_of(samples: np.ndarray, sample_rate: int) -> bytes:
+    """Encode float32 [frames] or [frames, channels] as WAV: 16-bit where that is exact, and float otherwise."""
+    with np.errstate(invalid="ignore"):
+        whole = (samples * _FULL_SCALE).astype(np.int16)
+    exact, file = np.array_equal(whole / _FULL_SCALE, samples), io.BytesIO()
+    soundfile.write(file, whole if exact else samples, sample_rate, "PCM_16" if exact else "FLOAT", format="WAV")
+    return file.getvalue() if exact else _undated(file)
+
+
+def _undated(file: io.BytesIO) -> bytes:
+    """Clear the time of writing from a float WAV, so that the same samples always give the same bytes."""
+    if (peak := bytes(file.getbuffer()[:128]).find(b"PEAK")) >= 0:
+        file.getbuffer()[peak + 12 : peak + 16] = bytes(4)
+    return file.getvalue()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from petaudio.audio.codecs.clip import ClipBytes
-from petaudio.audio.codecs.decoder import CallbackFile, UndecodableError, between
+from petaudio.audio.codecs.decoder import CallbackFile, UndecodableError, between, finite
 
 # FFmpeg also knows playlists, which would make it open whatever files and URLs they name.
 _CONTAINERS = "aac,ac3,aiff,amr,ape,asf,au,caf,eac3,flac,matroska,mov,mp3,nistsphere,ogg,shn,tta,w64,wav,wv"
@@ -90,7 +90,7 @@ class FfmpegDecoder:
         samples = frame.to_ndarray()
         samples = samples.T if frame.format.is_planar else samples.reshape(-1, self.channels)
         if samples.dtype.kind == "f":
-            return np.asarray(samples, np.float32)
+            return finite(np.asarray(samples, np.float32))
         full_scale = np.float32(1 << 8 * samples.itemsize - 1)
         return np.asarray(samples.astype(np.float32) / full_scale - (samples.dtype.kind == "u"), np.float32)
 

@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 
 from petaudio.audio.codecs.clip import ClipBytes
-from petaudio.audio.codecs.decoder import BLOCK_SAMPLES, CallbackFile, UndecodableError, between
+from petaudio.audio.codecs.decoder import BLOCK_SAMPLES, CallbackFile, UndecodableError, between, finite
 from petaudio.audio.codecs.ffmpeg import FfmpegDecoder
 
 # A lossy frame depends on those before it, so decoding starts this far ahead of a segment.
@@ -50,12 +50,12 @@ class SndfileDecoder:
             if start >= stop:
                 return
         position = self._seek_before(start)
-        end = min(stop, self._sound.frames)
+        end, is_float = min(stop, self._sound.frames), self._sound.subtype in ("FLOAT", "DOUBLE")
         while position < end:
             with self._explained():
                 wanted = int(min(end - position, max(1, BLOCK_SAMPLES // self.channels)))
                 block = self._sound.read(wanted, "float32", always_2d=True)
-            yield from between([block], position, start, stop)
+            yield from map(finite if is_float else np.asarray, between([block], position, start, stop))
             position += len(block)
             if len(block) < wanted:
                 break

@@ -19,9 +19,10 @@ from petaudio.sizing.plan import ReaderOptions, make_plan
 from petaudio.sizing.row_size import fit_row_size
 from petaudio.sizing.survey import survey
 from petaudio.sources.base import Source
-from petaudio.sources.floats import FloatSource
+from petaudio.sources.given import Reading
 from petaudio.sources.opening import is_spark_frame, open_source
 from petaudio.sources.preparation import Preparation
+from petaudio.sources.tables.floats import FloatSource
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions
 from petaudio.transforms.binding import audio_loader, require_spec
@@ -86,7 +87,7 @@ def materialize(table: Any, url: str, options: MaterializeOptions) -> Stored:
         raise OptionError("df must be a DataFrame or the path of Parquet; for other sources use petaudio.convert")
     on_spark = is_spark_frame(table)
     engine = choose_engine("spark", table) if on_spark else LocalEngine()
-    opened = open_source(table, options.storage, engine, on_spark=on_spark)
+    opened = open_source(table, options.storage, Reading(engine), on_spark=on_spark)
     vectors = [field.name for field in table.schema if type(field.dataType).__name__ == "VectorUDT"] if on_spark else []
     source = FloatSource(opened, options.dtype, vectors)
     rows, record = _plan(source, options)

@@ -1,1 +1,63 @@
-"""The input formats."""
+"""The formats that a source may be in. Each is a module, and the first that recognises a source reads it."""
+
+from typing import NamedTuple, Protocol
+
+from petaudio.sources.base import Source
+from petaudio.sources.formats import (
+    audio_folder,
+    fairseq,
+    kaldi,
+    label_studio,
+    lhotse_cuts,
+    lhotse_shar,
+    lhotse_supervisions,
+    nested_segments,
+    parquet,
+    plain_records,
+    rttm,
+    shard_list,
+    sliced_paths,
+    speechbrain,
+)
+from petaudio.sources.given import Given, Reading
+
+
+class Format(Protocol):
+    def recognise(self, given: Given) -> list[str]:
+        """List every file that the rows would come from; none if the source is not in this format."""
+
+    def rows(self, files: list[str], given: Given, reading: Reading) -> Source:
+        """Open the files that `recognise` has listed."""
+
+
+FORMATS: tuple[Format, ...] = (
+    # These are told by the names of their files.
+    kaldi,
+    lhotse_shar,
+    lhotse_supervisions,
+    audio_folder,
+    parquet,
+    # These are told by the first lines of the first file.
+    lhotse_cuts,
+    label_studio,
+    speechbrain,
+    nested_segments,
+    shard_list,
+    fairseq,
+    rttm,
+    sliced_paths,
+    plain_records,
+)
+
+
+class Recognised(NamedTuple):
+    given: Given
+    format: Format
+    files: list[str]
+
+    def open(self, reading: Reading) -> Source:
+        return self.format.rows(self.files, self.given, reading)
+
+
+def find_format(given: Given) -> Recognised:
+    return next(Recognised(given, each, files) for each in FORMATS if (files := each.recognise(given)))

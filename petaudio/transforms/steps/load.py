@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import os
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.codecs.direct import read_clips
 from petaudio.audio.kernels import clip_table
 from petaudio.base.checks import require_choice, require_int, require_positive
+from petaudio.clips import nemo
+from petaudio.clips.bounds import find_bounds
 from petaudio.clips.finders import Clips, NamedClips, StoredClips
 from petaudio.clips.locator import Locator, known_audio_key
 from petaudio.clips.moves import Relocator
@@ -22,7 +25,7 @@ from petaudio.clips.reading import Stretch, read_row
 from petaudio.clips.shards import normalize_root
 from petaudio.dataset import columns as stored
 from petaudio.dataset.columns import CHANNELS, ENCODED, FRAMES, SAMPLE_RATE, URI, has_stored_audio
-from petaudio.errors import OptionError
+from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.transforms.fields import Field, Fields, Inputs
@@ -82,6 +85,14 @@ class LoadAudio(BuiltinStep):
         if column is None:
             raise OptionError("the transform loads audio, and no column is known to name it; set audio_column")
         inputs.require([column], "loading audio")
+        for bounds in [each for each in find_bounds(inputs.names)[0] if each.columns != [nemo.OFFSET, nemo.DURATION]][
+            :1
+        ]:
+            message = (
+                f"the columns {' and '.join(map(repr, bounds.columns))} look like the bounds of a segment, and each "
+                "file is loaded whole, since this table was not converted; petaudio.convert cuts the rows"
+            )
+            warnings.warn(message, PetaudioWarning, stacklevel=2)
         root = inputs.audio_root or own_root or inputs.default_root or os.getcwd()
         locator = Locator(column, root, inputs.storage, inputs.path_map)
         return _Load(self, NamedClips.of(inputs.names, locator), inputs.storage, inputs.most_samples)

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from petaudio import PetaudioError
-from petaudio.sources import text_window
-from petaudio.sources.formats import json_text
+from petaudio.sources.text import json_text
+from petaudio.sources.text import window as text_window
 from tests.support import convert, rows_of, write_lines
 
 ROWS = [{"id": number, "text": f'é {number}\u2028𝄞 "{{[,', "tags": ["a"] * (number % 3)} for number in range(2500)]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import petaudio
 from petaudio.clips import tars
-from petaudio.sources import scan
+from petaudio.sources.records import scan
 from tests.support import convert, loaded, paths, rows_of, samples_of, wav_bytes, write_tar
 
 CLIP = wav_bytes()

@@ -72,7 +72,7 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path, texts, separator):
 
 def test_cells_of_several_lines_and_line_numbers_hold_across_splits(tmp_path):
     rows = [[f"{n}.wav", f"one\ntwo {n}"] for n in range(2500)]
-    dataset = read(tmp_path, table(rows, ["path", "text"]) + "x.wav,a,b\n", rows_per_group=100)
+    dataset = read(tmp_path, table(rows, ["path", "text"]) + '"x.wav",a,b\n', rows_per_group=100)
     assert [list(row.values()) for row in rows_of(dataset)] == rows and dataset.rejects()["line"].tolist() == [5002]
 
 
@@ -156,7 +156,7 @@ def test_a_line_break_in_a_name_does_not_break_the_message(tmp_path):
         (bytes(range(256)) * 4, "no format that petaudio reads"),
         ("path,text\na.wav,né\n".encode("cp1252"), "line 2: text is not valid text; save the file as UTF-8"),
         ("path,text\na.wav,one\0\n", "line 2: it has a NUL byte"),
-        ("path,text\na.wav,one, two\n", r"line 2: it has 3 cell\(s\) where the file has 2"),
+        ("path,label\na.wav,one, two\n", r"line 2: it has 3 cell\(s\) where the file has 2"),
     ],
 )
 def test_an_ambiguous_file_is_refused_with_the_cause(tmp_path, content, message):
@@ -176,7 +176,7 @@ def test_a_thousands_point_among_decimal_commas_is_pointed_out(tmp_path):
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("petaudio.sources.text_window.MAX_RECORD_CHARACTERS", 2**21)
+    monkeypatch.setattr("petaudio.sources.text.window.MAX_RECORD_CHARACTERS", 2**21)
     with pytest.raises(petaudio.PetaudioError, match="line 2: one record is longer than"):
         read(tmp_path, "text\n" + "x" * 2**23)
 
@@ -189,7 +189,7 @@ def test_esc50_audiofolder_and_bare_folders(tmp_path):
     assert (row["fold"], row["esc10"], row["audio_frames"]) == (1, True, 1600)
     for split in ("test", "train"):
         write_noise(tmp_path / "hf" / split / "a.wav", 0.1)
-    assert [row["label"] for row in rows_of(convert(tmp_path / "hf", tmp_path / "hf/out"))] == ["test", "train"]
+    assert [row["split"] for row in rows_of(convert(tmp_path / "hf", tmp_path / "hf/out"))] == ["test", "train"]
     for split in ("test", "train"):
         write_lines(tmp_path / "hf" / split / "metadata.jsonl", [{"file_name": "a.wav", "text": split}])
     assert [row["audio_uri"] for row in rows_of(convert(tmp_path / "hf", tmp_path / "2"))] == [
@@ -239,7 +239,7 @@ def test_a_folder_of_different_tables_is_refused_with_both_names(tmp_path, other
     (source / "a.csv").write_text("note_str,pitch\nx,60\n")
     (source / "b.csv").write_text(other)
     with pytest.raises(
-        petaudio.PetaudioError, match=r"mixes different tables: .*a\.csv.*'note_str'.*b\.csv.*by itself"
+        petaudio.PetaudioError, match=r"mixes different tables: (?=.*a\.csv)(?=.*b\.csv).*note_str.*by itself"
     ):
         convert(source, tmp_path / "out")
     assert len(convert(source, tmp_path / "out", audio_column=False)) == 2

@@ -1,12 +1,15 @@
 """The records of CSV, TSV, pipe-separated lists and plain lines of text."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
-from petaudio.sources.formats.cells import split_quoted
-from petaudio.sources.records import Position, Record
-from petaudio.sources.text_window import TextWindow
+from petaudio.sources.records.layout import Position, Record
+from petaudio.sources.text.cells import FIGURE, rejoined, split_quoted
+from petaudio.sources.text.window import TextWindow
+
+_TOTALS = re.compile(r'[\s",;|]*((grand |sub-?)?totals?|sum)\s*:?"?\s*[\t,;|]', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -15,7 +18,8 @@ class DelimitedFile:
 
     With no `separator`, a line is one cell. Unless `quoted`, a quote is a character like any other. `header` has the
     header's cells as written, if there is one. `padded` cells have spaces that are not theirs. `audio_column` holds
-    names without an extension, which the format says are clips.
+    names without an extension, which the format says are clips. `units_line` is the line that has the columns' units,
+    and `doubt` says what could not be told about the columns.
     """
 
     url: str
@@ -27,6 +31,16 @@ class DelimitedFile:
     header: tuple[str, ...] = ()
     padded: bool = False
     audio_column: str | None = None
+    units_line: int | None = None
+    doubt: str = ""
+
+    @property
+    def kind(self) -> str:
+        if self.separator is None:
+            return "lines of text"
+        separator = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "pipes", " ": "spaces"}.get(self.separator)
+        named = "a header" if self.header else f"no header, read as {', '.join(self.names)}"
+        return f"a table with {separator or repr(self.separator)} and {named}"
 
     def reader(self, file: IO[bytes], start: Position) -> "DelimitedReader":
         return DelimitedReader(self, TextWindow(self.url, file, self.encoding, start))
@@ -52,8 +66,19 @@ class DelimitedReader:
             text.advance(end)
             if cells is None:
                 yield Record(number, None, line, None, 'its quotes do not pair up; write a quote inside quotes as ""')
+            elif number == layout.units_line:
+                yield Record(number, None, line, None, "it gives the columns' units", is_skipped=True)
+            elif layout.header and _TOTALS.match(line) and self._is_totals(cells):
+                yield Record(number, None, line, None, "it is a row of totals", is_skipped=True)
             elif "".join(cells).strip() and cells != self._header:  # Files joined with `cat` repeat their header.
                 yield self._record(number, line, cells)
+
+    def _is_totals(self, cells: list[str]) -> bool:
+        """Whether a row has only numbers after its word for totals, and is the file's last."""
+        figures, end = [cell for cell in cells if cell.strip()][1:], 0
+        while (ahead := self._text.line_at(end))[0] is not None and not ahead[0].strip(' \t,;|"\x1a'):
+            end = ahead[1]
+        return ahead[0] is None and bool(figures) and all(map(FIGURE.fullmatch, figures))
 
     def _unquoted(self, line: str, end: int) -> tuple[list[str] | None, int]:
         """Split a record that has quotes, and find where it ends.
@@ -74,6 +99,8 @@ class DelimitedReader:
 
     def _record(self, number: int, line: str, cells: list[str]) -> Record:
         layout = self._layout
+        if "".join(cells[len(layout.names) :]).strip() and line.split(layout.separator) == cells:
+            cells = rejoined(cells, layout.names, layout.separator or "")
         if "".join(cells[len(layout.names) :]).strip() or len(cells) == 1 < len(layout.names):
             fault = (
                 f"it has {len(cells)} cell(s) where the file has {len(layout.names)}, separated by "

@@ -18,7 +18,7 @@ from petaudio.base.units import MIB
 from petaudio.clips import nsynth
 from petaudio.dataset.rejects import Place
 from petaudio.errors import SourceError
-from petaudio.sources.base import CHUNK_ROWS, Chunk, Result, Runner, Split, spread
+from petaudio.sources.base import CHUNK_ROWS, Chunk, Hints, Result, Runner, Split, spread
 from petaudio.sources.tasks import Workload
 from petaudio.storage.files import explained
 
@@ -68,11 +68,13 @@ class _Spooled:
 
 
 class TableSource:
-    def __init__(self, table: pa.Table, name: str = "table") -> None:
+    in_files = False
+
+    def __init__(self, table: pa.Table, name: str = "table", hints: Hints | None = None) -> None:
         require_distinct(table.column_names)
-        self._table, self._name = table, name
+        self._table, self._name, self.hints = table, name, hints or Hints("a table")
         self.rows = table.num_rows
-        self.schema = pa.schema((name, _stored_type(table[name])) for name in table.column_names)
+        self.schema = self._schema = pa.schema((name, _stored_type(table[name])) for name in table.column_names)
         for field in self.schema:
             with _storing(field.name):
                 first = pa.table({field.name: table[field.name][:1].cast(field.type)})
@@ -90,8 +92,8 @@ class TableSource:
         splits = (self._split(start, stop - start) for start, stop in workload.runs(self.rows, runner))
         return runner.run([functools.partial(work, number, split) for number, split in enumerate(splits)])
 
-    def _split(self, start: int, rows: int) -> BatchSplit:
-        return BatchSplit(self._name, _Slice(self._table.slice(start, rows)), self.schema, start)
+    def _split(self, start: int, rows: int) -> Split:
+        return BatchSplit(self._name, _Slice(self._table.slice(start, rows)), self._schema, start)
 
 
 class _Slice:

@@ -13,12 +13,14 @@ import pyarrow as pa
 from petaudio.clips import nemo, nsynth
 from petaudio.clips.locator import known_audio_key
 from petaudio.clips.names import TEXT_COLUMNS
-from petaudio.dataset.rejects import Place, Reject
+from petaudio.dataset.rejects import SKIPPED, Place, Reject
 from petaudio.errors import PetaudioWarning, SourceError
-from petaudio.sources.base import Chunk, Result, Runner, Split, spread
-from petaudio.sources.column_types import Seen, to_array
-from petaudio.sources.records import Layout, Position, Record
-from petaudio.sources.scan import Scan, grouped, scan_files
+from petaudio.sources.base import Chunk, Hints, Result, Runner, Split, spread
+from petaudio.sources.given import Given, Reading
+from petaudio.sources.records.column_types import Seen, to_array
+from petaudio.sources.records.layout import Layout, Position, Record
+from petaudio.sources.records.reshaping import Reshaper
+from petaudio.sources.records.scan import Scan, Scanner, grouped
 from petaudio.sources.tasks import Workload
 from petaudio.storage.files import Storage
 from petaudio.storage.unpacking import open_unpacked
@@ -63,9 +65,19 @@ class _RecordSplit:
 class RecordSource:
     in_files = True
 
-    def __init__(self, file_urls: Sequence[str], storage: Storage, runner: Runner, limit: int | None = None) -> None:
-        self._storage = storage
-        scans, seen = _scan_all(file_urls, storage, runner, limit)
+    def __init__(
+        self,
+        file_urls: Sequence[str],
+        given: Given,
+        reading: Reading,
+        hints: Hints | None = None,
+        reshaper: Reshaper | None = None,
+    ) -> None:
+        given.warn_of_tables([*file_urls, *given.files * bool(hints and not reshaper)])
+        if reading.as_written and reshaper and not reshaper.lines:
+            hints = reshaper = None
+        self._storage = given.storage
+        scans, seen = _scan_all(file_urls, Scanner(given.storage, reading.column_names, reshaper), reading)
         self._scans = [scan for scan in scans if scan.rows]
         self._starts = [0, *itertools.accumulate(scan.rows for scan in self._scans)]
         self.rows = self._starts[-1]
@@ -73,7 +85,9 @@ class RecordSource:
             state = "holds no rows" if scans[0].layout else "is empty"
             raise SourceError(f"{file_urls[0]} {state}; give a file that has some rows")
         self.schema = pa.schema((name, _column_type(name, column, seen)) for name, column in seen.fields.items())
-        self.audio_column = getattr(self._scans[0].layout, "audio_column", None)
+        layout: Any = self._scans[0].layout
+        hints = hints or Hints(layout.kind, getattr(layout, "audio_column", None))
+        self.hints = hints.with_splits(file_urls, by_name=bool(given.folders))
         if not seen.fields:
             first = next(self._split([(0, 1)]).read()).rejects
             raise SourceError(str(first[0]) if first else f"the rows of {file_urls[0]} have no keys; give them some")
@@ -125,14 +139,16 @@ class RecordSource:
             while start < stop:
                 number = bisect.bisect_right(self._starts, start) - 1
                 scan, first = self._scans[number], start - self._starts[number]
-                (checkpoint, skip), rows = divmod(first, scan.step), min(stop - start, scan.rows - first)
+                row, position = scan.checkpoints[bisect.bisect(scan.checkpoints, first, key=lambda each: each[0]) - 1]
                 layout: Any = scan.layout
-                runs.append(_Run(scan.url, layout, scan.checkpoints[checkpoint], skip, first, rows))
+                runs.append(
+                    _Run(scan.url, layout, position, first - row, first, rows := min(stop - start, scan.rows - first))
+                )
                 start += rows
         return _RecordSplit(runs, self.schema, self._storage)
 
     def _warning_messages(self, scans: list[Scan], seen: Seen) -> Iterator[str]:
-        yield from (f"{scan.url}: {scan.damage}" for scan in scans if scan.damage)
+        yield from (note for scan in scans for note in scan.notes)
         for name, column in seen.fields.items():
             if (
                 self.schema.field(name).type == pa.string()
@@ -147,20 +163,22 @@ class RecordSource:
             yield f"{len(empty):,} file(s) of the source hold no rows, such as {empty[0]}"
 
 
-def _scan_all(file_urls: Sequence[str], storage: Storage, runner: Runner, limit: int | None) -> tuple[list[Scan], Seen]:
+def _scan_all(file_urls: Sequence[str], scanner: Scanner, reading: Reading) -> tuple[list[Scan], Seen]:
     """Scan the files, with a task for each run of them. A trial needs only the first few, and reads them here."""
     scans, seen = list[Scan](), Seen()
 
     def trial(left: int) -> Iterator[tuple[list[Scan], Seen]]:
         for url in file_urls:
             if left > 0:
-                yield (found := scan_files([url], storage, left))
+                yield (found := scanner.scan([url], left))
                 left -= found[0][0].rows
 
     step = min(_MAX_FILES_PER_TASK, -(-len(file_urls) // _SCAN_TASKS))
     runs = (file_urls[start : start + step] for start in range(0, len(file_urls), step))
     for more, types in (
-        trial(limit) if limit else runner.run([functools.partial(scan_files, run, storage) for run in runs])
+        trial(reading.limit)
+        if reading.limit
+        else reading.runner.run([functools.partial(scanner.scan, run) for run in runs])
     ):
         scans += more
         seen.merge(types)
@@ -197,7 +215,7 @@ def _to_chunk(records: list[Record], url: str, first_row: int, schema: pa.Schema
     for row, record in enumerate(records, first_row):
         place = Place(url, record.line, row, record.key)
         if record.fault:
-            rejects.append(Reject(place, "malformed", record.fault, record.text))
+            rejects.append(Reject(place, SKIPPED if record.is_skipped else "malformed", record.fault, record.text))
         else:
             places.append(place)
     return Chunk(table, places, rejects)

@@ -12,7 +12,7 @@ class Position(NamedTuple):
 class Record(NamedTuple):
     """A file's record. `value` is the dict that was parsed from `text`, unless `fault` says why none was.
 
-    `held_bytes` is what the value holds beyond its text.
+    `held_bytes` is what the value holds beyond its text. One that `is_skipped` is no data, and its fault no error.
     """
 
     line: int | None
@@ -21,13 +21,14 @@ class Record(NamedTuple):
     value: Any
     fault: str | None = None
     held_bytes: int = 0
+    is_skipped: bool = False
 
 
 class Records(Protocol):
     def __iter__(self) -> Iterator[Record]: ...
 
-    def position(self) -> Position:
-        """Give the position where the next record may begin. Call it between two records."""
+    def position(self) -> Position | None:
+        """Give the position where the next record may begin, if a reader can start there. Call it between records."""
 
 
 class Layout(Protocol):
@@ -38,5 +39,9 @@ class Layout(Protocol):
 
     @property
     def start(self) -> Position: ...
+
+    @property
+    def kind(self) -> str:
+        """The format, in words."""
 
     def reader(self, file: IO[bytes], start: Position) -> Records: ...

@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from petaudio.clips.audio_column import MEMBER, PACKED_MEMBER
-from petaudio.sources.formats.webdataset import Member
+from petaudio.sources.records.shards import Member
 
 _MAX_DEPTH = 16
 _MAX_STRUCT_FIELDS = 256

@@ -50,7 +50,7 @@ class FloatSource:
     """
 
     def __init__(self, source: Source, dtype: str | None, vectors: Collection[str]) -> None:
-        self._source = source
+        self._source, self.hints, self.in_files = source, source.hints, source.in_files
         self.schema = pa.schema(
             (field.name, _with_precision(pa.list_(pa.float64()) if field.name in vectors else field.type, dtype))
             for field in source.schema

@@ -7,7 +7,7 @@ from typing import IO
 
 from petaudio.base.units import MIB
 from petaudio.errors import SourceError
-from petaudio.sources.records import Position
+from petaudio.sources.records.layout import Position
 
 MAX_RECORD_CHARACTERS = 64 * MIB
 LINE_END = re.compile(r"\r\n|\n|\r(?=.)", re.DOTALL)
@@ -24,12 +24,21 @@ def detect_encoding(start: bytes) -> str:
     return encoding
 
 
+def decoded(content: bytes) -> str:
+    return content.decode(detect_encoding(content)).removeprefix("\ufeff")
+
+
+def open_text(url: str, file: IO[bytes]) -> "TextWindow":
+    file.seek(0)
+    return TextWindow(url, file, detect_encoding(file.read(4)), Position(0, 1))
+
+
 class TextWindow:
     """A window on the decoded file. Bytes that are not valid text survive as surrogates, to be rejected by row."""
 
     def __init__(self, url: str, file: IO[bytes], encoding: str, start: Position) -> None:
         file.seek(start.offset_bytes)
-        self._url, self._file, self._encoding = url, file, encoding
+        self._url, self._file, self.encoding = url, file, encoding
         self._errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
         self._decoder = codecs.getincrementaldecoder(encoding)(self._errors)
         self._buffer, self._at = "", 0
@@ -80,7 +89,7 @@ class TextWindow:
         return carriage if carriage >= 0 else newline
 
     def _drop_consumed(self) -> None:
-        self._offset_bytes += len(self._buffer[: self._at].encode(self._encoding, self._errors))
+        self._offset_bytes += len(self._buffer[: self._at].encode(self.encoding, self._errors))
         self._buffer, self._at = self._buffer[self._at :], 0
 
     def _read_more(self) -> bool:
@@ -96,7 +105,7 @@ class TextWindow:
             more = self._decoder.decode(data, final=not data)
         except UnicodeDecodeError as error:
             raise SourceError(
-                f"{self._url} is not {self._encoding} text after line {self.line} ({error.reason}); save it as UTF-8"
+                f"{self._url} is not {self.encoding} text after line {self.line} ({error.reason}); save it as UTF-8"
             ) from None
         if not data and not more:
             return False

@@ -10,24 +10,40 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
+from petaudio.clips.names import AUDIO_KEYS, is_audio_name
 from petaudio.errors import SourceError
-from petaudio.sources.records import Position, Record
-from petaudio.sources.text_window import LINE_END, TextWindow, detect_encoding
+from petaudio.sources.records.layout import Position, Record
+from petaudio.sources.text.window import LINE_END, TextWindow, detect_encoding
 
 _KEYED_START = re.compile(r'\{\s*"(?:[^"\\]|\\.)*"\s*:\s*\{')
 # Not a line of text that opens with "[laughter]".
 _JSON_START = re.compile(r'\{\s*(["\'}]|\w+\s*:|$)|\[\s*([\[\]{"]|[-\d.]+\s*,|$)')
+_MEMBER = re.compile(r'\s*,?\s*"((?:[^"\\]|\\.)*)"\s*:\s*')
+_LIST_START = re.compile(r"\[\s*\{")
+_FIRST_VALUES = re.compile(r"[^}]{1,4096}")
+_WRAPPERS = ("data", "audios", "rows", "records", "items", "examples", "utterances", "utts")
+_KEYS_OF_A_ROW = (*AUDIO_KEYS, "text", "sampling_rate", "supervisions")
 _decode = json.JSONDecoder().raw_decode
 
 
 @dataclass(frozen=True)
 class JsonFile:
-    """A JSON file's layout. `shape` is "lines", "array" or "keyed"; `start` is where the first record may begin."""
+    """A JSON file's layout. `shape` is "lines", "array" or "keyed"; `start` is where the first record may begin.
+
+    The records may lie under the key `wrapper` of an outer object.
+    """
 
     url: str
     encoding: str
     shape: str
     start: Position
+    wrapper: str | None = None
+
+    @property
+    def kind(self) -> str:
+        if self.wrapper is not None:
+            return f"JSON, with its rows under {self.wrapper!r}"
+        return {"lines": "JSON lines", "array": "a JSON array", "keyed": "a JSON object of records"}[self.shape]
 
     def reader(self, file: IO[bytes], start: Position) -> "RecordReader":
         return RecordReader(self, file, start)
@@ -37,11 +53,37 @@ def detect(url: str, file: IO[bytes]) -> JsonFile | None:
     """Tell the encoding and the shape from the content; None if it is not JSON."""
     encoding = detect_encoding(file.read(4))
     text = _Text(url, file, encoding, Position(0, 1))
-    if not text.peek() or not (shape := _shape(text.head())):
+    if not text.peek() or not (shape := _shape(head := text.head())):
         return None
+    if head[0] == "{" and (wrapped := _wrapped(head)):
+        key, at = wrapped
+        text.advance(at + 1)
+        return JsonFile(url, encoding, "array" if head[at] == "[" else "keyed", text.position(), key)
     if shape != "lines":
         text.advance(1)
     return JsonFile(url, encoding, shape, text.position())
+
+
+def _wrapped(head: str) -> tuple[str, int] | None:
+    """Find the key under which a file's one object holds the rows, and where they begin."""
+    found, at = None, 1
+    while member := _MEMBER.match(head, at):
+        if not found and _holds_rows(key := member[1], head, member.end()):
+            found = key, member.end()
+        try:
+            value, at = _decode(head, member.end())
+        except (ValueError, RecursionError):  # It is longer than the head.
+            return found
+        if member[1] in _KEYS_OF_A_ROW or (isinstance(value, str) and is_audio_name(value)):
+            return None
+    return found if head[at:].strip() == "}" else None
+
+
+def _holds_rows(key: str, text: str, at: int) -> bool:
+    if key in _WRAPPERS and (_LIST_START.match(text, at) or (key == "utts" and _KEYED_START.match(text, at))):
+        return True
+    first = _LIST_START.match(text, at) and _FIRST_VALUES.match(text, at)
+    return bool(first) and any(map(is_audio_name, first[0].split('"')))  # type: ignore[index]
 
 
 def _shape(head: str) -> str | None:
@@ -70,8 +112,9 @@ class RecordReader:
     """A reader of records from `start`. Between two records, `position()` is where the next may begin."""
 
     def __init__(self, source: JsonFile, file: IO[bytes], start: Position) -> None:
+        self._url = source.url
         self._shape, self._text = source.shape, _Text(source.url, file, source.encoding, start)
-        self.position = self._text.position
+        self._wrapper, self.position = source.wrapper, self._text.position
 
     def __iter__(self) -> Iterator[Record]:
         return self._lines() if self._shape == "lines" else self._members()
@@ -98,8 +141,27 @@ class RecordReader:
                 text.advance(1)
             yield Record(line, key, raw, value, _fault(value))
         text.advance(1)
+        if self._wrapper is not None:
+            self._close_wrapper()
         if text.peek():
             raise text.broken(f"there is more text after the closing '{closing}'")
+
+    def _close_wrapper(self) -> None:
+        text = self._text
+        while text.peek() == ",":
+            text.advance(1)
+            text.expect('"', "a key in double quotes")
+            key, _ = text.take_value()
+            text.expect(":", "':'")
+            text.advance(1)
+            text.peek()
+            if _holds_rows(key, text.head(), 0):
+                raise SourceError(
+                    f"{self._url} has rows under both {self._wrapper!r} and {key!r}; save each in a file of its own"
+                )
+            text.take_value()
+        text.expect("}", "',' or '}'")
+        text.advance(1)
 
 
 def _parse_line(line: int, text: str) -> Record:

@@ -2,9 +2,12 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+from petaudio.clips.names import FILE_COLUMNS, TEXT_COLUMNS, is_audio_name
 
 MAX_CELL_LINES = 1000
+FIGURE = re.compile(r"\s*[-+]?\d[\d.,: ]*([eE][-+]?\d+)?%?\s*")
 
 
 class _OpenQuoteError(Exception):
@@ -59,3 +62,23 @@ def split_quoted(line: str, separator: str, next_line: Callable[[], str | None] 
             except _OpenQuoteError:
                 continue
     return None
+
+
+def rejoined(cells: list[str], names: Sequence[str], separator: str) -> list[str]:
+    """Put a row's surplus cells back into the file name or the sentence that they were split from, if that is clear."""
+    surplus = len(cells) - len(names)
+
+    def joined(cells: list[str], at: int, count: int) -> list[str]:
+        return [*cells[:at], separator.join(cells[at : at + count + 1]), *cells[at + count + 1 :]]
+
+    for at in (at for at, name in enumerate(names) if name in FILE_COLUMNS):
+        if is_audio_name(cells[at + surplus]) and not any(map(is_audio_name, cells[: at + surplus])):
+            return joined(cells, at, surplus)
+    texts = [at for at, name in enumerate(names) if name in TEXT_COLUMNS and not name.endswith(("_id", "_str"))]
+    if list(names[-2:]) == ["text", "normalized_text"] and not surplus % 2:  # They are one sentence, written twice.
+        return joined(joined(cells, texts[-2], surplus // 2), texts[-1], surplus // 2)
+    if len(texts) == 1 and (len(names) == 2 or not FIGURE.fullmatch(cells[texts[0]])):
+        spaced = [cell.startswith(" ") for cell in cells[texts[0] + 1 :]]
+        if texts[0] == len(names) - 1 or (all(spaced[:surplus]) and not any(spaced[surplus:])):
+            return joined(cells, texts[0], surplus)
+    return cells

@@ -11,8 +11,8 @@ from pyspark.sql import functions
 
 from petaudio.base.spark import arrow_type
 from petaudio.errors import SourceError
-from petaudio.sources.base import Chunk, Result, Split
-from petaudio.sources.formats.tables import BatchSplit, from_ipc, has_durations, require_distinct
+from petaudio.sources.base import Chunk, Hints, Result, Split
+from petaudio.sources.tables.memory import BatchSplit, from_ipc, has_durations, require_distinct
 from petaudio.sources.tasks import Workload
 
 _SAMPLE_BYTES = 1 << 26
@@ -21,6 +21,8 @@ _ROW_BITS = 33
 
 
 class DataFrameSource:
+    hints, in_files = Hints("a table"), False
+
     def __init__(self, frame: Any) -> None:
         if frame.isStreaming:
             raise SourceError("a streaming DataFrame has no end to convert to; read the table with spark.read")

@@ -1,24 +1,32 @@
 """Telling from its content how a file of delimited text is written: separator, quoting, title and header."""
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple
 
-from petaudio.clips.names import KNOWN_COLUMNS, is_audio_name, known_spelling
-from petaudio.errors import SourceError
-from petaudio.sources.column_types import is_storable
-from petaudio.sources.formats import lists
-from petaudio.sources.formats.cells import split_quoted
-from petaudio.sources.formats.delimited import DelimitedFile
-from petaudio.sources.records import Position
-from petaudio.sources.text_window import TextWindow, detect_encoding
+from petaudio.clips.names import FILE_COLUMNS, KNOWN_COLUMNS, is_audio_name, known_spelling
+from petaudio.errors import OptionError, SourceError
+from petaudio.sources.records.column_types import is_storable
+from petaudio.sources.records.layout import Position
+from petaudio.sources.text import lists
+from petaudio.sources.text.cells import FIGURE, rejoined, split_quoted
+from petaudio.sources.text.delimited import DelimitedFile
+from petaudio.sources.text.window import TextWindow, detect_encoding
 
 _SEPARATORS = "\t|;,"
 _HEAD_LINES = 200
 _TITLE_LINES = 20
 _AGREEMENT = 0.8
+_NAME_THEM = "name its columns, as in column_names=['path', 'speaker', 'text']"
+_WORD = re.compile(r"[^\W\d]\w*\s*")
 _NAME = re.compile(r"(?![-+.\d]+$)[^.!?]{0,39}[^.!?,]|[\w.:/-]*[^\W\d][\w.:/-]*\w")
+_UNIT = re.compile(r"(?<=\S)\s*[(\[][^()\[\]]{1,12}[)\]]\s*$")
+_UNIT_CELL = re.compile(
+    r"\s*[(\[]?(m?s|m?secs?|(milli)?seconds|min|minutes|h|hours|samples|frames|k?hz|dB\w{0,3}|lufs|%|[km]i?b|bytes|bpm|m)\.?[)\]]?\s*",
+    re.IGNORECASE,
+)
 _NOT_TEXT = re.compile("[\0-\x08\x0e-\x19\udc80-\udcff]")
 _TABLE_FILE = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
 _SETTINGS_FILE = re.compile(r"\.(ya?ml|toml)(\.(gz|bz2|xz))?$", re.IGNORECASE)
@@ -31,8 +39,8 @@ class _Line(NamedTuple):
     after: Position
 
 
-def detect(url: str, file: IO[bytes]) -> DelimitedFile | None:
-    """Find how a file of delimited text is written. None if the file is blank."""
+def detect(url: str, file: IO[bytes], names: tuple[str, ...] = ()) -> DelimitedFile | None:
+    """Find how a file of delimited text is written, and name its columns unless `names` do. None if it is blank."""
     if match := _SETTINGS_FILE.search(url):
         raise SourceError(
             f"{url} is {match[1].upper()}, which is not read as rows; save its rows as JSON lines. "
@@ -52,9 +60,11 @@ def detect(url: str, file: IO[bytes]) -> DelimitedFile | None:
     )
     told = re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0].text)  # Excel's way to say it.
     lines = lines[bool(told) :] or lines
-    for separator in (
-        told[1] if told else _likely_separators([line.text for line in lines], is_table=bool(_TABLE_FILE.search(url)))
-    ):
+    texts = [line.text for line in lines]
+    separators = [told[1]] if told else _likely_separators(texts, is_table=bool(_TABLE_FILE.search(url)))
+    if names:
+        return _named(url, file, encoding, lines, [*separators, *_SEPARATORS, " "], names)
+    for separator in separators:
         if layout := _table(url, file, encoding, lines, separator):
             return layout
     if _JSON_FILE.search(url):
@@ -95,25 +105,47 @@ def _likely_separators(lines: list[str], *, is_table: bool) -> list[str]:
 
     First come those that part a known column's name from the rest, then those that most lines have equally often.
     """
-    named, regular = [], []
+    named, regular, even = [], [], []
     for separator in _SEPARATORS:
         rows = [_cells(line, separator) for line in lines]
         headers = [at for at, row in enumerate(rows[:_TITLE_LINES]) if len(row) > 1 and _known_header(row)]
+        if not is_table and separator in ";," and headers and _is_prose(rows[headers[0] :]):
+            continue
+        even += [separator] * (len(rows[0]) > 1 and len(set(map(len, rows))) == 1)
         while len(rows) > 1 and len(rows[0]) == 1 and len(lines) - len(rows) < _TITLE_LINES:
             del rows[0]
         widths = Counter(len(row) for row in rows)
         width, count = widths.most_common(1)[0]
         # Prose has commas and semicolons, so those must be regular. It has no tabs or pipes.
         agreeing = count >= _AGREEMENT * len(rows) if separator in ";," else 2 * widths[1] <= len(rows)
+        agreeing = agreeing or 2 * sum(len(row) > 1 and is_audio_name(row[0]) for row in rows) > len(rows)
         if max(widths) > 1 and agreeing and (width > 1 or separator in "\t|") and 4 * len(rows) >= len(lines):
             regular.append(separator)
         if headers and (separator in regular or is_table or headers[0] == 0):
             named.append(separator)
-    return sorted(dict.fromkeys(named + regular), key=lambda each: (each not in named, each not in regular))
+    # One that the first line lacks, while another parts every line alike, lies inside the cells.
+    inside = [each for each in regular if even and each not in lines[0]]
+    spaced = [" "] * (
+        2 * sum(len(words := line.split(" ", 1)) > 1 and is_audio_name(words[0]) for line in lines) > len(lines)
+    )
+    return spaced * (not named) + sorted(
+        dict.fromkeys(named + regular), key=lambda each: (each not in named, each not in regular, each in inside)
+    )
+
+
+def _is_prose(rows: list[list[str]]) -> bool:
+    """Whether a first row that has a known column's name among its words is a sentence, as "Take, for one, ..." is."""
+    names = [_UNIT.sub("", cell).strip() for cell in rows[0]]
+    if any(len(row) > 1 and any(is_audio_name(cell) or FIGURE.fullmatch(cell) for cell in row) for row in rows[1:3]):
+        return False
+    unknown = [name for name in names if known_spelling(name) not in KNOWN_COLUMNS]
+    return any(name.endswith((".", "!", "?")) for name in unknown) or (
+        all(cell.startswith(" ") for cell in rows[0][1:]) and any(" " in name for name in unknown)
+    )
 
 
 def _could_be_header(cells: list[str]) -> bool:
-    names = [cell.strip() for cell in cells if cell.strip()]
+    names = [_UNIT.sub("", cell).strip() for cell in cells if cell.strip()]
     return bool(names) and all(_NAME.fullmatch(name) and not is_audio_name(name) for name in names)
 
 
@@ -128,14 +160,54 @@ def _table(url: str, file: IO[bytes], encoding: str, lines: list[_Line], separat
     rows = [_cells(line.text, separator) for line in lines]
     widths = Counter(len(row) for row in rows if len(row) > 1)
     width = max(widths, key=lambda size: (widths[size], size), default=1)
-    at = _header_row(rows, width, separator, is_table=bool(_TABLE_FILE.search(url)))
-    if at is None:
+    if (at := _header_row(rows, width, separator, is_table=bool(_TABLE_FILE.search(url)))) is None:
         return _list(url, file, encoding, lines, separator, width)
-    names, header, start = tuple(_header_names(url, lines[at], rows[at])), tuple(rows[at]), lines[at].after
+    cells = [re.sub(r"^# (?=\w+$)", "", rows[at][0]), *rows[at][1:]]
+    names, header, start = tuple(_header_names(url, lines[at], cells)), tuple(rows[at]), lines[at].after
     quoted = separator in ";," or '"' in lines[at].text
     quoted = quoted or _is_quoted(TextWindow(url, file, encoding, start), separator, len(names))
-    return DelimitedFile(
-        url, encoding, start, separator, quoted, names, header, _is_padded(lines[at : at + 1], separator)
+    padded = _is_padded(lines[at : at + 1], separator)
+    units_line = lines[at + 1].before.line if _are_units(*rows[at + 1 : at + 3]) else None
+    return DelimitedFile(url, encoding, start, separator, quoted, names, header, padded, units_line=units_line)
+
+
+def _are_units(row: Sequence[str] = (), below: Sequence[str] = ()) -> bool:
+    """Whether a row has units above numbers, and nothing else but blanks, dashes and the word for that."""
+    filled = [
+        (cell, value)
+        for cell, value in zip(row, below, strict=False)
+        if not re.fullmatch(r"(?i)\W*(units?)?\W*", cell) or "%" in cell
+    ]
+    return bool(filled) and all(_UNIT_CELL.fullmatch(cell) and FIGURE.fullmatch(value) for cell, value in filled)
+
+
+def _named(
+    url: str, file: IO[bytes], encoding: str, lines: list[_Line], separators: list[str], names: tuple[str, ...]
+) -> DelimitedFile:
+    """Describe a table whose columns the user has named. A header of known names, or of these, is passed over."""
+    for separator in separators if names[1:] else ["\0"]:
+        rows = [_cells(line.text, separator) for line in lines]
+        if 2 * sum(
+            len(rejoined(row, names, separator) if row[len(names) :] else row) == len(names) for row in rows
+        ) > len(rows):
+            first = [known_spelling(cell) for cell in rows[0]]
+            is_header = first == list(names) or (
+                _known_header(rows[0])
+                and all(" " not in name for name in first)
+                and 2 * len(KNOWN_COLUMNS.intersection(first)) > len(first)
+            )
+            start = lines[0].after if is_header else lines[0].before
+            quoted = separator in ";," or _is_quoted(TextWindow(url, file, encoding, start), separator, len(names))
+            audio = (
+                next((name for name in names if name in ("id", *FILE_COLUMNS)), None) if "path" not in names else "path"
+            )
+            padded = _is_padded(lines, separator)
+            return DelimitedFile(
+                url, encoding, start, separator if names[1:] else None, quoted, names, (), padded, audio
+            )
+    raise OptionError(
+        f"column_names has {len(names)} names, and no separator parts {url} into as many columns "
+        f"(its first line is {lines[0].text[:80]!r}); give a name for each column"
     )
 
 
@@ -144,20 +216,32 @@ def _list(
 ) -> DelimitedFile | None:
     """Describe a table with no header. With commas or semicolons, only a column of clips tells it from prose."""
     rows = [_cells(line.text, separator) for line in lines]
+    if separator in ";, ":  # These also lie in sentences.
+        rows = [_with_sentence(row, separator) for row in rows]
+        width = Counter(len(row) for row in rows if len(row) > 1).most_common(1)[0][0] if width > 1 else 1
     key = lists.find_key([row for row in rows if len(row) == width and sum(map(bool, row)) > 1])
     if separator in ";," and not key:
         if _TABLE_FILE.search(url):
-            raise SourceError(f"{url} has no header (its first row is {lines[0].text[:80]!r}); name its columns")
+            raise SourceError(f"{url} has no header (its first row is {lines[0].text[:80]!r}); {_NAME_THEM}")
         return None
     first = lists.title_rows(rows, key) if key else 0
-    names, start = (
-        tuple(lists.column_names([row for row in rows[first:] if len(row) == width], key)),
-        lines[first].before,
-    )
+    try:
+        found, doubt = lists.column_names([row for row in rows[first:] if len(row) == width], key)
+    except ValueError as error:
+        raise SourceError(f"{url} has no header, and {error}; {_NAME_THEM}") from None
+    names, start, doubt = tuple(found), lines[first].before, doubt and f"{url} has no header, and {doubt}; {_NAME_THEM}"
     quoted = separator in ";," or _is_quoted(TextWindow(url, file, encoding, start), separator, width)
     audio_column = "id" if "id" in names and (key or separator == "|") else None
     padded = _is_padded(lines[first:], separator)
-    return DelimitedFile(url, encoding, start, separator, quoted, names, (), padded, audio_column)
+    return DelimitedFile(url, encoding, start, separator, quoted, names, (), padded, audio_column, None, doubt)
+
+
+def _with_sentence(row: list[str], separator: str) -> list[str]:
+    """Join the last cells of a row again, if only they have a space after their separator."""
+    count = 2 if separator == " " else len(row)
+    while count > 2 and row[count - 1].startswith(" ") and not row[1].startswith(" "):
+        count -= 1
+    return [*row[: count - 1], separator.join(row[count - 1 :])] if row[1:] else row
 
 
 def _is_padded(lines: list[_Line], separator: str) -> bool:
@@ -168,7 +252,12 @@ def _is_padded(lines: list[_Line], separator: str) -> bool:
 
 def _header_row(rows: list[list[str]], width: int, separator: str, *, is_table: bool) -> int | None:
     """Find the header: the first row that is wide enough, below any title. Lists with pipes seldom have one."""
-    for at, row in enumerate(rows[:_TITLE_LINES]):
+    comments = sum(1 for _ in itertools.takewhile(lambda row: row[0].startswith("# "), rows[:_TITLE_LINES]))
+    last, below = rows[comments - 1], rows[comments : comments + 1]
+    are_names = len(last) == width and all(_WORD.fullmatch(cell.lstrip("# ")) for cell in last)
+    if comments and are_names and not any(map(_known_header, below)):
+        return comments - 1  # As in AudioSet's tables.
+    for at, row in enumerate(rows[: _TITLE_LINES * (separator != " ")]):
         filled = sum(bool(cell.strip()) for cell in row)
         if len(row) > 1 and _known_header(row) and (filled > 1 or width <= 2):
             return at

@@ -1,0 +1,81 @@
+"""Kaldi's and ESPnet's data directories: `wav.scp`, and beside it `segments`, `text`, `utt2spk` and `utt2lang`."""
+
+import re
+import warnings
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from petaudio.clips.bounds import Bounds
+from petaudio.errors import PetaudioWarning, SourceError
+from petaudio.sources.base import Hints, Source
+from petaudio.sources.given import Given, Reading
+from petaudio.sources.side_files import RECIPE_FOLDERS, index_lines, look_up, pointers
+from petaudio.sources.tables.listed import FAULT, FILE, LINE, ListedSource, with_fault
+from petaudio.storage import urls
+
+_RECORDINGS = re.compile(r"wav\.scp")
+_VALUES = {"utt2spk": "speaker", "utt2lang": "language"}
+_FILES = ("wav.scp", "segments", "text", *_VALUES)
+_ENTRY = re.compile(rb"\s*(?P<key>\S+)\s*(?P<value>.*?)\s*")
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
+_SEGMENT = rf"^(?P<recording_id>\S+)\s+(?P<start>{_NUMBER})\s+(?P<end>{_NUMBER})$"
+
+
+def recognise(given: Given) -> list[str]:
+    folders = map(urls.parent, given.named(_RECORDINGS) or given.named(_RECORDINGS, depth=1))
+    return [url for folder in folders for name in _FILES if given.storage.is_file(url := urls.join(folder, name))]
+
+
+def rows(files: list[str], given: Given, reading: Reading) -> Source:
+    folders: dict[str, list[str]] = {}
+    for url in files:
+        folders.setdefault(urls.parent(url), []).append(url)
+    table = pa.concat_tables(
+        (_utterances(each, given, reading) for each in folders.values()), promote_options="default"
+    )
+    if not table.num_rows:
+        raise SourceError(f"{files[0]} is empty; give a data directory that has some utterances")
+    bounds = Bounds("start", "end", unit="seconds") if "start" in table.column_names else None
+    hints = Hints("a Kaldi data directory", "path", bounds, RECIPE_FOLDERS).with_splits(files)
+    return ListedSource(table.slice(0, reading.limit), given.storage, hints)
+
+
+def _utterances(files: list[str], given: Given, reading: Reading) -> pa.Table:
+    """Join a directory's files by id. Texts stay where they are, to be read by the tasks."""
+    with_values = [urls.name(url) != "text" for url in files]
+    indexes = index_lines(files, [_ENTRY], given.storage, reading.runner, with_values)
+    found, folder = dict(zip(map(urls.name, files), indexes, strict=True)), urls.parent(files[0])
+    main = "segments" if "segments" in found else "wav.scp"
+    ids, values = found[main]["key"], found[main]["value"]
+    places = {FILE: pa.repeat(urls.join(folder, main), len(ids)), LINE: found[main]["line"]}
+    table = pa.table({"id": ids, **places, FAULT: pa.nulls(len(ids), pa.string())})
+
+    def joined(name: str, keys: pa.ChunkedArray) -> pa.Table:
+        nonlocal table
+        entries, repeated = look_up(keys, found[name])
+        table = with_fault(table, repeated, f"{name} has its id more than once; Kaldi's fix_data_dir.sh mends that")
+        return entries
+
+    joined(main, ids)
+    if main == "segments":
+        parts = pc.extract_regex(values, _SEGMENT)
+        table = with_fault(
+            table, parts.is_null(), "it is not `UTTERANCE RECORDING START END`, with no channel; correct it"
+        )
+        for name, column in zip(("recording_id", "start", "end"), parts.flatten(), strict=True):
+            table = table.append_column(name, column if name == "recording_id" else column.cast(pa.float64()))
+        values = joined("wav.scp", table["recording_id"])["value"]
+        table = with_fault(table, values.is_null(), "its recording is not in wav.scp; add it there")
+    in_archive = pc.match_substring_regex(values, r"\.ark:\d+$")
+    table = with_fault(table, in_archive, "wav.scp puts its audio in a Kaldi archive; write that out as files")
+    table = table.append_column("path", values)
+    for name in [name for name in ("text", *_VALUES) if name in found]:
+        entries = joined(name, ids)
+        column = pointers(urls.join(folder, name), entries) if name == "text" else entries["value"]
+        table = table.append_column(_VALUES.get(name, name), column)
+        absent, unused = column.null_count, len(found[name]) - len(column) + column.null_count
+        if absent or unused > 0:
+            message = f"{folder}/{name} lacks {absent:,} of the ids in {main}, and has {max(0, unused):,} others"
+            warnings.warn(f"{message}; Kaldi's fix_data_dir.sh makes them agree", PetaudioWarning, stacklevel=5)
+    return table

@@ -1,0 +1,152 @@
+"""What a user has given as a source: its files, and a look at the first, for the formats to recognise."""
+
+import contextlib
+import copy
+import functools
+import itertools
+import os
+import re
+import warnings
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from petaudio.base.checks import require_names
+from petaudio.clips.names import is_audio_name
+from petaudio.clips.shards import is_tar_name
+from petaudio.dataset import delta, folder
+from petaudio.errors import OptionError, PetaudioWarning, SourceError
+from petaudio.sources.base import Runner
+from petaudio.sources.text import json_text
+from petaudio.sources.text.window import open_text
+from petaudio.storage import urls
+from petaudio.storage.files import Storage
+from petaudio.storage.patterns import expand
+from petaudio.storage.unpacking import open_unpacked
+
+# The tables of NSynth, Hugging Face's audiofolder and LJSpeech, tarred NeMo, Common Voice, ESC-50 and UrbanSound8K.
+_TABLES = (
+    *("examples.json", "metadata.csv", "metadata.jsonl", "metadata.parquet", "tarred_audio_manifest.json"),
+    *("validated.tsv", "meta/esc50.csv", "metadata/UrbanSound8K.csv"),
+)
+_TABLE_NAME = re.compile(r"\.(jsonl?|ndjson|csv|tsv|rttm|list)(\.(gz|bz2|xz))?$", re.IGNORECASE)
+_TEXT_NAME = re.compile(r"\.txt(\.(gz|bz2|xz))?$", re.IGNORECASE)
+_KINDS: tuple[Callable[[str], Any], ...] = (is_tar_name, is_audio_name, _TABLE_NAME.search, _TEXT_NAME.search)
+_FIRST_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a source: where, up to `limit` rows, with these `column_names`, and with recordings kept `whole`.
+
+    Records that are wanted with no audio are kept `as_written`.
+    """
+
+    runner: Runner
+    limit: int | None = None
+    column_names: tuple[str, ...] = ()
+    whole: bool = False
+    as_written: bool = False
+
+    @classmethod
+    def of(cls, runner: Runner, limit: int | None, column_names: Any, segments: Any, audio_column: Any) -> "Reading":
+        names = () if column_names is None else tuple(require_names("column_names", column_names))
+        if len(set(names)) < len(names) or not all(names):
+            raise OptionError(f"column_names={column_names!r} must give each column a name of its own")
+        return cls(runner, limit, names, segments is False, audio_column is False)
+
+
+class Given:
+    """Paths and patterns, expanded. `files` are those named and the likeliest of each folder, and `others` the rest.
+
+    A folder of Parquet stands for itself among the `files`.
+    """
+
+    def __init__(self, source: Any, storage: Storage) -> None:
+        patterns = (
+            [source] if isinstance(source, str | os.PathLike) else list(source) if isinstance(source, Sequence) else []
+        )
+        if not patterns or not all(isinstance(pattern, str | os.PathLike) for pattern in patterns):
+            raise OptionError(
+                f"source={source!r:.80} cannot be read; give a path, a pattern, a list of them, "
+                "or a Spark, pandas or Arrow table"
+            )
+        self.storage, self.folders, self.files, self.others = storage, list[str](), list[str](), list[str]()
+        for url in expand(patterns, storage):
+            # Asking a store about each of 60,000 shards again would take minutes.
+            if is_tar_name(url) or is_audio_name(url) or not storage.is_folder(url):
+                self.files.append(url)
+            else:
+                self.folders.append(url)
+                self._add_folder(url)
+
+    @functools.cached_property
+    def first_lines(self) -> list[str]:
+        """The first lines of the first file that are not blank. A tar shard has none."""
+        if is_tar_name(url := self.files[0]):
+            return []
+        with contextlib.suppress(SourceError), open_unpacked(url, self.storage) as (file, _):
+            lines = open_text(url, file).head().lstrip("\ufeff").splitlines()
+            return list(itertools.islice(filter(str.strip, lines), _FIRST_ROWS))
+        return []
+
+    @functools.cached_property
+    def first_records(self) -> list[dict[str, Any]]:
+        """The first records of the first file, if that is JSON."""
+        return self.records_of(self.files[0]) if "".join(self.first_lines[:2]).lstrip()[:1] in ("{", "[") else []
+
+    def records_of(self, url: str) -> list[dict[str, Any]]:
+        with contextlib.suppress(SourceError), open_unpacked(url, self.storage) as (file, _):
+            if layout := json_text.detect(url, file):
+                records = itertools.islice(layout.reader(file, layout.start), _FIRST_ROWS)
+                return [record.value for record in records if not record.fault]
+        return []
+
+    def named(self, pattern: re.Pattern[str], depth: int = 0) -> list[str]:
+        """List the files with such a name that were given, or lie at most `depth` folders below a folder that was."""
+        found = [url for url in (*self.files, *self.others) if pattern.fullmatch(url, url.rfind("/") + 1)]
+        tops = [top.rstrip("/") + "/" for top in self.folders]
+        return [url for url in found if all(url.count("/", len(top)) <= depth for top in tops if url.startswith(top))]
+
+    def alone(self) -> "Given":
+        """Give the same, with nothing to say of the folders."""
+        other = copy.copy(self)
+        other.folders = []
+        return other
+
+    def warn_of_tables(self, used: Collection[str]) -> None:
+        """Name a table in a folder that is not read, since it may have the transcripts or the labels."""
+        tables = [url for url in (*self.others, *self.files) if _TABLE_NAME.search(url)] if self.folders else []
+        if passed := sorted(set(tables).difference(used)):
+            top = next((each for each in self.folders if passed[0].startswith(each)), self.folders[0])
+            example, table = (url.removeprefix(top).lstrip("/") for url in (next(iter(used)), passed[0]))
+            message = f"{top} is read as a folder of files such as {example}, and {table} in it is not read"
+            warnings.warn(f"{message}; to use that table, give it as the source", PetaudioWarning, stacklevel=4)
+
+    def _add_folder(self, url: str) -> None:
+        """Choose a known table; else Parquet, as the folder itself; else shards, audio or any tables."""
+        storage = self.storage
+        if table := next((each for name in _TABLES if storage.is_file(each := urls.join(url, name))), None):
+            self.files.append(table)
+            return
+        if storage.is_folder(urls.join(url, folder.CONTROL)) or delta.is_table(url, storage):
+            self.files.append(url)
+            return
+        listed = [entry.name for entry in storage.list(url, recursive=True)]
+        ours = {name.partition(f"/{folder.CONTROL}/")[0] + "/" for name in listed if f"/{folder.CONTROL}/" in name}
+        names = [name for name in listed if not (_is_hidden(name) or name.startswith(tuple(ours)))]
+        if not names and not ours:
+            raise SourceError(f"the folder {url} is empty; give one with audio, tar shards, Parquet or tables")
+        if tables := [name for name in names if name.partition("/")[2] in _TABLES]:  # One for each split.
+            self.files += [urls.join(url, name) for name in tables]
+            return
+        has_parquet = any(map(folder.is_parquet_name, names))
+        is_wanted = next((kind for kind in _KINDS if not has_parquet and any(map(kind, names))), None)
+        for name in names:
+            (self.files if is_wanted and is_wanted(name) else self.others).append(urls.join(url, name))
+        if not is_wanted:  # Parquet may have no extension, and the dataset's opener has the words for one inside.
+            self.files.append(url)
+
+
+def _is_hidden(name: str) -> bool:
+    return any(step.startswith(".") or step in ("__MACOSX", "_temporary") for step in name.split("/"))

@@ -1,0 +1,167 @@
+"""Settling which columns of a source bound its segments, and in what unit, from a sample of its rows."""
+
+import contextlib
+import dataclasses
+import math
+import statistics
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import pyarrow as pa
+
+from petaudio.base.checks import suggest
+from petaudio.clips import nemo
+from petaudio.clips.bounds import ROUNDING_SECONDS, UNITS, BadValueError, Bounds, Header, Span, find_bounds
+from petaudio.clips.finders import NamedClips
+from petaudio.errors import AudioError, OptionError, PetaudioWarning, SourceError
+from petaudio.sources.base import Chunk, spread
+from petaudio.storage import urls
+from petaudio.storage.waiting import map_requests
+
+_OPENED_ROWS = 64
+# A unit under which no sampled segment reaches this far into its recording may well be the wrong one.
+_REACH = 0.25
+# Whole numbers less than this apart are too short to be a segment in any unit but seconds.
+_FEWEST_UNITS = 40
+# No recording has this many samples, and a date has as many seconds.
+_DATE = 1e9
+
+
+class _Row(NamedTuple):
+    values: dict[str, Any]
+    header: Header
+
+
+def with_segments(
+    clips: NamedClips, sample: Chunk, given: Bounds | Literal[False] | None, *, beside_source: bool, held: bool
+) -> NamedClips:
+    """Make a finder cut rows as `given` says, or else as the columns do. Audio that is `held` in rows may be cut."""
+    names = sample.table.column_names
+    if given is False:
+        return dataclasses.replace(clips, by_offset=False)
+    if given and given.start:
+        for name in set(given.columns) - set(names):
+            raise OptionError(f"segments names {name!r}, which is not a column; {suggest(name, names)}")
+        pairs, others = [given], list[Bounds]()
+    else:
+        pairs, others = _pairs(sample.table, unit=given.unit if given else None, held=held)
+    if pairs and pairs[0].columns == [nemo.OFFSET, nemo.DURATION] and pairs[0].unit == "seconds" and clips.by_offset:
+        return clips
+    chosen = clips
+    if pairs:
+        rows = _opened(clips, sample, beside_source=beside_source)
+        settled = [each for pair in pairs if (each := _settled(pair, rows, told=given is not None, held=held))]
+        others += pairs * (not settled)
+        if any(not _agree(settled[0][0], bounds, rows) for bounds, _ in settled[1:]):
+            choices = " or ".join(f"segments={bounds.to_dict()}" for bounds, _ in settled)
+            raise SourceError(f"several pairs of columns could bound the segments, and they disagree; pass {choices}")
+        chosen = clips.bounded(*settled[0]) if settled else clips
+    for pair in others[:1] * (given is None):
+        message = (
+            f"the columns {' and '.join(map(repr, pair.columns))} look like the bounds of a segment, and are not used "
+            f"to cut the audio; pass segments={_example(pair)} to use them, or segments= with what is right"
+        )
+        warnings.warn(message, PetaudioWarning, stacklevel=5)
+    return chosen
+
+
+def _pairs(table: pa.Table, *, unit: str | None, held: bool) -> tuple[list[Bounds], list[Bounds]]:
+    """List the pairs of columns to cut by, and those that only look like it."""
+    plain, others = find_bounds(table.column_names)
+    others = [pair for pair in others if _has_times(table, pair)]
+    if unit:
+        if not plain:
+            raise OptionError("segments gives a unit, and no columns are known to be bounds; name `start` and `end`")
+        return [dataclasses.replace(pair, unit=unit) for pair in plain], []
+    offsets = [pair for pair in plain if pair.columns == [nemo.OFFSET, nemo.DURATION]]
+    plain = [pair for pair in plain if pair not in offsets]
+    if offsets and not held:  # NeMo's own keys decide.
+        return [], plain + others
+    timed = [pair for pair in plain if _has_times(table, pair)]
+    return timed, others + [pair for pair in plain if pair not in timed and pair.end]
+
+
+def _has_times(table: pa.Table, pair: Bounds) -> bool:
+    """Whether most of a pair's values are numbers or times on a clock, other than dates."""
+    good = 0
+    for row in table.select(pair.columns).to_pylist():
+        with contextlib.suppress(BadValueError):
+            good += pair.values(row)[0] < _DATE
+    return 2 * good >= table.num_rows
+
+
+def _opened(clips: NamedClips, sample: Chunk, *, beside_source: bool) -> list[_Row]:
+    def open_row(number: int) -> _Row | None:
+        (values,), place = sample.table.slice(number, 1).to_pylist(), sample.places[number]
+        with contextlib.suppress(AudioError):
+            return _Row(values, clips.header(clips.clip(values, urls.parent(place.source) if beside_source else None)))
+        return None
+
+    remote = not clips.locator.in_tars and any(urls.is_distant(place.source) for place in sample.places[:1])
+    return list(filter(None, map_requests(open_row, spread(len(sample.places), _OPENED_ROWS), remote=remote)))
+
+
+def _settled(pair: Bounds, rows: Sequence[_Row], *, told: bool, held: bool) -> tuple[Bounds, bool] | None:
+    """Give the bounds with their unit, and whether the clips are cut already. None if held audio is not theirs."""
+    rows = [row for row in rows if _spans(dataclasses.replace(pair, unit="seconds"), [row])]
+    readings = [dataclasses.replace(pair, unit=unit) for unit in ([pair.unit] if pair.unit else UNITS)]
+    if not rows:
+        return pair, False
+    for bounds in readings:
+        later = [span.is_cut_already(header) for span, header in _spans(bounds, rows) if span.start]
+        if 2 * sum(later) > len(later):
+            return bounds, True
+    fitting = [
+        each for each in readings if 2 * sum(span.fits(header) for span, header in _spans(each, rows)) > len(rows)
+    ]
+    if pair.unit and (told or fitting):
+        return pair, False
+    if found := next((bounds for bounds in fitting if _is_shown(bounds, rows)), None):
+        return found, False
+    if held and readings[0] not in fitting:
+        return None
+    (values, header), first, second = rows[0], *pair.columns
+    raise SourceError(
+        f"the columns {first!r} and {second!r} look like the bounds of a segment, and the recordings' lengths do not "
+        f"tell their unit (a row has {values[first]} and {values[second]} for audio of {header.seconds:,.2f} s); pass "
+        f"segments={_example(fitting[0] if fitting else pair)}, with the unit 'seconds', 'ms' or 'samples', "
+        "or segments=False to take each file whole"
+    )
+
+
+def _is_shown(bounds: Bounds, rows: Sequence[_Row]) -> bool:
+    """Whether the sample shows a unit, under which the bounds fit their recordings, to be the right one."""
+    spans, raw = _spans(bounds, rows), [bounds.values(row.values) for row in rows]
+    whole = all(number == math.inf or number.is_integer() for pair in raw for number in pair)
+    lengths = [length for _, length in raw if length < math.inf]
+    if bounds.unit == "seconds" and (not whole or not lengths or statistics.median(lengths) < _FEWEST_UNITS):
+        return True
+    if bounds.unit == "samples" and not whole:
+        return False
+    durations = [(row.values.get(nemo.DURATION), span.length) for row, (span, _) in zip(rows, spans, strict=True)]
+    matching = sum(isinstance(told, int | float) and math.isclose(told, own, rel_tol=0.02) for told, own in durations)
+    if bounds.end and 2 * matching > len(rows) and (bounds.unit != "seconds" or not whole):
+        return True
+    return any(_REACH * header.seconds <= sum(span) < math.inf for span, header in spans if span.fits(header))
+
+
+def _spans(bounds: Bounds, rows: Sequence[_Row]) -> list[tuple[Span, Header]]:
+    spans = []
+    for values, header in rows:
+        with contextlib.suppress(BadValueError):
+            spans.append((bounds.span(values, header), header))
+    return spans
+
+
+def _agree(first: Bounds, second: Bounds, rows: Sequence[_Row]) -> bool:
+    return all(
+        math.isclose(one, other, abs_tol=ROUNDING_SECONDS)
+        for row in rows
+        for (ours, _), (theirs, _) in zip(_spans(first, [row]), _spans(second, [row]), strict=False)
+        for one, other in zip(ours, theirs, strict=True)
+    )
+
+
+def _example(pair: Bounds) -> dict[str, str]:
+    return dataclasses.replace(pair, unit=pair.unit or "seconds").to_dict()

@@ -1,0 +1,1 @@
+"""Reading records from text: JSON, and tables and lists with any separator."""
