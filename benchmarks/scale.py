@@ -6,6 +6,7 @@ high-water mark for the whole life of a process, so this needs Linux.
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -42,6 +43,30 @@ def write_manifest(folder: Path, rows: int) -> Path:
             }
             file.write(json.dumps(row) + "\n")
     return path
+
+
+def write_librispeech(folder: Path, rows: int) -> Path:
+    """A tree of a hundred utterances to a chapter, and beside it a Kaldi directory of the same clips."""
+    listed = []
+    for chapter in range(rows // 100):
+        (place := folder / f"tree/{chapter // 3}/{chapter}").mkdir(parents=True)
+        (clip := folder / f"{chapter}.wav").write_bytes(noise(0.5, 16000))
+        ids = [f"{chapter // 3}-{chapter}-{number:04}" for number in range(100)]
+        for name in ids:
+            os.link(clip, place / f"{name}.wav")
+        texts = "".join(f"{name} {' '.join(3 * WORDS)}\n" for name in ids)
+        (place / f"{chapter // 3}-{chapter}.trans.txt").write_text(texts)
+        listed += [(name, place / f"{name}.wav", chapter // 3) for name in ids]
+    (folder / "kaldi").mkdir()
+    forms = {
+        "wav.scp": "{0} {1}",
+        "segments": "{0} {0} 0.1 0.4",
+        "utt2spk": "{0} {2}",
+        "text": "{0} " + " ".join(3 * WORDS),
+    }
+    for name, form in forms.items():
+        (folder / "kaldi" / name).write_text("".join(form.format(*each) + "\n" for each in listed))
+    return folder
 
 
 def write_shards(folder: Path, shards: int, samples: int) -> str:
@@ -121,6 +146,16 @@ def report_lines(folder: Path, engines: list[str], rows: int, warm_up: Path) -> 
             )
 
 
+def report_corpora(folder: Path, engines: list[str], rows: int, warm_up: Path) -> None:
+    corpora = [write_librispeech(folder / f"corpus-{count}", count) for count in (rows // 10, rows)]
+    print("\n| Source | Engine | Utterances | Time | Python driver | Largest Python worker |\n" + "|---" * 6 + "|")
+    for (name, title), engine in itertools.product({"tree": "LibriSpeech", "kaldi": "Kaldi"}.items(), engines):
+        for result in measure(engine, [corpus / name for corpus in corpora], warm_up):
+            worker = f"{result['worker'] / MIB:.0f} MiB" if result["worker"] else ""
+            figures = f"{result['rows']:,} | {result['seconds']:.1f} s | {result['driver'] / MIB:.0f} MiB | {worker}"
+            print(f"| {title} | {engine} | {figures} |", flush=True)
+
+
 def report_shards(folder: Path, engines: list[str], shards: int, warm_up: Path) -> None:
     """The same number of samples in few shards and in many: the difference is what the shards themselves cost."""
     few = shards // 50
@@ -142,6 +177,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000, help="0 leaves the manifest out")
     parser.add_argument("--shards", type=int, default=10_000, help="a multiple of 50; 0 leaves the shards out")
+    parser.add_argument("--utterances", type=int, default=300_000, help="0 leaves the corpus folders out")
     parser.add_argument("--engines", nargs="+", default=["local", "spark"], choices=["local", "spark"])
     parser.add_argument("--once", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -153,6 +189,8 @@ def main() -> None:
         warm_up = write_manifest(Path(name), 1000)
         if options.rows:
             report_lines(Path(name), options.engines, options.rows, warm_up)
+        if options.utterances:
+            report_corpora(Path(name), options.engines, options.utterances, warm_up)
         if options.shards:
             report_shards(Path(name), options.engines, options.shards, warm_up)
 
