@@ -17,7 +17,7 @@ from petaudio.clips.edits import EditedClips
 from petaudio.clips.finders import Clips
 from petaudio.clips.names import TRANSCRIPT_COLUMNS
 from petaudio.clips.recordings import AudioForm, measure_header
-from petaudio.dataset.columns import ENCODED, WINDOW_START, clip_seconds
+from petaudio.dataset.columns import ENCODED, URI, WINDOW_START, clip_seconds
 from petaudio.dataset.rejects import Place, Reject
 from petaudio.errors import AudioError, OptionError, PetaudioWarning, SourceError, TransformError
 from petaudio.sizing.columns import choose_columns
@@ -150,7 +150,8 @@ def survey(
     preparation = dataclasses.replace(preparation, required=required)
     sample = _prepared(preparation, raw, schema)
     seconds = sample.decoded_seconds / max(1, sample.source_rows or 0)
-    workload = Workload(1, clips is not None, seconds, raw.table.nbytes // max(1, raw.table.num_rows))
+    row_bytes = raw.table.nbytes // max(1, raw.table.num_rows)
+    workload = Workload(1, clips is not None, seconds, row_bytes, _passed_seconds(preparation, raw, sample.table))
     places, rejects, understood = list(sample.places), list(sample.rejects), choice.understood(source, names, audio)
     return Survey(preparation, transform, sample.table, places, rejects, held, raw, workload, understood)
 
@@ -180,6 +181,16 @@ def _prepared(preparation: Preparation, raw: Chunk, schema: pa.Schema) -> Chunk:
     seconds = max(seconds, float(clip_seconds(table).sum()) if preparation.form.embed else 0)
     table = table.take(pa.array(back, pa.int64()))
     return Chunk(table, [places[row] for row in back], rejects, source_rows=len(set(places)), decoded_seconds=seconds)
+
+
+def _passed_seconds(preparation: Preparation, raw: Chunk, prepared: pa.Table) -> float:
+    """Find how far into MP3 files the sampled segments lie, on average. That format has no index to seek by."""
+    if not (preparation.clips and preparation.clips.segmented):
+        return 0.0
+    if not any(url.lower().endswith(".mp3") for url in prepared[URI].to_pylist()):
+        return 0.0
+    found = [each for some in preparation.prober.find(preparation.usable(raw)) for each in some]
+    return float(np.mean([each.segment.offset_seconds for each in found]))
 
 
 def _warn_of_cuts(names: Sequence[str], clips: Clips | None, form: AudioForm) -> None:

@@ -13,7 +13,9 @@ import pyarrow as pa
 from petaudio.base.checks import suggest
 from petaudio.clips import nemo
 from petaudio.clips.bounds import ROUNDING_SECONDS, UNITS, BadValueError, Bounds, Header, Span, find_bounds
-from petaudio.clips.finders import NamedClips
+from petaudio.clips.finders import NamedClips, StoredClips
+from petaudio.clips.moves import Relocator
+from petaudio.dataset.columns import URI, has_stored_audio
 from petaudio.errors import AudioError, OptionError, PetaudioWarning, SourceError
 from petaudio.sources.base import Chunk, spread
 from petaudio.storage import urls
@@ -92,9 +94,13 @@ def _has_times(table: pa.Table, pair: Bounds) -> bool:
 
 
 def _opened(clips: NamedClips, sample: Chunk, *, beside_source: bool) -> list[_Row]:
+    converted = has_stored_audio(sample.table.column_names)
+
     def open_row(number: int) -> _Row | None:
         (values,), place = sample.table.slice(number, 1).to_pylist(), sample.places[number]
         with contextlib.suppress(AudioError):
+            if converted and values[URI]:
+                return _Row(values, clips.header(StoredClips.of(values, None, Relocator()).find(values)[0]))
             return _Row(values, clips.header(clips.clip(values, urls.parent(place.source) if beside_source else None)))
         return None
 

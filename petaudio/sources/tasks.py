@@ -19,12 +19,14 @@ class Workload:
     """The work in a source's rows, as a sample shows it.
 
     A row is `row_bytes` as it is read. If it `has_audio`, that is opened, and `decoded_seconds` of it are decoded.
+    To reach them in an MP3 file, `passed_seconds` of it have to be read first.
     """
 
     rows_per_group: int
     has_audio: bool = False
     decoded_seconds: float = 0.0
     row_bytes: int = 0
+    passed_seconds: float = 0.0
 
     def task_rows(self, rows: int, runner: Runner) -> int:
         """Choose the rows of a task. Up to 16 cores, that is the same on any engine and any cluster."""
@@ -32,6 +34,9 @@ class Workload:
         if self.decoded_seconds:
             bounds = zip(_TASK_ROWS, _TASK_SECONDS, strict=True)
             least, most = (max(1, min(count, int(seconds / self.decoded_seconds))) for count, seconds in bounds)
+            # Each task that shares a long MP3 file reads it from its start, so only a few may.
+            least = max(least, int(self.passed_seconds / 2 / self.decoded_seconds))
+            most = max(least, most)
         tasks = _TASKS_WANTED
         if rows > least * tasks:
             tasks = max(tasks, _TASKS_PER_CORE * runner.cores)

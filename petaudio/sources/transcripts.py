@@ -62,7 +62,7 @@ def find_transcripts(
     if 2 * len(used) <= len(clips) and (lists := _likely_lists(others, storage)):
         listed, repeated = _listed(clips, lists, storage, runner)
         if listed.null_count < len(listed):
-            used |= set(listed.drop_null().field("file").unique().to_pylist())
+            used |= set(lists if repeated.any() else listed.drop_null().field("file").unique().to_pylist())
             columns["text"] = pc.coalesce(columns["text"], listed) if "text" in columns else listed
             fault = "its id has more than one transcript in the folder's text files; leave just one"
             columns[FAULT] = pc.if_else(repeated, fault, pa.scalar(None, pa.string()))

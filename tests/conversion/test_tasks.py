@@ -10,6 +10,7 @@ import pytest
 
 import petaudio
 from petaudio.conversion.run import Run
+from petaudio.sources import tasks
 from petaudio.sources.tasks import Workload
 from tests.support import convert, paths, rows_of, write_lines, write_noise
 
@@ -101,3 +102,14 @@ def test_the_summary_gives_the_cost_of_tiny_groups(notes, tmp_path, monkeypatch)
     )
     assert "times as many groups" in str(tiny) and "reader='petaudio' gives about 1" in str(tiny)
     assert "times as many" not in str(large)
+
+
+def test_few_tasks_share_a_long_mp3_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(tasks, "_TASK_SECONDS", (1, 100))
+    for name, counts in (("a.mp3", range(2, 6)), ("a.flac", range(20, 41))):
+        rows = [
+            {"audio_filepath": str(path), "offset": n, "duration": 1}
+            for path in [write_noise(tmp_path / name, 40)]
+            for n in range(40)
+        ]
+        assert len(convert(pa.Table.from_pylist(rows), tmp_path / "out", overwrite=True).file_urls) in counts

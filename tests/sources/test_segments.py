@@ -56,7 +56,7 @@ def test_a_start_may_come_with_a_duration(folder, tmp_path, start, length, scale
 
 
 def test_bounds_may_be_times_on_a_clock_and_may_be_open(folder, tmp_path):
-    write(folder, {"t.csv": "file,start,end\na.wav,00:00:01.5,0:02\na.wav,0:03,\nb.flac,,\nb.flac,1,-1\n"})
+    write(folder, {"t.csv": "file,start,end\na.wav,00:00:01.5,0:02\na.wav,0:03,\nb.flac,,\nb.flac,0:01,0:02\n"})
     expected = [("a.wav", 1.5, 2), ("a.wav", 3, None), "b.flac", ("b.flac", 1, None)]
     assert_audio(converted(folder / "t.csv", tmp_path), folder, expected)
 

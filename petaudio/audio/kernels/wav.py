@@ -85,8 +85,16 @@ def _convert_any(content: Any, sample_bytes: int, channel: int, channels: int, t
 
 
 @inner
+def _are_finite(content: Any, count: int) -> bool:
+    bits, largest = array_at(address_of(content), count, np.int32), 0
+    for at in range(count):
+        largest = max(largest, bits[at] & 0x7FFFFFFF)
+    return largest < 0x7F800000
+
+
+@inner
 def decode_wav(source: Any, layout: Any, start: int, data: Any, span: Any, pick: int) -> bool:
-    """Fill a row of `Arrays` with the frames from `start` on. False if the file has become shorter."""
+    """Fill a row of `Arrays` with the frames from `start` on. False if it has become shorter, or has a NaN."""
     _, channels, _, offset, sample_bytes = layout
     frame_bytes = channels * abs(sample_bytes)
     done = 0
@@ -94,7 +102,7 @@ def decode_wav(source: Any, layout: Any, start: int, data: Any, span: Any, pick:
         wanted = max(frame_bytes, min(_READ_BYTES, (span[2] - done) * frame_bytes))
         content = bytes_at(source, offset + (start + done) * frame_bytes, wanted, 0)
         count = min(span[2] - done, content.size // frame_bytes)
-        if not count:
+        if not count or (sample_bytes < 0 and not _are_finite(content, count * channels)):
             return False
         for channel in range(channels):
             target = target_of(data, span, channel, pick, done, count)

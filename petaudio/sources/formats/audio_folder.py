@@ -88,7 +88,7 @@ def _named_by_folders(clips: list[str], splits: Splits | None, *, has_text: bool
         )
     ):
         return columns | {"speaker": own}
-    if len(set(map(own, examples)) if splits else examples) < 2:
+    if len(set(map(own, examples)) if splits or has_text else examples) < 2:
         return columns
     # Clips with transcripts lie in folders for their speaker or their book as often as for a class.
     is_deep = has_text and len({urls.parent(folder) for folder in examples}) > (len(splits.names) if splits else 1)

@@ -105,7 +105,7 @@ def _likely_separators(lines: list[str], *, is_table: bool) -> list[str]:
 
     First come those that part a known column's name from the rest, then those that most lines have equally often.
     """
-    named, regular, even = [], [], []
+    named, regular, even, lines = [], [], [], [line for line in lines if not line.startswith("# ")] or lines
     for separator in _SEPARATORS:
         rows = [_cells(line, separator) for line in lines]
         headers = [at for at, row in enumerate(rows[:_TITLE_LINES]) if len(row) > 1 and _known_header(row)]
@@ -123,13 +123,13 @@ def _likely_separators(lines: list[str], *, is_table: bool) -> list[str]:
             regular.append(separator)
         if headers and (separator in regular or is_table or headers[0] == 0):
             named.append(separator)
-    # One that the first line lacks, while another parts every line alike, lies inside the cells.
-    inside = [each for each in regular if even and each not in lines[0]]
+    # While one parts every line alike, another that only the first line has or lacks lies inside the cells.
+    inside = [each for each in _SEPARATORS if even and (each not in lines[0] or each not in regular)]
     spaced = [" "] * (
         2 * sum(len(words := line.split(" ", 1)) > 1 and is_audio_name(words[0]) for line in lines) > len(lines)
     )
     return spaced * (not named) + sorted(
-        dict.fromkeys(named + regular), key=lambda each: (each not in named, each not in regular, each in inside)
+        dict.fromkeys(named + regular), key=lambda each: (each in inside, each not in named, each not in regular)
     )
 
 

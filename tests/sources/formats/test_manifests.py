@@ -27,9 +27,9 @@ def supervision(name, start, end, text):
     return {"id": text, "recording_id": name, "start": start, "duration": end - start, "channel": 0, "text": text}
 
 
-def cut(name, start, end, text, **more):
+def cut(name, start, end, text):
     own = {"id": text, "start": start, "duration": end - start, "channel": 0, "type": "MonoCut"}
-    return own | {"supervisions": [supervision(name, 0, end - start, text)], "recording": recording(name)} | more
+    return own | {"supervisions": [supervision(name, 0, end - start, text)], "recording": recording(name)}
 
 
 def each(make):
@@ -155,7 +155,7 @@ def test_joins_and_records_of_many_rows_hold_across_tasks(tmp_path, engine):
     ],
 )
 def test_a_cut_that_cannot_be_honoured_is_rejected_by_name(tmp_path, change, words):
-    folder = write(tmp_path / "in", AUDIO | {"c.jsonl": [cut(*PARTS[0], "bad", **change), *each(cut)]})
+    folder = write(tmp_path / "in", AUDIO | {"c.jsonl": [cut(*PARTS[0], "bad") | change, *each(cut)]})
     dataset = converted(folder / "c.jsonl", tmp_path, max_error_rate=None)
     assert texts(dataset) == ["one", "two"] and words in dataset.rejects()["reason"][0]
 
