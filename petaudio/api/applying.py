@@ -54,6 +54,7 @@ def apply(
 
     Returns:
         The rows in order, unpadded. An array keeps its shape: as lists of lists, or in pandas as a numpy array.
+        A pandas table keeps an unnamed index unless rows are left out; a named one becomes a column.
     """
     require_spec(transform_spec)
     require_int("seed", seed, 0)
@@ -90,7 +91,10 @@ def apply(
         warnings.warn(
             f"{len(left_out):,} row(s) were left out. The first: {left_out[0]}", PetaudioWarning, stacklevel=2
         )
-    return result if isinstance(table, pa.Table | pa.RecordBatch) else to_pandas(result)
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return result
+    keeps_index = len(result) == len(table) and not any(table.index.names)
+    return to_pandas(result).set_axis(table.index) if keeps_index else to_pandas(result)
 
 
 def feature_statistics(

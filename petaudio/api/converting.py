@@ -161,7 +161,7 @@ def convert(
     url, storage = urls.normalize(output), Storage(storage_options)
     before = check_output(url, storage, overwrite=overwrite, append=append)
     if base := Stored(url, before, storage) if before else None:
-        audio, form = as_before(base, audio, form)
+        audio, form = as_before(base, audio, form, {"transcode": transcode, "windows": windows})
     chosen = choose_engine(engine, source)
     with chosen.doing("sampling the source"):
         opened = open_source(

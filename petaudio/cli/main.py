@@ -1,6 +1,7 @@
 """The command line's entry point: arguments, exit status and messages."""
 
 import argparse
+import os
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
@@ -42,9 +43,13 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, Any] | N
             warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # No pandas goes through it.
             settings = load_settings(config, [word for word in given if is_override(word)], options, commands.KEYS)
             _COMMANDS[name][0]({**(defaults or {}), **settings}, as_json=as_json)
+            sys.stdout.flush()
     except PetaudioError as error:
         print(f"petaudio: error: {printable(redact(str(error)))}", file=sys.stderr)
         return 2 if isinstance(error, OptionError) else 1
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         print("petaudio: interrupted", file=sys.stderr)
         return 130

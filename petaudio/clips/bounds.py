@@ -26,6 +26,9 @@ _ROLES = {
     **dict.fromkeys(("end", "stop", "finish", "to"), "end"),
     **dict.fromkeys(("duration", "dur", "length", "len", "num"), "duration"),
 }
+# The first few are always times.
+_SHORT_PAIRS = (("tmin", "tmax"), ("t_min", "t_max"), ("stime", "etime"), ("t0", "t1"), ("xmin", "xmax"), ("in", "out"))
+_PLAIN_SHORT_PAIRS = 4
 _UNIT_WORDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), "seconds"),
     **dict.fromkeys(("ms", "msec", "msecs", "millis", "millisecond", "milliseconds"), "ms"),
@@ -61,10 +64,10 @@ class Span(NamedTuple):
     start: float
     length: float
 
-    def fits(self, header: Header) -> bool:
-        allowed = header.seconds * (1 + _LOSSY_OVERSHOOT_SHARE * header.lossy)
+    def fits(self, header: Header, *, exactly: bool = False) -> bool:
+        allowed = header.seconds * (1 + _LOSSY_OVERSHOOT_SHARE * (header.lossy and not exactly))
         end = self.start + self.length
-        return self.start < allowed and (end == math.inf or end <= allowed + _OVERSHOOT_SECONDS)
+        return self.start < allowed and (end == math.inf or end <= allowed + (0.001 if exactly else _OVERSHOOT_SECONDS))
 
     def is_cut_already(self, header: Header) -> bool:
         """Whether the audio is as long as the bounds, which then say where it came from."""
@@ -136,13 +139,16 @@ def find_bounds(names: Collection[str]) -> tuple[list[Bounds], list[Bounds]]:
         if role == "start" and (ends or (durations and words <= _PLAIN_WORDS)):
             bounds = Bounds(start, ends[0], None, unit) if ends else Bounds(start, None, durations[0], unit)
             (plain if words <= _PLAIN_WORDS else other).append(bounds)
+        elif role == "start" and unit and words <= _PLAIN_WORDS and "duration" in parsed:  # Its unit may be another.
+            other.append(Bounds(start, None, "duration", unit))
     return plain, other
 
 
 def _parse(name: str) -> _Name | None:
     words = [part for word in _WORDS.findall(name) for part in _JOINED.sub(" ", word.lower()).split()]
-    if name.lower() in ("tmin", "tmax", "xmin", "xmax", "t_min", "t_max"):
-        words = ["start" if name.lower().endswith("min") else "end", *(["x"] * name.startswith("x"))]
+    for number, pair in enumerate(_SHORT_PAIRS):
+        if name.lower() in pair:
+            words = [("start", "end")[pair.index(name.lower())], *[str(number)] * (number >= _PLAIN_SHORT_PAIRS)]
     if (word := next((word for word in words if word in _ROLES), "offset")) not in words:
         return None
     unit = next((_UNIT_WORDS[each] for each in words if each in _UNIT_WORDS), None)

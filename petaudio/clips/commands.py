@@ -15,6 +15,7 @@ _HARMLESS = {
     "flac": {"-c", "-d", "-s", "-cd", "-dc", "-cds", "-csd", "-dcs", "-dsc", "--decode", "--stdout", "--silent"},
     "sox": {"-", "-q", "-V0", "-V1", "-D", "-R"},
     "cat": set(),
+    "sph2pipe": {"-p"},
 }
 _SOX_FORMAT = {
     "-r": "rate",
@@ -24,7 +25,11 @@ _SOX_FORMAT = {
     "-b": "bits",
     "--bits": "bits",
 }
-_SOX_CHOICES = {"-t": ("wav", "flac", "sph"), "-e": ("signed", "signed-integer")}
+_CHOICES = {
+    ("sox", "-t"): ("wav", "flac", "sph"),
+    ("sox", "-e"): ("signed", "signed-integer"),
+    ("sph2pipe", "-f"): ("wav", "rif"),
+}
 _BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_16": 16, "ULAW": 16, "ALAW": 16, "PCM_24": 24, "PCM_32": 32}
 
 
@@ -61,8 +66,10 @@ def parse_command(text: str) -> Command | None:
         if program == "sox" and word in _SOX_FORMAT and files and (value := next(rest, "")):
             thousands = value.removesuffix("k") + "000" * value.endswith("k")
             form[_SOX_FORMAT[word]] = int(thousands) if thousands.isdecimal() else 0
-        elif program == "sox" and word in _SOX_CHOICES and next(rest, "") in _SOX_CHOICES[word]:
+        elif (program, word) in _CHOICES and next(rest, "") in _CHOICES[program, word]:
             continue
+        elif program == "sph2pipe" and word == "-c" and next(rest, "") == "1":
+            form["channels"] = 1
         elif word not in _HARMLESS.get(program, ()):
             files.append(word)
     if program not in _HARMLESS or len(files) != 1 or files[0].startswith("-") or set(files[0]) & set("|;&$`<>"):

@@ -147,6 +147,10 @@ class NamedClips:
         value = row[self.column]
         if value is None and self.column in nemo.AUDIO_KEYS:
             value = next(filter(None, map(row.get, nemo.AUDIO_KEYS)), None)
+        if value is None and self.ranged and not self.locator.in_tars and nemo.SHARD not in row:
+            raise AudioError(
+                "no audio member has this name; unless its members share names, unpack the tar into a folder"
+            )
         if isinstance(value, bytes):
             label = row.get(PATH_COLUMN)
             return Clip(redact(label) if isinstance(label, str) else self.column, encoded=value)
@@ -165,7 +169,7 @@ class NamedClips:
         if self.bounds:
             span = self.bounds.span(row, header := self.header(clip))
             if not span.is_cut_already(header):
-                if span.fits(header):
+                if span.fits(header, exactly=self.cut_already):
                     return Segment(*span)
                 if not self.cut_already:
                     bounds = " and ".join(f"{name} is {row[name]}" for name in self.bounds.columns)

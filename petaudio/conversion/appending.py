@@ -3,11 +3,13 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from petaudio.base.arrow import LIST_TYPES, flat_rows
 from petaudio.clips.recordings import AudioForm
 from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, RANGE_COLUMNS, missing_column
 from petaudio.dataset.stored import Stored
@@ -17,8 +19,13 @@ from petaudio.transforms.audio_options import AudioOptions
 _DIGEST_MODULUS = 1 << 128
 
 
-def as_before(base: Stored, audio: AudioOptions, form: AudioForm) -> tuple[AudioOptions, AudioForm]:
-    """Fill in, from a dataset, the options on audio that an append to it leaves open."""
+def as_before(
+    base: Stored, audio: AudioOptions, form: AudioForm, given: dict[str, Any]
+) -> tuple[AudioOptions, AudioForm]:
+    """Fill in, from a dataset, the options on audio that an append to it leaves open.
+
+    `given` has `transcode` and `windows` as the caller wrote them.
+    """
     index = base.index
     if base.rows and not index.audio:
         if audio.column:
@@ -29,7 +36,7 @@ def as_before(base: Stored, audio: AudioOptions, form: AudioForm) -> tuple[Audio
         audio = dataclasses.replace(
             audio, segments=AudioOptions.of(None, None, None, index.source["segments_option"]).segments
         )
-    given = index.form | form.to_dict()
+    given = index.form | {name: {**index.form.get(name, {}), **own} for name, own in given.items() if own is not None}
     return audio, AudioForm.of(
         form.embed or ENCODED in index.schema.names, given.get("transcode"), given.get("windows")
     )
@@ -100,6 +107,17 @@ def digest_of(values: Iterable[Any]) -> int:
 
     hashed = (hashlib.sha256(json.dumps(value, default=plain).encode()).digest()[:16] for value in values)
     return sum(map(int.from_bytes, hashed)) % _DIGEST_MODULUS
+
+
+def plain_rows(table: pa.Table) -> Iterator[list[Any]]:
+    """Yield a table's rows for `digest_of`, whatever the order of its columns. Lists of numbers stay bytes."""
+    columns = []
+    for name in sorted(table.column_names):
+        if table[name].type.id in LIST_TYPES and (flat := flat_rows(table[name])):
+            columns.append([each.tobytes() for each in np.split(flat[0], flat[1].prod(axis=1).cumsum()[:-1])])
+        else:
+            columns.append(table[name].to_pylist())
+    return map(list, zip(*columns, strict=True)) if table.num_rows else iter(())
 
 
 def delivery_name(digests: Iterable[int], options: Any) -> str:

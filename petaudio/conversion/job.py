@@ -171,5 +171,5 @@ def _index(read: list[TaskResult], results: list[TaskResult], task: WriteTask, o
         form=form.to_dict(),
         largest_row=largest,
         source=task.task_input.understood,
-        delivery=delivery_name((result.digest for result in read), form.to_dict()) if output.append else None,
+        delivery=delivery_name((result.digest for result in read), form.to_dict()) if output.resumable else None,
     )

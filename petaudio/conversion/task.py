@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from petaudio.base.units import MIB
 from petaudio.base.version import __version__
-from petaudio.conversion.appending import digest_of, fitted
+from petaudio.conversion.appending import digest_of, fitted, plain_rows
 from petaudio.conversion.receipts import InputDigest, earlier_results, files_are_whole, write_receipt
 from petaudio.conversion.result import TaskResult
 from petaudio.conversion.run import Run
@@ -63,8 +63,8 @@ class TaskInput:
 class WriteTask:
     """The task that writes one split. With `staging`, rows are put by for a shuffle, and not yet written as parts.
 
-    A `resumable` task leaves a receipt, and keeps the files of an earlier run that had the same work. One that
-    is `appending` takes a digest of its rows, and numbers its files from `first_number` on.
+    A `resumable` task takes a digest of its rows, leaves a receipt, and keeps the files of an earlier run that had the
+    same work. One that is `appending` numbers its files from `first_number` on.
     """
 
     run: Run
@@ -184,13 +184,12 @@ class WriteTask:
         for raw in split.read():
             if self.resumable:
                 evidence.add_rows(raw)
-            if self.appending:
-                result.digest += digest_of([*raw.table.to_pylist(), *(reject.record for reject in raw.rejects)])
+                result.digest += digest_of([*plain_rows(raw.table), *(reject.record for reject in raw.rejects)])
             for chunk in self.task_input.preparation.apply(raw):
                 for stamp in chunk.stamps:
                     evidence.add_text(stamp)
+                result.digest += digest_of(chunk.stamps)
                 if self.appending:
-                    result.digest += digest_of(chunk.stamps)
                     chunk = dataclasses.replace(chunk, table=fitted(chunk.table, self.task_input.schema))
                 result.count(chunk, has_audio=self.task_input.audio_column is not None)
                 yield chunk

@@ -11,7 +11,7 @@ from petaudio.clips.locator import Locator
 from petaudio.clips.names import TRANSCRIPT_COLUMNS
 from petaudio.errors import AudioError
 from petaudio.sources.base import Chunk, Split
-from petaudio.sources.side_files import read_texts
+from petaudio.sources.side_files import WHOLE, read_texts
 from petaudio.sources.splits import SPLIT, Splits
 from petaudio.storage import urls
 
@@ -47,7 +47,7 @@ class Additions:
             if name and own[row] is None:
                 try:
                     url = locator.find(name, urls.parent(place.source) if self.own_folder else None).url
-                    wanted[row] = {"file": url, "offset": 0, "size": -1}
+                    wanted[row] = {"file": url, "offset": 0, "size": WHOLE}
                 except AudioError:
                     faults[row] = f"its text file {name!r} is not found; correct it, or set audio_root or path_map"
         texts, unread = read_texts(wanted, locator.storage)

@@ -37,7 +37,7 @@ _FIRST_ROWS = 16
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read a source: where, up to `limit` rows, with these `column_names`, and with recordings kept `whole`.
+    """How to read a source: where, up to `limit` rows, with these `column_names`, and whether `segments` are wanted.
 
     Records that are wanted with no audio are kept `as_written`.
     """
@@ -45,7 +45,7 @@ class Reading:
     runner: Runner
     limit: int | None = None
     column_names: tuple[str, ...] = ()
-    whole: bool = False
+    segments: bool | None = None
     as_written: bool = False
 
     @classmethod
@@ -53,7 +53,7 @@ class Reading:
         names = () if column_names is None else tuple(require_names("column_names", column_names))
         if len(set(names)) < len(names) or not all(names):
             raise OptionError(f"column_names={column_names!r} must give each column a name of its own")
-        return cls(runner, limit, names, segments is False, audio_column is False)
+        return cls(runner, limit, names, None if segments is None else segments is not False, audio_column is False)
 
 
 class Given:
@@ -69,7 +69,7 @@ class Given:
         if not patterns or not all(isinstance(pattern, str | os.PathLike) for pattern in patterns):
             raise OptionError(
                 f"source={source!r:.80} cannot be read; give a path, a pattern, a list of them, "
-                "or a Spark, pandas or Arrow table"
+                "or a Spark, pandas or Arrow table. Save a Hugging Face dataset with to_parquet first"
             )
         self.storage, self.folders, self.files, self.others = storage, list[str](), list[str](), list[str]()
         for url in expand(patterns, storage):
@@ -116,7 +116,11 @@ class Given:
 
     def warn_of_tables(self, used: Collection[str]) -> None:
         """Name a table in a folder that is not read, since it may have the transcripts or the labels."""
-        tables = [url for url in (*self.others, *self.files) if _TABLE_NAME.search(url)] if self.folders else []
+        tables = (
+            [url for url in (*self.others, *self.files) if _TABLE_NAME.search(url) and "/speakers." not in url]
+            if self.folders
+            else []
+        )
         if passed := sorted(set(tables).difference(used)):
             top = next((each for each in self.folders if passed[0].startswith(each)), self.folders[0])
             example, table = (url.removeprefix(top).lstrip("/") for url in (next(iter(used)), passed[0]))
@@ -137,6 +141,8 @@ class Given:
         names = [name for name in listed if not (_is_hidden(name) or name.startswith(tuple(ours)))]
         if not names and not ours:
             raise SourceError(f"the folder {url} is empty; give one with audio, tar shards, Parquet or tables")
+        if any(name.endswith(".arrow") for name in names) and any(name.endswith("state.json") for name in names):
+            raise SourceError(f"{url} is from Hugging Face's save_to_disk; save that dataset with to_parquet instead")
         if tables := [name for name in names if name.partition("/")[2] in _TABLES]:  # One for each split.
             self.files += [urls.join(url, name) for name in tables]
             return

@@ -28,6 +28,7 @@ _REACH = 0.25
 _FEWEST_UNITS = 40
 # No recording has this many samples, and a date has as many seconds.
 _DATE = 1e9
+_UNITS = "'seconds', 'ms' or 'samples'; convert any other first"
 
 
 class _Row(NamedTuple):
@@ -51,7 +52,9 @@ def with_segments(
     if pairs and pairs[0].columns == [nemo.OFFSET, nemo.DURATION] and pairs[0].unit == "seconds" and clips.by_offset:
         return clips
     chosen = clips
-    if pairs:
+    if clips.by_offset and given is None and nemo.OFFSET in names and nemo.DURATION in names:
+        chosen = _by_offset(clips, sample, beside_source=beside_source)
+    elif pairs:
         rows = _opened(clips, sample, beside_source=beside_source)
         settled = [each for pair in pairs if (each := _settled(pair, rows, told=given is not None, held=held))]
         others += pairs * (not settled)
@@ -62,10 +65,36 @@ def with_segments(
     for pair in others[:1] * (given is None):
         message = (
             f"the columns {' and '.join(map(repr, pair.columns))} look like the bounds of a segment, and are not used "
-            f"to cut the audio; pass segments={_example(pair)} to use them, or segments= with what is right"
+            f"to cut the audio; pass segments={_example(pair)} to use them, with their unit ({_UNITS}), "
+            "or segments=False"
         )
         warnings.warn(message, PetaudioWarning, stacklevel=5)
     return chosen
+
+
+def _by_offset(clips: NamedClips, sample: Chunk, *, beside_source: bool) -> NamedClips:
+    """Keep NeMo's reading of `offset` and `duration`, unless the clips are cut already or none of them fits it."""
+    if not any(sample.table[nemo.OFFSET].to_pylist()):
+        return clips
+    pair, rows = Bounds(nemo.OFFSET, duration=nemo.DURATION), _opened(clips, sample, beside_source=beside_source)
+    seconds = dataclasses.replace(pair, unit="seconds")
+    if _are_cut_already(seconds, rows):
+        return clips.bounded(seconds, True)
+    if (spans := _spans(seconds, rows)) and not any(span.fits(header) for span, header in spans):
+        with contextlib.suppress(SourceError):
+            return clips.bounded(*_settled(pair, rows, told=False, held=False) or (seconds, False))
+    return clips
+
+
+def _are_cut_already(bounds: Bounds, rows: Sequence[_Row]) -> bool:
+    """Whether most clips are as long as bounds that start later than they do; or nearly, for bounds past their end."""
+    later = [
+        span.is_cut_already(header)
+        or (span.start > header.seconds and math.isclose(span.length, header.seconds, rel_tol=0.1))
+        for span, header in _spans(bounds, rows)
+        if span.start
+    ]
+    return 2 * sum(later) > len(later)
 
 
 def _pairs(table: pa.Table, *, unit: str | None, held: bool) -> tuple[list[Bounds], list[Bounds]]:
@@ -115,8 +144,7 @@ def _settled(pair: Bounds, rows: Sequence[_Row], *, told: bool, held: bool) -> t
     if not rows:
         return pair, False
     for bounds in readings:
-        later = [span.is_cut_already(header) for span, header in _spans(bounds, rows) if span.start]
-        if 2 * sum(later) > len(later):
+        if _are_cut_already(bounds, rows):
             return bounds, True
     fitting = [
         each for each in readings if 2 * sum(span.fits(header) for span, header in _spans(each, rows)) > len(rows)
@@ -130,8 +158,9 @@ def _settled(pair: Bounds, rows: Sequence[_Row], *, told: bool, held: bool) -> t
     (values, header), first, second = rows[0], *pair.columns
     raise SourceError(
         f"the columns {first!r} and {second!r} look like the bounds of a segment, and the recordings' lengths do not "
-        f"tell their unit (a row has {values[first]} and {values[second]} for audio of {header.seconds:,.2f} s); pass "
-        f"segments={_example(fitting[0] if fitting else pair)}, with the unit 'seconds', 'ms' or 'samples', "
+        f"bear that out in any one unit (a row has {values[first]} and {values[second]} for audio of "
+        f"{header.seconds:,.2f} s); pass segments={_example(fitting[0] if fitting else pair)} "
+        f"with their unit ({_UNITS}), "
         "or segments=False to take each file whole"
     )
 

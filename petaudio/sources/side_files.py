@@ -19,7 +19,8 @@ from petaudio.storage import urls
 from petaudio.storage.files import Storage, explained
 from petaudio.storage.waiting import map_requests
 
-# Where a text is: `size` bytes from `offset` on, or for a `size` of -1 all of the file.
+# Where a text is: `size` bytes from `offset` on, or all of the file, or all after TIMIT's `0 46797`.
+WHOLE, AFTER_SPAN = -1, -2
 POINTER = pa.struct([("file", pa.string()), ("offset", pa.int64()), ("size", pa.int64())])
 # Toolkits write paths that start at a recipe's folder, which is some way above its data.
 RECIPE_FOLDERS = (".", "..", "../..", "../../..")
@@ -132,6 +133,7 @@ def read_texts(wanted: Sequence[dict | None], storage: Storage) -> tuple[list[st
                         if len(content := file.read(_MAX_TEXT_BYTES + 1)) > _MAX_TEXT_BYTES:
                             raise StorageError(f"{url} is too large for a transcript")
                     texts[row] = " ".join(filter(None, map(str.strip, decoded(content).splitlines())))
+                    texts[row] = re.sub(r"^\d+ \d+ ", "", texts[row] or "") if size == AFTER_SPAN else texts[row]
                     continue
                 if offset + size > start + len(held):
                     ahead = sum(places[-1][:2]) - offset

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from petaudio.clips.names import AUDIO_EXTENSIONS
 from petaudio.errors import PetaudioWarning, StorageError
 from petaudio.sources.base import Runner
-from petaudio.sources.side_files import POINTER, index_lines, look_up, pointers, read_texts
+from petaudio.sources.side_files import AFTER_SPAN, POINTER, WHOLE, index_lines, look_up, pointers, read_texts
 from petaudio.sources.tables.listed import FAULT
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
@@ -26,7 +26,7 @@ TEXT_FILE = re.compile(
     re.IGNORECASE,
 )
 _NO_TRANSCRIPT = re.compile(
-    r"(readme|licen[cs]e|copying|changelog|notice|update|speakers?|chapters|books|speaker.info|requirements)\b"
+    r"(readme|licen[cs]e|copying|changelog|notice|update|speakers?|chapters|books|speaker.info|requirements|metainfo|segments|handles)\b"
     r"|.*\.(trans|book)\.tsv",
     re.IGNORECASE,
 )
@@ -35,6 +35,7 @@ _FOR_TEXT = re.compile(r"txt|text|trans|script|sentence|prompt|caption|^labs?$|l
 _SUFFIXES = (".normalized.txt", ".txt", ".lab", ".TXT", ".original.txt")
 _MICROPHONE = re.compile(r"_mic\d$")  # VCTK's two recordings of an utterance share its text.
 _TIMED = re.compile(r"(# )?[\d.]+\s+[\d.]+\s+\S.*", re.DOTALL)
+_TIMIT = re.compile(r"0 \d{3,} \D+ \D+")
 # Festival's, as in CMU ARCTIC; Sphinx's; and an id before its text.
 _FORMS = [
     re.compile(rb'\s*\(\s*(?P<key>\S+)\s+"(?P<value>.*)"\s*\)\s*'),
@@ -52,7 +53,8 @@ def find_transcripts(
     own, columns = _own_files(clips, texts, storage), {}
     used = set(filter(None, own))
     if used:
-        columns["text"] = _whole_files(own)
+        read, _ = read_texts(_whole_files(list(itertools.islice(used, 8))).to_pylist(), storage)
+        columns["text"] = _whole_files(own, AFTER_SPAN if all(_TIMIT.fullmatch(each or "") for each in read) else WHOLE)
         originals = set(texts).intersection(each.removesuffix(_SUFFIXES[0]) + _SUFFIXES[-1] for each in used)
         if originals:
             named = (each and each.removesuffix(_SUFFIXES[0]) + _SUFFIXES[-1] for each in own)
@@ -79,9 +81,9 @@ def find_transcripts(
     return columns
 
 
-def _whole_files(file_urls: Sequence[str | None]) -> pa.Array:
+def _whole_files(file_urls: Sequence[str | None], size: int = WHOLE) -> pa.Array:
     files = pa.array(file_urls, pa.string())
-    places = [pa.repeat(pa.scalar(number, pa.int64()), len(files)) for number in (0, -1)]
+    places = [pa.repeat(pa.scalar(number, pa.int64()), len(files)) for number in (0, size)]
     return pa.StructArray.from_arrays([files, *places], fields=list(POINTER), mask=files.is_null())
 
 
@@ -120,7 +122,9 @@ def _own_files(clips: Sequence[str], texts: Sequence[str], storage: Storage) -> 
     for suffix in suffixes:  # Alignments and Audacity's labels are no transcripts.
         tried = list(itertools.islice((url for url in own if url and url.endswith(suffix)), 8))
         read, _ = read_texts(_whole_files(tried).to_pylist(), storage)
-        if 2 * sum(bool(_TIMED.fullmatch(text or "")) for text in read) > len(tried):
+        if 2 * sum(bool(_TIMED.fullmatch(text or "") and not _TIMIT.fullmatch(text or "")) for text in read) > len(
+            tried
+        ):
             return _own_files(clips, [url for url in texts if not url.endswith(suffix)], storage)
     return own
 

@@ -1,12 +1,14 @@
 """Binding any spec, petaudio's or Petastorm's, to a dataset's columns."""
 
+import difflib
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from petaudio.clips.locator import Locator
 from petaudio.clips.moves import Relocator
 from petaudio.dataset.columns import ENCODED, URI
-from petaudio.errors import OptionError
+from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.transforms.chain import Chain, ChainSpec
 from petaudio.transforms.deferred import defer
 from petaudio.transforms.fields import Field, Inputs
@@ -15,7 +17,7 @@ from petaudio.transforms.steps.base import BuiltinStep
 from petaudio.transforms.steps.columns import Relocate
 from petaudio.transforms.steps.frames import FrameFunction
 from petaudio.transforms.steps.load import LoadAudio
-from petaudio.transforms.transform import Transform
+from petaudio.transforms.transform import Transform, describe_steps
 
 
 def require_spec(spec: Any) -> None:
@@ -38,6 +40,10 @@ def bind(spec: Any, inputs: Inputs, *, for_device: bool = False, last: Sequence[
     if isinstance(spec, ChainSpec) and spec.func is spec.chain:
         chain = defer(spec.chain.among(inputs.names)) if for_device else spec.chain
         (steps, outputs), removed = chain.bound(inputs), chain.removed
+        for name in removed.difference(inputs.names, outputs, describe_steps(steps)[1]):
+            for close in difflib.get_close_matches(name, [each for each in outputs if each not in removed], 1, 0.8):
+                message = f"removed_fields names {name!r}, which is not a field; did you mean {close!r}?"
+                warnings.warn(message, PetaudioWarning, stacklevel=2)
     else:
         (steps, outputs), removed = _of_frames(spec or TransformSpec(), inputs), frozenset()
     return Transform([*_relocating(steps, outputs, inputs), *last], outputs, removed, inputs)

@@ -211,3 +211,24 @@ def test_a_stable_split_keeps_its_sides_as_the_dataset_grows(tmp_path, by):
     assert set(after[0]["speaker"]).isdisjoint(after[1]["speaker"]) == bool(by)
     with pytest.warns(petaudio.PetaudioWarning, match="pass stable=True"):
         grown.split({"train": 0.8, "test": 0.2}, by=by)
+
+
+def test_the_first_delivery_is_not_added_again_whatever_the_order_of_its_columns(tmp_path):
+    table = pa.table({"id": [1, 2], "mel": [[0.5], [1.0, 2.0]]})
+    convert(table, tmp_path)
+    with pytest.warns(petaudio.PetaudioWarning, match="these very rows since version 1"):
+        assert len(convert(table.select([1, 0]), tmp_path, append=True)) == 2
+    assert len(convert(table.set_column(1, "mel", [[[0.5], [1.0, 3.0]]]), tmp_path, append=True)) == 4
+
+
+def test_an_append_keeps_the_keys_of_transcode_that_it_does_not_give(tmp_path):
+    first, second = (write_noise(tmp_path / f"{n}.wav", 0.1, 8000) for n in range(2))
+    convert([first], tmp_path / "out", transcode={"sample_rate": 16000})
+    grown = convert([second], tmp_path / "out", append=True, transcode={"format": "flac"}).to_pandas()
+    assert grown["audio_rate_hz"].tolist() == [16000] * 2 and grown["audio_encoded"][1].startswith(b"fLaC")
+
+
+def test_a_stable_split_does_not_depend_on_the_order_of_its_names(tmp_path):
+    dataset = convert(pa.table({"id": range(100)}), tmp_path)
+    one, other = (dataset.split(each, stable=True) for each in ({"a": 0.8, "b": 0.2}, {"b": 0.2, "a": 0.8}))
+    assert one["b"].fingerprint == other["b"].fingerprint and list(other) == ["b", "a"]

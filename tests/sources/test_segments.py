@@ -37,6 +37,7 @@ def table(folder, start, end, scale=1, parts=PARTS, **more):
         ("Begin Time (s)", "End Time (s)", 1, "seconds"),
         ("startSample", "endSample", RATE, "samples"),
         ("Starttime", "Endtime", 1, "seconds"),
+        ("t0", "t1", 1, "seconds"),
         ("tmin", "tmax", 1, "seconds"),
         ("segment_start_frame", "segment_end_frame", RATE, "samples"),
     ],
@@ -49,7 +50,10 @@ def test_bounds_are_found_by_their_names_and_their_unit_is_stated(folder, tmp_pa
         assert f"in {unit}" in str(report) and repr(start) in str(report)
 
 
-@pytest.mark.parametrize(("start", "length", "scale"), [("start", "duration", 1), ("offset_ms", "duration_ms", 1000)])
+@pytest.mark.parametrize(
+    ("start", "length", "scale"),
+    [("start", "duration", 1), ("offset", "duration", RATE), ("offset_ms", "duration_ms", 1000)],
+)
 def test_a_start_may_come_with_a_duration(folder, tmp_path, start, length, scale):
     parts = [(name, first, last - first) for name, first, last in PARTS]
     assert_audio(converted(table(folder, start, length, scale, parts), tmp_path), folder, PARTS)
@@ -101,7 +105,7 @@ def test_a_wrong_option_is_refused(folder, tmp_path, segments, message):
 
 
 def test_a_clip_as_long_as_its_bounds_is_taken_whole(folder, tmp_path):
-    parts = [("a.wav", 0.25, 4.25), ("b.flac", 60, 62), ("a.wav", 30, 40), ("b.flac", 7, 9), ("a.wav", 1, 2)]
+    parts = [("a.wav", 0.25, 4.25), ("b.flac", 60, 62), ("a.wav", 0.5, 4.3), ("b.flac", 7, 9), ("a.wav", 1, 2)]
     dataset = converted(table(folder, "start", "end", parts=parts), tmp_path)
     assert_audio(dataset, folder, ["a.wav", "b.flac", "a.wav", "b.flac", parts[-1]])
     assert "taken whole" in str(dataset)
@@ -152,3 +156,21 @@ def test_edited_bounds_count_and_rows_stored_whole_stay_whole(folder, tmp_path):
     for again in (whole, whole.to_pandas()):
         assert_audio(converted(again, tmp_path), folder, [name for name, *_ in PARTS])
     assert_audio(converted(whole, tmp_path, segments={"start": "start", "end": "end"}), folder, PARTS)
+
+
+@pytest.mark.parametrize(("start", "lengths"), [("offset", (4, 2)), ("start_seconds", (4.3, 2.1))])
+def test_clips_that_are_cut_already_are_not_cut_again(folder, tmp_path, start, lengths):
+    first = 1 if start == "offset" else 30
+    parts = [("a.wav", first, lengths[0]), ("b.flac", first, lengths[1])]
+    assert_audio(converted(table(folder, start, "duration", parts=parts), tmp_path), folder, ["a.wav", "b.flac"])
+
+
+def test_a_recording_with_its_own_text_is_cut_by_its_segments_only_if_told(folder, tmp_path):
+    regions = [{"start": start, "end": end, "text": "part"} for _, start, end in PARTS[:2]]
+    source = write(folder, {"t.json": [{"path": "a.wav", "text": "all", "segments": regions}]}) / "t.json"
+    with pytest.warns(petaudio.PetaudioWarning, match="text of their own"):
+        assert_audio(converted(source, tmp_path), folder, ["a.wav"])
+    assert_audio(converted(source, tmp_path, segments={"start": "start", "end": "end"}), folder, PARTS[:2])
+    regions = [{"start": start, "end": end} for _, start, end in PARTS[:2]]
+    write(folder, {"t.json": [{"audio": "a.wav", "label": regions, "transcription": ["one", "two"]}]})
+    assert [row["transcription"] for row in loaded(converted(source, tmp_path))] == ["one", "two"]

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from petaudio.dataset.columns import clip_seconds, has_stored_audio
+from petaudio.dataset.columns import LENGTH_SCHEMA, clip_seconds
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.selection import scan, scan_lengths
 from petaudio.errors import DatasetError
 
 DURATION = "duration"
-_REMEDY = "convert it with petaudio.convert, which measures the clips"
+_REMEDY = "convert it with petaudio.convert, which measures the clips, and keep their lengths beside any features"
 
 
 def scan_seconds(stored: Stored) -> Iterator[np.ndarray]:
     """Yield the seconds of the rows' clips: as a conversion probed them, or else as a `duration` column has them."""
     schema = stored.index.schema
-    if has_stored_audio(schema.names):
+    if {*LENGTH_SCHEMA.names} <= {*schema.names}:
         yield from map(clip_seconds, scan_lengths(stored))
         return
     kind = schema.field(DURATION).type if DURATION in schema.names else pa.null()

@@ -67,9 +67,10 @@ def _stable_split(stored: Stored, fractions: Mapping[str, float], seed: int, by:
             f"petaudio did not write {stored.location}, so its rows may change places; "
             "for a stable split, give by= a column that tells them apart"
         )
-    edges = np.cumsum(list(fractions.values()))[:-1] / sum(fractions.values())
+    names = sorted(fractions, key=str)  # A config may be saved with its keys in another order.
+    edges = np.cumsum([fractions[name] for name in names])[:-1] / math.fsum(fractions.values())
     sides = np.searchsorted(edges, keys / 2.0**64, "right")
-    views = {name: select(stored, sides == number) for number, name in enumerate(fractions)}
+    views = {name: select(stored, sides == names.index(name)) for name in fractions}
     for name in (name for name, view in views.items() if not view.rows):
         message = f"the stable split {name!r} has no rows; raise its fraction, or try another seed"
         warnings.warn(message, PetaudioWarning, stacklevel=4)

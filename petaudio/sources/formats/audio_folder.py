@@ -88,6 +88,8 @@ def _named_by_folders(clips: list[str], splits: Splits | None, *, has_text: bool
         )
     ):
         return columns | {"speaker": own}
+    if has_text and len(set(map(own, examples))) == 1 < len(set(map(upper, examples))) and not splits:
+        return {"folder": upper}  # Each has a `wav` of its own.
     if len(set(map(own, examples)) if splits or has_text else examples) < 2:
         return columns
     # Clips with transcripts lie in folders for their speaker or their book as often as for a class.

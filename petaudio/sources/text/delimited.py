@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
+from petaudio.clips.names import is_audio_name
 from petaudio.sources.records.layout import Position, Record
 from petaudio.sources.text.cells import FIGURE, rejoined, split_quoted
 from petaudio.sources.text.window import TextWindow
@@ -93,7 +94,9 @@ class DelimitedReader:
             return more
 
         cells = split_quoted(line, separator, next_line)
-        if cells is not None and (len(ends) == 1 or len(cells) == width):
+        later = (each.partition(separator) for cell in cells or () for each in cell.split("\n")[1:])
+        swallows = any(is_audio_name(first) and found for first, found, _ in later)
+        if cells is not None and (len(ends) == 1 or (len(cells) == width and not swallows)):
             return cells, ends[-1]
         return literal if len(literal := line.split(separator)) == width else None, end
 

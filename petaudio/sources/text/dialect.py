@@ -63,7 +63,7 @@ def detect(url: str, file: IO[bytes], names: tuple[str, ...] = ()) -> DelimitedF
     texts = [line.text for line in lines]
     separators = [told[1]] if told else _likely_separators(texts, is_table=bool(_TABLE_FILE.search(url)))
     if names:
-        return _named(url, file, encoding, lines, [*separators, *_SEPARATORS, " "], names)
+        return _named(url, file, encoding, lines, separators or [*_SEPARATORS, " "], names)
     for separator in separators:
         if layout := _table(url, file, encoding, lines, separator):
             return layout
@@ -187,24 +187,16 @@ def _named(
     """Describe a table whose columns the user has named. A header of known names, or of these, is passed over."""
     for separator in separators if names[1:] else ["\0"]:
         rows = [_cells(line.text, separator) for line in lines]
-        if 2 * sum(
-            len(rejoined(row, names, separator) if row[len(names) :] else row) == len(names) for row in rows
-        ) > len(rows):
-            first = [known_spelling(cell) for cell in rows[0]]
-            is_header = first == list(names) or (
-                _known_header(rows[0])
-                and all(" " not in name for name in first)
-                and 2 * len(KNOWN_COLUMNS.intersection(first)) > len(first)
-            )
-            start = lines[0].after if is_header else lines[0].before
-            quoted = separator in ";," or _is_quoted(TextWindow(url, file, encoding, start), separator, len(names))
-            audio = (
-                next((name for name in names if name in ("id", *FILE_COLUMNS)), None) if "path" not in names else "path"
-            )
-            padded = _is_padded(lines, separator)
-            return DelimitedFile(
-                url, encoding, start, separator if names[1:] else None, quoted, names, (), padded, audio
-            )
+        widths = Counter(len(_with_sentence(row, separator)) if separator in ";," else len(row) for row in rows)
+        fitting = sum(len(rejoined(row, names, separator) if row[len(names) :] else row) == len(names) for row in rows)
+        if 2 * fitting <= len(rows) or (separator != " " and min(widths) > len(names)):
+            continue
+        first = [known_spelling(cell) for cell in rows[0]]
+        is_header = first == list(names) or 2 * len(KNOWN_COLUMNS.intersection(first)) > len(first)
+        start, padded = lines[0].after if is_header else lines[0].before, _is_padded(lines, separator)
+        quoted = separator in ";," or _is_quoted(TextWindow(url, file, encoding, start), separator, len(names))
+        audio = next((name for name in (*FILE_COLUMNS, "id") if name in names), None)
+        return DelimitedFile(url, encoding, start, separator if names[1:] else None, quoted, names, (), padded, audio)
     raise OptionError(
         f"column_names has {len(names)} names, and no separator parts {url} into as many columns "
         f"(its first line is {lines[0].text[:80]!r}); give a name for each column"

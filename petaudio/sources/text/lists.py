@@ -11,6 +11,7 @@ from petaudio.sources.text.cells import FIGURE
 Rows = Sequence[Sequence[str]]
 # A word with a digit in it that is not a number, such as LJ001-0002.
 _ID = re.compile(r"(?![-+]?[\d.]+$)(?=.*\d)[\w./\\-]{1,200}")
+_PERSON = re.compile(r"[A-Z][a-z]+ (\d+|[A-Z][a-z]*)")
 _END = re.compile(r"[.!?。！？]\W?$")  # noqa: RUF001
 # Several words, the end of a sentence, or a run of a script that is written without spaces.
 _SENTENCE = re.compile(rf" |{_END.pattern}|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]{{5}}")
@@ -66,6 +67,8 @@ def column_names(rows: Rows, key: Key | None) -> tuple[list[str], str]:
     }
     numbers = [at for at, cells in rest.items() if all(FIGURE.fullmatch(cell) and " " not in cell for cell in cells)]
     words = {at: statistics.mean(map(len, cells)) for at, cells in rest.items() if at not in numbers}
+    people = [at for at in words if all(map(_PERSON.fullmatch, rest[at]))]
+    words = {at: size for at, size in words.items() if at not in people[:1] or not words.keys() - {at}}
     sentences = [at for at in words if any(map(_SENTENCE.search, rest[at]))]
     # A much shorter column before the text, such as one of people's names, is not that.
     likely = sentences or list(words)
@@ -82,7 +85,7 @@ def column_names(rows: Rows, key: Key | None) -> tuple[list[str], str]:
     names = (
         dict(zip(texts, ("text", "normalized_text"), strict=False)) if key else dict.fromkeys({0} & set(words), "text")
     )
-    others = (at for at in rest if at not in texts and (at in words or all(map(str.isdigit, rest[at]))))
+    others = (at for at in rest if at not in texts and (at not in numbers or all(map(str.isdigit, rest[at]))))
     if len(columns) > 2 and texts and (speaker := next(others, None)) is not None:
         names.setdefault(speaker, "speaker")
     names |= {key.column: key.name} if key else {}

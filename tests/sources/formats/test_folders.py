@@ -40,11 +40,16 @@ LAYOUTS = {
     "CMU ARCTIC": (
         {"bdl/wav/a1.wav": 0.1, "bdl/etc/txt.done.data": '( a1 "ONE A" )\n'}
         | {"slt/wav/a1.wav": 0.1, "slt/etc/txt.done.data": '( a1 "TWO B" )\n'},
-        {},
+        {"folder": ["bdl", "slt"]},
     ),
     "AISHELL": (
         {"wav/S01/BS01W1.wav": 0.1, "wav/S02/BS02W1.wav": 0.1, "transcript/all_v1.txt": "BS02W1 TWO B\nBS01W1 ONE A\n"},
         {"speaker": ["S01", "S02"]},
+    ),
+    "TIMIT": (
+        {"TRAIN/DR1/F0/SA1.WAV": 0.1, "TRAIN/DR1/F0/SA1.TXT": "0 1600 ONE A\n"}
+        | {"TRAIN/DR2/M0/SA1.WAV": 0.1, "TRAIN/DR2/M0/SA1.TXT": "0 1600 TWO B\n"},
+        {"folder": ["F0", "M0"]},
     ),
     "Sphinx": ({"wav/a1.wav": 0.1, "wav/a2.wav": 0.1, "etc/x.transcription": "<s> ONE A </s> (a1)\nTWO B (a2)\n"}, {}),
     "ids with paths": (

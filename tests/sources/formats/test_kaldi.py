@@ -49,6 +49,7 @@ def test_rows_that_cannot_be_joined_are_rejected_by_line(tmp_path):
         ("flac -c -d -s a.flac |", None),
         ("/usr/bin/sox 'a.flac' -t wav - |", None),
         ("sox a.flac -r 16k -c 1 -b 16 -e signed -t wav - |", None),
+        ("sph2pipe -f wav -p -c 1 a.flac |", None),
         ("sox a.flac -r 8000 -t wav - |", "changes the rate"),
         ("sox a.flac -b 8 -t wav - |", "changes the bits"),
         ("sox -t flac a.flac -t wav - speed 0.9 |", "does more"),

@@ -41,6 +41,8 @@ def read(tmp_path, content, name="t.csv", **options):
             '# made, today\n# id, at, tags\nx, 1.5, "a,b"\ny, 2.5, "c,d"\n',
             {"id": "y", "at": 2.5, "tags": "c,d"},
         ),
+        ("t.txt", "a.wav|Speaker 1|yes\nb.wav|Speaker 2|no\n", {"path": "b.wav", "speaker": "Speaker 2", "text": "no"}),
+        ("t.csv", 'path,text\na.wav,"open\nb.wav,shut"\n', {"path": "b.wav", "text": 'shut"'}),
         ("t.csv", "word,n\ntotal,3\nzoo,2\n", {"word": "zoo", "n": 2}),
     ],
 )
@@ -64,8 +66,9 @@ def test_a_list_that_cannot_be_told_asks_for_its_names(tmp_path):
     with pytest.raises(petaudio.PetaudioError, match="column_names="):
         read(tmp_path, content)
     assert rows_of(read(tmp_path, content, column_names=["path", "who", "text"]))[1]["text"] == "left"
-    with pytest.raises(petaudio.PetaudioError, match="4 names"):
-        read(tmp_path, content, column_names=list("abcd"))
+    for names in (list("abcd"), ["path", "text"]):
+        with pytest.raises(petaudio.PetaudioError, match=f"{len(names)} names"):
+            read(tmp_path, content, column_names=names)
     with pytest.warns(petaudio.PetaudioWarning, match="column 2 has numbers.*column_names="):
         assert rows_of(read(tmp_path, "a.wav,7\nb.wav,8\n"))[0] == {"path": "a.wav", "column_2": 7}
     words = ["convert", str(tmp_path / "t.csv"), str(tmp_path / "out"), "--no-audio", "--engine", "local"]
