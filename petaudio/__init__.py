@@ -6,11 +6,12 @@ The names listed here, and those in `petaudio.steps`, are the public interface.
 from petaudio import steps
 from petaudio.api.applying import apply, feature_statistics
 from petaudio.api.converting import convert, plan_row_groups
+from petaudio.api.dataset import Dataset
 from petaudio.api.loading import make_torch_dataloader
 from petaudio.api.opening import inspect_dataset, open_dataset
 from petaudio.audio.synthesis import synthesize_note
 from petaudio.base.version import __version__
-from petaudio.dataset.dataset import Dataset
+from petaudio.dataset.views.balancing import balance
 from petaudio.dataset.views.mixture import mix
 from petaudio.errors import MemoryBudgetError, PetaudioError, PetaudioWarning
 from petaudio.integrations.dataloaders import make_dataloaders
@@ -29,6 +30,7 @@ __all__ = [
     "TransformSpec",
     "__version__",
     "apply",
+    "balance",
     "convert",
     "feature_statistics",
     "inspect_dataset",

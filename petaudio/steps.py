@@ -10,11 +10,14 @@ from petaudio.transforms.steps.augmentation import (
     WhiteNoise,
 )
 from petaudio.transforms.steps.base import Step
-from petaudio.transforms.steps.features import MFCC, LogMel, MelSpectrogram, Normalize
+from petaudio.transforms.steps.features import MFCC, LogMel, MelSpectrogram
 from petaudio.transforms.steps.functions import Filter, Map
+from petaudio.transforms.steps.kaldi import KaldiFbank
 from petaudio.transforms.steps.load import LoadAudio
 from petaudio.transforms.steps.measure import Measure
+from petaudio.transforms.steps.normalizing import Normalize
 from petaudio.transforms.steps.padding import GateTargets, Pad
+from petaudio.transforms.steps.rooms import AddNoise, Reverberate
 from petaudio.transforms.steps.spectral import Spectrogram
 from petaudio.transforms.steps.text import MapText, PickText
 from petaudio.transforms.steps.tokens import EncodeLabel, Tokenize
@@ -23,10 +26,12 @@ from petaudio.transforms.steps.waveforms import CropOrPad, Resample, SynthesizeN
 __all__ = [
     "ENGLISH_SYMBOLS",
     "MFCC",
+    "AddNoise",
     "CropOrPad",
     "EncodeLabel",
     "Filter",
     "GateTargets",
+    "KaldiFbank",
     "LoadAudio",
     "LogMel",
     "Map",
@@ -41,6 +46,7 @@ __all__ = [
     "RandomShift",
     "RandomSpeed",
     "Resample",
+    "Reverberate",
     "SpecAugment",
     "Spectrogram",
     "Step",

@@ -23,7 +23,7 @@ from petaudio.storage.files import Storage
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.audio_options import AudioOptions
 from petaudio.transforms.binding import audio_loader, bind, require_spec
-from petaudio.transforms.fields import Inputs
+from petaudio.transforms.fields import Inputs, list_columns
 
 _SAMPLE_ROWS = 64
 
@@ -64,6 +64,7 @@ def apply(
         loader = audio_loader(transform_spec)
         column = audio.choose_column(transform_spec, sample) if loader else None
         inputs = Inputs(sample.column_names, column, audio.root, os.getcwd(), Storage(storage_options), audio.path_map)
+        inputs = dataclasses.replace(inputs, lists=list_columns(sample.schema))
         return _applier(transform_spec, inputs, seed, most_row_bytes)
 
     if is_spark_frame(table):
@@ -113,7 +114,8 @@ def feature_statistics(
     Args:
         dataset: A dataset, a split of one, its URL, or Parquet.
         transform_spec: The spec that makes the feature, or None for a column that is stored.
-        field: The feature's name. Its last axis is time; padding is not counted.
+        field: The feature's name. Time is its last axis, or its first if `KaldiFbank` or a `Pad` says so. Padding
+            is not counted.
         engine: "spark", "local", or "auto": Spark if a session is active. Default: "auto".
         on_error: "raise" at a row that fails, or "skip" to leave it out with a warning. Default: "raise".
         audio_root, path_map, storage_options: As for `make_torch_dataloader`. Default: None.

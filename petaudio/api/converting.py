@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from petaudio.api.dataset import Dataset
 from petaudio.base.checks import require_flag, require_int
 from petaudio.base.messages import announce
 from petaudio.base.tolerance import Tolerance
@@ -16,7 +17,6 @@ from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.job import Output, write_dataset
 from petaudio.conversion.run import check_output
 from petaudio.conversion.task import TaskInput
-from petaudio.dataset.dataset import Dataset
 from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.sizing.plan import ReaderOptions, RowGroupPlan, make_plan, recorded_rule
@@ -39,7 +39,7 @@ def plan_row_groups(
     batch_size: int = 64,
     reader: str = "petastorm",
     audio_root: PathLike | Sequence[PathLike] | None = None,
-    audio_column: str | Literal[False] | None = None,
+    audio_column: str | Sequence[str] | Literal[False] | None = None,
     path_map: Mapping[str, PathLike] | None = None,
     engine: str = "auto",
     embed_audio: bool = False,
@@ -54,8 +54,9 @@ def plan_row_groups(
     `source` is a path, a glob or brace pattern, a list of them, or a Spark, pandas or Arrow table.
     `memory_budget`, `workers_count` and `batch_size` describe the future `reader`: "petastorm" or "petaudio".
     Relative audio names start from `audio_root`, by default the source's folder. `audio_column` names the column
-    that holds them, if it cannot be inferred; False means that there is no audio. For a tarred manifest,
-    `audio_root` may be its tar files. `path_map` replaces the start of audio paths, as in {"/old": "/new"}.
+    that holds them, if it cannot be inferred, or lists several; False means that there is no audio.
+    For a tarred manifest, `audio_root` may be its tar files.
+    `path_map` replaces the start of audio paths, as in {"/old": "/new"}.
     `storage_options` configure an object store, with fsspec's names. With `embed_audio`, `transcode` or `windows`,
     the rows are measured as `convert` would store them, and the plan predicts the size of all embedded audio.
     `segments` and `column_names` are as for `convert`.
@@ -91,7 +92,7 @@ def convert(
     plan: RowGroupPlan | None = None,
     rows_per_group: int | None = None,
     audio_root: PathLike | Sequence[PathLike] | None = None,
-    audio_column: str | Literal[False] | None = None,
+    audio_column: str | Sequence[str] | Literal[False] | None = None,
     path_map: Mapping[str, PathLike] | None = None,
     engine: str = "auto",
     embed_audio: bool = False,

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from petaudio.api.dataset import Dataset
 from petaudio.api.resolve_input import find_stored
 from petaudio.base.checks import require_int
-from petaudio.dataset.dataset import Dataset
 from petaudio.dataset.opening import open_stored
 from petaudio.errors import OptionError
 from petaudio.inspection.report import Report

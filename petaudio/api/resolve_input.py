@@ -8,15 +8,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from petaudio.api.dataset import Dataset
 from petaudio.base.tolerance import Tolerance
 from petaudio.base.units import parse_bytes
 from petaudio.conversion.cached import convert_once, default_cache_dir
 from petaudio.dataset import folder
-from petaudio.dataset.dataset import Dataset, stored_of
+from petaudio.dataset.columns import ROW_INDEX
+from petaudio.dataset.dataset import stored_of
 from petaudio.dataset.opening import open_stored, open_together
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.filtering import filter_rows
-from petaudio.dataset.views.mixture import Mix, with_source
+from petaudio.dataset.views.mixture import Mix, with_row_index, with_source
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.loading.memory.footprint import LoaderInput
 from petaudio.sources.formats import find_format, parquet
@@ -29,8 +31,9 @@ from petaudio.storage.cache import RangeCache
 from petaudio.storage.files import Storage
 from petaudio.storage.patterns import entries
 from petaudio.transforms.audio_options import AudioOptions, has_remote_audio
-from petaudio.transforms.binding import bind, require_spec
+from petaudio.transforms.binding import bind, require_spec, wants_row_index
 from petaudio.transforms.fields import Inputs
+from petaudio.transforms.steps import whisper
 from petaudio.transforms.steps.columns import Constant
 
 
@@ -43,7 +46,8 @@ def open_and_bind(
     columns: dict[str, None] = {}
     for each, name in zip(mix.datasets, mix.names, strict=True):
         stored, inputs = open_for_loading(each, spec, given)
-        stored, names = filter_rows(stored, filters), list(inputs.names)
+        names = [*inputs.names, *[ROW_INDEX] * wants_row_index(spec, inputs.names)]
+        stored = filter_rows(with_row_index(stored) if len(names) > len(inputs.names) else stored, filters)
         if mix is dataset and not stored.rows:
             raise OptionError(f"{stored.url} has no rows; leave it out of the mix")
         if mix.source_field:
@@ -52,8 +56,23 @@ def open_and_bind(
         last = [Constant(mix.source_field, name)] if mix.source_field else []
         ordered = dataclasses.replace(inputs, names=[each for each in columns if each in names])
         transform = bind(spec, ordered, for_device=for_device, last=last)
+        _warn_of_long_clips(stored, spec)
         opened.append(LoaderInput(stored, transform, has_remote_audio(spec, stored, inputs)))
     return opened
+
+
+def _warn_of_long_clips(stored: Stored, spec: Any) -> None:
+    """Say now what would otherwise end an epoch only when it reaches such a clip."""
+    steps, audio = getattr(getattr(spec, "func", None), "steps", ()), stored.index.audio
+    if (
+        audio
+        and audio.longest_seconds > whisper.SECONDS
+        and any(isinstance(step, whisper.WhisperFeatures) for step in steps)
+    ):
+        message = (
+            f"{stored.url} has clips of up to {audio.longest_seconds:,.1f} s, which will fail; {whisper.LEAVE_OUT}"
+        )
+        warnings.warn(message, PetaudioWarning, stacklevel=4)
 
 
 def open_for_loading(dataset: Any, spec: Any, given: Mapping[str, Any]) -> tuple[Stored, Inputs]:

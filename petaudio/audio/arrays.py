@@ -48,6 +48,14 @@ class Shapes:
         heights = np.array(list(map(math.prod, leading)), np.int64)
         return Shapes(leading, heights, np.array([array.shape[-1] for array in arrays], np.int64), dtype=dtype)
 
+    def along(self, axis: int) -> np.ndarray:
+        """Give each row's size on an axis, which it must have."""
+        if axis == -1:
+            return self.lengths
+        return np.array(
+            [(*axes, length)[axis] for axes, length in zip(self.leading, self.lengths.tolist(), strict=True)], np.int64
+        )
+
     def with_lengths(self, lengths: np.ndarray) -> "Shapes":
         return Shapes(self.leading, self.heights, lengths, self.rates, self.certain)
 

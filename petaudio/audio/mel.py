@@ -63,7 +63,7 @@ class Mel:
 
         stft, plan = self.stft, self.stft.framing
         if not (bands := self._bands_by_rate.get(sample_rate)):
-            bands = self._bands_by_rate[sample_rate] = _bands(self.filters(sample_rate))
+            bands = self._bands_by_rate[sample_rate] = packed_bands(self.filters(sample_rate))
         fused_floor = float(floor) if plan and floor and floor >= _SMALLEST_NORMAL else 0.0
         if plan:
             scratch, narrow = (
@@ -132,7 +132,7 @@ def fill_cepstrum(log_mel: Arrays, top_db: float | None, cepstrum: Arrays) -> No
 
 @functools.lru_cache(maxsize=32)
 def _cosine_bands(n_mfcc: int, n_mels: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return _bands(cepstral_matrix(n_mfcc, n_mels))
+    return packed_bands(cepstral_matrix(n_mfcc, n_mels))
 
 
 def cepstral_matrix(n_mfcc: int, n_mels: int) -> np.ndarray:
@@ -142,7 +142,7 @@ def cepstral_matrix(n_mfcc: int, n_mels: int) -> np.ndarray:
     return cosines * math.sqrt(2 / n_mels) * 10 / math.log(10)
 
 
-def _bands(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def packed_bands(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Pack a matrix as `kernels.mel.Bands`: each row from its first non-zero value to its last."""
     runs = [np.trim_zeros(row) for row in matrix]
     offsets = np.cumsum([0, *map(len, runs)], dtype=np.int64)

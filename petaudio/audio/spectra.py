@@ -21,7 +21,7 @@ NO_DATA = np.empty(0, np.float32)
 
 @dataclass(frozen=True)
 class Stft:
-    """The arguments of `librosa.stft`."""
+    """The arguments of `librosa.stft`. A clip may be taken as `extended` to some length with zeros, and reflected."""
 
     n_fft: int
     hop_length: int
@@ -29,6 +29,7 @@ class Stft:
     window: str = "hann"
     center: bool = True
     pad_mode: str = "constant"
+    extended: int = 0
 
     def __post_init__(self) -> None:
         require_int("n_fft", self.n_fft, 2)
@@ -55,6 +56,10 @@ class Stft:
         """The samples that are added at either end of a clip."""
         return self.n_fft // 2 if self.center else 0
 
+    @property
+    def _mode(self) -> int:
+        return self.extended or PAD_MODES.index(self.pad_mode)
+
     @functools.cached_property
     def framing(self) -> Any:
         """The plan by which the fused kernels frame and transform a clip, or None if they lack this length."""
@@ -63,7 +68,7 @@ class Stft:
 
         if self.n_fft % WIDEST_VECTOR or radices_of(self.n_fft) is None:
             return None
-        return make_framing(_window(self), self.hop_length, self.margin, PAD_MODES.index(self.pad_mode))
+        return make_framing(_window(self), self.hop_length, self.margin, self._mode)
 
     @functools.cached_property
     def scratch_values(self) -> int:
@@ -101,7 +106,7 @@ class Stft:
         """Copy mono `audio` with its margins."""
         from petaudio.audio.kernels.framing import pad_lines
 
-        pad_lines(audio.data, audio.spans, self.margin, PAD_MODES.index(self.pad_mode), padded.data, padded.spans)
+        pad_lines(audio.data, audio.spans, self.margin, self._mode, padded.data, padded.spans)
 
     def blocks(self, samples: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield the complex transform by numpy, as [bins, frames], for a few frames at a time."""

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from petaudio.audio.kaldi import Fbank
 from petaudio.audio.mel import SMALLEST_POWER, Mel, cepstral_matrix
 from petaudio.audio.spectra import DEVICE_FRAME_STEP, Stft
 from petaudio.audio.synthesis import Envelope
@@ -50,6 +51,25 @@ def mel_power(mel: Mel, magnitude: Tensor, rates: list[int]) -> Tensor:
     return (banks[0] if len(set(rates)) == 1 else torch.stack(banks)) @ magnitude.double().pow_(mel.power)
 
 
+def whisper(mel: Mel, waves: Tensor, sample_rate: int, frames: int) -> Tensor:
+    """Make Whisper's features of waves that have their margins."""
+    power = mel_power(mel, spectrum(mel.stft, waves, frames).abs(), [sample_rate]).clamp_(min=SMALLEST_POWER).log10_()
+    return torch.maximum(power, power.amax((1, 2), keepdim=True) - 8).add_(4).div_(4).float()
+
+
+def fbank(options: Fbank, waves: Tensor, frames: int) -> Tensor:
+    """Make Kaldi's filter banks, as [rows, bands, frames], of waves that have their margins."""
+    waves, (taper, filters) = waves[:, options.margin - options.lead :], _fbank_tables(options, waves.device)
+    samples = (max(1, -(-frames // DEVICE_FRAME_STEP)) * DEVICE_FRAME_STEP - 1) * options.hop_length + options.length
+    framed = torch.nn.functional.pad(waves, (0, samples - waves.shape[-1])).unfold(
+        -1, options.length, options.hop_length
+    )
+    framed = framed - framed.mean(-1, keepdim=True) if options.remove_dc_offset else framed
+    framed = torch.cat([framed[..., :1], framed[..., :-1]], -1).mul_(-options.preemphasis).add_(framed).mul_(taper)
+    power = torch.fft.rfft(framed, options.n_fft)[:, :frames].abs().double().square_()
+    return (filters @ power.transpose(1, 2)).clamp_(min=torch.finfo(torch.float32).eps).log_().float()
+
+
 def cepstrum(power: Tensor, lengths: Tensor, n_mfcc: int, top_db: float | None) -> Tensor:
     if top_db is not None and power.shape[-1]:
         peak = (power * within(lengths, power.shape[-1], 3)).amax((1, 2), keepdim=True)
@@ -79,6 +99,17 @@ def covered(edges: Tensor, size: int) -> Tensor:
 def within(lengths: Tensor, width: int, axes: int) -> Tensor:
     """Mark what lies within each row's length, as [rows, 1..., width]."""
     return torch.arange(width, device=lengths.device) < lengths.reshape(-1, *[1] * (axes - 1))
+
+
+@functools.lru_cache(maxsize=32)
+def constant(values: tuple[float, ...], device: torch.device) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32, device=device)
+
+
+@functools.lru_cache(maxsize=32)
+def _fbank_tables(options: Fbank, device: torch.device) -> tuple[Tensor, Tensor]:
+    taper = torch.tensor(options.scale * options.taper, dtype=torch.float32, device=device)
+    return taper, torch.tensor(options.filters(), dtype=torch.float64, device=device)
 
 
 @functools.lru_cache(maxsize=32)

@@ -11,6 +11,14 @@ from petaudio.transforms.recipes import RECIPES
 Add = Callable[..., Any]
 
 
+class _Names(argparse.Action):
+    """A flag that gives one name, or a list of them if it is repeated."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        before = getattr(namespace, self.dest, None)
+        setattr(namespace, self.dest, [*([before] if isinstance(before, str) else before), value] if before else value)
+
+
 def size(add: Add) -> None:
     _audio(add)
     _recipe(add)
@@ -77,7 +85,12 @@ def _audio(add: Add, *, choose_column: bool = True) -> None:
     add("--audio-root", metavar="FOLDER", help="where relative audio names start, or a manifest's tar files")
     add("--path-map", type=_prefixes, action="append", metavar="OLD=NEW", help="replace the start of audio paths")
     if choose_column:
-        add("--audio-column", metavar="NAME", help="the column that names the audio (default: inferred)")
+        add(
+            "--audio-column",
+            action=_Names,
+            metavar="NAME",
+            help="the audio's column (default: inferred); repeat for more",
+        )
         add("--no-audio", dest="audio_column", action="store_false", help="treat the source as metadata alone")
 
 

@@ -61,7 +61,9 @@ def infer_audio_column(sample: pa.Table, named_by_spec: str | None, hinted: str 
             candidates = [name for name in candidates if name != key and _share_rows(sample, name, key)]
             candidates = candidates if _are_paths_of(sample, candidates, key) else [key, *candidates]
     if len(candidates) > 1:
-        raise OptionError(f"the columns {', '.join(candidates)} all name audio files; choose one with audio_column")
+        raise OptionError(
+            f"the columns {', '.join(candidates)} all name audio files; choose one with audio_column, or list several"
+        )
     return str(candidates[0]) if candidates else None
 
 

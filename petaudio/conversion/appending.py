@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from petaudio.base.arrow import LIST_TYPES, flat_rows
 from petaudio.clips.recordings import AudioForm
-from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, RANGE_COLUMNS, missing_column
+from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, RANGE_COLUMNS, missing_column, other_audio_columns
 from petaudio.dataset.stored import Stored
 from petaudio.errors import ConversionError
 from petaudio.transforms.audio_options import AudioOptions
@@ -31,7 +31,11 @@ def as_before(
         if audio.column:
             raise ConversionError(f"{base.url} has no audio, so rows that are added cannot; leave audio_column out")
         return dataclasses.replace(audio, column=False), form
-    audio = dataclasses.replace(audio, likely_column=index.audio.column if index.audio else None)
+    audio = dataclasses.replace(
+        audio,
+        likely_column=index.audio.column if index.audio else None,
+        others=audio.others or tuple(other_audio_columns(index.schema.names)),
+    )
     if audio.segments is None and "segments_option" in index.source:
         audio = dataclasses.replace(
             audio, segments=AudioOptions.of(None, None, None, index.source["segments_option"]).segments
@@ -52,7 +56,7 @@ def fitted_schema(base: Stored, sample: pa.Table) -> pa.Schema:
         )
     first_columns = index.earlier[0].columns if index.earlier else len(index.schema)
     for field in list(index.schema)[:first_columns]:
-        if field.name not in names and field.name not in RANGE_COLUMNS:
+        if field.name not in names and not field.name.endswith(RANGE_COLUMNS):
             theirs = ", ".join(name for name in names if name not in AUDIO_TYPES)
             raise ConversionError(
                 f"the new rows have no column {field.name!r}, which {base.url} has (they have {theirs:.200}); "

@@ -57,9 +57,8 @@ def convert_once(
     """
     if loader := audio_loader(spec):
         column = loader.column if audio.column is None else audio.column
-        audio = AudioOptions(
-            audio.root or (str(loader.audio_root) if loader.audio_root else None), column, audio.path_map
-        )
+        root = audio.root or (str(loader.audio_root) if loader.audio_root else None)
+        audio = AudioOptions(root, column, audio.path_map, others=tuple(audio.others_among(spec, ())))
     key = hashlib.sha256(repr((__version__, audio, tolerance)).encode())
     if isinstance(source, pa.Table):
         key.update(os.getcwd().encode(errors="replace") + to_ipc(source))  # Its relative paths start there.

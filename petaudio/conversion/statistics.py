@@ -12,12 +12,13 @@ from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.selection import run_of_rows, scan
 from petaudio.errors import TransformError
 from petaudio.sources.tasks import Workload
+from petaudio.transforms.time_first import time_first_fields
 
 _BLOCK_VALUES = 1 << 18
 
 
 class FeatureStatistics(NamedTuple):
-    """The `mean` and the standard deviation of a feature, as float32 with all of its axes but the last."""
+    """The `mean` and the standard deviation of a feature, as float32 with all of its axes but time."""
 
     mean: np.ndarray
     std: np.ndarray
@@ -75,7 +76,7 @@ def measure_features(
 
 
 def _measure(stored: Stored, start: int, stop: int, key: int, applier: Applier, field: str, skips: bool) -> _Moments:
-    moments = _Moments()
+    moments, time_first = _Moments(), field in time_first_fields(applier.transform.steps)
 
     def on_failure(message: str, error: Exception) -> None:
         if not skips:
@@ -89,6 +90,7 @@ def _measure(stored: Stored, start: int, stop: int, key: int, applier: Applier, 
             for row in piece.values(field):
                 if (values := np.atleast_1d(row)).dtype.kind not in "biuf":
                     raise TransformError(f"{field!r} is {row!r:.60}; name a field of numbers")
+                values = np.moveaxis(values, 0, -1) if time_first else values
                 step = max(1, _BLOCK_VALUES * values.shape[-1] // max(1, values.size))
                 for at in range(0, values.shape[-1], step):
                     block = values[..., at : at + step].astype(float)

@@ -17,6 +17,7 @@ OFFSET_BYTES = "audio_offset_bytes"
 SIZE_BYTES = "audio_size_bytes"
 ENCODED = "audio_encoded"
 WINDOW_START = "window_start_seconds"
+ROW_INDEX = "row_index"
 
 # A dataset with audio has the first four, and those of the others that it needs.
 AUDIO_TYPES = {
@@ -38,9 +39,27 @@ def has_stored_audio(names: Collection[str]) -> bool:
     return all(name in names for name in PROBED_COLUMNS)
 
 
+def audio_prefix(column: str) -> str:
+    """Give what the stored columns of a further audio column have before the first one's names."""
+    return f"{column}_"
+
+
+def other_audio_columns(names: Collection[str]) -> list[str]:
+    """Name a dataset's audio columns but the first. `source_` is the prefix of users' columns that had to give way."""
+    own = [name for name in names if name != "source" and audio_prefix(name) + URI in names]
+    return [name for name in own if all(audio_prefix(name) + each in names for each in PROBED_COLUMNS)]
+
+
+def as_first(table: pa.Table, prefix: str) -> pa.Table:
+    """Rename the stored columns that have a prefix, so that they take the place of the first audio column's."""
+    names = {name: name for name in table.column_names if name not in AUDIO_TYPES}
+    names |= {prefix + name: name for name in AUDIO_TYPES if prefix + name in table.column_names}
+    return table.select(list(names)).rename_columns(list(names.values()))
+
+
 def missing_column(field: pa.Field, rows: int, value: Any = None) -> pa.Array:
     """Make a column that some rows lack. With no segment or byte range, their audio is a whole file, which is 0."""
-    if value is None and not (field.name in RANGE_COLUMNS and pa.types.is_integer(field.type)):
+    if value is None and not (field.name.endswith(RANGE_COLUMNS) and pa.types.is_integer(field.type)):
         return pa.nulls(rows, field.type)
     return pa.repeat(pa.scalar(0 if value is None else value, field.type), rows)
 

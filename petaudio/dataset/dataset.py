@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Dataset:
-    """A table of rows in Parquet files. Get one from `petaudio.convert` or `petaudio.open_dataset`."""
+class BaseDataset:
+    """All of `petaudio.Dataset` that needs no audio."""
 
     def __init__(self, stored: Stored) -> None:
         self._stored = stored
@@ -76,7 +76,7 @@ class Dataset:
 
     def split(
         self, fractions: Mapping[str, float], *, seed: int = 0, by: str | None = None, stable: bool = False
-    ) -> dict[str, "Dataset"]:
+    ) -> dict[str, Self]:
         """Split the rows into disjoint views that together hold them all, in their order here. Nothing is written.
 
         `fractions` gives each view's name and its share of the rows. All rows with one value in the column `by` go
@@ -85,7 +85,7 @@ class Dataset:
         With `stable`, a row's or a value's side never depends on the other rows, so it stays as the dataset grows.
         The shares then hold only on average.
         """
-        return {name: Dataset(view) for name, view in split(self._stored, fractions, seed, by, stable).items()}
+        return {name: type(self)(view) for name, view in split(self._stored, fractions, seed, by, stable).items()}
 
     def to_pandas(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
         """Read exactly these rows into memory, in order, with all columns or the ones named."""
@@ -116,5 +116,5 @@ class Dataset:
         return names
 
 
-def stored_of(dataset: Dataset) -> Stored:
+def stored_of(dataset: BaseDataset) -> Stored:
     return dataset._stored

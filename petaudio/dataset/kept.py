@@ -31,3 +31,16 @@ def count_runs(mask: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """Count the true values from each start to the next."""
     edges = [*starts.tolist(), len(mask)]
     return np.array([np.count_nonzero(mask[start:stop]) for start, stop in itertools.pairwise(edges)], np.int64)
+
+
+class RowNumbers:
+    """The numbers of a file's rows, or of those that are `kept` of it, counted from `first`."""
+
+    def __init__(self, first: int, kept: RowMask | None) -> None:
+        self._first, self._kept = first, kept
+
+    def between(self, start: int, stop: int) -> np.ndarray:
+        if not self._kept:
+            return self._first + np.arange(start, stop)
+        mask = self._kept.mask()
+        return self._first + np.count_nonzero(mask[:start]) + np.cumsum(mask[start:stop]) - 1

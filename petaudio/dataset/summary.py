@@ -76,6 +76,8 @@ def source_lines(understood: dict[str, Any]) -> list[tuple[str, str]]:
             "; ".join([str(understood.get("format")), *roles, *["no audio"] * (not understood.get("audio_column"))]),
         )
     ]
+    if isinstance(others := understood.get("other_audio_columns"), list):
+        lines.append(("more audio", f"from {', '.join(map(repr, others))}"))
     if isinstance(bounds := understood.get("segments"), dict):
         how = f"to {bounds['end']!r}" if "end" in bounds else f"for {bounds.get('duration')!r}"
         cut = "; the clips are as long as that, and so taken whole" * bool(understood.get("cut_already"))

@@ -19,7 +19,7 @@ from petaudio.transforms.steps.columns import Constant
 if TYPE_CHECKING:
     from petaudio.loading.loader import Loader
 
-_LOADER_OPTIONS = tuple(inspect.signature(make_torch_dataloader).parameters)[2:]
+_LOADER_OPTIONS = tuple(inspect.signature(make_torch_dataloader).parameters)[2:-1]
 _SPEC_OPTIONS = ("keep", "removed_fields")
 
 
@@ -56,7 +56,7 @@ class LoaderPlan:
             keys.update(labels=None, tokenizer=None)
             settings.pop("labels", None)
         settings = {"training": training} | nemo_keys.take_recipe_options(keys, accepted, training) | settings
-        require_choice(f"{name}.output", options.get("output", "dict"), ("dict", "tuple", "nemo"))
+        require_choice(f"{name}.output", options.get("output", "dict"), ("dict", "tuple", "numpy", "nemo"))
         if options.get("output") == "nemo":
             options["output"] = "tuple"
             _as_nemo_takes(steps, settings)

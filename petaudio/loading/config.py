@@ -18,6 +18,7 @@ from petaudio.loading.execution.engine import Engine
 from petaudio.loading.memory.estimate import MemoryEstimate, TaskShape
 from petaudio.loading.memory.footprint import Footprint, LoaderInput
 from petaudio.loading.options import Batching, Resources
+from petaudio.loading.sampling.balanced import BALANCE_BYTES_PER_ROW, BalancedSequence, Weighted
 from petaudio.loading.sampling.buckets import TICKS_PER_SECOND
 from petaudio.loading.sampling.order import SHUFFLED, STORED_ORDER, WHOLE_GROUPS, Blocks, Shuffle
 from petaudio.loading.sampling.partitions import PLAN_BYTES_PER_ROW
@@ -38,6 +39,7 @@ class LoaderConfig:
     layout: Layout
     resources: Resources
     tolerance: Tolerance
+    weighted: Weighted | None = None
 
     @property
     def stored(self) -> list[Stored]:
@@ -51,16 +53,20 @@ class LoaderConfig:
 
 def make_schedule(config: LoaderConfig) -> Schedule:
     stored, batching, layout = config.stored, config.batching, config.layout
-    resampled = bool(layout.steps_per_epoch)
+    resampled = bool(layout.steps_per_epoch or config.weighted)
     if batching.frame_rows == "group" and (resampled or layout.max_batch_seconds or len(stored) > 1):
         raise OptionError(
-            "frame_rows='group' keeps a group's rows together, and max_batch_seconds, steps_per_epoch and mix part "
-            "them; give frame_rows as a number"
+            "frame_rows='group' keeps a group's rows together, and max_batch_seconds, steps_per_epoch, mix and "
+            "balance part them; give frame_rows as a number"
         )
     if not stored[0].rows and (resampled or layout.max_batch_seconds):
         raise OptionError(f"{stored[0].url} has no rows to make batches of; check its conversion's rejects")
     blocks = [Blocks(each.groups, _shuffle(batching, len(stored))) for each in config.inputs]
     sequence = RowSequence(blocks, config.weights, batching.seed, resampled)
+    if config.weighted:
+        sequence = BalancedSequence(
+            blocks[0], config.weighted, batching.seed, None if layout.max_batch_seconds else layout.batch_size
+        )
     return Schedule(sequence, batching.shuffle, lambda: list(map(_lengths, stored)))
 
 
@@ -94,7 +100,7 @@ def _shape(estimate: MemoryEstimate, schedule: Schedule, config: LoaderConfig) -
             )
         rows, seconds = limit.rows, max(seconds, longest)
         plan_bytes = PLAN_BYTES_PER_ROW * schedule.epoch_rows(layout) + 4 * estimate.rows
-    elif not (layout.drop_last or layout.steps_per_epoch):
+    elif not (layout.drop_last or layout.steps_per_epoch or config.weighted):
         rows = max(1, min(rows, estimate.rows))
     if batching.frame_rows == "group":
         shape = TaskShape.of_groups(config.inputs[0].groups, rows)
@@ -103,7 +109,9 @@ def _shape(estimate: MemoryEstimate, schedule: Schedule, config: LoaderConfig) -
             rows, min(rows, int(batching.frame_rows or estimate.piece_rows(rows, config.resources.workers)))
         )
     copies, repeats = bool(batching.collate_fn), bool(layout.steps_per_epoch) or len(config.inputs) > 1
-    return dataclasses.replace(shape, padded_seconds=seconds, plan_bytes=plan_bytes, copies=copies, repeats=repeats)
+    plan_bytes += BALANCE_BYTES_PER_ROW * estimate.rows * bool(config.weighted)
+    shape = dataclasses.replace(shape, padded_seconds=seconds, plan_bytes=plan_bytes, copies=copies, repeats=repeats)
+    return dataclasses.replace(shape, repeats=True, drawn=True) if config.weighted else shape
 
 
 def _lengths(stored: Stored) -> np.ndarray:

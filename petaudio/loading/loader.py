@@ -10,8 +10,9 @@ from collections.abc import Generator, Iterator, Mapping, Sized
 from typing import Any, Self
 
 from petaudio.base.checks import require_int
+from petaudio.errors import OptionError
 from petaudio.loading.config import LoaderConfig, make_schedule
-from petaudio.loading.devices.transfer import Destination, Transfer, make_transfer
+from petaudio.loading.devices.transfer import Destination, Transfer, as_numpy, make_transfer
 from petaudio.loading.execution.epochs import BatchRange, EpochRunner
 from petaudio.loading.execution.process import ProcessRunner
 from petaudio.loading.identity import identity_of, require_same_rows
@@ -109,10 +110,10 @@ class Loader:
 
     @functools.cached_property
     def _sequence(self) -> dict[str, Any]:
-        batching, weights = self._batching, self._config.weights
+        batching, weights, weighted = self._batching, self._config.weights, self._config.weighted
         return {
             "datasets": " ".join(stored.fingerprint() for stored in self._config.stored),
-            "weights": weights and " ".join(f"{weight:.9g}" for weight in weights),
+            "weights": weighted.name if weighted else weights and " ".join(f"{weight:.9g}" for weight in weights),
             "seed": int(batching.seed),
             "shuffle": bool(batching.shuffle),
             "whole_groups": batching.frame_rows == "group",
@@ -138,6 +139,8 @@ class Loader:
         iteration.reached = self._schedule.later(start, layout, epochs or 1)
 
     def _shaped(self, batch: Any) -> Any:
+        if self._batching.output == "numpy":
+            return as_numpy(batch)
         return tuple(batch.values()) if self._batching.output == "tuple" else batch
 
 
@@ -145,3 +148,17 @@ def batches_left(loader: Loader) -> int:
     """Count the batches that the next `iter()` gives this rank until its first epoch ends."""
     position = loader._progress.upcoming()
     return len(loader._schedule.plan(position, *loader._place()).numbers) if position.phases else len(loader)
+
+
+def one_epoch(loader: Loader) -> list[bool]:
+    """Tell of each of this rank's batches in epoch 0 whether it only repeats a row, to keep the ranks in step.
+
+    It refuses a loader that a trainer could not count on for that.
+    """
+    layout, batching = loader._place()[0], loader._batching
+    if batching.num_epochs != 1 or batching.output != "dict" or not (layout.even_batches or layout.ranks == 1):
+        raise OptionError(
+            "this trainer counts epochs and steps itself; leave num_epochs, output and even_batches unset"
+        )
+    plan = loader._schedule.plan(Position(0), *loader._place())
+    return list(map(plan.batches.repeats, plan.numbers))

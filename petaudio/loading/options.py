@@ -32,7 +32,7 @@ class Batching:
         require_flag("shuffle", self.shuffle)
         if self.num_epochs is not None:
             require_int("num_epochs", self.num_epochs)
-        require_choice("output", self.output, ("dict", "tuple"))
+        require_choice("output", self.output, ("dict", "tuple", "numpy"))
         require_frame_rows(self.frame_rows)
         if self.collate_fn is not None and not callable(self.collate_fn):
             raise OptionError(f"collate_fn={self.collate_fn!r:.60} must be a function of a list of rows")

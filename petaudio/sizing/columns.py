@@ -17,7 +17,7 @@ from petaudio.clips.finders import Clips, NamedClips, StoredClips
 from petaudio.clips.locator import Locator
 from petaudio.clips.moves import Relocator
 from petaudio.clips.names import AUDIO_EXTENSIONS, FILE_COLUMNS, LABEL_COLUMNS, TRANSCRIPT_COLUMNS, is_audio_name
-from petaudio.dataset.columns import ENCODED, START_FRAME, URI, WINDOW_START, has_stored_audio
+from petaudio.dataset.columns import ENCODED, START_FRAME, URI, WINDOW_START, as_first, audio_prefix, has_stored_audio
 from petaudio.errors import AudioError, OptionError, PetaudioWarning
 from petaudio.sources.additions import Additions, text_file_column
 from petaudio.sources.base import Chunk, Source, spread
@@ -34,11 +34,15 @@ _TRIED_ROWS = 8
 
 @dataclass(frozen=True)
 class Choice:
-    """How each row's audio is found, whether it is `held` in the rows and so has to be embedded, and what rows gain."""
+    """How each row's audio is found, whether it is `held` in the rows and so has to be embedded, and what rows gain.
+
+    `others` find the audio of further columns, in rows that have those columns' names for the first one's.
+    """
 
     clips: Clips | None
     held: bool = False
     additions: Additions = field(default_factory=Additions)
+    others: dict[str, Clips] = field(default_factory=dict)
 
     def understood(self, source: Source, names: Sequence[str], audio: AudioOptions) -> dict[str, Any]:
         """Make the record of what was inferred, for rows that have these `names` after their additions."""
@@ -53,6 +57,8 @@ class Choice:
             record |= {"segments": named.bounds.to_dict(), "cut_already": named.cut_already}
         elif isinstance(named, NamedClips) and named.by_offset and nemo.OFFSET in names:
             record["segments"] = {"start": nemo.OFFSET, "duration": nemo.DURATION, "unit": "seconds"}
+        if self.others:
+            record["other_audio_columns"] = list(self.others)
         if audio.segments is not None:
             record["segments_option"] = audio.segments and audio.segments.to_dict()
         if (splits := source.hints.splits) and (self.additions.splits or not splits.prefix):
@@ -73,6 +79,15 @@ def choose_columns(
     if as_it_is:
         return choice
     names = source.schema.names
+    for name in audio.others_among(spec, names) if choice.clips else ():
+        if name != choice.clips.column:  # type: ignore[union-attr]
+            alone = Chunk(as_first(sample.table, audio_prefix(name)), sample.places)
+            own = dataclasses.replace(audio, column=name, likely_column=None)
+            other = _choose_clips(source, None, own, alone, locator, as_it_is=False, is_first=False)
+            assert other.clips
+            choice = dataclasses.replace(
+                choice, held=choice.held or other.held, others=choice.others | {name: other.clips}
+            )
     column = text_file_column(sample.table) if choice.clips and not has_stored_audio(names) else None
     in_folder = dataclasses.replace(locator, root=os.getcwd()) if locator.in_tars else locator
     text_files = dataclasses.replace(in_folder, column=column) if column else None
@@ -85,9 +100,17 @@ def choose_columns(
 
 
 def _choose_clips(
-    source: Source, spec: Any, audio: AudioOptions, sample: Chunk, locator: Locator, *, as_it_is: bool
+    source: Source,
+    spec: Any,
+    audio: AudioOptions,
+    sample: Chunk,
+    locator: Locator,
+    *,
+    as_it_is: bool,
+    is_first: bool = True,
 ) -> Choice:
-    names, hinted, beside_source = source.schema.names, source.hints.audio_column, source.in_files and not audio.root
+    names, beside_source = sample.table.column_names, source.in_files and not audio.root
+    hinted = source.hints.audio_column if is_first else None
     converted = has_stored_audio(names) and audio.column is not False
     column = (
         hinted if converted and audio.column is None and hinted else audio.choose_column(spec, sample.table, hinted)

@@ -12,7 +12,7 @@ import numpy as np
 from petaudio.audio.arrays import Shapes
 from petaudio.sizing.measure import ArrayKind, MeasuredRow
 from petaudio.transforms.lengths import find_lengths, size_bytes
-from petaudio.transforms.steps.base import Known
+from petaudio.transforms.steps.base import ExtraBytes, Known
 from petaudio.transforms.transform import Transform
 
 _EXTRAPOLATION_MARGIN = 1.05
@@ -67,6 +67,9 @@ class SizeModel:
     def __init__(self, transform: Transform, measured: Sequence[MeasuredRow], columns: Known, longest: float) -> None:
         self.transform, usable = transform, [row for row in measured if row.output_rows]
         transform.describe(frozenset(name for row in measured for name in row.written))
+        self.extra = ExtraBytes(
+            *map(sum, zip(ExtraBytes(), *(step.extra_bytes() for step in transform.steps), strict=True))
+        )
         self.fields = list({name: None for row in usable for name in row.field_bytes})
         self.exact = frozenset(find_lengths(transform, columns, len(next(iter(columns.values()), ()))).outputs)
         kinds: dict[str, set[ArrayKind]] = {}
@@ -120,8 +123,12 @@ class SizeModel:
             scratch, temporary = scratch + self._scratch.at(seconds), temporary + self._temporary.at(seconds)
         if self.transform.calls_user_code:  # What torch or a C library takes is not seen, so the output counts twice.
             temporary = 2 * np.maximum(temporary, 2 * sum(fields.values(), 0 * staged))
+        if self.extra.worker or self.extra.per_second:
+            temporary = temporary + Line(self.extra.worker, self.extra.per_second).at(seconds)
         padded = {name: fields[name] for name in self.transform.collation.padded if name in fields}
         for name, padding in self.transform.collation.padded.items():
             if padding.multiple > 1 and name in shapes:
-                padded[name] = size_bytes(shapes[name].with_lengths(padding.width(shapes[name].lengths)))
+                padded[name] = (
+                    fields[name] // np.maximum(1, own := shapes[name].along(padding.axis)) * padding.width(own)
+                )
         return RowSizes(shapes, fields, padded, staged, scratch, temporary)

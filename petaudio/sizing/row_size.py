@@ -36,7 +36,11 @@ def fit_row_size(survey: Survey) -> RowSize:
     stored_bytes = max(1, sample.nbytes // max(1, sample.num_rows))
     if not measured:
         return RowSize(stored_bytes, stored_bytes, stored_bytes, 0, 0, stored_bytes, 0, {})
-    columns = {name: from_arrow(sample[name]) for name in LENGTH_SCHEMA.names if name in sample.column_names}
+    columns = {
+        name: from_arrow(sample[name])
+        for name in sample.column_names
+        if name.endswith(tuple(LENGTH_SCHEMA.names)) and sample[name].type in LENGTH_SCHEMA.types
+    }
     model, seconds = (
         SizeModel(transform, measured, columns, np.inf),
         clip_seconds(sample),

@@ -17,19 +17,21 @@ from petaudio.clips.edits import EditedClips
 from petaudio.clips.finders import Clips
 from petaudio.clips.names import TRANSCRIPT_COLUMNS
 from petaudio.clips.recordings import AudioForm, measure_header
-from petaudio.dataset.columns import ENCODED, URI, WINDOW_START, clip_seconds
+from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, ROW_INDEX, URI, WINDOW_START, as_first, clip_seconds
 from petaudio.dataset.rejects import Place, Reject
 from petaudio.errors import AudioError, OptionError, PetaudioWarning, SourceError, TransformError
 from petaudio.sizing.columns import choose_columns
 from petaudio.sizing.measure import MeasuredRow, clip_samples, measure, most_samples
 from petaudio.sources.base import Chunk, Source, spread
+from petaudio.sources.other_audio import OtherAudio
 from petaudio.sources.preparation import Preparation
 from petaudio.sources.tables.memory import has_durations
 from petaudio.sources.tasks import Workload
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions
-from petaudio.transforms.binding import audio_loader, bind, require_spec
-from petaudio.transforms.fields import Inputs
+from petaudio.transforms.binding import audio_loader, bind, require_spec, wants_row_index
+from petaudio.transforms.fields import Inputs, list_columns
+from petaudio.transforms.steps.columns import Constant
 from petaudio.transforms.transform import Transform
 
 _PROBED_ROWS = 128
@@ -77,7 +79,12 @@ class Survey:
             last = np.maximum(0, seconds - hops * windows.hop)
             seconds = hops * windows.seconds + last * (last >= windows.min_seconds)
         stored_bytes = self.sample[ENCODED].nbytes / stored_seconds * seconds.mean()
-        return round(source_rows * sizes.mean()), round(source_rows * stored_bytes)
+        totals = [(round(source_rows * sizes.mean()), round(source_rows * stored_bytes))]
+        for other in preparation.others:
+            sample, rows = as_first(self.sample, other.prefix), other.alone(self.rows)
+            alone = dataclasses.replace(self, preparation=other.preparation, sample=sample, rows=rows)
+            totals.append(alone.predict_audio_bytes(source_rows))
+        return sum(before for before, _ in totals), sum(after for _, after in totals)
 
     def measure(self) -> list[MeasuredRow]:
         """Measure rows from all over the sample, and its longest clips. Return those that gave output."""
@@ -135,7 +142,13 @@ def survey(
         raise OptionError(f"{option} is set, and no column is known to name audio; set audio_column")
     _warn_of_cuts(names, clips, form)
     form = dataclasses.replace(form, embed=form.embed or held)
-    preparation = Preparation(clips, storage, (), source.in_files and not root, form, as_it_is, choice.additions)
+    if form.windows and choice.others:
+        raise OptionError("windows cuts one audio column; to cut several alike, give their rows a start and an end")
+    beside_source = source.in_files and not root
+    others = tuple(
+        OtherAudio(name, Preparation(each, storage, (), beside_source, form)) for name, each in choice.others.items()
+    )
+    preparation = Preparation(clips, storage, (), beside_source, form, as_it_is, choice.additions, others)
     schema = preparation.schema(raw.table.schema)
     for name in names:
         if (stored_name := preparation.stored_name(name)) != name:
@@ -144,8 +157,13 @@ def survey(
             message = f"the column {name!r} is stored as {stored_name!r}, since petaudio needs that name for the audio"
             warnings.warn(message, PetaudioWarning, stacklevel=4)
     column = preparation.stored_name(clips.column) if clips else None
-    transform = bind(spec, Inputs(schema.names, column, audio.root, root, storage, audio.path_map))
-    optional = clips.columns if clips else ()
+    inputs = Inputs(schema.names, column, audio.root, root, storage, audio.path_map, lists=list_columns(schema))
+    transform = bind(spec, inputs, last=[Constant(ROW_INDEX, 0)] * wants_row_index(spec, schema.names))
+    optional = [
+        *(clips.columns if clips else ()),
+        *choice.others,
+        *(other.prefix + name for other in others for name in AUDIO_TYPES),
+    ]
     required = [name for name in dict.fromkeys(transform.required) if name in names and name not in optional]
     preparation = dataclasses.replace(preparation, required=required)
     sample = _prepared(preparation, raw, schema)

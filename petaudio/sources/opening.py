@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from petaudio.dataset.dataset import Dataset, stored_of
+from petaudio.dataset.dataset import BaseDataset, stored_of
 from petaudio.dataset.opening import open_together
 from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError
@@ -45,7 +45,7 @@ def _open_table(source: Any, storage: Storage, limit: int | None, *, on_spark: b
         from petaudio.sources.tables.dataframe import DataFrameSource
 
         return DataFrameSource(source.limit(limit) if limit else source)
-    if stored := stored_of(source) if isinstance(source, Dataset) else open_datasets(source, storage):
+    if stored := stored_of(source) if isinstance(source, BaseDataset) else open_datasets(source, storage):
         return ParquetSource(stored, limit)
     table = as_table(source.limit(limit) if limit and is_spark_frame(source) else source)
     return None if table is None else TableSource(table.slice(0, limit))
@@ -66,7 +66,7 @@ def as_table(source: Any) -> pa.Table | None:
 
 def open_datasets(source: Any, storage: Storage) -> Stored | None:
     """Open a list that has datasets in it, and perhaps URLs, as one. None for any other source."""
-    if not isinstance(source, list | tuple) or not any(isinstance(each, Dataset) for each in source):
+    if not isinstance(source, list | tuple) or not any(isinstance(each, BaseDataset) for each in source):
         return None
-    places = [stored_of(each) if isinstance(each, Dataset) else urls.normalize(each) for each in source]
+    places = [stored_of(each) if isinstance(each, BaseDataset) else urls.normalize(each) for each in source]
     return open_together(places, storage)

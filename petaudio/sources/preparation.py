@@ -22,6 +22,7 @@ from petaudio.dataset.rejects import SKIPPED, Reject
 from petaudio.errors import StorageError
 from petaudio.sources.additions import Additions
 from petaudio.sources.base import CHUNK_ROWS, Chunk
+from petaudio.sources.other_audio import OtherAudio
 from petaudio.sources.probing import Found, Prober
 from petaudio.storage.files import Storage
 
@@ -36,7 +37,7 @@ class Preparation:
 
     `required` are the columns that the transform cannot do without. With `as_it_is`, no row is left out. With
     `beside_source`, a row's audio is looked for from the folder of the file that the row is in. Rows have had their
-    `additions` before they come here.
+    `additions` before they come here. `others` are their further audio columns.
     """
 
     clips: Clips | None
@@ -46,6 +47,7 @@ class Preparation:
     form: AudioForm = dataclasses.field(default_factory=AudioForm)
     as_it_is: bool = False
     additions: Additions = dataclasses.field(default_factory=Additions)
+    others: tuple[OtherAudio, ...] = ()
 
     @property
     def prober(self) -> Prober:
@@ -68,7 +70,12 @@ class Preparation:
         return f"source_{name}" if theirs else name
 
     def schema(self, source_schema: pa.Schema) -> pa.Schema:
-        return self._with_added(self._own_columns(source_schema.empty_table()), []).schema
+        table = self._with_added(self._own_columns(empty := source_schema.empty_table()), [])
+        for other in self.others:
+            table = other.joined(
+                table, other.preparation.schema(other.alone(Chunk(empty, [])).table.schema).empty_table()
+            )
+        return table.schema
 
     def apply(self, chunk: Chunk) -> Iterator[Chunk]:
         """Yield the chunk as it is stored; in several, where it has much audio."""
@@ -76,6 +83,15 @@ class Preparation:
         if not self.clips:
             yield dataclasses.replace(chunk, table=self._own_columns(chunk.table))
             return
+        prepared = self._probed(chunk)
+        for other in self.others:
+            prepared = other.apply(chunk, prepared)
+        stamps = list(self._other_stamps(chunk))
+        for each in prepared:
+            yield dataclasses.replace(each, stamps=[*stamps, *each.stamps]) if stamps else each
+            stamps = []
+
+    def _probed(self, chunk: Chunk) -> Iterator[Chunk]:
         prepared, prober = _Prepared(self, chunk), self.prober
         for found in prober.find(chunk):
             for outcome in prober.probe(found):
@@ -86,8 +102,12 @@ class Preparation:
 
     def stamps(self, chunk: Chunk) -> Iterator[str]:
         """Yield the stamps that `apply` would give, without reading any audio."""
-        for found in self.prober.find(self.usable(chunk)) if self.clips else ():
+        yield from self._other_stamps(chunk := self.usable(chunk))
+        for found in self.prober.find(chunk) if self.clips else ():
             yield from (each.stamp for each in found)
+
+    def _other_stamps(self, chunk: Chunk) -> Iterator[str]:
+        return (stamp for other in self.others for stamp in other.preparation.stamps(other.alone(chunk)))
 
     def usable(self, chunk: Chunk) -> Chunk:
         """Reject the rows that are to be skipped, or that lack a required value."""
@@ -104,13 +124,13 @@ class Preparation:
         return name in stored.AUDIO_TYPES or (name == stored.WINDOW_START and self.form.windows is not None)
 
     def _own_columns(self, table: pa.Table) -> pa.Table:
-        columns = {}
+        columns, theirs = {}, {other.prefix + name for other in self.others for name in stored.AUDIO_TYPES}
         for name, column in zip(table.column_names, table.columns, strict=True):
             if is_member(column.type):
                 column = column.flatten()[0]
             elif self.form.embed and self.clips and name == self.clips.column:
                 column = _without_bytes(column)
-            if not (isinstance(self.clips, StoredClips) and self._is_ours(name)):
+            if name not in theirs and not (isinstance(self.clips, StoredClips) and self._is_ours(name)):
                 columns[self.stored_name(name)] = column
         return pa.table(columns)
 

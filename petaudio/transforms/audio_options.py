@@ -1,5 +1,6 @@
 """Where a spec's audio is, from the caller's options, the spec itself and the data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,14 +12,14 @@ from petaudio.clips.audio_column import holds_audio, infer_audio_column
 from petaudio.clips.bounds import Bounds
 from petaudio.clips.locator import known_audio_key
 from petaudio.clips.shards import normalize_root
-from petaudio.dataset.columns import ENCODED, URI, has_stored_audio
+from petaudio.dataset.columns import ENCODED, URI, has_stored_audio, other_audio_columns
 from petaudio.dataset.parquet.reader import RowReader
 from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError
 from petaudio.storage import urls
 from petaudio.storage.path_map import PathMap, parse_path_map
-from petaudio.transforms.binding import audio_loader, require_spec
-from petaudio.transforms.fields import Inputs
+from petaudio.transforms.binding import audio_loader, other_loaded_columns, require_spec
+from petaudio.transforms.fields import Inputs, list_columns
 
 _INFERENCE_ROWS = 16
 
@@ -28,6 +29,7 @@ class AudioOptions:
     """The caller's options on where audio is. `column` is None to infer it, and False for no audio.
 
     A `likely_column` is taken without inference where the rows have it. `segments` is likewise None or False.
+    `others` are further audio columns.
     """
 
     root: str | None
@@ -35,17 +37,30 @@ class AudioOptions:
     path_map: PathMap = ()
     likely_column: str | None = None
     segments: Bounds | Literal[False] | None = None
+    others: tuple[str, ...] = ()
 
     @classmethod
-    def of(
-        cls, root: Any, column: str | Literal[False] | None, path_map: Any = None, segments: Any = None
-    ) -> "AudioOptions":
-        if not (isinstance(column, str) or column is None or column is False):
-            raise OptionError(f"audio_column={column!r} must be the name of a column, or False for no audio")
+    def of(cls, root: Any, column: Any, path_map: Any = None, segments: Any = None) -> "AudioOptions":
+        column, *others = column if isinstance(column, list | tuple) and column else [column]
+        if not all(isinstance(each, str) for each in [column, *others]) and (
+            others or not (column is None or column is False)
+        ):
+            raise OptionError(
+                f"audio_column={column!r} must be the name of a column, a list of them, or False for no audio"
+            )
+        if len({column, *others}) <= len(others):
+            raise OptionError("audio_column names a column twice; give each once")
         bounds: Bounds | Literal[False] | None = (
             False if segments is False else options_of("segments", segments, Bounds)
         )
-        return cls(None if root is None else normalize_root(root), column, parse_path_map(path_map), None, bounds)
+        return cls(
+            None if root is None else normalize_root(root),
+            column,
+            parse_path_map(path_map),
+            None,
+            bounds,
+            tuple(others),
+        )
 
     def choose_column(self, spec: Any, sample: pa.Table, hinted: str | None = None) -> str | None:
         loader = audio_loader(spec)
@@ -57,7 +72,14 @@ class AudioOptions:
             return self.column or None
         if self.likely_column in sample.column_names:
             return self.likely_column
+        sample = sample.drop_columns(
+            [name for name in self.others_among(spec, sample.column_names) if name in sample.column_names]
+        )
         return infer_audio_column(sample, loader.column if loader else None, hinted)
+
+    def others_among(self, spec: Any, names: Sequence[str]) -> list[str]:
+        """Name the further audio columns: those given, or else those of a dataset and those that the spec loads."""
+        return list(self.others or dict.fromkeys([*other_audio_columns(names), *other_loaded_columns(spec)]))
 
     def inputs(self, spec: Any, stored: Stored, default_root: str | None = None) -> Inputs:
         """Describe the columns and audio of a dataset to load.
@@ -86,7 +108,15 @@ class AudioOptions:
                 else:
                     root = root or default_root or stored.url
         return Inputs(
-            schema.names, column, root, default_root or stored.url, stored.storage, self.path_map, moved(stored)
+            schema.names,
+            column,
+            root,
+            default_root or stored.url,
+            stored.storage,
+            self.path_map,
+            moved(stored),
+            None,
+            list_columns(schema),
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from petaudio.clips.locator import Locator
 from petaudio.clips.moves import Relocator
-from petaudio.dataset.columns import ENCODED, URI
+from petaudio.dataset.columns import ENCODED, ROW_INDEX, URI
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.transforms.chain import Chain, ChainSpec
 from petaudio.transforms.deferred import defer
@@ -34,11 +34,22 @@ def audio_loader(spec: Any) -> LoadAudio | None:
     return next((step for step in steps if isinstance(step, LoadAudio)), None)
 
 
+def other_loaded_columns(spec: Any) -> tuple[str, ...]:
+    """Name the columns that a spec's later steps load audio from."""
+    steps = spec.func.steps if spec is not None and isinstance(spec.func, Chain) else ()
+    first, *later = [step.column for step in steps if isinstance(step, LoadAudio)] or [None]
+    return tuple(dict.fromkeys(name for name in later if name and name != first))
+
+
+def wants_row_index(spec: Any, names: Sequence[str]) -> bool:
+    return isinstance(spec, ChainSpec) and ROW_INDEX in spec.chain.outputs and ROW_INDEX not in names
+
+
 def bind(spec: Any, inputs: Inputs, *, for_device: bool = False, last: Sequence[BuiltinStep] = ()) -> Transform:
     """Make the transform of a spec, or of None, with some `last` steps. `for_device` defers what can run there."""
     require_spec(spec)
     if isinstance(spec, ChainSpec) and spec.func is spec.chain:
-        chain = defer(spec.chain.among(inputs.names)) if for_device else spec.chain
+        chain = defer(spec.chain.expanded(inputs).among(inputs.names)) if for_device else spec.chain
         (steps, outputs), removed = chain.bound(inputs), chain.removed
         for name in removed.difference(inputs.names, outputs, describe_steps(steps)[1]):
             for close in difflib.get_close_matches(name, [each for each in outputs if each not in removed], 1, 0.8):

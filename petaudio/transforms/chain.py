@@ -11,10 +11,12 @@ import numpy as np
 from petaudio.base.arrow import object_array
 from petaudio.transforms.fields import Field, Inputs
 from petaudio.transforms.piece import Draws, Piece
+from petaudio.transforms.serving import apply_to_clip
 from petaudio.transforms.spec import TransformSpec
 from petaudio.transforms.steps.base import BuiltinStep
 from petaudio.transforms.steps.load import with_crops
 from petaudio.transforms.steps.padding import with_true_lengths
+from petaudio.transforms.time_first import with_time_axes
 from petaudio.transforms.transform import Transform, describe_steps
 from petaudio.transforms.values import Values, from_sequence, join
 
@@ -35,6 +37,16 @@ class Chain:
     removed: frozenset[str] = frozenset()
     optional: frozenset[str] = frozenset()
 
+    def expanded(self, inputs: Inputs) -> "Chain":
+        """Replace the steps that stand for others, which depend on a dataset."""
+        steps, outputs, written = list[BuiltinStep](), list[str](), set[str]()
+        for candidate in self.steps:
+            more, added = candidate.expanded(dataclasses.replace(inputs, lists=inputs.lists - written))
+            steps += [each for step in more for each in (step.expanded(inputs)[0] if added else [step])]
+            written |= inputs.lists if candidate.writes_more else set()
+            outputs += added
+        return dataclasses.replace(self, steps=tuple(steps), outputs=tuple(dict.fromkeys([*outputs, *self.outputs])))
+
     def among(self, columns: Sequence[str]) -> "Chain":
         """Let each step choose among the columns and the fields before it."""
         fields: dict[str, Field] = {}
@@ -45,11 +57,11 @@ class Chain:
                 fields.update(step.describe(fields))
                 open_ended |= step.writes_more
         outputs = tuple(name for name in self.outputs if name in fields or name not in self.optional)
-        return dataclasses.replace(self, steps=tuple(steps), outputs=outputs)
+        return dataclasses.replace(self, steps=tuple(with_time_axes(steps)), outputs=outputs)
 
     def bound(self, inputs: Inputs) -> tuple[list[BuiltinStep], list[str]]:
         """Make the steps ready for one dataset, and return them with the names of their outputs."""
-        chain = self.among(inputs.names)
+        chain = self.expanded(inputs).among(inputs.names)
         outputs = dict.fromkeys([*chain.outputs, *(inputs.names if chain.keep_all else ())])
         return with_crops([step.bind(inputs) for step in with_true_lengths(chain.steps)]), list(outputs)
 
@@ -85,7 +97,7 @@ class ChainSpec(TransformSpec):
 
     def __init__(self, chain: Chain, *, training: bool) -> None:
         fields, delivered = (
-            describe_steps(chain.steps)[1],
+            describe_steps(with_time_axes(chain.steps))[1],
             [name for name in chain.outputs if name not in chain.removed],
         )
         edits = [(name, *fields[name], False) for name in delivered if name in fields]
@@ -94,6 +106,14 @@ class ChainSpec(TransformSpec):
         else:
             super().__init__(chain, edits, selected_fields=delivered)
         self.chain, self.training = chain, training
+
+    def apply(self, audio: Any, sample_rate: int, **columns: Any) -> dict[str, Any]:
+        """Give one clip the fields that a loader would, unpadded and as numpy arrays. It needs no dataset and no torch.
+
+        `audio` is floats from -1 to 1, as [samples] or [channels, samples]. `columns` are the row's other values, and
+        its other recordings. Fields that need a column which is not given, such as a transcript, are left out.
+        """
+        return apply_to_clip(self.chain, audio, sample_rate, columns)
 
     def __repr__(self) -> str:
         return f"<petaudio.TransformSpec: {', '.join(type(step).__name__ for step in self.chain.steps)}>"

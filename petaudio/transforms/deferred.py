@@ -17,8 +17,10 @@ from petaudio.transforms.fields import Field, Fields
 from petaudio.transforms.piece import Piece
 from petaudio.transforms.steps.arguments import floats
 from petaudio.transforms.steps.base import BuiltinStep, Known
+from petaudio.transforms.steps.kaldi import KaldiFbank
 from petaudio.transforms.steps.padding import GateTargets, Pad
 from petaudio.transforms.steps.spectral import Framing
+from petaudio.transforms.time_first import bands_first
 from petaudio.transforms.transform import Transform
 
 
@@ -88,15 +90,22 @@ def deferred_steps(transform: Transform) -> list[Deferred]:
 
 def defer(chain: Chain) -> Chain:
     """Defer the steps that can run on a device. One stays on the host if a step there reads its output."""
-    on_host: set[int] = set()
-    while isinstance(found := _deferred(chain, on_host), int):
-        on_host.add(found)
+    turned = dataclasses.replace(chain, steps=tuple(bands_first(chain.steps)))
+    found, needed = _most_deferred(turned), [at for at, step in enumerate(turned.steps) if isinstance(step, KaldiFbank)]
+    chain, found = (turned, found) if found.keys() >= set(needed) else (chain, _most_deferred(chain))
     steps: list[BuiltinStep] = []
     for place, step in enumerate(chain.steps):
         steps += [found.get(place, step)]
         steps += [Pad(found[place].wave)] if place in found and found[place].sends_wave else []
     hidden = [name for each in found.values() for name in each.hidden]
     return dataclasses.replace(chain, steps=tuple(steps), outputs=(*chain.outputs, *hidden))
+
+
+def _most_deferred(chain: Chain) -> dict[int, Deferred]:
+    on_host: set[int] = set()
+    while isinstance(found := _deferred(chain, on_host), int):
+        on_host.add(found)
+    return found
 
 
 def _deferred(chain: Chain, on_host: Collection[int]) -> dict[int, Deferred] | int:
@@ -110,7 +119,7 @@ def _deferred(chain: Chain, on_host: Collection[int]) -> dict[int, Deferred] | i
         if place not in on_host and step.runs_on_device(fields, makers):
             found[place] = Deferred(step, len(found), described, isinstance(step, Framing) and not read)
             makers |= dict.fromkeys(described, read[0] if read and not isinstance(step, Framing) else place)
-        elif read and not isinstance(step, Pad | GateTargets):
+        elif read and not (isinstance(step, GateTargets) or (isinstance(step, Pad) and step.axis == -1)):
             return read[0]
         else:
             makers = {name: maker for name, maker in makers.items() if name not in described}

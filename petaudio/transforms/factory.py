@@ -9,13 +9,13 @@ from petaudio.errors import OptionError
 from petaudio.transforms.chain import Chain, ChainSpec
 from petaudio.transforms.recipes import RECIPES
 from petaudio.transforms.recipes.recipe import Recipe
-from petaudio.transforms.spec import TransformSpec
 from petaudio.transforms.steps.augmentation import Augmentation, SpecAugment
 from petaudio.transforms.steps.base import BuiltinStep, Step
 from petaudio.transforms.steps.functions import as_builtin
 from petaudio.transforms.steps.padding import Pad
 from petaudio.transforms.steps.spectral import Framing
 from petaudio.transforms.steps.waveforms import CropOrPad
+from petaudio.transforms.time_first import with_time_axes
 from petaudio.transforms.transform import describe_steps
 
 
@@ -26,7 +26,7 @@ def make_transform_spec(
     keep: Sequence[str] | None = None,
     removed_fields: Sequence[str] = (),
     **overrides: Any,
-) -> TransformSpec:
+) -> ChainSpec:
     """Make a spec from a recipe's name, or from a list of steps in which one recipe's name may stand.
 
     `overrides` set the recipe's options, and `training` turns on its random choices. A batch has the recipe's
@@ -49,7 +49,7 @@ def make_transform_spec(
     own = [as_builtin(item) for item in items if isinstance(item, Step)]
     before, inside, after = _with_augmentations_inside(own[:at], list(named.steps), own[at:])
     added: list[str] = []
-    for step, fields in zip([*before, *after], describe_steps([*before, *after])[0], strict=True):
+    for step, fields in zip([*before, *after], describe_steps(with_time_axes([*before, *after]))[0], strict=True):
         added += [step.field, *fields] if isinstance(step, Pad) else fields
     added += require_names("keep", () if keep is None else keep)
     outputs = tuple(dict.fromkeys([*named.outputs, *added]))

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
+from petaudio.base.arrow import LIST_TYPES
 from petaudio.base.checks import suggest
 from petaudio.errors import OptionError
 from petaudio.storage.files import Storage
@@ -30,7 +33,7 @@ class Inputs:
     `audio_column` names the audio, and `audio_uri` was resolved from it if there is such a column.
     `audio_root` was asked for and overrides `audio_uri`; `default_root` serves where there is neither.
     `path_map` has prefixes and what replaces them. A dataset that has `moved` has its folder then and now.
-    A row fails if more than `most_samples` have to be decoded for it.
+    A row fails if more than `most_samples` have to be decoded for it. `lists` are the columns of lists.
     """
 
     names: Sequence[str]
@@ -41,6 +44,7 @@ class Inputs:
     path_map: Sequence[tuple[str, str]] = ()
     moved: tuple[str, str] | None = None
     most_samples: int | None = None
+    lists: frozenset[str] = frozenset()
 
     def require(self, wanted: Iterable[str], by: str) -> None:
         names = set(self.names)
@@ -49,11 +53,16 @@ class Inputs:
                 raise OptionError(f"{by} needs {name!r}, which is not a column; {suggest(name, self.names)}")
 
 
+def list_columns(schema: pa.Schema) -> frozenset[str]:
+    return frozenset(each.name for each in schema if each.type.id in LIST_TYPES)
+
+
 class Padding(NamedTuple):
-    """A field's padding: with `value`, up to the batch's longest row and on to a `multiple`."""
+    """A field's padding: with `value`, up to the batch's longest row and on to a `multiple`, along an `axis`."""
 
     value: float
     multiple: int
+    axis: int = -1
 
     def width(self, longest: Any) -> Any:
         return -(-longest // self.multiple) * self.multiple
@@ -65,3 +74,7 @@ class Collation:
 
     padded: Mapping[str, Padding] = field(default_factory=dict)
     longest_first: str | None = None
+
+    @property
+    def sorting_axis(self) -> int:
+        return self.padded[self.longest_first].axis if self.longest_first else -1

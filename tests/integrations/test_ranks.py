@@ -26,13 +26,13 @@ def url(tmp_path_factory):
     return dataset.url
 
 
-def launch(kind, ranks, url, folder):
+def launch(kind, ranks, url, folder, program="rank_program"):
     """What each rank saw."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     command += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
-    command += ["-m", "tests.integrations.rank_program", kind, url, folder]
+    command += ["-m", f"tests.integrations.{program}", kind, url, folder]
     with subprocess.Popen(command, cwd=REPOSITORY, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
         try:
             output, _ = run.communicate(timeout=300)

@@ -13,7 +13,8 @@ from petaudio.audio.kernels.libc import address_of
 # The hop, the padding before the clip, the number of its mode, half of the window, and the FFT's plan.
 Framing = tuple[int, int, int, np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray]]
 
-_CONSTANT, _REFLECT, _EDGE = range(3)  # As in `spectra.PAD_MODES`.
+# As in `spectra.PAD_MODES`. A higher mode is a length to which the clip is filled with zeros, and then reflected.
+_CONSTANT, _REFLECT, _EDGE, _SYMMETRIC = range(4)
 
 
 def make_framing(window: np.ndarray, hop: int, margin: int, pad_mode: int) -> Framing:
@@ -55,6 +56,9 @@ def copy_narrow(block: Any, output: Any, span: Any, first: int, lines: int) -> N
 def _outside(samples: Any, at: int, mode: int) -> float:
     """Give the sample at a position outside the clip, as `np.pad` continues it."""
     size = samples.size
+    if mode > _SYMMETRIC:
+        at = abs(at) if at < mode else 2 * mode - 2 - at
+        return samples[at] if 0 <= at < size else np.float32(0)  # type: ignore[return-value]
     if mode == _CONSTANT or not size:
         return np.float32(0)  # type: ignore[return-value]
     if mode == _EDGE or size == 1:
@@ -85,24 +89,30 @@ def pad_lines(data: Any, spans: Any, margin: int, mode: int, padded: Any, padded
 
 
 @inner
-def _gather(samples: Any, start: int, hop: int, window: Any, work: Any) -> None:
+def gather_frames(samples: Any, start: int, hop: int, window: Any, work: Any) -> None:
     for at in range(0, window.size, LANES):
         store_transposed(work, at * LANES, samples, start + at, hop, load(window, at))
 
 
 @inner
-def transform_block(samples: Any, first: int, framing: Any, work: Any, spare: Any) -> None:
-    """Leave in `work` the half-length FFT of the frames from `first` on, whether or not the clip has that many."""
-    hop, margin, mode, window, plan = framing
+def gather_block(samples: Any, first: int, framing: Any, work: Any, spare: Any) -> None:
+    """Leave in `work` the windowed frames from `first` on, whether or not the clip has that many."""
+    hop, margin, mode, window, _ = framing
     start, n_fft = first * hop - margin, window.size
     reach = (LANES - 1) * hop + n_fft
     if 0 <= start <= samples.size - reach:
-        _gather(samples, start, hop, window, work)
+        gather_frames(samples, start, hop, window, work)
     else:
         if hop <= n_fft:
             _stage(samples, start, mode, spare[:reach])
         else:
             for lane in range(LANES):
                 _stage(samples, start + lane * hop, mode, spare[lane * n_fft : (lane + 1) * n_fft])
-        _gather(spare, 0, min(hop, n_fft), window, work)
-    fft(work, plan)
+        gather_frames(spare, 0, min(hop, n_fft), window, work)
+
+
+@inner
+def transform_block(samples: Any, first: int, framing: Any, work: Any, spare: Any) -> None:
+    """Leave in `work` the half-length FFT of those frames."""
+    gather_block(samples, first, framing, work, spare)
+    fft(work, framing[4])

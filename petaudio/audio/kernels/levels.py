@@ -53,6 +53,21 @@ def standardize(data: Any, spans: Any, result: Any, result_spans: Any, by_line: 
 
 
 @kernel
+def shift_and_scale(
+    data: Any, spans: Any, result: Any, result_spans: Any, means: Any, stds: Any, by_line: bool
+) -> None:
+    """Subtract `means` and divide by `stds`, which have a value for each line in turn, or for each place in one."""
+    for row in range(len(spans)):
+        for line in range(spans[row, 1]):
+            values, scaled = line_of(data, spans[row], line), line_of(result, result_spans[row], line)
+            if by_line:
+                _scale(values, means[line % means.size], stds[line % stds.size], scaled)
+                continue
+            for at in range(min(values.size, means.size)):
+                scaled[at] = (values[at] - means[at]) / stds[at]
+
+
+@kernel
 def scale_to_peak(data: Any, spans: Any, result: Any, result_spans: Any, epsilon: float) -> None:
     """Divide each row by its largest magnitude, or by `epsilon` if that is larger."""
     for row in range(len(spans)):

@@ -25,7 +25,7 @@ def _put_bin(point: Any, k: int, power: float, spectrum: Any, magnitude: Any, at
 
 
 @inner
-def _spectrum(work: Any, plan: Any, power: float, spectrum: Any, magnitude: Any, at: int, stride: int) -> None:
+def spectrum_of(work: Any, plan: Any, power: float, spectrum: Any, magnitude: Any, at: int, stride: int) -> None:
     _, twiddles, places = plan
     last = places.size - 1
     for k in range(last // 2 + 1):
@@ -48,7 +48,7 @@ def _log(value: Any) -> Any:
 
 
 @inner
-def _weigh(bands: Any, spectrum: Any, floor: float, mel: Any, at: int, stride: int) -> None:
+def weigh(bands: Any, spectrum: Any, floor: float, mel: Any, at: int, stride: int) -> None:
     firsts, offsets, weights = bands
     for band in range(firsts.size):
         total, shift = splat(0.0), firsts[band] - offsets[band]
@@ -89,18 +89,18 @@ def mel_stft(
             samples = line_of(audio, spans[row], channel)
             if frames < LANES:
                 transform_block(samples, 0, framing, work, spare)
-                _spectrum(work, framing[4], power, spare, narrow_magnitude, 0, LANES)
-                _weigh(bands, spare, floor, narrow_mel, 0, LANES)
+                spectrum_of(work, framing[4], power, spare, narrow_magnitude, 0, LANES)
+                weigh(bands, spare, floor, narrow_mel, 0, LANES)
                 copy_narrow(narrow_mel, mel, mel_span, channel * height, height)
                 copy_narrow(narrow_magnitude, magnitude, span, channel * bins, bins if magnitude.size else 0)
                 continue
             for block in range(0, frames, LANES):
                 first = min(block, frames - LANES)
                 transform_block(samples, first, framing, work, spare)
-                _spectrum(
+                spectrum_of(
                     work, framing[4], power, spare, magnitude, span[0] + channel * bins * span[3] + first, span[3]
                 )
-                _weigh(bands, spare, floor, mel, mel_span[0] + channel * height * mel_span[3] + first, mel_span[3])
+                weigh(bands, spare, floor, mel, mel_span[0] + channel * height * mel_span[3] + first, mel_span[3])
 
 
 @kernel

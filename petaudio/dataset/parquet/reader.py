@@ -16,6 +16,7 @@ from petaudio.base.units import KIB, MIB
 from petaudio.dataset import folder
 from petaudio.dataset.columns import ENCODED, missing_column
 from petaudio.dataset.index import Part
+from petaudio.dataset.kept import RowNumbers
 from petaudio.dataset.parquet.files import BUFFER_BYTES, leaf_columns, open_parquet, reading
 from petaudio.dataset.parquet.pages import chunk_pages
 from petaudio.dataset.parquet.remote_part import HELD_BYTES, RemotePart
@@ -155,7 +156,7 @@ class _OpenPart:
             else:
                 end = min(stop, starts[group + 1])
                 table = pa.Table.from_batches(list(self._read_in_group(group, start, end)))
-            yield self._conform(table, end - start)
+            yield self._conform(table, start, end)
             start = end
 
     def _read_in_group(self, group: int, start: int, stop: int) -> Iterator[pa.RecordBatch]:
@@ -174,13 +175,15 @@ class _OpenPart:
             self._ahead = step.slice(used)
             self._position += used
 
-    def _conform(self, table: pa.Table, rows: int) -> pa.Table:
+    def _conform(self, table: pa.Table, start: int, stop: int) -> pa.Table:
         if table.schema == self._schema:
             return table.replace_schema_metadata()
         columns = [
             table[field.name].cast(field.type)
             if field.name in self._columns
-            else missing_column(field, rows, self._entry.partition.get(field.name))
+            else value.between(start, stop)
+            if isinstance(value := self._entry.partition.get(field.name), RowNumbers)
+            else missing_column(field, stop - start, value)
             for field in self._schema
         ]
         return pa.Table.from_arrays(columns, schema=self._schema)

@@ -11,7 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from petaudio.base.checks import require_names
+from petaudio.dataset.columns import ROW_INDEX
 from petaudio.dataset.index import Part
+from petaudio.dataset.kept import RowNumbers
 from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError
 from petaudio.storage.credentials import redact
@@ -42,8 +44,8 @@ def mix(
     """
     if isinstance(datasets, str) or not isinstance(datasets, Sequence) or not datasets:
         raise OptionError(f"mix takes a list of datasets, not {datasets!r:.80}")
-    if any(isinstance(each, Mix) for each in datasets):
-        raise OptionError("a mix cannot hold another; list all of the datasets in one")
+    if any(isinstance(each, Mix) or hasattr(each, "rows_per_value") for each in datasets):
+        raise OptionError("a mix cannot hold another, or a balanced dataset; list all of the datasets in one")
     names = _default_names(datasets) if names is None else require_names("names", names)
     if len(set(names)) != len(names) or len(names) != len(datasets):
         raise OptionError(f"names={list(names)!r} must have a different name for each of the {len(datasets)} datasets")
@@ -64,6 +66,17 @@ def mix(
     ]
     chosen, shares, labels = zip(*used, strict=True)
     return Mix(chosen, shares, labels, source_field)
+
+
+def with_row_index(stored: Stored) -> Stored:
+    """Give the same rows with one more column that numbers them. A view of the result keeps those numbers."""
+    parts = []
+    for part, first in zip(stored.index.parts, stored.part_starts, strict=False):
+        partition = part.physical.partition | {ROW_INDEX: RowNumbers(first, part.kept)}
+        whole = part.whole and dataclasses.replace(part.whole, partition=partition)
+        parts.append(dataclasses.replace(part, partition=partition, whole=whole))
+    schema = stored.index.schema.append(pa.field(ROW_INDEX, pa.int64()))
+    return Stored(stored.url, dataclasses.replace(stored.index, schema=schema, parts=parts), stored.storage)
 
 
 def with_source(stored: Stored, field: str, name: str) -> Stored:

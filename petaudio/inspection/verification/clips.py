@@ -10,7 +10,17 @@ from petaudio.base.units import MIB
 from petaudio.clips.finders import StoredClips
 from petaudio.clips.locator import Locator
 from petaudio.clips.moves import Relocator
-from petaudio.dataset.columns import CHANNELS, FRAMES, SAMPLE_RATE, URI, has_stored_audio
+from petaudio.dataset.columns import (
+    AUDIO_TYPES,
+    CHANNELS,
+    FRAMES,
+    SAMPLE_RATE,
+    URI,
+    as_first,
+    audio_prefix,
+    has_stored_audio,
+    other_audio_columns,
+)
 from petaudio.dataset.parquet.reader import RowReader
 from petaudio.dataset.stored import Stored
 from petaudio.errors import AudioError, DatasetError, OptionError, StorageError
@@ -27,20 +37,32 @@ _SLACK_SECONDS = 0.1
 
 def check_clips(stored: Stored, audio: AudioOptions, damaged: Collection[str], verdict: Verdict) -> None:
     """Decode every clip, and add its faults to `verdict`. The rows of files that are `damaged` are passed over."""
-    index, storage = stored.index, stored.storage
+    index = stored.index
     if not has_stored_audio(index.schema.names):
         raise OptionError(f"{stored.url} has no audio that a conversion has probed; leave out --audio")
-    column = index.audio.column if index.audio else URI
+    _check_column(stored, index.audio.column if index.audio else URI, "", audio, damaged, verdict)
+    for column in other_audio_columns(index.schema.names):
+        _check_column(stored, column, audio_prefix(column), audio, damaged, verdict)
+
+
+def _check_column(
+    stored: Stored, column: str, prefix: str, audio: AudioOptions, damaged: Collection[str], verdict: Verdict
+) -> None:
+    index, storage = stored.index, stored.storage
     locator = Locator(column, audio.root, storage, audio.path_map) if audio.root else None
-    clips = StoredClips.of(index.schema.names, column, Relocator(locator, audio.path_map, moved(stored), storage))
+    names = as_first(index.schema.empty_table(), prefix).column_names
+    clips = StoredClips.of(names, column, Relocator(locator, audio.path_map, moved(stored), storage))
+    columns = [prefix * (name in AUDIO_TYPES) + name for name in clips.columns]
     bar = tqdm(total=stored.rows, desc="decoding", unit=" clips", delay=1, disable=None)
-    with bar, RowReader(stored, clips.columns) as reader:
+    with bar, RowReader(stored, columns) as reader:
         for number, part in enumerate(index.parts):
             first, url = stored.part_starts[number], stored.part_url(number)
             step = max(1, min(_STEP_ROWS, part.rows * _STEP_BYTES // max(1, sum(part.group_bytes))))
             for start in range(0, part.rows * (part.name not in damaged), step):
                 try:
-                    rows = reader.read(first + start, first + min(part.rows, start + step)).to_pylist()
+                    rows = as_first(
+                        reader.read(first + start, first + min(part.rows, start + step)), prefix
+                    ).to_pylist()
                 except (DatasetError, StorageError) as error:
                     verdict.add(url, start, str(error))
                     break

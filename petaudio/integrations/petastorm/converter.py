@@ -11,10 +11,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
+from petaudio.api.dataset import Dataset
 from petaudio.base.checks import require_flag
 from petaudio.base.display import as_html
 from petaudio.conversion.run import delete_dataset
-from petaudio.dataset.dataset import Dataset
 from petaudio.dataset.opening import open_stored
 from petaudio.errors import OptionError, PetaudioError, PetaudioWarning
 from petaudio.integrations.petastorm.materialize import MaterializeOptions, materialize

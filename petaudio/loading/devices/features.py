@@ -10,6 +10,7 @@ from petaudio.audio import tensors
 from petaudio.sizing.device import SCRATCH_BYTES, device_bytes
 from petaudio.transforms.deferred import Deferred
 from petaudio.transforms.fields import Padding
+from petaudio.transforms.steps.kaldi import KaldiFbank
 from petaudio.transforms.steps.spectral import Framing
 
 
@@ -31,9 +32,12 @@ def add_features(
     """Complete `batch`, the host's `columns` on the device. Lengths are read from the host's, so nothing waits."""
     sent = {name: batch.pop(name) for step in steps for name in step.hidden}
     makers = {name: step for step in steps for name in step.fields if _is_placeholder(columns.get(name))}
+    turned = makers.keys() & {step.step.into for step in steps if isinstance(step.step, KaldiFbank)}
     for name, step in makers.items():
         shape: Any = (len(columns[name]), *(step.fields[name].shape or ())[:-1], columns[name].shape[-1])
-        batch[name] = batch[name].new_empty(shape)
+        batch[name] = (
+            batch[name].new_empty((shape[0], *shape[:0:-1])).mT if name in turned else batch[name].new_empty(shape)
+        )
     widths = {step.wave: np.array([columns[step.wave].shape[-1]]) for step in steps if step.sends_wave}
     at_once = max(1, SCRATCH_BYTES // int(device_bytes(steps, widths, 1)[1][0]))
     for start in range(0, len(sent[steps[0].arguments]), at_once):
@@ -48,6 +52,7 @@ def add_features(
             if name in padded:
                 inside = tensors.within(sent[step.arguments][rows, 0], place.shape[-1], place.ndim)
                 place.masked_fill_(~inside, padded[name].value)
+    batch |= {name: batch[name].mT for name in turned}
 
 
 def _input(deferred: Deferred, fields: Mapping[str, Tensor], sent: Mapping[str, Tensor], rows: slice) -> Any:

@@ -197,6 +197,11 @@ def make_transfer(destination: Destination) -> Transfer:
     return (CudaTransfer if destination.device.type == "cuda" else Transfer)(destination)
 
 
+def as_numpy(batch: Batch) -> Any:
+    """View a batch's tensors as arrays, which keep its memory for as long as they live."""
+    return _map_leaves(batch, torch.Tensor, torch.Tensor.numpy)
+
+
 def _as_rows(columns: Mapping[str, Values]) -> list[dict[str, Any]]:
     """Turn columns into rows, in which arrays are tensors and single numbers are Python's."""
     values = (each.tolist() if isinstance(each, np.ndarray) and each.ndim == 1 else each for each in columns.values())

@@ -52,6 +52,10 @@ class DenseBlock(Block):
         self._spans[:, START] = slots * (self._height * self._width)
         self.value = np.array([padding.value]).astype(shapes.dtype) if padding else None
 
+    def pad(self, arrays: Arrays) -> None:
+        if self.value is not None:
+            arrays.pad(self.value)
+
     def finish(self, parts: Sequence[Any], positions: np.ndarray) -> np.ndarray | None:
         """Make the array of the rows at `positions`, in that order; or None, unless all `parts` are here and alike."""
         lengths: list[int] = []
@@ -96,3 +100,44 @@ class DenseBlock(Block):
             while (source := sources.pop(row)) != first:
                 result[row], row = result[source], source
             result[row] = held
+
+
+class FirstAxisBlock(DenseBlock):
+    """A block for rows that are padded on their first axis. To the memory, each is one line, padded at its end."""
+
+    def __init__(self, shapes: Shapes, slots: np.ndarray, capacity: int, padding: Padding, allocate: Allocate) -> None:
+        (self._inner,) = inner_axes(shapes)
+        padding = padding._replace(multiple=padding.multiple * max(1, math.prod(self._inner)))
+        super().__init__(_as_lines(shapes), slots, capacity, padding, allocate)
+
+    def claim(self, positions: np.ndarray, shapes: Shapes) -> Arrays | None:
+        lines = super().claim(positions, _as_lines(shapes)) if inner_axes(shapes) == {self._inner} else None
+        if lines is None:
+            return None
+        spans = np.column_stack([lines.spans[:, START], shapes.heights, shapes.lengths, shapes.lengths])
+        return Arrays(shapes, self.data, spans)
+
+    def pad(self, arrays: Arrays) -> None:
+        super().pad(self._lines(arrays))
+
+    def finish(self, parts: Sequence[Any], positions: np.ndarray) -> np.ndarray | None:
+        lines = super().finish([self._lines(part) if isinstance(part, Arrays) else part for part in parts], positions)
+        return (
+            None if lines is None else lines.reshape(len(lines), lines.shape[1] // math.prod(self._inner), *self._inner)
+        )
+
+    def _lines(self, arrays: Arrays) -> Arrays:
+        lines = _as_lines(arrays)
+        spans = np.column_stack([arrays.spans[:, START], lines.heights, lines.lengths, self._width * lines.heights])
+        return Arrays(lines, arrays.data, spans)
+
+
+def inner_axes(shapes: Shapes) -> set[tuple[int, ...]]:
+    """Give the distinct shapes that rows have after their first axis."""
+    return {(*axes, length)[1:] for axes, length in zip(shapes.leading, shapes.lengths.tolist(), strict=True)}
+
+
+def _as_lines(shapes: Shapes) -> Shapes:
+    return Shapes(
+        [()] * len(shapes.lengths), 0 * shapes.heights + 1, shapes.heights * shapes.lengths, dtype=shapes.dtype
+    )

@@ -10,7 +10,7 @@ import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.errors import TransformError
-from petaudio.loading.execution.block import Block, DenseBlock
+from petaudio.loading.execution.block import Block, DenseBlock, FirstAxisBlock, inner_axes
 from petaudio.loading.memory.buffers import Lease
 from petaudio.transforms.fields import Collation, Padding
 from petaudio.transforms.piece import Piece, take
@@ -34,12 +34,16 @@ class BatchBuilder:
         """Make blocks for the rows at `positions`, among `inputs` in all. Dense ones have at least `pad_to` rows."""
         slots, order, capacity = np.zeros(inputs, np.int64), positions, max(len(positions), pad_to)
         if (sorting := shapes.get(self._collation.longest_first or "")) is not None:
-            order = positions[(-sorting.lengths).argsort(kind="stable")]
+            order = positions[(-sorting.along(self._collation.sorting_axis)).argsort(kind="stable")]
         slots[order] = np.arange(len(positions))
         for name, planned in shapes.items():
             allocate, padding = functools.partial(self._lease.array, name), self._collation.padded.get(name)
             alike = len(set(planned.leading)) == 1
-            if alike and (padding or (name not in self._listed and len(set(planned.lengths.tolist())) == 1)):
+            axis = padding.axis % (len(planned.leading[0]) + 1) if padding else len(planned.leading[0])
+            if padding and axis < len(planned.leading[0]):
+                if not axis and len(inner := inner_axes(planned)) == 1 and all(inner.pop()):
+                    self.blocks[name] = FirstAxisBlock(planned, slots, capacity, padding, allocate)
+            elif alike and (padding or (name not in self._listed and len(set(planned.lengths.tolist())) == 1)):
                 self.blocks[name] = DenseBlock(planned, slots, capacity, padding, allocate)
             elif not padding:
                 self.blocks[name] = Block(planned, positions, inputs, allocate)
@@ -59,8 +63,8 @@ class BatchBuilder:
                 piece.columns[name] = column = stored
             if not isinstance(column, Arrays):
                 loose_bytes += size_of(column)
-            elif isinstance(block, DenseBlock) and block.value is not None and column.data is block.data:
-                column.pad(block.value)
+            elif isinstance(block, DenseBlock) and column.data is block.data:
+                block.pad(column)
         self._lease.use(loose_bytes)
         self._pieces.append(piece)
 
@@ -97,7 +101,11 @@ class BatchBuilder:
         if sorting or pad_to > len(positions):
             rows = np.arange(max(pad_to, len(positions))) % len(positions)
             order = rows if order is None else order[rows]
-            order = order[(-np.array(_lengths(parts[sorting]))[order]).argsort(kind="stable")] if sorting else order
+            order = (
+                order[(-np.array(_lengths(parts[sorting], self._collation.sorting_axis))[order]).argsort(kind="stable")]
+                if sorting
+                else order
+            )
         positions = positions if order is None else positions[order]
         columns = {name: self._column(name, own, positions, order) for name, own in parts.items()}
         self.discard()
@@ -140,28 +148,32 @@ class BatchBuilder:
         return values
 
     def _padded(self, name: str, rows: Values, padding: Padding) -> np.ndarray:
-        leading = {row.shape[:-1] for row in rows}
-        if len(leading) > 1:
-            first, second, *_ = ([*shape, "..."] for shape in sorted(leading))
+        axis = padding.axis
+        others = {np.moveaxis(row, axis, -1).shape[:-1]: row.shape for row in rows}
+        if len(others) > 1:
+            first, second, *_ = map(list, sorted(others.values()))
+            which = "the last axis" if axis == -1 else f"axis {axis}"
             raise TransformError(
-                f"{name!r} has rows of the shapes {first} and {second}, and only the last axis is padded; "
-                "give every row the same number of channels or bands"
+                f"{name!r} has rows of the shapes {first} and {second}, and only {which} is padded; "
+                "give every row the same number of channels or bands, or give Pad the axis that varies"
             )
         if not (dtype := common_dtype([row for row in rows if row.size] or rows[:1])):  # An empty row has no say.
             raise TransformError(f"{name!r} has floats beside integers too large for them; give all rows one dtype")
-        block = self._array(name, (len(rows), *leading.pop(), padding.width(max(_lengths([rows])))), dtype)
-        for place, row in zip(block, rows, strict=True):
-            place[..., : row.shape[-1]], place[..., row.shape[-1] :] = row, padding.value
+        shape = list(rows[0].shape)
+        shape[axis] = padding.width(max(_lengths([rows], axis)))
+        for own, row in zip(block := self._array(name, (len(rows), *shape), dtype), rows, strict=True):
+            place, length = np.moveaxis(own, axis, -1), row.shape[axis]
+            place[..., :length], place[..., length:] = np.moveaxis(row, axis, -1), padding.value
         return block
 
     def _array(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return self._lease.array(name, math.prod(shape), dtype).reshape(shape)
 
 
-def _lengths(parts: list[Any]) -> list[int]:
+def _lengths(parts: list[Any], axis: int) -> list[int]:
     lengths: list[int] = []
     for part in parts:
-        lengths += part.lengths.tolist() if isinstance(part, Arrays) else [row.shape[-1] for row in part]
+        lengths += part.along(axis).tolist() if isinstance(part, Arrays) else [row.shape[axis] for row in part]
     return lengths
 
 

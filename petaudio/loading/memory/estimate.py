@@ -32,7 +32,8 @@ class TaskShape:
     """The rows of a task and of a piece of it; and where tasks are frames that are cut into batches, of a batch.
 
     Bucketed batches hold up to `padded_seconds` of audio, and their plan takes `plan_bytes`. A `collate_fn` makes
-    `copies` of a batch. With `repeats`, one batch may hold a row more than once.
+    `copies` of a batch. With `repeats`, one batch may hold a row more than once; if rows are `drawn` by
+    weight, any number of times.
     """
 
     task_rows: int
@@ -42,6 +43,7 @@ class TaskShape:
     plan_bytes: int = 0
     copies: int = 0
     repeats: bool = False
+    drawn: bool = False
 
     @classmethod
     def of_groups(cls, groups: Groups, batch_size: int) -> "TaskShape":
@@ -138,7 +140,8 @@ class MemoryEstimate:
         clips = self._clips
         if shape.repeats:  # A row comes again in each pass over its dataset, and a bucket gathers from many passes.
             passes = [
-                rows if shape.padded_seconds else 2 + rows // max(1, each.source.stored.rows) for each, _ in self._bins
+                rows if shape.padded_seconds or shape.drawn else 2 + rows // max(1, each.source.stored.rows)
+                for each, _ in self._bins
             ]
             clips = clips * passes
         most = rows * int(sizes.max()) if padded or clips.sum() < rows else largest_sum(sizes, clips, rows)

@@ -9,12 +9,21 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.base.units import MIB
-from petaudio.dataset.columns import ENCODED, LENGTH_SCHEMA, row_label
+from petaudio.dataset.columns import (
+    CHANNELS,
+    ENCODED,
+    FRAMES,
+    LENGTH_SCHEMA,
+    SAMPLE_RATE,
+    audio_prefix,
+    other_audio_columns,
+    row_label,
+)
 from petaudio.dataset.histogram import Bin, as_columns
 from petaudio.dataset.parquet.read_ahead import read_share, request_bytes
 from petaudio.dataset.parquet.reader import RowReader, reader_bytes
 from petaudio.dataset.stored import Stored
-from petaudio.dataset.views.selection import length_bins
+from petaudio.dataset.views.selection import length_bins, scan
 from petaudio.errors import TransformError, reason_of
 from petaudio.loading.sampling.order import ROW_COST, Groups
 from petaudio.sizing.measure import clip_samples, frame_row_bytes, measure, most_samples
@@ -55,8 +64,12 @@ class Footprint:
 
     def __init__(self, source: LoaderInput, budget_bytes: int, allowed_errors: int = 0) -> None:
         self.source, stored, transform = source, source.stored, source.transform
-        bins = length_bins(stored) if {*LENGTH_SCHEMA.names} <= {*transform.columns} else []
+        others = [audio_prefix(name) for name in other_audio_columns(stored.index.schema.names)]
+        others = [prefix for prefix in others if prefix + FRAMES in transform.columns]
+        bins = length_bins(stored) if others or {*LENGTH_SCHEMA.names} <= {*transform.columns} else []
         self.bins, self.columns = bins or [Bin(0, 0, 0, 0, stored.rows, 0)], as_columns(bins) if bins else {}
+        for prefix in others if bins else ():
+            self.columns = {**self.columns, **_lengths_beside(stored, prefix, bins)}
         self.seconds = np.array([each.seconds for each in self.bins])
         if not transform.calls_user_code:  # So that a wrong sample rate is refused, whichever clips have it.
             find_lengths(transform, self.columns, len(self.bins))
@@ -78,8 +91,8 @@ class Footprint:
             reader_bytes(stored, transform.columns),
         )
         # A view's groups are taken to be as large as their share of the rows, and its filter may keep the large ones.
-        others = (row.drop([ENCODED] if ENCODED in row.column_names else []) for row in rows if stored.is_view)
-        self._sampled_bytes = max((row.nbytes for row in others), default=0)
+        rest = (row.drop([ENCODED] if ENCODED in row.column_names else []) for row in rows if stored.is_view)
+        self._sampled_bytes = max((row.nbytes for row in rest), default=0)
 
     def stored_bytes(self, rows: int) -> int:
         """Estimate the most that so many rows take as they are stored."""
@@ -103,7 +116,7 @@ class Footprint:
         groups, rows = self.source.groups, self.source.stored.rows
         share = min(1.0, planned_bytes / max(1, int(groups.sizes.sum()) + ROW_COST * rows))
         window = 3 * self.window_bytes(planned_bytes) + int(2 * ROW_COST * rows * share)
-        return window + 2 * self.stored_bytes(1) + 96 * len(groups.rows) + self._reader_bytes
+        return window + 2 * self.stored_bytes(1) + 96 * len(groups.rows) + self._reader_bytes + self.model.extra.held
 
     def _sample(self, count: int, limit: float) -> tuple[list[int], list[pa.Table]]:
         """Read the longest clips, and rows from all over; but from near the start of a huge group."""
@@ -143,6 +156,21 @@ def largest_sum(sizes: np.ndarray, counts: np.ndarray, rows: int) -> int:
     order = order[np.argsort(-sizes[order])]
     taken = np.diff(np.minimum(np.cumsum(counts[order]), rows), prepend=0)
     return math.ceil(taken @ sizes[order])
+
+
+def _lengths_beside(stored: Stored, prefix: str, bins: Sequence[Bin]) -> dict[str, np.ndarray]:
+    """Bound a further audio column for each bin of the first, as if the long clips of both were in the same rows."""
+    seconds, rate, channels = [], 1, 1
+    for table in scan(stored, [prefix + name for name in (FRAMES, SAMPLE_RATE, CHANNELS)]):
+        frames, rates, counts = (column.to_numpy() for column in table.columns)
+        seconds.append((frames / rates).astype(np.float32))
+        rate, channels = max(rate, int(rates.max())), max(channels, int(counts.max()))
+    order = np.argsort([each.seconds for each in bins])
+    frames = np.empty(len(bins), np.int64)
+    frames[order] = np.rint(
+        np.sort(np.concatenate(seconds))[np.cumsum([bins[at].clips for at in order]) - 1] * float(rate)
+    )
+    return {prefix + FRAMES: frames, prefix + SAMPLE_RATE: 0 * frames + rate, prefix + CHANNELS: 0 * frames + channels}
 
 
 def _median_samples(bins: Sequence[Bin]) -> int:

@@ -169,6 +169,9 @@ class Listed(Order):
     def row_ids(self, window: int) -> np.ndarray:
         return self._ids[slice(*self.window_edges[window : window + 2])]
 
+    def ids_at(self, positions: np.ndarray) -> np.ndarray:
+        return np.asarray(self._ids[positions])
+
     def reads(self, window: int) -> list[tuple[int, int]]:
         ids = np.sort(self.row_ids(window))
         firsts = np.flatnonzero(np.diff(ids // self._span_rows, prepend=-1))

@@ -10,6 +10,7 @@ from petaudio.loading.sampling.jobs import RowRange
 from petaudio.loading.sampling.order import Listed, Rank
 from petaudio.loading.sampling.position import Layout
 from petaudio.loading.sampling.runs import Runs
+from petaudio.loading.sampling.scattered import ScatteredBatches
 from petaudio.loading.sampling.sequence import RowSequence
 from petaudio.loading.sampling.shares import Share, share_of
 
@@ -46,20 +47,25 @@ class EvenPartition:
         self._sequence, self._runs, self._layout = sequence, runs, layout
         self.steps = len(self._share(0))
 
-    def batches(self, rank: int) -> "EvenBatches":
-        return EvenBatches(self._sequence, self._runs, self._share(rank))
+    def batches(self, rank: int) -> "EvenBatches | ScatteredBatches":
+        return (ScatteredBatches if self._layout.scattered else EvenBatches)(
+            self._sequence, self._runs, self._share(rank)
+        )
 
     def left_after(self, steps: int) -> Runs:
-        runs, ranks = self._runs, self._layout.ranks
-        left = ((self._share(rank).reached(steps), Rank(rank, ranks).span(len(runs))[1]) for rank in range(ranks))
-        return Runs.of([span for places in left for span in runs.between(*places)])
+        runs, unit, spans = self._runs, self._sequence.batch_rows, []
+        for rank in range(self._layout.ranks):
+            share, (_, stop) = self._share(rank), Rank(rank, self._layout.ranks).span(len(runs) // unit)
+            spans += self.batches(rank).left_from(share.reached(steps))
+            spans += runs.between(share.stop * unit, stop * unit)
+        return Runs.of(spans)
 
     def _share(self, rank: int) -> Share:
-        layout = self._layout
+        layout, unit = self._layout, self._sequence.batch_rows
         return share_of(
-            len(self._runs),
+            len(self._runs) // unit,
             Rank(rank, layout.ranks),
-            layout.batch_size or 1,
+            (layout.batch_size or 1) // unit,
             drop_last=layout.drop_last,
             even_batches=layout.even_batches,
         )
@@ -68,11 +74,16 @@ class EvenPartition:
 class EvenBatches:
     def __init__(self, sequence: RowSequence, runs: Runs, share: Share) -> None:
         self.sequence, self.runs, self.share = sequence, runs, share
-        self.rows = share.stop - share.start
+        self.rows = (share.stop - share.start) * sequence.batch_rows
         self.numbers: Sequence[int] = range(len(share))
 
     def span(self, number: int) -> tuple[int, int]:
-        return self.share[number]
+        start, stop = self.share[number]
+        return start * self.sequence.batch_rows, stop * self.sequence.batch_rows
+
+    def left_from(self, place: int) -> list[tuple[int, int]]:
+        """List the runs of positions from a place in the share on."""
+        return self.runs.between(place * self.sequence.batch_rows, self.share.stop * self.sequence.batch_rows)
 
     def ranges(self, start: int, stop: int) -> list[RowRange]:
         return [take for span in self.runs.between(start, stop) for take in self.sequence.ranges(*span)]

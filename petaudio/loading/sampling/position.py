@@ -18,7 +18,7 @@ _AFRESH = "to start an epoch afresh instead, call set_epoch"
 
 @dataclass(frozen=True)
 class Layout:
-    """The options that decide how rows are dealt into batches."""
+    """The options that decide how rows are dealt into batches. If `scattered`, a mix's turns are shuffled."""
 
     ranks: int
     batch_size: int | None
@@ -26,6 +26,7 @@ class Layout:
     steps_per_epoch: int | None
     drop_last: bool
     even_batches: bool
+    scattered: bool = False
 
     def __post_init__(self) -> None:
         require_int("ranks", self.ranks)
@@ -37,6 +38,7 @@ class Layout:
             require_int("steps_per_epoch", self.steps_per_epoch)
         require_flag("drop_last", self.drop_last)
         require_flag("even_batches", self.even_batches)
+        require_flag("scattered", self.scattered)
         if self.drop_last and self.max_batch_seconds:
             raise OptionError("with max_batch_seconds, batches differ in rows and none is short; remove drop_last")
         for name, value in vars(self).items():  # JSON has no place for numpy's numbers.
@@ -69,6 +71,7 @@ class Position:
 def as_state(position: Position, sequence: Mapping[str, Any]) -> dict[str, Any]:
     """Write a position as JSON values. `sequence` has all that the order of rows depends on."""
     phases = [vars(phase.layout) | {"steps": phase.steps} for phase in position.phases]
+    phases = [{name: value for name, value in each.items() if value or name != "scattered"} for each in phases]
     counts = {name: value for name, value in vars(position).items() if name != "phases"}
     return {"version": STATE_VERSION, **sequence, **counts, "stints": phases}
 
@@ -99,7 +102,7 @@ def from_state(state: Any, sequence: Mapping[str, Any]) -> Position:
 def _parse(state: Mapping[str, Any]) -> Position:
     phases = tuple(
         Phase(Layout(**{field.name: each[field.name] for field in dataclasses.fields(Layout)}), each["steps"])
-        for each in state["stints"]
+        for each in ({"scattered": False} | phase for phase in state["stints"])
     )
     for phase in phases:
         require_int("steps", phase.steps)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from petaudio.loading.sampling.jobs import RowRange
-from petaudio.loading.sampling.order import Blocks, EpochOrder
+from petaudio.loading.sampling.order import Blocks, EpochOrder, Listed
 
 _WEIGHT_STEPS = 1 << 30
 
@@ -20,7 +20,10 @@ class RowSequence:
     """The rows of one or more datasets, without end.
 
     Without `weights`, a dataset's weight is its rows. If `resampled`, an epoch may hold a row more than once.
+    Ranks share it out in runs of `batch_rows`.
     """
+
+    batch_rows = 1
 
     def __init__(self, blocks: Sequence[Blocks], weights: Sequence[float] | None, seed: int, resampled: bool) -> None:
         self.blocks, self.seed, self.resampled = blocks, seed, resampled or len(blocks) > 1
@@ -30,7 +33,7 @@ class RowSequence:
         self._totals = [max(1, total) for total in itertools.accumulate(reversed(self.weights))][::-1]
         self._orders: dict[int, tuple[int, EpochOrder]] = {}
 
-    def order(self, source: int, number: int) -> EpochOrder:
+    def order(self, source: int, number: int) -> EpochOrder | Listed:
         """Give the order of a dataset's pass of that number."""
         known = self._orders.get(source)
         if not known or known[0] != number:
@@ -41,16 +44,21 @@ class RowSequence:
     def ranges(self, start: int, stop: int) -> Iterator[RowRange]:
         """Yield the rows from position `start` to `stop`, dataset by dataset."""
         for source, (_, first, last) in enumerate(self._owned(start, stop)):
-            while first < last:
-                number, position = divmod(first, rows := self._rows[source])
-                end = min(last, (number + 1) * rows)
-                keys = self.keys(source, np.arange(first, end))
-                yield RowRange(source, self.order(source, number), position, position + end - first, keys)
-                first = end
+            if first < last:
+                yield from self.own_ranges(source, first, last)
+
+    def own_ranges(self, source: int, first: int, last: int) -> Iterator[RowRange]:
+        """Yield a dataset's rows for its turns from `first` to `last`."""
+        while first < last:
+            number, position = divmod(first, rows := self._rows[source])
+            end = min(last, (number + 1) * rows)
+            keys = self.keys(source, np.arange(first, end))
+            yield RowRange(source, self.order(source, number), position, position + end - first, keys)
+            first = end
 
     def rows_at(self, positions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
         """Find, for each dataset, which of the rising `positions` are its own, and their rows' ids and keys."""
-        for source, (places, counts) in enumerate(self._owners(positions)):
+        for source, (places, counts) in enumerate(self.owners(positions)):
             rows, ids = self._rows[source], np.empty_like(counts)
             edges = [*np.flatnonzero(np.diff(counts // rows, prepend=-1)).tolist(), len(counts)]
             for first, last in itertools.pairwise(edges):
@@ -68,7 +76,7 @@ class RowSequence:
             yield start, first, last
             start, stop = start - first, stop - last
 
-    def _owners(self, positions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def owners(self, positions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield for each dataset the places in `positions` that are its turns, and how many it had before each."""
         if len(self._rows) == 1 or not len(positions):
             yield from [(np.arange(len(positions)), positions)] * len(self._rows)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from petaudio.transforms.recipes import asr, clap, classification, nsynth, tacotron
+from petaudio.transforms.recipes import asr, clap, classification, nsynth, pairs, tacotron, whisper
 from petaudio.transforms.recipes.recipe import Recipe
 
 RECIPES: dict[str, Callable[..., Recipe]] = {
@@ -11,4 +11,6 @@ RECIPES: dict[str, Callable[..., Recipe]] = {
     "classification": classification.classification,
     "tacotron": tacotron.tacotron,
     "clap": clap.clap,
+    "whisper": whisper.whisper,
+    "pairs": pairs.pairs,
 }

@@ -9,8 +9,8 @@ from petaudio.storage.urls import PathLike
 from petaudio.transforms.recipes.augmentor import augmentor_steps
 from petaudio.transforms.recipes.recipe import Recipe
 from petaudio.transforms.recipes.text_columns import FindText, text_steps
-from petaudio.transforms.steps.features import Normalize
 from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.normalizing import Normalize
 from petaudio.transforms.steps.padding import Pad
 from petaudio.transforms.steps.text import PickText
 from petaudio.transforms.steps.tokens import Tokenize

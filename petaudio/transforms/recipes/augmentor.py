@@ -7,13 +7,16 @@ from petaudio.base.checks import require_positive, require_probability, require_
 from petaudio.errors import OptionError
 from petaudio.transforms.steps.augmentation import RandomGain, RandomShift, RandomSpeed, WhiteNoise
 from petaudio.transforms.steps.base import BuiltinStep
+from petaudio.transforms.steps.rooms import AddNoise, Reverberate
 
-# Each supported kind, with its keys and NeMo's defaults; the first two after `prob` are the ends of its range.
+# Each supported kind, with its keys and NeMo's defaults; any range has the first two after `prob` as its ends.
 # `sr` and `resample_type` change nothing: only the ratio of rates matters, and soxr resamples.
 AUGMENTOR_KEYS: Mapping[str, Mapping[str, Any]] = {
     "shift": {"prob": None, "min_shift_ms": -5.0, "max_shift_ms": 5.0},
     "white_noise": {"prob": None, "min_level": -90, "max_level": -46},
     "gain": {"prob": None, "min_gain_dbfs": -10, "max_gain_dbfs": 10},
+    "noise": {"prob": None, "min_snr_db": 10, "max_snr_db": 50, "manifest_path": None},
+    "impulse": {"prob": None, "manifest_path": None},
     "speed": {
         "prob": None,
         "min_speed_rate": 0.9,
@@ -51,9 +54,15 @@ def _options(kind: str, given: Any) -> dict[str, Any]:
 
 
 def _step(kind: str, options: dict[str, Any]) -> BuiltinStep:
-    (_, probability), (low_key, low), (high_key, high), *_ = options.items()
-    require_probability(f"augmentor.{kind}.prob", probability)
+    require_probability(f"augmentor.{kind}.prob", probability := options["prob"])
+    if "manifest_path" in options and not options["manifest_path"]:
+        raise OptionError(f"augmentor.{kind} has no manifest_path; give a manifest, a folder of audio or a dataset")
+    if kind == "impulse":
+        return Reverberate(options["manifest_path"], probability=probability)
+    _, (low_key, low), (high_key, high), *_ = options.items()
     require_range(f"augmentor.{kind}.{low_key}", low, high_key, high)
+    if kind == "noise":
+        return AddNoise(options["manifest_path"], min_snr_db=low, max_snr_db=high, probability=probability)
     if kind == "shift":  # NeMo's positive shift makes the sound earlier.
         return RandomShift(min_seconds=-high / 1000, max_seconds=-low / 1000, probability=probability)
     if kind == "speed":  # NeMo's rate multiplies the number of samples.

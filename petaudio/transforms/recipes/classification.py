@@ -11,8 +11,9 @@ from petaudio.transforms.recipes.augmentor import augmentor_steps
 from petaudio.transforms.recipes.recipe import Recipe
 from petaudio.transforms.steps.augmentation import SpecAugment
 from petaudio.transforms.steps.base import BuiltinStep
-from petaudio.transforms.steps.features import MFCC, LogMel, Normalize
+from petaudio.transforms.steps.features import MFCC, LogMel
 from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.normalizing import Normalize
 from petaudio.transforms.steps.padding import Pad
 from petaudio.transforms.steps.tokens import EncodeLabel
 from petaudio.transforms.steps.waveforms import CropOrPad, Resample
@@ -27,6 +28,7 @@ def classification(
     augmentor: Mapping[str, Any] | None = None,
     label_column: str = "label",
     labels: Sequence[Any] | None = None,
+    label_separator: str | None = None,
     features: str | None = None,
     normalize: bool = False,
     spec_augment: Mapping[str, Any] | None = None,
@@ -47,7 +49,7 @@ def classification(
     require_int("sample_rate", sample_rate)
     require_flag("normalize", normalize)
     steps: list[BuiltinStep] = [
-        EncodeLabel(labels=labels, field=label_column),
+        EncodeLabel(labels=labels, field=label_column, separator=label_separator),
         LoadAudio(audio_root=audio_root),
         Resample(sample_rate),
         *augmentor_steps(augmentor, training),
@@ -93,6 +95,6 @@ def _masks(options: Mapping[str, Any] | None, training: bool) -> list[BuiltinSte
             f"spec_augment={options!r:.60} must be a dict of SpecAugment's options; {{}} for its defaults"
         )
     for key in options:
-        require_choice("spec_augment", key, (each.name for each in dataclasses.fields(SpecAugment)[1:]))
+        require_choice("spec_augment", key, (each.name for each in dataclasses.fields(SpecAugment)[1:-1]))
     step = SpecAugment(field="features", **options)
     return [step] if training else []

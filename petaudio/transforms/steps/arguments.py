@@ -32,6 +32,19 @@ def require_waveform(field: str, value: Any) -> np.ndarray:
     return value
 
 
+def require_mono(field: str, value: Any) -> np.ndarray:
+    if require_waveform(field, value).ndim > 1:
+        raise AudioError(
+            f"{field!r} has an axis of channels, and this step takes mono; set LoadAudio's channels='mean'"
+        )
+    return np.asarray(value)
+
+
+def require_time_axis(axis: Any) -> None:
+    if axis not in (None, 0, -1):
+        raise OptionError(f"time_axis={axis!r} must be 0 for [frames, bands], or -1 for [bands, frames]")
+
+
 def floats(piece: Piece, field: str, check: Check = require_waveform) -> Arrays:
     """Get a field as float32 arrays. `check` may look only at the number of a value's axes."""
     column = piece.columns.get(field)
@@ -67,6 +80,15 @@ def sample_rates(audio: Shapes, field: str, step: BuiltinStep, option: str, give
         remedy = f"leave {option} out" + ("" if option == "source_rate" else f", or put Resample({given}) before it")
         raise OptionError(f"{step.title} has {option}={given}, and {field!r} is at {min(others)} Hz there; {remedy}")
     return 0 * audio.lengths + given
+
+
+def require_rate(audio: Shapes, field: str, step: BuiltinStep, rate: int) -> None:
+    """Refuse audio that is known to have another rate than the one that a step works at."""
+    if audio.rates is not None and audio.certain and (others := set(audio.rates.tolist()) - {rate}):
+        raise OptionError(
+            f"{step.title} works at {rate} Hz, and {field!r} is at {min(others)} Hz there; "
+            f"put Resample({rate}) before it"
+        )
 
 
 def require_rates(audio: Shapes, field: str, step: BuiltinStep, option: str, given: int | None) -> np.ndarray:

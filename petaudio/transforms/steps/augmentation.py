@@ -24,6 +24,7 @@ from petaudio.transforms.steps.arguments import (
     leading_axes,
     require_rates,
     require_sequence,
+    require_time_axis,
     same_lengths,
     same_shape,
     sample_rates,
@@ -163,20 +164,13 @@ class WhiteNoise(_Level):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RandomShift(Augmentation):
-    """With `probability`, delay by between `min_seconds` and `max_seconds`, keeping the length and filling with zeros.
+class Timed(Augmentation):
+    """The base of augmentations that need a rate. `sample_rate` is for audio that no step loaded or made."""
 
-    A shift that would leave nothing of the clip is not made. `sample_rate` is needed only for audio that no step
-    loaded or made.
-    """
-
-    min_seconds: float = -0.005
-    max_seconds: float = 0.005
     sample_rate: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_range("min_seconds", self.min_seconds, "max_seconds", self.max_seconds)
         if self.sample_rate is not None:
             require_int("sample_rate", self.sample_rate)
 
@@ -187,6 +181,22 @@ class RandomShift(Augmentation):
 
     def _rates(self, values: Arrays) -> list[int]:
         return require_rates(values, self.field, self, "sample_rate", self.sample_rate).tolist()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomShift(Timed):
+    """With `probability`, delay by between `min_seconds` and `max_seconds`, keeping the length and filling with zeros.
+
+    A shift that would leave nothing of the clip is not made. `sample_rate` is needed only for audio that no step
+    loaded or made.
+    """
+
+    min_seconds: float = -0.005
+    max_seconds: float = 0.005
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("min_seconds", self.min_seconds, "max_seconds", self.max_seconds)
 
     def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
         delay = round(random.uniform(self.min_seconds, self.max_seconds) * rate)
@@ -251,7 +261,7 @@ class SpecAugment(Augmentation):
     """With `probability`, set runs of bands and runs of frames of [bands, frames] features to `value`.
 
     Each of `freq_masks` covers up to `freq_width` bands, and each of `time_masks` up to `time_width` frames. A
-    `time_width` that is a float is a share of the row's frames.
+    `time_width` that is a float is a share of the row's frames. `time_axis` is -1, or 0 as for `KaldiFbank`'s features.
     """
 
     field: str = "mel"
@@ -260,6 +270,9 @@ class SpecAugment(Augmentation):
     time_masks: int = 2
     time_width: int | float = 0.05
     value: float = 0.0
+    time_axis: int | None = None
+
+    needs_time_axis = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -270,11 +283,13 @@ class SpecAugment(Augmentation):
         else:
             require_probability("time_width", self.time_width)
         require_number("value", self.value)
+        require_time_axis(self.time_axis)
 
     def _read(self, piece: Piece) -> Arrays:
         return floats(piece, self.field, _require_features)
 
     def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
+        values = values.T if self.time_axis == 0 else values
         runs = self._runs(values.shape[-2], values.shape[-1], random)
         for run in runs[: self.freq_masks]:
             values[..., run, :] = self.value
@@ -282,7 +297,7 @@ class SpecAugment(Augmentation):
             values[..., run] = self.value
 
     def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
-        return self.field in on_device and len(fields[self.field].shape or ()) == 2
+        return self.field in on_device and len(fields[self.field].shape or ()) == 2 and self.time_axis != 0
 
     @property
     def device_argument_count(self) -> int:

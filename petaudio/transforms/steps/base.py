@@ -1,7 +1,7 @@
 """The base classes of steps: the one that users derive from, and the one that the built-in steps do."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,14 @@ if TYPE_CHECKING:
 
 # By name: the `Shapes` of fields whose lengths are known, and the columns that have been read.
 Known = Mapping[str, Any]
+
+
+class ExtraBytes(NamedTuple):
+    """Memory that a step takes beyond its arrays: `held` once, and in each `worker`, and more `per_second` of a row."""
+
+    held: int = 0
+    worker: int = 0
+    per_second: int = 0
 
 
 class Step:
@@ -69,6 +77,13 @@ class BuiltinStep(Step):
     def accepts_nulls(self) -> bool:
         """Whether a conversion may keep a row in which a column that this needs is null."""
         return False
+
+    def extra_bytes(self) -> ExtraBytes:
+        return ExtraBytes()
+
+    def expanded(self, inputs: Inputs) -> "tuple[Sequence[BuiltinStep], Sequence[str]]":
+        """Give the steps that this one stands for with a dataset's columns, and any outputs that those add."""
+        return (self,), ()
 
     def among(self, fields: Collection[str], open_ended: bool) -> "BuiltinStep | None":
         """Choose the step to run, if any, where a row has `fields`, and if `open_ended`, whatever a function added."""

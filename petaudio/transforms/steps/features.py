@@ -1,7 +1,7 @@
-"""Steps that turn waveforms into mel features, and the normalisation of either."""
+"""Steps that turn waveforms into mel features."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,23 +10,19 @@ import numpy as np
 from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.mel import SMALLEST_POWER, Mel, fill_cepstrum
 from petaudio.base.checks import (
-    require_choice,
     require_int,
     require_positive,
 )
 from petaudio.errors import OptionError
-from petaudio.transforms.fields import Field, Fields
+from petaudio.transforms.fields import Fields
 from petaudio.transforms.piece import Piece
 from petaudio.transforms.steps.arguments import (
     floats,
     require_rates,
-    require_sequence,
-    same_lengths,
-    same_shape,
     sample_rates,
 )
-from petaudio.transforms.steps.base import BuiltinStep, Known
-from petaudio.transforms.steps.spectral import Framing
+from petaudio.transforms.steps.base import Known
+from petaudio.transforms.steps.spectral import LibrosaFraming
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -35,7 +31,7 @@ _LOG_MEL = "__log_mel"
 
 
 @dataclass(frozen=True, kw_only=True)
-class MelSpectrogram(Framing):
+class MelSpectrogram(LibrosaFraming):
     """Write the mel spectrogram of `field` as float32 [n_mels, frames], as `librosa.feature.melspectrogram` does.
 
     A clip too short for a frame has none. `magnitude` names a field for the linear spectrogram of the same pass.
@@ -166,53 +162,3 @@ class MFCC(MelSpectrogram):
         from petaudio.audio import tensors
 
         return tensors.cepstrum(power, lengths, self.n_mfcc, self.top_db)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Normalize(BuiltinStep):
-    """Scale `field` by the row's own statistics.
-
-    The `method` "standard" gives (x - mean) / sqrt(variance + epsilon); "per_band" does so for each band or channel
-    over time; "peak" divides by the largest magnitude, or by `epsilon` if that is larger.
-    """
-
-    field: str = "audio"
-    method: str = "standard"
-    epsilon: float = 1e-7
-
-    def __post_init__(self) -> None:
-        require_choice("method", self.method, ("standard", "per_band", "peak"))
-        require_positive("epsilon", self.epsilon)
-
-    def needs(self) -> Collection[str]:
-        return (self.field,)
-
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return same_shape(fields, self.field)
-
-    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        return same_lengths(known, self.field)
-
-    def run(self, piece: Piece) -> None:
-        values = floats(piece, self.field, require_sequence)
-        piece.compute(self._fill, values, piece.allocate(self.field, values))
-
-    def _fill(self, values: Arrays, result: Arrays) -> None:
-        from petaudio.audio.kernels.levels import scale_to_peak, standardize
-
-        epsilon = float(self.epsilon)
-        if self.method == "peak":
-            scale_to_peak(values.data, values.spans, result.data, result.spans, epsilon)
-        else:
-            standardize(values.data, values.spans, result.data, result.spans, self.method == "per_band", epsilon)
-
-    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
-        return self.field in on_device
-
-    def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
-        return {self.field: floats(piece, self.field, require_sequence)}, np.empty((len(piece), 0))
-
-    def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
-        from petaudio.audio import tensors
-
-        return {self.field: tensors.normalize(values, arguments[:, 0], self.method, self.epsilon)}

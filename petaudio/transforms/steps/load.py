@@ -1,6 +1,7 @@
 """The step that loads a row's audio."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import os
@@ -31,6 +32,7 @@ from petaudio.storage.files import Storage
 from petaudio.transforms.fields import Field, Fields, Inputs
 from petaudio.transforms.piece import Piece
 from petaudio.transforms.steps.base import BuiltinStep, Known
+from petaudio.transforms.steps.channels import ChooseChannels
 from petaudio.transforms.steps.waveforms import CropOrPad, Resample
 from petaudio.transforms.work import ChangedClipError, NeedsValuesError, for_each
 
@@ -52,7 +54,8 @@ class LoadAudio(BuiltinStep):
     """Decode the row's audio into `field`, at its own sample rate.
 
     A converted dataset knows where its audio is. Elsewhere `column` names the file, relative to `audio_root`.
-    `channels` is "mean", "keep", or the number of the one to take. Nothing after `max_seconds` is read.
+    `channels` is "mean", "keep", "stereo" (mono is doubled), or the number of the one to take; or that number is each
+    row's value in `channel_column`. Nothing after `max_seconds` is read.
     """
 
     field: str = "audio"
@@ -60,20 +63,36 @@ class LoadAudio(BuiltinStep):
     audio_root: urls.PathLike | None = None
     channels: str | int = "mean"
     max_seconds: float | None = None
+    channel_column: str | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.channels, str):
-            require_choice("channels", self.channels, ("mean", "keep"))
+            require_choice("channels", self.channels, ("mean", "keep", "stereo"))
         else:
             require_int("channels", self.channels, 0)
         if self.max_seconds is not None:
             require_positive("max_seconds", self.max_seconds)
+        if self.channel_column and self.channels != "mean":
+            raise OptionError("channel_column chooses each row's channel, so channels cannot go with it; drop either")
         if self.audio_root is not None:
             object.__setattr__(self, "audio_root", normalize_root(self.audio_root))
+
+    def expanded(self, inputs: Inputs) -> tuple[Sequence[BuiltinStep], Sequence[str]]:
+        if not (self.channel_column or self.channels == "stereo"):
+            return (self,), ()
+        every = dataclasses.replace(self, channels="keep", channel_column=None)
+        return (every, ChooseChannels(self.field, self.channel_column)), ()
 
     def bind(self, inputs: Inputs) -> BuiltinStep:
         column = self.column or inputs.audio_column or known_audio_key(inputs.names)
         own_root = os.fspath(self.audio_root) if self.audio_root and not inputs.audio_root else None
+        if column in stored.other_audio_columns(inputs.names):
+            prefix, root = stored.audio_prefix(column), inputs.audio_root or own_root
+            names = [name.removeprefix(prefix) for name in inputs.names if name not in stored.AUDIO_TYPES]
+            finder = Locator(column, root, inputs.storage, inputs.path_map) if root else None
+            relocator = Relocator(finder, inputs.path_map, inputs.moved, inputs.storage)
+            clips = StoredClips.of([*names, column], column, Relocator() if ENCODED in names else relocator)
+            return _Load(self, clips, inputs.storage, inputs.most_samples, prefix)
         if has_stored_audio(inputs.names) and inputs.audio_column in (None, column):
             named = column if column and column in inputs.names else URI
             moved = (
@@ -101,17 +120,22 @@ class LoadAudio(BuiltinStep):
         return ()  # Only columns, which it learns when it is bound.
 
     def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return {self.field: Field(np.float32, (None, None) if self.channels == "keep" else (None,))}
+        shape = {"keep": (None, None), "stereo": (2, None)}.get(str(self.channels), (None,))
+        return {self.field: Field(np.float32, shape)}
 
 
 @dataclass(frozen=True)
 class _Load(BuiltinStep):
-    """A bound `LoadAudio`. If a `crop` follows, perhaps after resampling to `rate`, only that part is read."""
+    """A bound `LoadAudio`. If a `crop` follows, perhaps after resampling to `rate`, only that part is read.
+
+    The stored columns of a further audio column have a `prefix`.
+    """
 
     options: LoadAudio
     clips: Clips
     storage: Storage
     most_samples: int | None
+    prefix: str = ""
     rate: int | None = None
     crop: CropOrPad | None = None
 
@@ -121,13 +145,21 @@ class _Load(BuiltinStep):
         options = dataclasses.replace(self.options, max_seconds=min(seconds, self.options.max_seconds or seconds))
         return dataclasses.replace(self, options=options)
 
+    @functools.cached_property
+    def _names(self) -> dict[str, str]:
+        """The dataset's name for each column that the finder of clips reads."""
+        return {name: self.prefix * (name in stored.AUDIO_TYPES) + name for name in self.clips.columns}
+
     def needs(self) -> Collection[str]:
-        return self.clips.columns
+        return self._names.values()
 
     def describe(self, fields: Fields) -> Mapping[str, Field]:
         return self.options.describe(fields)
 
     def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        return self._shapes({name: known.get(own) for name, own in self._names.items()} if self.prefix else known)
+
+    def _shapes(self, known: Known) -> Mapping[str, Shapes]:
         if not (isinstance(self.clips, StoredClips) and _are_integers(map(known.get, (FRAMES, SAMPLE_RATE, CHANNELS)))):
             return {}
         rates = np.maximum(known[SAMPLE_RATE], 1, dtype=np.int64)
@@ -138,10 +170,10 @@ class _Load(BuiltinStep):
         return {self.options.field: Shapes([()] * len(rates), 0 * rates + 1, lengths, rates)}
 
     def run(self, piece: Piece) -> None:
-        names, field = self.clips.columns, self.options.field
-        columns = {name: piece.columns[name] if name == ENCODED else piece.values(name) for name in names}
+        names, field = self._names, self.options.field
+        columns = {name: piece.columns[own] if name == ENCODED else piece.values(own) for name, own in names.items()}
         numbers: dict[str, Any] = {name: columns[name] for name in names if name in _TABLE_COLUMNS}
-        if not (_are_integers(numbers.values()) and (shapes := self.output_shapes(numbers))):
+        if not (_are_integers(numbers.values()) and (shapes := self._shapes(numbers))):
             self._decode_each(piece, columns, [None] * len(piece))
             return
         table = np.zeros((len(piece.positions), 7), np.int64)
@@ -179,7 +211,7 @@ class _Load(BuiltinStep):
         """Draw the starts of random crops before decoding, as the crop would after it. None is a row not cropped."""
         assert self.crop
         rates, skipped = table[:, clip_table.RATE], list[int | None]([None] * len(table))
-        spare = self._wanted(np.asarray(piece.values(FRAMES)), rates, drawn=False) - self.crop.samples
+        spare = self._wanted(np.asarray(piece.values(self._names[FRAMES])), rates, drawn=False) - self.crop.samples
         for row in np.flatnonzero((spare > 0) & (rates == (self.rate or rates))).tolist():
             skipped[row] = int(piece.generator(row).integers(spare[row] + 1))
         table[:, clip_table.FIRST_FRAME] += [frames or 0 for frames in skipped]
@@ -195,8 +227,8 @@ class _Load(BuiltinStep):
                 table[:, clip_table.ADDRESS], table[:, clip_table.SIZE] = _addresses(columns[ENCODED])
             return [b""] * len(table)
         names = columns[URI]
-        if self.clips.relocator.locator:
-            if piece.work:
+        if self.clips.relocator:
+            if piece.work and self.clips.relocator.locator:
                 raise NeedsValuesError  # It looks for every file.
             names = list(map(self.clips.url_if_any, _rows(columns, range(len(table)))))
         return [name.encode(errors="surrogateescape") if type(name) is str else b"" for name in names]

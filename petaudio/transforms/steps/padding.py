@@ -12,6 +12,7 @@ from petaudio.base.checks import (
     require_flag,
     require_int,
     require_number,
+    require_whole,
 )
 from petaudio.errors import OptionError, TransformError
 from petaudio.transforms.fields import Collation, Field, Fields, Padding
@@ -25,7 +26,7 @@ from petaudio.transforms.steps.base import BuiltinStep, Known
 
 @dataclass(frozen=True)
 class Pad(BuiltinStep):
-    """Deliver `field` as one tensor, its last axis filled with `value` to the batch's longest row and a `multiple`.
+    """Deliver `field` as one tensor, its `axis` filled with `value` to the batch's longest row and a `multiple`.
 
     `lengths` names a field for each row's own length. With `longest_first`, the batch's rows are sorted by it.
     Later steps still see the row unpadded.
@@ -37,10 +38,12 @@ class Pad(BuiltinStep):
     value: float = 0
     multiple: int = 1
     longest_first: bool = False
+    axis: int = -1
 
     def __post_init__(self) -> None:
         require_number("value", self.value)
         require_int("multiple", self.multiple)
+        require_whole("axis", self.axis)
         require_flag("longest_first", self.longest_first)
         if self.lengths == self.field:
             raise OptionError(f"Pad's field and lengths are both {self.field!r}; name each differently")
@@ -53,13 +56,17 @@ class Pad(BuiltinStep):
 
     def run(self, piece: Piece) -> None:
         column = piece.columns.get(self.field)
-        if isinstance(column, Arrays) and (not self.value or self._fits(column.dtype)):
-            lengths = column.lengths
+        fits = isinstance(column, Arrays) and (not self.value or self._fits(column.dtype))
+        if isinstance(column, Arrays) and fits and (self.axis in (-1, 0) or all(map(self._has_axis, column.leading))):
+            lengths = column.along(self.axis)
         else:
             rows = piece.each(self._checked, piece.values(self.field))
-            piece.columns[self.field], lengths = rows, Shapes.of(rows).lengths
+            piece.columns[self.field], lengths = rows, Shapes.of(rows).along(self.axis)
         if self.lengths:
             piece.columns[self.lengths] = lengths
+
+    def _has_axis(self, leading: tuple[int, ...]) -> bool:
+        return -len(leading) - 1 <= self.axis <= len(leading)
 
     def _fits(self, dtype: np.dtype) -> bool:
         if not self.value or dtype.kind not in "iu":
@@ -71,6 +78,8 @@ class Pad(BuiltinStep):
             return np.empty(0, np.int64)
         if require_sequence(self.field, value).size and not self._fits(value.dtype):
             raise TransformError(f"{self.field!r} is {value.dtype}, which cannot hold {self.value}; change either")
+        if not self._has_axis(value.shape[:-1]):
+            raise OptionError(f"Pad has axis={self.axis}, and {self.field!r} has {value.ndim} axes; correct it")
         return value
 
 
@@ -116,4 +125,4 @@ def collation_of(steps: Sequence[BuiltinStep], outputs: Collection[str]) -> Coll
     sorting = [name for name, step in pads.items() if step.longest_first]
     if len(sorting) > 1:
         raise OptionError(f"longest_first is set for {sorting}; a batch can be sorted by only one of them")
-    return Collation({name: Padding(step.value, step.multiple) for name, step in pads.items()}, *sorting)
+    return Collation({name: Padding(step.value, step.multiple, step.axis) for name, step in pads.items()}, *sorting)

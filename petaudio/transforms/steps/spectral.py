@@ -26,9 +26,26 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Framing(BuiltinStep):
-    """The base of steps that cut the waveform in `field` into frames, with the options of `librosa.stft`."""
+    """The base of steps that cut the waveform in `field` into frames."""
 
     field: str = "audio"
+
+    @property
+    def stft(self) -> Any:
+        """How it frames: with an `n_fft`, a `hop_length` and a `margin`, which `pad` adds to a clip."""
+        raise NotImplementedError
+
+    def needs(self) -> Collection[str]:
+        return (self.field,)
+
+    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
+        return self.field in fields and len(fields[self.field].shape or ()) == 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class LibrosaFraming(Framing):
+    """The base of steps that have the options of `librosa.stft`."""
+
     n_fft: int = 1024
     hop_length: int | None = None
     win_length: int | None = None
@@ -42,9 +59,6 @@ class Framing(BuiltinStep):
         quarter = max(1, length // 4) if isinstance(length, int | np.integer) else 1
         hop_length = quarter if self.hop_length is None else self.hop_length
         return Stft(self.n_fft, hop_length, self.win_length, self.window, self.center, self.pad_mode)
-
-    def needs(self) -> Collection[str]:
-        return (self.field,)
 
     @property
     def copies_rows(self) -> bool:  # type: ignore[override]
@@ -71,12 +85,9 @@ class Framing(BuiltinStep):
         outputs = list(itertools.starmap(piece.allocate, self.output_shapes({self.field: audio}).items()))
         piece.compute(fill, audio, *columns, *outputs)
 
-    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
-        return self.field in fields and len(fields[self.field].shape or ()) == 1
-
 
 @dataclass(frozen=True, kw_only=True)
-class Spectrogram(Framing):
+class Spectrogram(LibrosaFraming):
     """Write the linear magnitude and phase (radians) of `field`: float32 [n_fft / 2 + 1, frames], as `librosa.stft`.
 
     `magnitude` and `phase` name the fields to write; None leaves one out. `hop_length` is by default a quarter

@@ -14,7 +14,7 @@ import numpy as np
 from petaudio.audio.arrays import Arrays, Shapes, packed_spans
 from petaudio.base.checks import require_flag, require_int
 from petaudio.errors import OptionError, TransformError
-from petaudio.transforms.fields import Field, Fields
+from petaudio.transforms.fields import Field, Fields, Inputs
 from petaudio.transforms.piece import Piece
 from petaudio.transforms.steps.base import BuiltinStep
 from petaudio.transforms.steps.text import as_text
@@ -144,14 +144,22 @@ def _encoder(tokenizer: Any) -> Callable[[str], Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class EncodeLabel(BuiltinStep):
-    """Turn the class in `field` into an int64: its position in `labels`, or without them, the number that it is."""
+    """Turn the class in `field` into an int64: its position in `labels`, or without them, the number that it is.
+
+    A column of lists, or of texts with a `separator` between their classes, gives float32 [classes], with 1 for each.
+    """
 
     labels: Sequence[Any] | None = None
     field: str = "label"
     into: str = "label"
+    separator: str | None = None
 
     def __post_init__(self) -> None:
+        if self.separator is not None and not (isinstance(self.separator, str) and self.separator):
+            raise OptionError(f"separator={self.separator!r} must be some text, such as ','")
         if self.labels is None:
+            if self._is_multi_hot:
+                raise OptionError(f"{self.field!r} has several classes for a row; give labels=[...] to list them all")
             return
         if isinstance(self.labels, str):
             raise OptionError(f"labels={self.labels!r:.60} must be a list of the classes")
@@ -164,10 +172,30 @@ class EncodeLabel(BuiltinStep):
         return (self.field,)
 
     def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return {self.into: Field(np.int64, ())}
+        return {self.into: Field(np.float32, (len(self._ids),)) if self._is_multi_hot else Field(np.int64, ())}
+
+    def expanded(self, inputs: Inputs) -> tuple[Sequence[BuiltinStep], Sequence[str]]:
+        has_lists = self.field in inputs.lists
+        return (_MultiHot(labels=self.labels, field=self.field, into=self.into) if has_lists else self,), ()
+
+    @property
+    def _is_multi_hot(self) -> bool:
+        return self.separator is not None
+
+    def _positions(self, value: Any) -> list[int]:
+        if isinstance(value, str) and self.separator:
+            value = [each.strip() for each in value.split(self.separator) if each.strip()]
+        return list(map(self._position, value if isinstance(value, list | tuple | np.ndarray) else [value]))
 
     def run(self, piece: Piece) -> None:
         values = piece.values(self.field)
+        if self._is_multi_hot:
+            rows = piece.each(self._positions, values)
+            targets = np.zeros((len(rows), len(self._ids)), np.float32)
+            for target, positions in zip(targets, rows, strict=True):
+                target[positions] = 1
+            piece.columns[self.into] = Arrays.of_block(targets)
+            return
         plain = values.tolist() if isinstance(values, np.ndarray) else values
         if self.labels is None and set(map(type, plain)) == {int} and max(plain) < 1 << 63:
             ids = plain
@@ -200,6 +228,11 @@ class EncodeLabel(BuiltinStep):
         raise TransformError(
             f"{self.field} is {label!r:.60}, which is not among the labels ({shown}); {close}add it, or correct the row"
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _MultiHot(EncodeLabel):
+    title, _is_multi_hot = "EncodeLabel", True
 
 
 def _spelling(label: Any) -> str:

@@ -230,7 +230,7 @@ def test_as_a_function_of_frames_a_recipe_gives_unpadded_rows(clips):
         ("asr", {"labels": " AB'"}, "lowercase=False"),
         ("asr", {"labels": {"a", "b"}}, "in the order"),
         ("asr", {"text_fn": "lower"}, "function of one text"),
-        ("asr", {"augmentor": {"impulse": {"prob": 1}}}, "kind 'impulse'"),
+        ("asr", {"augmentor": {"time_stretch": {"prob": 1}}}, "kind 'time_stretch'"),
         ("asr", {"augmentor": {"gain": {"prob": 1, "min_gain": 0}}}, "did you mean 'min_gain_dbfs'"),
         ("asr", {"augmentor": {"gain": {}}}, "no prob"),
         ("asr", {"augmentor": {"gain": {"prob": 2}}}, "gain.prob=2"),

@@ -1,0 +1,165 @@
+"""Hugging Face's `Trainer` and `Seq2SeqTrainer`, taking petaudio's loaders as their datasets.
+
+A loader shards and batches its own rows, so the Trainer's arguments on those have no effect on it.
+"""
+
+import itertools
+import json
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from accelerate.utils import recursively_apply
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
+
+from petaudio.errors import OptionError
+from petaudio.loading.loader import Loader, batches_left, one_epoch
+
+__all__ = ["Seq2SeqTrainer", "Trainer"]
+
+_STATE_FILE = "petaudio_loader.json"
+
+
+class _Batches(torch.utils.data.IterableDataset):
+    """A loader's batches, where the Trainer expects a dataset. Its length is the rows of all ranks."""
+
+    def __init__(self, loader: Loader, batches: Callable[[], Iterator[Any]]) -> None:
+        self._loader, self._batches = loader, batches
+
+    def __len__(self) -> int:
+        return len(self._loader.dataset)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._batches()
+
+
+class _DataLoader(torch.utils.data.DataLoader):
+    def __init__(self, loader: Loader, batches: Callable[[], Iterator[Any]]) -> None:
+        super().__init__(_Batches(loader, batches), batch_size=None, collate_fn=lambda batch: batch)
+        self._loader = loader
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+
+class _SaveLoader(transformers.TrainerCallback):
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        folder = Path(args.output_dir, f"{PREFIX_CHECKPOINT_DIR}-{state.global_step}")
+        if args.should_save and folder.is_dir():
+            saved = {"batches": len(self._loader), "state": self._loader.state_dict()}
+            (folder / _STATE_FILE).write_text(json.dumps(saved))
+
+
+class Trainer(transformers.Trainer):
+    """A `transformers.Trainer` whose `train_dataset` and `eval_dataset`, and `predict`'s, may be petaudio loaders.
+
+    Evaluation counts each row once. A checkpoint has the loader's state, and training goes on with its next batch.
+    """
+
+    _delivered = _real_rows = 0
+    _loss_is_next = False
+
+    def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(loader := self.train_dataset, Loader):
+            return super().train(resume_from_checkpoint, *args, **kwargs)
+        one_epoch(loader)
+        folder = get_last_checkpoint(self.args.output_dir) if resume_from_checkpoint is True else resume_from_checkpoint
+        if folder and not self.args.ignore_data_skip:
+            loader.load_state_dict(_saved_state(folder, loader))
+        else:
+            loader.set_epoch(0)
+        self._delivered = len(loader) - batches_left(loader)
+        self.add_callback(callback := _SaveLoader(loader))
+        try:
+            return super().train(resume_from_checkpoint, *args, **kwargs)
+        finally:
+            self.remove_callback(callback)
+            loader.close()
+
+    def get_train_dataloader(self) -> Any:
+        if not isinstance(loader := self.train_dataset, Loader):
+            return super().get_train_dataloader()
+
+        def batches() -> Iterator[Any]:
+            # On resuming, the Trainer throws away as many batches as it had trained on, so it is given blanks.
+            blanks, self._delivered = self._delivered, 0
+            return itertools.chain(itertools.repeat(None, blanks), loader)
+
+        return _DataLoader(loader, batches)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        own: Any = self.eval_dataset
+        chosen = own[eval_dataset] if isinstance(eval_dataset, str) else own if eval_dataset is None else eval_dataset
+        return self._evaluated(chosen) if isinstance(chosen, Loader) else super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        is_ours = isinstance(test_dataset, Loader)
+        return self._evaluated(test_dataset) if is_ours else super().get_test_dataloader(test_dataset)
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(dataloader, _DataLoader):
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        step = self.prediction_step
+
+        def noted(*given: Any, **named: Any) -> Any:
+            loss, *_ = outputs = step(*given, **named)
+            self._loss_is_next = loss is not None
+            return outputs
+
+        self.gather_function, self.prediction_step = self._gathered, noted  # type: ignore[method-assign]
+        try:
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        finally:
+            del self.prediction_step
+
+    def _evaluated(self, loader: Loader) -> _DataLoader:
+        if self.args.batch_eval_metrics:
+            raise OptionError("batch_eval_metrics needs Accelerate's own loader to tell the last batch; turn it off")
+
+        def batches() -> Iterator[Any]:
+            loader.set_epoch(0)
+            with loader:
+                for repeats, batch in zip(one_epoch(loader), loader, strict=True):
+                    self._real_rows = 0 if repeats else len(next(iter(batch.values())))
+                    yield batch
+
+        return _DataLoader(loader, batches)
+
+    def _gathered(self, values: Any) -> Any:
+        """Gather each rank's rows, which may differ in number. A batch that only keeps ranks in step has none."""
+        rows, is_loss, self._loss_is_next = self._real_rows, self._loss_is_next, False
+        counts = self.accelerator.gather(torch.tensor([rows], device=self.accelerator.device)).tolist()
+
+        def gather(tensor: torch.Tensor) -> torch.Tensor:
+            padded = tensor.new_zeros((max(1, *counts), *tensor.shape[1:]))
+            padded[:rows] = tensor[0] if is_loss else tensor[:rows]
+            parts = self.accelerator.gather(padded).chunk(len(counts))
+            return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
+
+        return recursively_apply(gather, values)
+
+
+class Seq2SeqTrainer(Trainer, transformers.Seq2SeqTrainer):
+    """A `transformers.Seq2SeqTrainer` that takes petaudio loaders, as this module's `Trainer` does."""
+
+
+def _saved_state(folder: str | os.PathLike[str], loader: Loader) -> Any:
+    afresh = "set ignore_data_skip=True to start an epoch afresh"
+    try:
+        saved = json.loads(Path(folder, _STATE_FILE).read_text())
+    except (OSError, ValueError) as error:
+        raise OptionError(
+            f"{folder} has no whole {_STATE_FILE} ({error}); use another checkpoint, or {afresh}"
+        ) from None
+    if saved["batches"] != len(loader):
+        raise OptionError(
+            f"{folder} was saved with {saved['batches']:,} batches to an epoch, and this loader has {len(loader):,}, "
+            f"so the Trainer would miscount its steps; use the same rows, ranks and batch size, or {afresh}"
+        )
+    return saved["state"]

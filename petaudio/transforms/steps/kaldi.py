@@ -1,0 +1,126 @@
+"""The step that makes Kaldi's filter banks."""
+
+import functools
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from petaudio.audio.arrays import Arrays, Shapes
+from petaudio.audio.kaldi import DITHER_PERIOD, WINDOWS, Fbank
+from petaudio.audio.spectra import WIDEST_VECTOR
+from petaudio.base.checks import (
+    require_choice,
+    require_flag,
+    require_int,
+    require_number,
+    require_positive,
+    require_probability,
+)
+from petaudio.errors import OptionError
+from petaudio.transforms.fields import Field, Fields
+from petaudio.transforms.piece import Piece
+from petaudio.transforms.steps.arguments import fixed_length, floats, require_mono, require_rate
+from petaudio.transforms.steps.base import Known
+from petaudio.transforms.steps.spectral import Framing
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class KaldiFbank(Framing):
+    """Write the log mel filter banks of the mono waveform `field` as float32 [frames, n_mels], as Kaldi does.
+
+    The defaults are Kaldi's, but for `n_mels` and `dither`. Samples are first multiplied by `scale`, which by default
+    gives them the 16-bit range that `dither` is measured in; icefall's models want 1. An `fmax` of 0 or less counts
+    from half the `sample_rate`. Pad the result with `Pad(into, axis=0)`.
+    """
+
+    into: str = "fbank"
+    n_mels: int = 80
+    dither: float = 0.0
+    sample_rate: int = 16000
+    frame_length_ms: float = 25.0
+    frame_shift_ms: float = 10.0
+    snip_edges: bool = True
+    window: str = "povey"
+    preemphasis: float = 0.97
+    remove_dc_offset: bool = True
+    fmin: float = 20.0
+    fmax: float = 0.0
+    scale: float = 32768.0
+
+    def __post_init__(self) -> None:
+        for name in ("n_mels", "sample_rate"):
+            require_int(name, getattr(self, name))
+        for name in ("frame_length_ms", "frame_shift_ms", "scale"):
+            require_positive(name, getattr(self, name))
+        for name in ("dither", "fmin", "fmax"):
+            require_number(name, getattr(self, name))
+        for name in ("snip_edges", "remove_dc_offset"):
+            require_flag(name, getattr(self, name))
+        require_choice("window", self.window, WINDOWS)
+        require_probability("preemphasis", self.preemphasis)
+        if not (1 <= self.stft.hop_length <= self.stft.length >= WIDEST_VECTOR):
+            raise OptionError(f"a frame must have {WIDEST_VECTOR} samples or more, and at least those of its shift")
+        if not 0 <= self.fmin < self.stft.fmax <= self.sample_rate / 2:
+            raise OptionError(f"fmin={self.fmin} and fmax={self.fmax} must lie in order, up to half the sample rate")
+
+    @functools.cached_property
+    def stft(self) -> Fbank:
+        length, hop = (int(self.sample_rate * ms / 1000) for ms in (self.frame_length_ms, self.frame_shift_ms))
+        shaping = self.window, self.remove_dc_offset, self.preemphasis, self.dither, self.scale
+        fmax = self.fmax if self.fmax > 0 else self.sample_rate / 2 + self.fmax
+        return Fbank(self.sample_rate, length, hop, self.snip_edges, *shaping, self.n_mels, self.fmin, fmax)
+
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        samples = fixed_length(fields, self.field)
+        return {self.into: Field(np.float32, (samples and int(self.stft.frames(np.array(samples))), self.n_mels))}
+
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        if not isinstance(audio := known.get(self.field), Shapes):
+            return {}
+        require_rate(audio, self.field, self, self.sample_rate)
+        frames = self.stft.frames(audio.lengths)
+        return {self.into: Shapes(list(zip(frames.tolist())), frames, 0 * frames + self.n_mels)}
+
+    def run(self, piece: Piece) -> None:
+        audio = floats(piece, self.field, require_mono)
+        starts = np.zeros(len(audio), np.int64)
+        for row in range(len(audio) if self.dither else 0):
+            starts[row] = piece.generator(row).integers(DITHER_PERIOD)
+        result = piece.allocate(self.into, self.output_shapes({self.field: audio})[self.into])
+        piece.compute(self.stft.fill, audio, starts, result)
+
+    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
+        return False  # `BandsFirstFbank` stands in for it there.
+
+
+@dataclass(frozen=True, kw_only=True)
+class BandsFirstFbank(KaldiFbank):
+    """The device form of `KaldiFbank`. It gives [n_mels, frames], like the others, and is turned round at the end."""
+
+    title = "KaldiFbank"
+
+    def describe(self, fields: Fields) -> Mapping[str, Field]:
+        return {self.into: Field(np.float32, (super().describe(fields)[self.into].shape or ())[::-1])}
+
+    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
+        return {
+            name: known[self.field].with_bands(self.n_mels, shapes.heights)
+            for name, shapes in super().output_shapes(known).items()
+        }
+
+    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
+        return not self.dither and self.field not in on_device and Framing.runs_on_device(self, fields, on_device)
+
+    def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
+        audio: Arrays = floats(piece, self.field, require_mono)
+        return self.output_shapes({self.field: audio}), np.empty((len(audio), 0))
+
+    def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
+        from petaudio.audio import tensors
+
+        return {self.into: tensors.fbank(self.stft, values, int(host_arguments[:, 0].max()))}

@@ -1,0 +1,114 @@
+"""Augmentation with recorded noise and recorded rooms."""
+
+import functools
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from petaudio.base.checks import require_range
+from petaudio.errors import OptionError
+from petaudio.transforms.fields import Inputs
+from petaudio.transforms.sounds import Sounds
+from petaudio.transforms.steps.augmentation import Timed
+from petaudio.transforms.steps.base import BuiltinStep, ExtraBytes
+
+_DRAWS = 32
+_LEAST_FFT = 1 << 14
+_MAX_RESPONSE_SECONDS = 60
+
+
+@dataclass(frozen=True, kw_only=True)
+class _WithSounds(Timed):
+    """The base of steps that draw on a dataset, which is opened when the step is first bound."""
+
+    @functools.cached_property
+    def _sounds(self) -> Sounds:
+        raise NotImplementedError
+
+    def bind(self, inputs: Inputs) -> BuiltinStep:
+        self._sounds  # noqa: B018 - opens and checks them
+        return self
+
+    def _audible(self, draw: Any) -> np.ndarray:
+        for _ in range(_DRAWS):
+            if (samples := draw()).any():
+                return np.asarray(samples)
+        raise OptionError(f"{_DRAWS} draws from {self._sounds.name} were all silent; leave its silent clips out")
+
+
+@dataclass(frozen=True)
+class AddNoise(_WithSounds):
+    """With `probability`, add a stretch of one of `noises`, at an SNR between `min_snr_db` and `max_snr_db`.
+
+    `noises` is a dataset or its URL, or a manifest or a folder of audio. A noise is mixed to mono and resampled, and
+    repeated if it is too short. The ratio is exact, in power over the whole clip. A silent clip stays silent.
+    """
+
+    noises: Any
+    _: KW_ONLY
+    min_snr_db: float = 5.0
+    max_snr_db: float = 20.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("min_snr_db", self.min_snr_db, "max_snr_db", self.max_snr_db)
+
+    @functools.cached_property
+    def _sounds(self) -> Sounds:
+        return Sounds(self.noises)
+
+    def extra_bytes(self) -> ExtraBytes:
+        return ExtraBytes(self._sounds.held_bytes, self._sounds.reading_bytes, 3 * self._sounds.most_bytes_per_second)
+
+    def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
+        ratio = 10 ** (random.uniform(self.min_snr_db, self.max_snr_db) / 10)
+        noise = self._audible(functools.partial(self._sounds.excerpt, random, values.shape[-1], rate))
+        noise *= np.float32(np.sqrt(_power(values) / (ratio * _power(noise))))
+        values += noise
+
+
+@dataclass(frozen=True)
+class Reverberate(_WithSounds):
+    """With `probability`, convolve with one channel of one of the room `responses`, given as `AddNoise`'s noises are.
+
+    The clip keeps its length and its power, and the response's largest sample, its direct path, causes no delay.
+    """
+
+    responses: Any
+
+    @functools.cached_property
+    def _sounds(self) -> Sounds:
+        if (sounds := Sounds(self.responses)).longest_seconds > _MAX_RESPONSE_SECONDS:
+            raise OptionError(
+                f"{sounds.name} has a clip of {sounds.longest_seconds:,.0f} s, which is no room's response; "
+                "give Reverberate responses alone, and noises to AddNoise"
+            )
+        return sounds
+
+    def extra_bytes(self) -> ExtraBytes:
+        sounds = self._sounds
+        transforms = 32 * max(
+            4 * _LEAST_FFT, int(sounds.longest_seconds * max(sounds.most_bytes_per_second, 4 * 48000))
+        )
+        return ExtraBytes(sounds.held_bytes, sounds.reading_bytes + transforms, 0)
+
+    def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
+        from scipy import fft
+
+        response = self._audible(functools.partial(self._sounds.channel, random, rate))
+        direct, samples, power = int(np.abs(response).argmax()), values.shape[-1], _power(values)
+        response = response[: direct + samples]
+        size = fft.next_fast_len(min(max(_LEAST_FFT, 4 * len(response)), samples + len(response)), real=True)
+        spectrum, step = fft.rfft(response, size), size - len(response) + 1
+        heard = np.zeros((*values.shape[:-1], samples + len(response)), np.float32)
+        for start in range(0, samples, step):
+            place, block = heard[..., start : start + size], fft.rfft(values[..., start : start + step], size)
+            block *= spectrum
+            place += fft.irfft(block, size, overwrite_x=True)[..., : place.shape[-1]]
+        values[...] = heard[..., direct : direct + samples]
+        values *= np.float32(np.sqrt(power / (_power(values) or 1)))
+
+
+def _power(values: np.ndarray) -> float:
+    return float(np.square(values).mean())
