@@ -21,7 +21,7 @@ export SPARK_LOCAL_IP ?= 127.0.0.1
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo fuzz gpu test test-long test-floor test-spark test-connect test-cluster test-install test-learning lint install clean
-.PHONY: bench bench-cluster bench-large bench-memory bench-order bench-petastorm bench-scale bench-stores bench-trainer
+.PHONY: bench bench-jobs bench-cluster bench-large bench-memory bench-order bench-petastorm bench-scale bench-stores bench-trainer
 
 demo: install
 	"$(BIN)/python" -m benchmarks.demo
@@ -68,6 +68,9 @@ gpu:
 	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch sees no GPU")'
 	$(PYTHON) -m pytest tests/loading/devices
 	$(PYTHON) -m benchmarks.speed --device cuda $(ARGS)
+
+bench-jobs: $(PEERS)/installed
+	"$(PEERS)/bin/python" -m benchmarks.jobs $(ARGS)
 
 bench-trainer: install
 	"$(BIN)/python" -m benchmarks.trainer
@@ -116,17 +119,19 @@ $(LEARNING)/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(LEARNING)
 	"$(LEARNING)/bin/python" -m pip install --quiet $(TORCH)
 	"$(LEARNING)/bin/python" -m pip install --quiet $(TORCH) --editable . \
-		hypothesis 'nemo_toolkit[asr]' pytest transformers
+		hypothesis 'nemo_toolkit[asr]' pytest 'transformers[torch]'
 	touch $@
 
 # DALI comes without its libraries for images on a GPU, and its other dependencies before it.
+# torchaudio and audiomentations would change torch and librosa.
 # torchcodec needs FFmpeg's libraries, and its later wheels need CUDA's.
 $(PEERS)/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(PEERS)
 	"$(PEERS)/bin/python" -m pip install --quiet $(TORCH)
 	"$(PEERS)/bin/python" -m pip install --quiet $(TORCH) --editable . datasets lhotse py-spy spdl spdl-io 'torchcodec==0.13.*' \
-		webdataset astunparse gast libcst makefun nvtx optree six
-	"$(PEERS)/bin/python" -m pip install --quiet --no-deps nvidia-dali-cuda120
+		webdataset kaldi-native-fbank transformers astunparse gast libcst makefun nvtx optree six
+	"$(PEERS)/bin/python" -m pip install --quiet --no-deps nvidia-dali-cuda120 torchaudio audiomentations \
+		numpy-minmax numpy-rms python-stretch
 	touch $@
 
 clean:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from petaudio.api.loading import make_torch_dataloader
 from petaudio.base.checks import require_choice, suggest
+from petaudio.dataset.views.balancing import balance
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.integrations import nemo_keys
 from petaudio.integrations.config import TRAIN
@@ -37,6 +38,11 @@ class LoaderPlan:
         """Plan a section's loader. The caller's `given` options outrank the section's own, and those NeMo's keys."""
         keys, given, training = dict(section), dict(given), name == TRAIN
         source, recipe = nemo_keys.take_source(keys), keys.pop("recipe")
+        if (balancing := keys.pop("balance", None)) is not None:
+            known = list(inspect.signature(balance).parameters)[1:]
+            if not isinstance(balancing, Mapping) or not set(balancing) <= set(known):
+                raise OptionError(f"{name}.balance={balancing!r:.80} must have keys among {', '.join(known)}")
+            source = balance(source, **balancing)
         recipe = given.pop("recipe", recipe)
         steps = list(recipe) if isinstance(recipe, list | tuple) else [recipe]
         accepted = _recipe_options(steps)

@@ -62,7 +62,8 @@ def test_serving_takes_pairs_refuses_integers_and_needs_no_torch():
     assert np.array_equal(found["noisy"], audio) and np.array_equal(found["clean"], -audio)
     with pytest.raises(petaudio.PetaudioError, match="give floats"):
         make_transform_spec("asr").apply(np.zeros(9, np.int16), 16000)
-    code = "import petaudio as p, sys; p.make_transform_spec('whisper').apply([0.5], 8000); sys.exit('torch' in sys.modules)"
+    code = "import petaudio as p, sys; p.make_transform_spec('whisper').apply([0.5], 8000); "
+    code += "sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=REPOSITORY, check=True)
 
 

@@ -196,3 +196,15 @@ def test_a_config_that_cannot_work_says_why(tmp_path, text, options, message):
     (tmp_path / "config.yaml").write_text(text)
     with pytest.raises(petaudio.PetaudioError, match=message):
         petaudio.make_dataloaders(tmp_path / "config.yaml", **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "shape"),
+    [("kaldi", "features", (18, 80)), ("noise", "audio", (3200,)), ("balanced", "audio", (48000,))],
+)
+def test_the_files_for_todays_jobs_give_their_batches(tmp_path, name, field, shape):
+    clip = str(write_noise(tmp_path / "a.wav", 0.2))
+    manifest = write_lines(tmp_path / "m.json", [{"audio_filepath": clip, "text": "a", "label": n} for n in range(16)])
+    overrides = [f"{key}={manifest}" for key in ("train_ds.manifest_filepath", "rooms", "noises")]
+    batch = next(iter(petaudio.make_dataloaders(REPOSITORY / f"conf/{name}.yaml", overrides).train))
+    assert batch[field].shape == (64 if name == "balanced" else 16, *shape)

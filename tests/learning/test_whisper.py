@@ -7,7 +7,9 @@ import torch
 from transformers import Seq2SeqTrainingArguments, WhisperForConditionalGeneration, WhisperProcessor
 
 import petaudio
+from petaudio.cli.main import main
 from petaudio.integrations.transformers import Seq2SeqTrainer
+from tests.support import REPOSITORY
 
 MODEL = "openai/whisper-tiny"
 PROMPT = {"language": "english", "task": "transcribe"}
@@ -37,6 +39,11 @@ def test_transcripts_and_labels_are_the_same_as_through_the_processor(data):
     for labels, row in zip(batch["labels"], rows, strict=True):
         start = [model.config.decoder_start_token_id]
         assert start + labels[labels != -100].tolist() == processor.tokenizer(row["text"]).input_ids
+
+
+def test_the_settings_file_converts_for_it(data, tmp_path):
+    words = ["convert", str(data / "nemo/an4/an4_train.json"), str(tmp_path), "--engine", "local"]
+    assert main([*words, "--config", str(REPOSITORY / "conf/whisper.yaml")]) == 0
 
 
 def test_the_loss_falls(data, tmp_path):

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from petaudio.base.checks import require_flag, require_whole
+from petaudio.base.checks import options_of, require_flag, require_whole
 from petaudio.clips.names import TRANSCRIPT_COLUMNS
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.recipes.augmentor import augmentor_steps
 from petaudio.transforms.recipes.recipe import Recipe
 from petaudio.transforms.recipes.text_columns import FindText, text_steps
+from petaudio.transforms.steps.kaldi import KaldiFbank
 from petaudio.transforms.steps.load import LoadAudio
 from petaudio.transforms.steps.normalizing import Normalize
 from petaudio.transforms.steps.padding import Pad
@@ -31,6 +32,7 @@ def asr(
     lowercase: bool = True,
     unknown_id: int | None = None,
     pad_id: int = 0,
+    fbank: Mapping[str, Any] | None = None,
 ) -> Recipe:
     require_flag("normalize", normalize)
     require_whole("pad_id", pad_id)
@@ -46,4 +48,10 @@ def asr(
     if tokenized:
         steps.append(Pad("tokens", lengths="token_lengths", value=pad_id))
     outputs = ("audio", "audio_lengths", *(("tokens", "token_lengths") if tokenized else ()), "text")
+    if fbank is not None:
+        fixed = {"into": "features", "sample_rate": sample_rate}
+        features = options_of("fbank", {**fbank, **fixed} if isinstance(fbank, Mapping) else fbank, KaldiFbank)
+        assert features
+        steps += [features, Pad("features", axis=0, lengths="feature_lengths")]
+        outputs += ("features", "feature_lengths")
     return Recipe(tuple(steps), outputs, frozenset({"text"}))

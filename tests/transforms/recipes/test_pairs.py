@@ -7,7 +7,7 @@ import petaudio
 from petaudio import make_torch_dataloader, make_transform_spec
 from petaudio.cli.main import main
 from petaudio.steps import LoadAudio
-from tests.support import convert, plan, samples_of, write_lines, write_noise, write_tar
+from tests.support import REPOSITORY, convert, plan, samples_of, write_lines, write_noise, write_tar
 
 BOTH = ["noisy", "clean"]
 
@@ -101,3 +101,21 @@ def test_audio_can_be_forced_to_stereo_or_take_its_channel_from_a_column(tmp_pat
     ):
         (batch,) = make_torch_dataloader(dataset, make_transform_spec([step]))
         np.testing.assert_array_equal(np.stack(batch["audio"]), expected)
+
+
+def test_the_settings_file_converts_pairs(manifest, tmp_path):
+    assert (
+        main(
+            [
+                "convert",
+                str(manifest),
+                str(tmp_path / "out"),
+                "--config",
+                str(REPOSITORY / "conf/pairs.yaml"),
+                "--engine",
+                "local",
+            ]
+        )
+        == 0
+    )
+    pairs_of(tmp_path / "out")
