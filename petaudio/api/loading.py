@@ -129,7 +129,8 @@ def make_torch_dataloader(
     require_flag("process", process)
     batch_size = 32 if batch_size is None and max_batch_seconds is None else batch_size
     layout = Layout(1, batch_size, max_batch_seconds, steps_per_epoch, drop_last, even_batches)
-    if isinstance(dataset, Mix) and shuffle and not max_batch_seconds and len(dataset.datasets) > (batch_size or 0):
+    # With one dataset more than a batch has rows, their fixed turns still bring any two together.
+    if isinstance(dataset, Mix) and shuffle and not max_batch_seconds and len(dataset.datasets) > 1 + (batch_size or 0):
         layout = dataclasses.replace(layout, scattered=True)
     batching = Batching(layout, shuffle, seed, num_epochs, output, collate_fn, frame_rows)
     sharding, resources = Sharding(cur_shard, shard_count), Resources.of(memory_budget, workers_count)

@@ -78,7 +78,8 @@ def _by_offset(clips: NamedClips, sample: Chunk, *, beside_source: bool) -> Name
         return clips
     pair, rows = Bounds(nemo.OFFSET, duration=nemo.DURATION), _opened(clips, sample, beside_source=beside_source)
     seconds = dataclasses.replace(pair, unit="seconds")
-    if _are_cut_already(seconds, rows):
+    # Two rows must show it, since one may just have a wrong offset.
+    if sum(bool(span.start) for span, _ in _spans(seconds, rows)) > 1 and _are_cut_already(seconds, rows):
         return clips.bounded(seconds, True)
     if (spans := _spans(seconds, rows)) and not any(span.fits(header) for span, header in spans):
         with contextlib.suppress(SourceError):

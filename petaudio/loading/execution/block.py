@@ -53,8 +53,8 @@ class DenseBlock(Block):
         self.value = np.array([padding.value]).astype(shapes.dtype) if padding else None
 
     def pad(self, arrays: Arrays) -> None:
-        if self.value is not None:
-            arrays.pad(self.value)
+        assert self.value is not None
+        arrays.pad(self.value)
 
     def finish(self, parts: Sequence[Any], positions: np.ndarray) -> np.ndarray | None:
         """Make the array of the rows at `positions`, in that order; or None, unless all `parts` are here and alike."""

@@ -63,7 +63,7 @@ class BatchBuilder:
                 piece.columns[name] = column = stored
             if not isinstance(column, Arrays):
                 loose_bytes += size_of(column)
-            elif isinstance(block, DenseBlock) and column.data is block.data:
+            elif isinstance(block, DenseBlock) and block.value is not None and column.data is block.data:
                 block.pad(column)
         self._lease.use(loose_bytes)
         self._pieces.append(piece)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from petaudio.base.units import MIB
+from petaudio.base.units import KIB, MIB
+from petaudio.dataset.columns import ENCODED
 from petaudio.dataset.parquet.read_ahead import open_reader
 from petaudio.dataset.stored import Stored
 from petaudio.loading.sampling.jobs import RowRange
@@ -16,16 +17,44 @@ from petaudio.transforms.piece import StoppedError
 _STEP_BYTES = 4 * MIB
 # A window may be this much larger than its dataset's sizes foretold, before only a part of it is held.
 _WINDOW_SLACK = 1.25
+# Embedded clips of this size stay where Parquet's reader put them. Copying them would take longer than decoding.
+_LARGE_CLIP_BYTES = 16 * KIB
 
 
 class Rows(NamedTuple):
-    """A copy of some rows of one dataset, with their numbers in it, and what their random draws are keyed by."""
+    """Some rows of one dataset, with their numbers in it, and what their random draws are keyed by."""
 
     source: int
     table: pa.Table
     ids: np.ndarray
     keys: np.ndarray
     epochs_on: int
+    size_bytes: int
+
+
+class _Window:
+    """The rows that are held. Each column is joined into one array, or each `take` would do so; but not large clips."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._clips = {
+            number: (name, column.chunks, np.cumsum([0, *map(len, column.chunks)]))
+            for number, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True))
+            if name.endswith(ENCODED)
+            and column.nbytes > _LARGE_CLIP_BYTES * table.num_rows > 0
+            and table.num_columns > 1
+        }
+        self._table = table.select([at for at in range(table.num_columns) if at not in self._clips]).combine_chunks()
+
+    def take(self, places: np.ndarray) -> tuple[pa.Table, int]:
+        """Give some rows, and their size."""
+        table = self._table.take(places)
+        size_bytes = table.get_total_buffer_size()
+        for number, (name, chunks, starts) in self._clips.items():
+            owners = starts.searchsorted(places, "right") - 1
+            clips = zip(owners.tolist(), (places - starts[owners]).tolist(), strict=True)
+            column = pa.chunked_array([chunks[owner].slice(at, 1) for owner, at in clips])
+            table, size_bytes = table.add_column(number, name, column), size_bytes + column.nbytes
+        return table, size_bytes
 
 
 class RowStream:
@@ -47,25 +76,27 @@ class RowStream:
         self._step_rows = max(1, _STEP_BYTES // max(1, row_bytes)) if stored.is_view else stored.rows
         self._order: Order | None = None
         self._first = self._last = 0
-        self._table = self._reader.schema.empty_table()
+        self._window = _Window(self._reader.schema.empty_table())
         self._ids = self._places = np.empty(0, np.int64)
 
     def take(self, wanted: RowRange) -> Rows:
         source, order, start, stop, keys, epochs_on = wanted
-        tables, ids = [], []
+        tables, ids, size_bytes = [], [], 0
         while start < stop:
             if not (order is self._order and self._first <= start < self._last):
                 self._load(order, start)
             span = slice(start - self._first, stop - self._first)
-            tables.append(self._table.take(self._places[span]))
+            table, taken_bytes = self._window.take(self._places[span])
+            tables.append(table)
+            size_bytes += taken_bytes
             ids.append(self._ids[span])
             start = self._last
         table, row_ids = (tables[0], ids[0]) if len(ids) == 1 else (pa.concat_tables(tables), np.concatenate(ids))
-        return Rows(source, table, row_ids, row_ids if keys is None else keys, epochs_on)
+        return Rows(source, table, row_ids, row_ids if keys is None else keys, epochs_on, size_bytes)
 
     def close(self) -> None:
         self._reader.close()
-        self._table = self._reader.schema.empty_table()
+        self._window = _Window(self._reader.schema.empty_table())
         pa.default_memory_pool().release_unused()
 
     def _check(self) -> None:
@@ -74,7 +105,7 @@ class RowStream:
 
     def _load(self, order: Order, start: int) -> None:
         """Hold the rows from position `start` to the end of its window, or to where they no longer fit."""
-        self._table, window = self._reader.schema.empty_table(), order.window_at(start)
+        self._window, window = _Window(self._reader.schema.empty_table()), order.window_at(start)
         edge = int(order.window_edges[window])
         if not (order is self._order and self._last == edge):
             later = range(window, len(order.window_edges) - 1)
@@ -93,7 +124,7 @@ class RowStream:
                 held = [(own[kept], table.filter(kept)) for own, table in held for kept in [np.isin(own, wanted)]]
                 size_bytes = sum(table.nbytes for _, table in held)
         held_ids = np.concatenate([own for own, _ in held])
-        self._table = pa.concat_tables([table for _, table in held]).combine_chunks()  # Or each `take` would do so.
+        self._window = _Window(pa.concat_tables([table for _, table in held]))
         del held, table
         pa.default_memory_pool().release_unused()
         rising = np.argsort(held_ids, kind="stable")

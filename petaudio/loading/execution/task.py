@@ -62,7 +62,7 @@ class Task(Batch):
         for rows in taken:
             self._parts.append(self._planned(rows))
             self._inputs += len(rows.ids)
-            self.stored_bytes += rows.table.get_total_buffer_size()
+            self.stored_bytes += rows.size_bytes
         self.size_bytes = self.stored_bytes + self._output_bytes()
 
     def start(self, lease: Lease) -> list[Cut]:
@@ -191,7 +191,7 @@ class Task(Batch):
             position, error, lost = failures.pop()
             if isinstance(error, MemoryBudgetError | MemoryError):  # No fault of the row's.
                 raise error
-            (source, table, ids, _, _), row = part.rows, position - part.first
+            (source, table, ids, *_), row = part.rows, position - part.first
             label = row_label(table.slice(row, 1).to_pylist()[0])
             with self._lock:
                 self._bad[position] = BadRow(

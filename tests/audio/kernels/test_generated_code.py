@@ -20,10 +20,10 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it knows
 FLOATS, INTS = np.empty(0, np.float32), np.empty(0, np.int64)
 PLAN = fft_kernel.make_plan(16)
 CALLS = {
-    "window": (framing_kernel._gather, FLOATS, 0, 0, FLOATS, FLOATS),
+    "window": (framing_kernel.gather_frames, FLOATS, 0, 0, FLOATS, FLOATS),
     "fft": (fft_kernel.fft, FLOATS, PLAN),
     "magnitude and phase": (stft_kernel._emit, FLOATS, PLAN, FLOATS, 0, FLOATS, 0, 0),
-    "mel and logarithm": (mel_kernel._weigh, (INTS, INTS, FLOATS), FLOATS, 0.0, FLOATS, 0, 0),
+    "mel and logarithm": (mel_kernel.weigh, (INTS, INTS, FLOATS), FLOATS, 0.0, FLOATS, 0, 0),
 }
 
 
