@@ -39,9 +39,9 @@ class LoaderPlan:
         keys, given, training = dict(section), dict(given), name == TRAIN
         source, recipe = nemo_keys.take_source(keys), keys.pop("recipe")
         if (balancing := keys.pop("balance", None)) is not None:
-            known = list(inspect.signature(balance).parameters)[1:]
-            if not isinstance(balancing, Mapping) or not set(balancing) <= set(known):
-                raise OptionError(f"{name}.balance={balancing!r:.80} must have keys among {', '.join(known)}")
+            ways = list(inspect.signature(balance).parameters)[1:]
+            if not isinstance(balancing, Mapping) or not set(balancing) <= set(ways):
+                raise OptionError(f"{name}.balance={balancing!r:.80} must have keys among {', '.join(ways)}")
             source = balance(source, **balancing)
         recipe = given.pop("recipe", recipe)
         steps = list(recipe) if isinstance(recipe, list | tuple) else [recipe]

@@ -74,12 +74,15 @@ def take_recipe_options(keys: dict[str, Any], accepted: Collection[str], trainin
     if training and "augmentor" in accepted and isinstance(keys.get("augmentor"), Mapping):
         options["augmentor"] = {}
         for kind, given in keys.pop("augmentor").items():
-            if kind not in AUGMENTOR_KEYS or not isinstance(given, Mapping):
+            known = AUGMENTOR_KEYS.get(kind, {})
+            if not (known and isinstance(given, Mapping)) or (
+                "manifest_path" in known and not given.get("manifest_path")
+            ):
                 keys[f"augmentor.{kind}"] = given
                 continue
-            known = AUGMENTOR_KEYS[kind]
-            options["augmentor"][kind] = {key: value for key, value in given.items() if key in known}
-            keys.update({f"augmentor.{kind}.{key}": value for key, value in given.items() if key not in known})
+            own = {key: value for key, value in given.items() if key in known and (key != "shift_impulse" or value)}
+            options["augmentor"][kind] = own
+            keys.update({f"augmentor.{kind}.{key}": value for key, value in given.items() if key not in own})
     return options
 
 

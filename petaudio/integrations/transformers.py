@@ -8,13 +8,14 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 import transformers
 from accelerate.utils import recursively_apply
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
+from petaudio.dataset.dataset import BaseDataset
 from petaudio.errors import OptionError
 from petaudio.loading.loader import Loader, batches_left, one_epoch
 
@@ -37,8 +38,8 @@ class _Batches(torch.utils.data.IterableDataset):
 
 
 class _DataLoader(torch.utils.data.DataLoader):
-    def __init__(self, loader: Loader, batches: Callable[[], Iterator[Any]]) -> None:
-        super().__init__(_Batches(loader, batches), batch_size=None, collate_fn=lambda batch: batch)
+    def __init__(self, loader: Loader, batches: Callable[[], Iterator[Any]], collate: Callable[[Any], Any]) -> None:
+        super().__init__(_Batches(loader, batches), batch_size=None, collate_fn=collate)
         self._loader = loader
 
     def __len__(self) -> int:
@@ -66,7 +67,7 @@ class Trainer(transformers.Trainer):
     _loss_is_next = False
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
-        if not isinstance(loader := self.train_dataset, Loader):
+        if not _is_loader(loader := self.train_dataset):
             return super().train(resume_from_checkpoint, *args, **kwargs)
         one_epoch(loader)
         folder = get_last_checkpoint(self.args.output_dir) if resume_from_checkpoint is True else resume_from_checkpoint
@@ -91,16 +92,15 @@ class Trainer(transformers.Trainer):
             blanks, self._delivered = self._delivered, 0
             return itertools.chain(itertools.repeat(None, blanks), loader)
 
-        return _DataLoader(loader, batches)
+        return _DataLoader(loader, batches, self._for_the_model)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         own: Any = self.eval_dataset
         chosen = own[eval_dataset] if isinstance(eval_dataset, str) else own if eval_dataset is None else eval_dataset
-        return self._evaluated(chosen) if isinstance(chosen, Loader) else super().get_eval_dataloader(eval_dataset)
+        return self._evaluated(chosen) if _is_loader(chosen) else super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
-        is_ours = isinstance(test_dataset, Loader)
-        return self._evaluated(test_dataset) if is_ours else super().get_test_dataloader(test_dataset)
+        return self._evaluated(test_dataset) if _is_loader(test_dataset) else super().get_test_dataloader(test_dataset)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(dataloader, _DataLoader):
@@ -129,7 +129,14 @@ class Trainer(transformers.Trainer):
                     self._real_rows = 0 if repeats else len(next(iter(batch.values())))
                     yield batch
 
-        return _DataLoader(loader, batches)
+        return _DataLoader(loader, batches, self._for_the_model)
+
+    def _for_the_model(self, batch: dict[str, Any] | None) -> dict[str, Any] | None:
+        """Apply `remove_unused_columns`, as the Trainer does to a dataset."""
+        if batch is None or not self.args.remove_unused_columns:
+            return batch
+        self._set_signature_columns_if_needed()
+        return {name: value for name, value in batch.items() if name in (self._signature_columns or ())}
 
     def _gathered(self, values: Any) -> Any:
         """Gather each rank's rows, which may differ in number. A batch that only keeps ranks in step has none."""
@@ -147,6 +154,12 @@ class Trainer(transformers.Trainer):
 
 class Seq2SeqTrainer(Trainer, transformers.Seq2SeqTrainer):
     """A `transformers.Seq2SeqTrainer` that takes petaudio loaders, as this module's `Trainer` does."""
+
+
+def _is_loader(given: Any) -> TypeGuard[Loader]:
+    if isinstance(given, BaseDataset):
+        raise OptionError(f"{given.url} is a dataset, which has no batches; give make_torch_dataloader(dataset, spec)")
+    return isinstance(given, Loader)
 
 
 def _saved_state(folder: str | os.PathLike[str], loader: Loader) -> Any:

@@ -158,7 +158,8 @@ def one_epoch(loader: Loader) -> list[bool]:
     layout, batching = loader._place()[0], loader._batching
     if batching.num_epochs != 1 or batching.output != "dict" or not (layout.even_batches or layout.ranks == 1):
         raise OptionError(
-            "this trainer counts epochs and steps itself; leave num_epochs, output and even_batches unset"
+            "this trainer takes dicts of tensors, and counts epochs and steps itself; "
+            "leave num_epochs, output and even_batches unset"
         )
     plan = loader._schedule.plan(Position(0), *loader._place())
     return list(map(plan.batches.repeats, plan.numbers))

@@ -28,6 +28,8 @@ def apply_to_clip(chain: "Chain", audio: Any, sample_rate: int, given: Mapping[s
     if not loaders:
         raise OptionError("the spec loads no audio, so there is no place for this; start its steps with LoadAudio()")
     first = loaders[0].column or "audio"
+    for name in {step.column for step in loaders[1:] if step.column} - {first, *given}:
+        raise OptionError(f"the spec also loads {name!r}; give its samples too, as apply(audio, rate, {name}=...)")
     columns = {name: from_sequence([value]) for name, value in given.items()} | _stored("", "audio", audio, sample_rate)
     for name, value in given.items():
         if any(step.column == name or (isinstance(step, LoadEveryColumn) and np.ndim(value)) for step in loaders):

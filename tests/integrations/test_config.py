@@ -184,7 +184,7 @@ def test_overrides_leave_the_callers_config_alone_and_only_the_sections_are_reso
         ("model:\n train_ds:\n  manifest_filepath: ???", {}, r"model.train_ds.manifest_filepath as \?\?\?"),
         ("test_ds: {manifest_filepath: '${gone}'}", {}, "gone"),
         ("test_ds: {manifest_filepath: a, max_duration: long}", {}, "max_duration='long'"),
-        ("test_ds: {manifest_filepath: a, recipe: ars}", {}, "did you mean 'asr'"),
+        ("test_ds: {manifest_filepath: a, recipe: assr}", {}, "did you mean 'asr'"),
         ("test_ds: {manifest_filepath: a, transform: 3}", {}, "transform of test_ds"),
         ("test_ds: {manifest_filepath: a}", {"text_fun": str}, "did you mean 'text_fn'"),
         ("test_ds: {manifest_filepath: a}", {"output": "nemo"}, "give labels or a tokenizer"),

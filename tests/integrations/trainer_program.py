@@ -34,7 +34,7 @@ def run(url, folder, resume=None):
 
 
 def evaluate(url, folder, batch_size):
-    spec = petaudio.make_transform_spec([Map(lambda row: {"labels": row["id"]})])
+    spec = petaudio.make_transform_spec([Map(lambda row: {"labels": row["id"], "unused": 1})])
     loader = petaudio.make_torch_dataloader(url, spec, batch_size=batch_size)
     arguments = transformers.Seq2SeqTrainingArguments(folder, use_cpu=True, disable_tqdm=True, report_to=[])
     trainer = Seq2SeqTrainer(Model(), arguments, eval_dataset={"dev": loader})

@@ -123,6 +123,8 @@ class _OpenPart:
         self._columns = [name for name in schema.names if name in present.names]
         if self._remote is not None:
             self._leaves = [leaf for leaf, name in enumerate(leaf_columns(present)) if name in self._columns]
+        # Arrow doubles its buffer of clips as it reads, and copies them each time.
+        self._in_steps = self._remote is None and any(name.endswith(ENCODED) for name in self._columns)
         self._group_starts = [0, *itertools.accumulate(self._entry.group_rows)]
         self._steps: Iterator[pa.RecordBatch] = iter(())
         self._ahead: pa.RecordBatch | None = None
@@ -149,7 +151,7 @@ class _OpenPart:
         starts = self._group_starts
         while start < stop:
             group, whole_until = bisect.bisect_right(starts, start) - 1, bisect.bisect_right(starts, stop) - 1
-            if start == starts[group] and whole_until > group:
+            if start == starts[group] and whole_until > group and not self._in_steps:
                 end = starts[whole_until]
                 self._expect(range(group, whole_until))
                 table = self._parquet.read_row_groups(range(group, whole_until), self._columns, use_threads=False)

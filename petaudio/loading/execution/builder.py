@@ -138,7 +138,9 @@ class BatchBuilder:
             and (whole := block.finish(parts, positions)) is not None
         ):
             return whole
-        values = join([_contiguous_rows(part) if isinstance(part, Arrays) else part for part in parts])
+        if Arrays in map(type, parts):
+            parts = [_contiguous_rows(part) if isinstance(part, Arrays) else part for part in parts]
+        values = join(parts)
         values = values if order is None else take(values, order)
         if padding := self._collation.padded.get(name):
             return self._padded(name, values, padding)

@@ -1,5 +1,6 @@
 """The memory of batches: leased before a batch is made, and reused once nobody refers to it."""
 
+import bisect
 import collections
 import contextlib
 import itertools
@@ -149,7 +150,10 @@ class BufferPool:
                 self._settle()
             lease.lent += 1
             most_waste = min(self._room(), self.limit_bytes // MIN_SLOTS - lease.size_bytes - lease.waste_bytes)
-            own = sorted([(each.size_bytes, at) for at, (known, each) in enumerate(self._spare) if known == name])
+            own: list[tuple[int, int]] = []
+            for at, (known, each) in enumerate(self._spare):
+                if known == name:
+                    bisect.insort(own, (each.size_bytes, at))
             for spare_bytes, at in own:
                 if 0 <= spare_bytes - size_bytes <= max(0, most_waste):
                     lease.waste_bytes += spare_bytes - size_bytes

@@ -42,10 +42,11 @@ class RowSequence:
         return known[1]
 
     def ranges(self, start: int, stop: int) -> Iterator[RowRange]:
-        """Yield the rows from position `start` to `stop`, dataset by dataset."""
-        for source, (_, first, last) in enumerate(self._owned(start, stop)):
-            if first < last:
-                yield from self.own_ranges(source, first, last)
+        """Give the rows from position `start` to `stop`, dataset by dataset."""
+        owned = enumerate(self._owned(start, stop))
+        return itertools.chain(
+            *[self.own_ranges(source, first, last) for source, (_, first, last) in owned if first < last]
+        )
 
     def own_ranges(self, source: int, first: int, last: int) -> Iterator[RowRange]:
         """Yield a dataset's rows for its turns from `first` to `last`."""

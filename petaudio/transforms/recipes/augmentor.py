@@ -16,7 +16,7 @@ AUGMENTOR_KEYS: Mapping[str, Mapping[str, Any]] = {
     "white_noise": {"prob": None, "min_level": -90, "max_level": -46},
     "gain": {"prob": None, "min_gain_dbfs": -10, "max_gain_dbfs": 10},
     "noise": {"prob": None, "min_snr_db": 10, "max_snr_db": 50, "manifest_path": None},
-    "impulse": {"prob": None, "manifest_path": None},
+    "impulse": {"prob": None, "manifest_path": None, "shift_impulse": None},
     "speed": {
         "prob": None,
         "min_speed_rate": 0.9,
@@ -58,6 +58,8 @@ def _step(kind: str, options: dict[str, Any]) -> BuiltinStep:
     if "manifest_path" in options and not options["manifest_path"]:
         raise OptionError(f"augmentor.{kind} has no manifest_path; give a manifest, a folder of audio or a dataset")
     if kind == "impulse":
+        if options["shift_impulse"] is False:
+            raise OptionError("augmentor.impulse always shifts the response to its peak; leave shift_impulse out")
         return Reverberate(options["manifest_path"], probability=probability)
     _, (low_key, low), (high_key, high), *_ = options.items()
     require_range(f"augmentor.{kind}.{low_key}", low, high_key, high)

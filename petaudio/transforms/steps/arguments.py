@@ -87,7 +87,7 @@ def require_rate(audio: Shapes, field: str, step: BuiltinStep, rate: int) -> Non
     if audio.rates is not None and audio.certain and (others := set(audio.rates.tolist()) - {rate}):
         raise OptionError(
             f"{step.title} works at {rate} Hz, and {field!r} is at {min(others)} Hz there; "
-            f"put Resample({rate}) before it"
+            f"put Resample({rate}) before it" + ", or give it that sample_rate" * hasattr(step, "sample_rate")
         )
 
 

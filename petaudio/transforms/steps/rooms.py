@@ -13,7 +13,8 @@ from petaudio.transforms.sounds import Sounds
 from petaudio.transforms.steps.augmentation import Timed
 from petaudio.transforms.steps.base import BuiltinStep, ExtraBytes
 
-_DRAWS = 32
+# Enough to find the sound in a recording that is digital silence nearly throughout.
+_DRAWS = 2000
 _LEAST_FFT = 1 << 14
 _MAX_RESPONSE_SECONDS = 60
 
@@ -34,7 +35,7 @@ class _WithSounds(Timed):
         for _ in range(_DRAWS):
             if (samples := draw()).any():
                 return np.asarray(samples)
-        raise OptionError(f"{_DRAWS} draws from {self._sounds.name} were all silent; leave its silent clips out")
+        raise OptionError(f"{_DRAWS:,} stretches drawn from {self._sounds.name} were all silent; give clips with sound")
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,7 @@ class WhisperFeatures(Framing):
         lengths = floats(piece, self.field, require_mono).lengths
         if long := (lengths > SECONDS * SAMPLE_RATE).nonzero()[0].tolist():
             message = f"it lasts {{:,.2f}} s, and Whisper hears {SECONDS} s, so its text would not match; {LEAVE_OUT}"
+            message += ". If a step stretches the audio, divide that limit by its largest stretch"
             piece.fail({row: AudioError(message.format(lengths[row] / SAMPLE_RATE)) for row in long})
         return floats(piece, self.field, require_mono)
 

@@ -72,3 +72,13 @@ def test_a_lost_noise_is_not_blamed_on_a_row(speech, tmp_path):
     (tmp_path / "a.wav").unlink()
     with pytest.raises(petaudio.PetaudioError, match=r"a clip of .*out cannot be used.*a\.wav"):
         heard(speech, AddNoise(noises), on_error="skip", max_error_rate=None)
+
+
+def test_the_sound_is_found_in_a_noise_that_is_mostly_silence(speech, tmp_path):
+    soundfile.write(
+        tmp_path / "sparse.wav",
+        np.r_[np.full(1600, 0.5), np.zeros(120 * 16000), np.full(800, 0.5), np.zeros(160000)],
+        16000,
+    )
+    for noisy, clean in zip(heard(speech, AddNoise(tmp_path)), heard(speech), strict=True):
+        assert (noisy != clean).any()
