@@ -123,7 +123,7 @@ $(LEARNING)/installed: setup.cfg pyproject.toml
 	touch $@
 
 # DALI comes without its libraries for images on a GPU, and its other dependencies before it.
-# torchaudio and audiomentations would change torch and librosa.
+# torchaudio and audiomentations would change torch and librosa. The former's optional libraries need CUDA's.
 # torchcodec needs FFmpeg's libraries, and its later wheels need CUDA's.
 $(PEERS)/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(PEERS)
@@ -132,6 +132,7 @@ $(PEERS)/installed: setup.cfg pyproject.toml
 		webdataset kaldi-native-fbank transformers astunparse gast libcst makefun nvtx optree six
 	"$(PEERS)/bin/python" -m pip install --quiet --no-deps nvidia-dali-cuda120 torchaudio audiomentations \
 		numpy-minmax numpy-rms python-stretch
+	rm -f "$(PEERS)"/lib/*/site-packages/torchaudio/lib/*.so
 	touch $@
 
 clean:

@@ -9,6 +9,7 @@ import functools
 import itertools
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -221,6 +222,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3, help="about how long a pass takes")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
+    warnings.simplefilter("ignore", UserWarning)  # Peers object to more workers than cores, and to snip_edges.
     SPEECH.write("asr")
     write_sounds()
     print("| Job | Loader | Workers | Rows/s, median (range) | petaudio is |\n|---|---|---|---|---|")

@@ -80,9 +80,8 @@ class Sounds:
         row = self._row(random)
         needed = -(-samples * row[SAMPLE_RATE] // rate) + _RESAMPLER_MARGIN * (row[SAMPLE_RATE] != rate)
         if row[FRAMES] >= needed:
-            return np.resize(
-                self._read(row, int(random.integers(row[FRAMES] - needed + 1)), needed, rate, "mean"), samples
-            )
+            read = self._read(row, int(random.integers(row[FRAMES] - needed + 1)), needed, rate, "mean")
+            return read[:samples] if len(read) >= samples else np.resize(read, samples)
         whole = self._read(row, 0, row[FRAMES], rate, "mean")
         return np.resize(np.roll(whole, random.integers(max(1, len(whole)))), samples)
 

@@ -15,7 +15,9 @@ from petaudio.transforms.steps.base import BuiltinStep, ExtraBytes
 
 # Enough to find the sound in a recording that is digital silence nearly throughout.
 _DRAWS = 2000
-_LEAST_FFT = 1 << 14
+_LEAST_FFT = 1 << 12
+# scipy puts several transforms of one call in the lanes of a vector.
+_SAMPLES_AT_ONCE = 1 << 18
 _MAX_RESPONSE_SECONDS = 60
 
 
@@ -33,7 +35,7 @@ class _WithSounds(Timed):
 
     def _audible(self, draw: Any) -> np.ndarray:
         for _ in range(_DRAWS):
-            if (samples := draw()).any():
+            if (samples := draw())[:64].any() or samples.any():
                 return np.asarray(samples)
         raise OptionError(f"{_DRAWS:,} stretches drawn from {self._sounds.name} were all silent; give clips with sound")
 
@@ -90,7 +92,7 @@ class Reverberate(_WithSounds):
     def extra_bytes(self) -> ExtraBytes:
         sounds = self._sounds
         transforms = 32 * max(
-            4 * _LEAST_FFT, int(sounds.longest_seconds * max(sounds.most_bytes_per_second, 4 * 48000))
+            _SAMPLES_AT_ONCE, int(sounds.longest_seconds * max(sounds.most_bytes_per_second, 4 * 48000))
         )
         return ExtraBytes(sounds.held_bytes, sounds.reading_bytes + transforms, 0)
 
@@ -100,16 +102,25 @@ class Reverberate(_WithSounds):
         response = self._audible(functools.partial(self._sounds.channel, random, rate))
         direct, samples, power = int(np.abs(response).argmax()), values.shape[-1], _power(values)
         response = response[: direct + samples]
-        size = fft.next_fast_len(min(max(_LEAST_FFT, 4 * len(response)), samples + len(response)), real=True)
+        size = 1 << (max(_LEAST_FFT, 2 * len(response)) - 1).bit_length()
         spectrum, step = fft.rfft(response, size), size - len(response) + 1
-        heard = np.zeros((*values.shape[:-1], samples + len(response)), np.float32)
-        for start in range(0, samples, step):
-            place, block = heard[..., start : start + size], fft.rfft(values[..., start : start + step], size)
-            block *= spectrum
-            place += fft.irfft(block, size, overwrite_x=True)[..., : place.shape[-1]]
-        values[...] = heard[..., direct : direct + samples]
+        together = min(-(-samples // step), max(1, _SAMPLES_AT_ONCE // size))
+        for channel in map(values.__getitem__, np.ndindex(values.shape[:-1])):
+            heard = np.zeros(samples + size, np.float32)
+            for first in range(0, samples, together * step):
+                starts = range(first, min(samples, first + together * step), step)
+                blocks = np.zeros((len(starts), size), np.float32)
+                for block, start in zip(blocks, starts, strict=True):
+                    block[: min(step, samples - start)] = channel[start : start + step]
+                spectra = fft.rfft(blocks)
+                spectra *= spectrum
+                for block, start in zip(fft.irfft(spectra, overwrite_x=True), starts, strict=True):
+                    heard[start : start + size] += block
+            channel[:] = heard[direct : direct + samples]
         values *= np.float32(np.sqrt(power / (_power(values) or 1)))
 
 
 def _power(values: np.ndarray) -> float:
-    return float(np.square(values).mean())
+    flat = values.reshape(-1)  # Short sums keep float32 exact enough, and need no array of squares.
+    whole = flat[: len(flat) // 1024 * 1024].reshape(-1, 1024)
+    return float(np.einsum("ij,ij->i", whole, whole).sum(dtype=float) + np.square(flat[whole.size :]).sum()) / len(flat)
