@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import inspect
 import os
 import warnings
 from collections.abc import Mapping
@@ -82,7 +83,8 @@ def open_for_loading(dataset: Any, spec: Any, given: Mapping[str, Any]) -> tuple
     What a converter remembers stands in for None.
     """
     require_spec(spec)
-    settings = getattr(dataset, "_inherited", {}) | {name: value for name, value in given.items() if value is not None}
+    inherited = inspect.getattr_static(dataset, "_inherited", {})  # A DataFrame takes any name for a column's.
+    settings = inherited | {name: value for name, value in given.items() if value is not None}
     storage = Storage(settings.get("storage_options"))
     audio = AudioOptions.of(settings.get("audio_root"), settings.get("audio_column"), settings.get("path_map"))
     cache_dir = urls.normalize(settings["cache_dir"]) if "cache_dir" in settings else None

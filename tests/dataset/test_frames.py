@@ -44,6 +44,13 @@ def test_ml_vectors_arrive_as_tensors(spark, tmp_path):
             assert batch["v"].tolist() == [[0, 4, 0], [1, 2, 3]]
 
 
+def test_data_frames_are_mixed_whatever_their_columns_are_called(spark):
+    frames = [spark.createDataFrame([(number, f"a/{number}", 1)], ["id", "url", "rows_per_value"]) for number in (0, 1)]
+    for first in (frames[0], frames[0].toPandas()):
+        (batch,) = petaudio.make_torch_dataloader(petaudio.mix([first, frames[1]]), audio_column=False)
+        assert sorted(zip(batch["id"].tolist(), batch["source"], strict=True)) == [(0, "0"), (1, "1")]
+
+
 def test_one_file_stands_for_itself(tmp_path):
     pq.write_table(pa.table({"id": range(6)}), file := tmp_path / "train.parquet")
     pq.write_table(pa.table({"id": ["x"]}), tmp_path / "other.parquet")

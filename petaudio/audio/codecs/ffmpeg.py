@@ -75,7 +75,7 @@ class FfmpegDecoder:
             return None
         codec: Any = self._av.CodecContext.create("libopus", "r")
         own = self._stream.codec_context
-        codec.extradata, codec.layout, codec.sample_rate = own.extradata, own.layout, own.sample_rate
+        codec.extradata, codec.layout, codec.sample_rate = own.extradata, own.layout.name, own.sample_rate
         codec.options = {"request_sample_fmt": "flt"}
         return codec
 

@@ -44,7 +44,7 @@ def mix(
     """
     if isinstance(datasets, str) or not isinstance(datasets, Sequence) or not datasets:
         raise OptionError(f"mix takes a list of datasets, not {datasets!r:.80}")
-    if any(isinstance(each, Mix) or hasattr(each, "rows_per_value") for each in datasets):
+    if any(isinstance(each, Mix) or hasattr(type(each), "classes_and_weights") for each in datasets):
         raise OptionError("a mix cannot hold another, or a balanced dataset; list all of the datasets in one")
     names = _default_names(datasets) if names is None else require_names("names", names)
     if len(set(names)) != len(names) or len(names) != len(datasets):
@@ -97,6 +97,7 @@ def _is_weight(value: Any) -> bool:
 
 
 def _default_names(datasets: Sequence[Any]) -> Sequence[str]:
-    places = [each if isinstance(each, str | os.PathLike) else getattr(each, "url", "") for each in datasets]
-    names = [posixpath.basename(redact(str(place)).rstrip("/")) for place in places]
+    places = (getattr(each, "url", each) for each in datasets)  # Of a DataFrame, that may be a column.
+    texts = [str(place) if isinstance(place, str | os.PathLike) else "" for place in places]
+    names = [posixpath.basename(redact(text).rstrip("/")) for text in texts]
     return names if all(names) and len(set(names)) == len(names) else [str(number) for number in range(len(names))]

@@ -69,7 +69,8 @@ def test_opus_comes_from_pyav_with_the_samples_of_libsndfile(tmp_path, monkeypat
     voiced = 0.3 * np.sin(2 * np.pi * 3 * time) * np.sign(np.sin(2 * np.pi * 140 * time))
     path = tmp_path / "a.opus"
     samples = np.stack([voiced, -voiced / 2][:channels], axis=1)
-    soundfile.write(path, samples, 48000, "OPUS", format="OGG", compression_level=level)
+    options = {} if soundfile.__version__.startswith("0.12") else {"compression_level": level}
+    soundfile.write(path, samples, 48000, "OPUS", format="OGG", **options)
     expected, _ = soundfile.read(path, dtype="float32", always_2d=True)
     monkeypatch.delattr(soundfile.SoundFile, "read")
     np.testing.assert_allclose(decode(Clip(str(path)), Storage())[0], expected, atol=1e-5)
