@@ -60,8 +60,8 @@ def main() -> None:
                 (_speed([first], rows, 1), _speed([first], 2 * rows, 2), _speed([first, second], rows, 1))
                 for _ in range(options.repeats)
             ]
-            share = gil_share(first, rows, options.seconds)
-        one, threads, processes = map(statistics.median, zip(*rounds, strict=True))
+            one, threads, processes = map(statistics.median, zip(*rounds, strict=True))
+            share = gil_share(first, rows_for(workload, 1, one * options.seconds), options.seconds)
         held = "not run: py-spy is not installed" if share is None else f"{share:.0%}"
         print(f"| `{name}` | {one:,.0f} | {held} | {threads / one:.2f}x | {processes / one:.2f}x |", flush=True)
 
