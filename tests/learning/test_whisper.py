@@ -50,7 +50,7 @@ def test_the_loss_falls(data, tmp_path):
     spec = petaudio.make_transform_spec("whisper", tokenizer=WhisperProcessor.from_pretrained(MODEL, **PROMPT))
     train, held_out = (
         petaudio.make_torch_dataloader(
-            data / "nemo/an4/an4_train.json", spec, batch_size=2, filters=("text", side, "g")
+            data / "nemo/an4/an4_train.json", spec, batch_size=2, filters=("text", side, "r")
         )
         for side in (">=", "<")
     )
