@@ -79,7 +79,8 @@ def main() -> None:
         dataset = petaudio.convert(examples, root / f"dataset-{count}", spec, overwrite=True, progress=False)
         single = write_single_group(dataset, root / f"single-{count}.parquet")
         for stored, url in (("planned groups", Path(dataset.url)), ("one row group", single)):
-            for name in ("nsynth", "librosa"):
+            # The slow function is run at full size only once.
+            for name in ("nsynth",) if url == single and count > 2048 else ("nsynth", "librosa"):
                 growth = [
                     measure(
                         url.resolve(),
