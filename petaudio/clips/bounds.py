@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from petaudio.audio.codecs.clip import Clip
 from petaudio.audio.codecs.decode import open_decoder
 from petaudio.base.checks import require_choice
+from petaudio.dataset.columns import START_FRAME, URI
 from petaudio.errors import AudioError, OptionError
 from petaudio.storage.files import Storage
 
@@ -123,7 +124,8 @@ class _Name(NamedTuple):
 
 def find_bounds(names: Collection[str]) -> tuple[list[Bounds], list[Bounds]]:
     """Find the pairs of columns named as a clip's bounds, and those named as the bounds of something else."""
-    parsed = {name: found for name in names if (found := _parse(name))}
+    stored = {name.removesuffix(URI) + START_FRAME for name in names if name.endswith(URI)}  # A conversion's own.
+    parsed = {name: found for name in names if name not in stored and (found := _parse(name))}
     has_onset = any("onset" in name.lower() for name in parsed)
     for name, found in parsed.items():
         if found.role == "offset":

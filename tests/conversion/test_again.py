@@ -37,6 +37,24 @@ def test_an_edited_path_offset_or_duration_is_followed(tmp_path, audio, options)
     )
 
 
+@pytest.mark.filterwarnings("error:.*look like the bounds", "ignore:these rows were cut")
+@pytest.mark.parametrize(
+    ("extra", "options"),
+    [
+        ({"offset": 0.5, "duration": 2.0}, {}),
+        ({"duration": 3.0}, {"windows": {"seconds": 1}}),
+        ({}, {"windows": {"seconds": 1}}),
+    ],
+    ids=["segments", "windows beside a duration", "windows"],
+)
+def test_stored_columns_are_not_taken_for_bounds(tmp_path, audio, extra, options):
+    rows = [{"audio_filepath": f"{name}.wav"} | extra for name in "ab"]
+    first = convert(write_lines(tmp_path / "m.json", rows), tmp_path / "v1", shuffle=False, **options)
+    expected = [row["samples"] for row in loaded(first)]
+    for name, source in {"frame": pd.read_parquet(first.url), "dataset": first}.items():
+        assert_samples(convert(source, tmp_path / name, shuffle=False), expected)
+
+
 def test_an_edit_that_leads_nowhere_is_rejected_with_both_names(tmp_path, audio):
     frame = pd.read_parquet(first_version(tmp_path).url)
     frame.loc[0, "audio_filepath"] = "/elsewhere/a.wav"
