@@ -30,6 +30,7 @@ MODULES = (
     "petaudio.predicates",
     "petaudio.spark",
     "petaudio.transform",
+    "petaudio.unischema",
     "petaudio.integrations.lightning",
     "petaudio.integrations.pytorch_lightning",
     "petaudio.integrations.nemo",
@@ -100,7 +101,7 @@ def faults(value, *, needs_example, is_called=True):
     described = {each.name.lstrip("*") for each in sections.get("parameters", ())}
     function = value.__init__ if inspect.isclass(value) else value
     arguments = set()
-    if is_called and inspect.isfunction(function) and function.__module__.startswith("petaudio"):
+    if is_called and inspect.isfunction(function) and (function is value or function.__module__.startswith("petaudio")):
         arguments = {each for each in inspect.signature(function).parameters if not each.startswith("_")}
         arguments -= {"self", "cls"}
         yield from (f"Args has {each}, which is not an argument" for each in sorted(described - arguments))
