@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from petaudio.base.arrow import LIST_TYPES, flat_rows
 from petaudio.clips.recordings import AudioForm
+from petaudio.conversion.shapes import check_shapes, shape_ranges
 from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, RANGE_COLUMNS, missing_column, other_audio_columns
 from petaudio.dataset.stored import Stored
 from petaudio.errors import ConversionError
@@ -63,7 +64,7 @@ def fitted_schema(base: Stored, sample: pa.Table) -> pa.Schema:
                 "rename theirs, or add that column with nulls"
             )
     schema = joined_schema(index.schema, sample.schema)
-    fitted(sample, schema)
+    check_shapes(base, shape_ranges(fitted(sample, schema)), warn=False)  # The tasks look at every row.
     return schema
 
 

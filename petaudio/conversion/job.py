@@ -16,6 +16,7 @@ from petaudio.conversion.commit import commit_append, commit_whole
 from petaudio.conversion.engines import Engine
 from petaudio.conversion.result import EXAMPLES, TaskResult
 from petaudio.conversion.run import Run
+from petaudio.conversion.shapes import check_shapes, joined_ranges
 from petaudio.conversion.shuffle import shuffled_splits
 from petaudio.conversion.task import TaskInput, WriteTask
 from petaudio.conversion.watch import watching
@@ -81,6 +82,8 @@ def write_dataset(
             results = written = source.process(task, workload, engine)
         ended = True
         _require_success(run, results, rows, tolerance)
+        if output.base:
+            check_shapes(output.base, joined_ranges(result.shapes for result in results), warn=True)
         if task.staging:
             ended = False
             written = _shuffle(results, task, engine, output, progress=progress)

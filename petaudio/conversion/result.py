@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from petaudio.base.arrow import list_values
+from petaudio.conversion.shapes import ShapeRanges
 from petaudio.conversion.shuffle import Staged
 from petaudio.dataset import rejects
 from petaudio.dataset.columns import clip_seconds
@@ -21,7 +22,7 @@ class TaskResult:
 
     Rows that were `skipped` at their source's wish are not among the `rejected`. A `kept` result is an earlier run's.
     With windows, there are more `rows` than `source_rows`. `largest_row` is the most values that a row has in lists,
-    and that row.
+    and that row. Only an append notes the `shapes` of its arrays.
     """
 
     number: int = 0
@@ -37,6 +38,7 @@ class TaskResult:
     length_parts: list[Part] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     largest_row: Sequence[int] = (0, 0)
+    shapes: ShapeRanges = field(default_factory=dict)
     digest: int = 0
     staged: Staged | None = None
     complete: bool = False

@@ -16,6 +16,7 @@ from petaudio.conversion.appending import digest_of, fitted, plain_rows
 from petaudio.conversion.receipts import InputDigest, earlier_results, files_are_whole, write_receipt
 from petaudio.conversion.result import TaskResult
 from petaudio.conversion.run import Run
+from petaudio.conversion.shapes import joined_ranges, shape_ranges
 from petaudio.conversion.shuffle import StageWriter
 from petaudio.dataset import folder, rejects
 from petaudio.dataset.columns import LENGTH_SCHEMA, URI
@@ -191,6 +192,7 @@ class WriteTask:
                 result.digest += digest_of(chunk.stamps)
                 if self.appending:
                     chunk = dataclasses.replace(chunk, table=fitted(chunk.table, self.task_input.schema))
+                    result.shapes = joined_ranges([result.shapes, shape_ranges(chunk.table)])
                 result.count(chunk, has_audio=self.task_input.audio_column is not None)
                 yield chunk
                 if result.rejected > self.allowed_rejects:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import petaudio
+from petaudio.base.arrow import nested_lists
 from petaudio.cli.main import main
 from petaudio.conversion import commit
 from petaudio.conversion.run import Run
@@ -96,6 +97,52 @@ def test_rows_that_do_not_fit_are_refused_by_column(tmp_path, columns, words):
     with pytest.raises(petaudio.PetaudioError, match=words):
         convert(pa.table(columns), tmp_path, append=True)
     assert ids_in(tmp_path) == [0]
+
+
+def features(*shapes, dtype="float32"):
+    dtype = np.dtype(dtype)
+    return pa.table({"mel": nested_lists([shape and np.ones(shape, dtype) for shape in shapes], len(shapes[0]), dtype)})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ([(8, 5), (8, 9)], [(6, 5)], r"\[6, 5\] in the new rows, and \[8, 5 to 9\]"),
+        ([(5, 8), None, (9, 8)], [(7, 6), None], r"\[7, 6\] in the new rows, and \[5 to 9, 8\]"),
+        ([(8, 5), (8, 9)], [(5, 8), (9, 8)], r"\[5 to 9, 8\] in the new rows"),
+        ([(8, 5)], [(6, 7)], r"\[6, 7\] in the new rows, and \[8, 5\]"),
+        ([(2, 1), (2, 3)], [(2, 1)] * 151 + [(3, 1)] + [(2, 1)] * 150, r"\[2 to 3, 1\] in the new rows"),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_features_with_other_bands_are_refused(tmp_path, old, new, words, dtype):
+    before = paths(convert(features(*old, dtype=dtype), tmp_path))
+    with pytest.raises(petaudio.PetaudioError, match=f"'mel' has the shape {words}"):
+        convert(features(*new, dtype=dtype), tmp_path, append=True, rows_per_group=100)
+    assert petaudio.open_dataset(tmp_path).version == 1 and list(map(str, tmp_path.glob("*.parquet"))) == before
+
+
+@pytest.mark.parametrize(("old", "new"), [((8, 5), (6, 5)), ((8, 5), (8, 7)), ((4,), (3,))])
+def test_a_change_to_features_of_one_shape_may_be_their_length_and_is_told(tmp_path, old, new):
+    convert(features(old, old), tmp_path)
+    with pytest.warns(petaudio.PetaudioWarning, match=rf"'mel' has the shape.*open_dataset\('{tmp_path}', version=1\)"):
+        assert len(convert(features(new), tmp_path, append=True)) == 3
+    assert [np.shape(row["mel"]) for row in rows_of(petaudio.open_dataset(tmp_path, version=1))] == [old, old]
+
+
+@pytest.mark.filterwarnings("error::petaudio.PetaudioWarning")
+def test_features_of_any_length_and_tokens_are_appended_quietly(tmp_path):
+    convert(features((8, 5), (8, 9)).append_column("tokens", [[[1], [2]]]), tmp_path)
+    more = features((8, 20), (8, 0), None).append_column("tokens", [[[1, 2, 3]] * 3])
+    assert len(convert(more, tmp_path, append=True)) == 5
+
+
+def test_the_bands_of_a_column_that_a_small_append_added_are_kept_too(tmp_path):
+    add(tmp_path, range(500))
+    convert(features((2, 1), (2, 2)).append_column("id", [[0, 1]]), tmp_path, append=True)
+    add(tmp_path, range(500, 1000))
+    with pytest.raises(petaudio.PetaudioError, match=r"'mel' has the shape \[3, 1\]"):
+        convert(features((3, 1)).append_column("id", [[2]]), tmp_path, append=True)
 
 
 def test_segments_can_follow_whole_files(tmp_path):
