@@ -18,7 +18,10 @@ class Tolerance:
         require_choice("on_error", self.on_error, ("skip", "raise"))
         rate = self.max_error_rate
         if rate is not None and not (isinstance(rate, numbers.Real) and 0 <= rate <= 1):
-            raise OptionError(f"max_error_rate={rate!r} must lie between 0 and 1, or be None for no limit")
+            raise OptionError(
+                f"max_error_rate={rate!r} must lie between 0 and 1, or be None for no limit "
+                "(in YAML or key=value, null)"
+            )
 
     def allowed(self, rows: int) -> int:
         """Count how many of `rows` may fail. The grace spares a small dataset, but never one that is all bad."""

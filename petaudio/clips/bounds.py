@@ -88,7 +88,9 @@ class Bounds:
         if self.unit is not None:
             require_choice("segments.unit", self.unit, UNITS)
         if len(self.columns) != 2 * bool(self.start) or not all(isinstance(name, str) for name in self.columns):
-            raise OptionError("segments must name two columns: `start`, and either `end` or `duration`")
+            raise OptionError(
+                f"segments={self.to_dict()} must name two columns: `start`, and either `end` or `duration`"
+            )
 
     @property
     def columns(self) -> list[str]:
@@ -104,13 +106,16 @@ class Bounds:
         length = math.inf if other in (None, -1) else (other or 0.0) - start * bool(self.end)
         if start < 0 or length <= 0:
             raise BadValueError(
-                f"{first} is {row[first]} and {second} is {row[second]}, which is no audio; correct them"
+                f"{first} is {row[first]} and {second} is {row[second]}, so the segment starts before 0 "
+                "or has no length; correct them"
             )
         return start, length
 
     def span(self, row: Mapping[str, Any], header: Header) -> Span:
         if self.unit is None:
-            raise BadValueError(f"the unit of {self.start} is not known; give it in segments=")
+            raise BadValueError(
+                f"the unit of {' and '.join(self.columns)} is not known; give it to petaudio.convert in segments="
+            )
         per_second = {"seconds": 1, "ms": 1000, "samples": header.sample_rate}[self.unit]
         start, length = self.values(row)
         return Span(start / per_second, length / per_second)

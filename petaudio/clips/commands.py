@@ -50,7 +50,7 @@ class Command(NamedTuple):
             raise _refusal(self.text, f"may change {clip}, whose format is not known") from None
         for key, wanted in self.form.items():
             if wanted != has[key] and not (key == "bits" and wanted > has[key]):
-                raise _refusal(self.text, f"changes the {key} of {clip} to {wanted}")
+                raise _refusal(self.text, f"changes the {key} of {clip} to {wanted}", resamples=key == "rate")
 
 
 def parse_command(text: str) -> Command | None:
@@ -77,8 +77,8 @@ def parse_command(text: str) -> Command | None:
     return Command(text, files[0], form)
 
 
-def _refusal(text: str, why: str) -> BadValueError:
+def _refusal(text: str, why: str, *, resamples: bool = False) -> BadValueError:
     return BadValueError(
         f"the command {text!r:.200} {why}, and petaudio never runs a command; write its output to a file, "
-        "or name the original file and resample it in the transform"
+        "and name that" + "; or name the original file, and resample it in the transform" * resamples
     )

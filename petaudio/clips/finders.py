@@ -149,7 +149,8 @@ class NamedClips:
             value = next(filter(None, map(row.get, nemo.AUDIO_KEYS)), None)
         if value is None and self.ranged and not self.locator.in_tars and nemo.SHARD not in row:
             raise AudioError(
-                "no audio member has this name; unless its members share names, unpack the tar into a folder"
+                "the shard has no audio file with this key; add one. If the tar is a packed folder, and its files do "
+                "not pair up by name as in a WebDataset, unpack it and give that folder"
             )
         if isinstance(value, bytes):
             label = row.get(PATH_COLUMN)
@@ -175,7 +176,8 @@ class NamedClips:
                     bounds = " and ".join(f"{name} is {row[name]}" for name in self.bounds.columns)
                     raise BadValueError(
                         f"{bounds} ({self.bounds.unit}), and {clip} lasts {header.seconds:,.2f} s; correct them, or "
-                        "pass segments= with their unit, or segments=False if the clips are cut already"
+                        "give petaudio.convert segments= with their unit, or segments=False if the clips "
+                        "are cut already"
                     )
         return _segment(row) if self.by_offset and clip.encoded is None else Segment()
 

@@ -87,11 +87,8 @@ class Locator:
         elif urls.is_local(folder) and not self.storage.is_folder(folder):
             remedy = f"there is no folder {one_line(folder)}, so correct audio_root"
         else:
-            remedy = "set audio_root to its folder"
-        raise AudioError(
-            f"audio file {name!r} not found (tried {one_line(', '.join(tried))}); {remedy}, "
-            "or audio_column=False for no audio"
-        )
+            remedy = "set audio_root to the folder that its name starts from"
+        raise AudioError(f"audio file {name!r} not found (tried {one_line(', '.join(tried))}); {remedy}")
 
     def candidates(self, value: object, folder: str | None = None) -> Iterator[str]:
         name = self._name(value)

@@ -76,7 +76,8 @@ class Relocator:
                     fitting = list(filter(self._is_there, [urls.join(locator.root, end)]))
                 if len(fitting) > 1:
                     raise AudioError(
-                        f"{url} may have moved to {fitting[0]} or to {fitting[1]}; say which with path_map"
+                        f"{url} may have moved to {fitting[0]} or to {fitting[1]}; "
+                        "say which with path_map, in place of audio_root"
                     )
                 if fitting:
                     break

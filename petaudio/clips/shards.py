@@ -109,9 +109,10 @@ class Shards:
             near = (folder, urls.parent(folder))
             return sorted(self._by_number[shard_id], key=lambda url: [urls.parent(url) != each for each in near])
         if len(self.files) > _MAX_SEARCHED:
+            found = "the row has no shard_id" if shard_id is None else f"no tar file has the row's shard_id, {shard_id}"
             raise AudioError(
-                f"the row's shard_id is {shard_id}, which none of the {len(self.files):,} tar files has, and they are "
-                "too many to search; correct it"
+                f"{found}, and {len(self.files):,} tar files are too many to search; "
+                "set shard_id to the last number in the name of the row's tar file"
             )
         return self.files
 

@@ -31,10 +31,12 @@ class Windows:
         require_positive("windows.seconds", self.seconds)
         require_positive("windows.hop_seconds", self.hop)
         require_number("windows.min_seconds", self.min_seconds)
-        if self.seconds < _SHORTEST_SECONDS or self.seconds > _MAX_OVERLAP * self.hop:
+        if self.seconds < _SHORTEST_SECONDS:
+            raise OptionError(f"windows.seconds={self.seconds} must be at least {_SHORTEST_SECONDS}")
+        if self.seconds > _MAX_OVERLAP * self.hop:
             raise OptionError(
-                f"windows of {self.seconds} s every {self.hop} s are too many; they must last {_SHORTEST_SECONDS} s "
-                f"or more, and at most {_MAX_OVERLAP} hops"
+                f"windows of {self.seconds} s every {self.hop} s are too many: each sample would lie in over "
+                f"{_MAX_OVERLAP} of them; raise windows.hop_seconds above {self.seconds / _MAX_OVERLAP:g}"
             )
         if not 0 <= self.min_seconds <= self.seconds:
             raise OptionError(f"windows.min_seconds={self.min_seconds} must lie between 0 and windows.seconds")

@@ -12,7 +12,14 @@ import pyarrow as pa
 from petaudio.base.arrow import LIST_TYPES, flat_rows
 from petaudio.clips.recordings import AudioForm
 from petaudio.conversion.shapes import check_shapes, shape_ranges
-from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, RANGE_COLUMNS, missing_column, other_audio_columns
+from petaudio.dataset.columns import (
+    AUDIO_TYPES,
+    ENCODED,
+    RANGE_COLUMNS,
+    has_stored_audio,
+    missing_column,
+    other_audio_columns,
+)
 from petaudio.dataset.stored import Stored
 from petaudio.errors import ConversionError
 from petaudio.transforms.audio_options import AudioOptions
@@ -29,8 +36,12 @@ def as_before(
     """
     index = base.index
     if base.rows and not index.audio:
-        if audio.column:
-            raise ConversionError(f"{base.url} has no audio, so rows that are added cannot; leave audio_column out")
+        told = {"audio_column": audio.column, "segments": audio.segments, **form.to_dict(), "embed_audio": form.embed}
+        if option := next(filter(told.get, told), None):
+            raise ConversionError(
+                f"{option} is set, and {base.url} has no audio, so rows that are added can have none; "
+                f"leave {option} out, or convert them into a folder of their own"
+            )
         return dataclasses.replace(audio, column=False), form
     audio = dataclasses.replace(
         audio,
@@ -50,10 +61,16 @@ def as_before(
 def fitted_schema(base: Stored, sample: pa.Table) -> pa.Schema:
     """Give the schema for a dataset and new rows like `sample`: its columns, and then theirs that it lacks."""
     index, names = base.index, sample.column_names
+    if base.rows and index.audio and not has_stored_audio(names):
+        raise ConversionError(
+            f"{base.url} has audio, from {index.audio.column!r}, and the new rows are read with none; "
+            "set audio_column to their column of audio"
+        )
     if base.rows and (ENCODED in names) != (ENCODED in index.schema.names):
         raise ConversionError(
             f"the new rows embed their audio (in the column {ENCODED!r}), and {base.url} does not; "
-            "convert the dataset again with embed_audio=True or transcode=, or append rows that name audio files"
+            "append rows that name audio files, without embed_audio and transcode, "
+            "or first convert the dataset again with embed_audio=True"
         )
     first_columns = index.earlier[0].columns if index.earlier else len(index.schema)
     for field in list(index.schema)[:first_columns]:

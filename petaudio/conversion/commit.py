@@ -59,7 +59,9 @@ def commit_append(run: Run, more: Index, base: Stored | None) -> Stored:
             warnings.warn(message, PetaudioWarning, stacklevel=4)
             return current
     elif base:
-        raise ConversionError(f"the dataset in {run.url} was deleted while rows were being added to it")
+        raise ConversionError(
+            f"the dataset in {run.url} was deleted while rows were being added to it; restore it, and append them again"
+        )
     run.require_files(index)
     run.commit(index)
     deadline = time.monotonic() + _RIVAL_SECONDS

@@ -24,6 +24,7 @@ from petaudio.dataset import folder
 from petaudio.dataset.histogram import Bin, merged
 from petaudio.dataset.index import AudioSummary, Index
 from petaudio.dataset.parquet.writer import GroupRule
+from petaudio.dataset.rejects import WITHOUT_AUDIO
 from petaudio.dataset.stored import Stored
 from petaudio.errors import ConversionError, DatasetError, PetaudioWarning, StorageError
 from petaudio.sources.base import Source
@@ -103,7 +104,10 @@ def write_dataset(
     try:
         run.tidy() if run.has_written_index() else run.abandon()
     except StorageError as error:
-        message = f"the dataset is whole, but old files are left beside it ({error}); other readers need its file_urls"
+        message = (
+            f"the dataset is whole, but old files are left in {run.url} ({error}); "
+            "give other readers dataset.file_urls, and not the folder"
+        )
         warnings.warn(message, PetaudioWarning, stacklevel=3)
     if kept := sum(result.rows_read for result in results if result.kept):
         announce(f"Kept the work that an interrupted conversion did on {kept:,} rows", shown=progress)
@@ -125,8 +129,10 @@ def _shuffle(
 def _require_success(run: Run, results: list[TaskResult], rows: int, tolerance: Tolerance) -> None:
     rejected, allowed = sum(result.rejected for result in results), tolerance.allowed(rows)
     examples = [reject for result in results for reject in result.examples][:EXAMPLES]
+    none_found = any(result.missing_audio for result in results) and not any(result.rows for result in results)
+    hint = f". {WITHOUT_AUDIO}" * none_found
     if rejected and tolerance.on_error == "raise":
-        raise ConversionError(f"{examples[0]}. Nothing was committed; on_error='skip' would set such rows aside")
+        raise ConversionError(f"{examples[0]}. Nothing was committed; on_error='skip' would set such rows aside{hint}")
     if rejected > allowed:
         seen, url, kept = sum(result.rows_read for result in results), None, ""
         with contextlib.suppress(StorageError, DatasetError):
@@ -134,9 +140,8 @@ def _require_success(run: Run, results: list[TaskResult], rows: int, tolerance: 
             kept = f"\nAll {rejected:,} are in {url}, which pandas.read_parquet reads"
         raise ConversionError(
             f"{rejected:,} of the {seen:,} rows read were rejected, and max_error_rate={tolerance.max_error_rate} "
-            f"allows {allowed:,} of {rows:,}, so nothing was committed. Mend them, or raise max_error_rate. The first:"
-            + "".join(f"\n  {reject}" for reject in examples)
-            + kept,
+            f"allows {allowed:,} of {rows:,}, so nothing was committed. Mend them, or raise max_error_rate{hint}. "
+            "The first:" + "".join(f"\n  {reject}" for reject in examples) + kept,
             url,
         )
     if not all(result.complete for result in results):

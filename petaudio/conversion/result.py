@@ -29,6 +29,7 @@ class TaskResult:
     rows: int = 0
     source_rows: int = 0
     rejected: int = 0
+    missing_audio: int = 0
     examples: list[str] = field(default_factory=list)
     seconds: float = 0.0
     bins: list[Bin] = field(default_factory=list)
@@ -55,6 +56,7 @@ class TaskResult:
         faults = [reject for reject in chunk.rejects if reject.kind != rejects.SKIPPED]
         self.counts.update(chunk.counts, skipped=len(chunk.rejects) - len(faults))
         self.rejected += len(faults)
+        self.missing_audio += sum(reject.kind == rejects.MISSING_AUDIO for reject in faults)
         self.examples += map(str, faults[: EXAMPLES - len(self.examples)])
 
     @property

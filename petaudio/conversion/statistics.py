@@ -69,7 +69,8 @@ def measure_features(
     )
     if total.mean is None or total.squares is None:
         raise TransformError(
-            f"no row of {stored.url} gives any frame of {field!r}, so it has no mean. {message}".strip()
+            f"no row of {stored.url} gives any frame of {field!r}, so it has no mean. "
+            + (message or "Give a dataset with rows that the spec keeps")
         )
     deviation = np.sqrt(total.squares / total.frames)
     return FeatureStatistics(np.asarray(total.mean, np.float32), np.asarray(deviation, np.float32)), message

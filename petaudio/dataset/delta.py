@@ -43,7 +43,7 @@ def refuse_inside_table(folders: Iterable[str], storage: Storage) -> None:
                 if is_table(url, storage):
                     raise DatasetError(
                         f"these files lie inside the Delta table {url}, and may hold deleted rows; "
-                        "give the table's own folder, and choose its rows with filters"
+                        "give the table's own folder, and choose rows with the loader's filters, or in Spark"
                     )
             url = urls.parent(url)
 

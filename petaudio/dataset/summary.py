@@ -8,7 +8,7 @@ from petaudio.dataset.index import Index
 from petaudio.dataset.parquet.writer import MAX_STORED_GROUP_BYTES
 
 _COUNTS = {
-    "skipped": "of the rejects are no errors: they are no data, marked _skipme, or too short for a window",
+    "skipped": "of the rejects are no errors: lines with no data, rows marked _skipme, clips too short for a window",
     "segments": "rows are parts of longer recordings",
     "wrong_durations": "rows declare a duration that their audio does not have; the probed one is used",
 }
@@ -84,7 +84,7 @@ def source_lines(understood: dict[str, Any]) -> list[tuple[str, str]]:
         lines.append(("bounds", f"from {bounds.get('start')!r} {how}, in {bounds.get('unit')}{cut}"))
     if isinstance(splits := understood.get("splits"), list) and splits:
         first = next((name for name in splits if "train" in str(name).lower()), splits[0])
-        advice = f"take one with filters=('split', '=', {first!r})"
+        advice = f"load one with filters=('split', '=', {first!r})"
         lines.append(("splits", f"{', '.join(map(str, splits))} are joined, and told apart by 'split'; {advice}"))
     return lines
 

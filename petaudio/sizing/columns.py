@@ -172,7 +172,8 @@ def _column_of_bare_names(sample: Chunk, locator: Locator, *, beside_source: boo
     if suspect:
         message = (
             f"the column {suspect!r} seems to name audio, such as {records[0][suspect]!r:.80}, and the rows are "
-            "read with none; set audio_column and audio_root, or column_names for a list, or pass audio_column=False"
+            "read with none; set audio_column and audio_root, or pass audio_column=False. "
+            "If a list's columns were not told apart, give petaudio.convert its column_names"
         )
         warnings.warn(message, PetaudioWarning, stacklevel=6)
     return None

@@ -18,7 +18,7 @@ from petaudio.clips.finders import Clips
 from petaudio.clips.names import TRANSCRIPT_COLUMNS
 from petaudio.clips.recordings import AudioForm, measure_header
 from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, ROW_INDEX, URI, WINDOW_START, as_first, clip_seconds
-from petaudio.dataset.rejects import Place, Reject
+from petaudio.dataset.rejects import MISSING_AUDIO, WITHOUT_AUDIO, Place, Reject
 from petaudio.errors import AudioError, OptionError, PetaudioWarning, SourceError, TransformError
 from petaudio.sizing.columns import choose_columns
 from petaudio.sizing.measure import MeasuredRow, clip_samples, measure, most_samples
@@ -61,6 +61,7 @@ class Survey:
     rows: Chunk
     workload: Workload
     understood: dict[str, Any]
+    loads_audio: bool
 
     def predict_audio_bytes(self, source_rows: int) -> tuple[int, int]:
         """Predict the size of all of the source's audio now, and once it is embedded, from the sample's headers."""
@@ -92,6 +93,8 @@ class Survey:
             raise SourceError(
                 f"none of the {len(self.rejects)} rows sampled from all over the source can be used, so there is "
                 f"nothing to measure. The first: {self.rejects[0]}"
+                + f". {WITHOUT_AUDIO}"
+                * (self.rejects[0].kind == MISSING_AUDIO and not self.loads_audio)
             )
         longest = np.argsort(-clip_seconds(self.sample), kind="stable")[:_LONGEST_ROWS].tolist()
         chosen = sorted({*spread(self.sample.num_rows, _MEASURED_ROWS), *longest})
@@ -109,7 +112,7 @@ class Survey:
         if self.sample.num_rows:
             raise TransformError(
                 f"the transform dropped all {self.sample.num_rows} sampled rows, so there is nothing to measure; "
-                "size it without its filter, or set rows_per_group"
+                "size it without its filter, or give petaudio.convert rows_per_group"
             )
         return []
 
@@ -171,7 +174,7 @@ def survey(
     row_bytes = raw.table.nbytes // max(1, raw.table.num_rows)
     workload = Workload(1, clips is not None, seconds, row_bytes, _passed_seconds(preparation, raw, sample.table))
     places, rejects, understood = list(sample.places), list(sample.rejects), choice.understood(source, names, audio)
-    return Survey(preparation, transform, sample.table, places, rejects, held, raw, workload, understood)
+    return Survey(preparation, transform, sample.table, places, rejects, held, raw, workload, understood, bool(loader))
 
 
 def _prepared(preparation: Preparation, raw: Chunk, schema: pa.Schema) -> Chunk:
@@ -219,9 +222,10 @@ def _warn_of_cuts(names: Sequence[str], clips: Clips | None, form: AudioForm) ->
         )
         warnings.warn(message, PetaudioWarning, stacklevel=4)
     if isinstance(clips, EditedClips) and clips.named.segmented and (clips.windowed or ENCODED in names):
+        stored = [name for name in names if name.endswith(tuple(AUDIO_TYPES)) or name == WINDOW_START]
         message = (
             "these rows were cut when they were first converted, so a change to their offset or duration has no "
-            f"effect; to cut the recordings anew, drop the audio_* columns{f' and {WINDOW_START}' * clips.windowed}"
+            f"effect; to cut the recordings anew, drop the columns {', '.join(stored)}"
         )
         warnings.warn(message, PetaudioWarning, stacklevel=4)
 

@@ -18,7 +18,7 @@ from petaudio.clips.bounds import ROUNDING_SECONDS, BadValueError
 from petaudio.clips.finders import Clips, StoredClips, seconds_of
 from petaudio.clips.recordings import AudioForm, Cut, Ended
 from petaudio.dataset import columns as stored
-from petaudio.dataset.rejects import SKIPPED, Reject
+from petaudio.dataset.rejects import MISSING_AUDIO, SKIPPED, Reject
 from petaudio.errors import StorageError
 from petaudio.sources.additions import Additions
 from petaudio.sources.base import CHUNK_ROWS, Chunk
@@ -169,9 +169,7 @@ class _Prepared:
         if isinstance(outcome, Cut):
             self._add_cut(outcome, found)
         elif error := outcome.error:
-            kind = (
-                "undecodable audio" if found.clip or isinstance(error.__cause__, UndecodableError) else "missing audio"
-            )
+            kind = "undecodable audio" if found.clip or isinstance(error.__cause__, UndecodableError) else MISSING_AUDIO
             self._faults[outcome.row] = "malformed" if isinstance(error, BadValueError) else kind, str(error)
             transient = found.clip and isinstance(error.__cause__, OSError | StorageError)
             self._stamps.append("unread" if transient else found.stamp)  # Such a row is worth another try.

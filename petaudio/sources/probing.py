@@ -83,7 +83,8 @@ class Prober:
             return Found(row, f"{clip} {self.storage.stamp(clip.url)}", clip, segment)
         if not self.form.embed:
             raise SourceError(
-                f"the audio of {clip} is held in its row, unlike the sampled rows'; pass embed_audio=True"
+                f"the audio of {clip} is held in its row, unlike the sampled rows'; "
+                "give petaudio.convert embed_audio=True"
             )
         return Found(row, "", clip, segment)
 

@@ -60,13 +60,15 @@ def with_segments(
         others += pairs * (not settled)
         if any(not _agree(settled[0][0], bounds, rows) for bounds, _ in settled[1:]):
             choices = " or ".join(f"segments={bounds.to_dict()}" for bounds, _ in settled)
-            raise SourceError(f"several pairs of columns could bound the segments, and they disagree; pass {choices}")
+            raise SourceError(
+                f"several pairs of columns could bound the segments, and they disagree; give petaudio.convert {choices}"
+            )
         chosen = clips.bounded(*settled[0]) if settled else clips
     for pair in others[:1] * (given is None):
         message = (
             f"the columns {' and '.join(map(repr, pair.columns))} look like the bounds of a segment, and are not used "
-            f"to cut the audio; pass segments={_example(pair)} to use them, with their unit ({_UNITS}), "
-            "or segments=False"
+            f"to cut the audio; give petaudio.convert segments={_example(pair)} to use them, "
+            f"with their unit ({_UNITS}), or segments=False"
         )
         warnings.warn(message, PetaudioWarning, stacklevel=5)
     return chosen
@@ -160,9 +162,8 @@ def _settled(pair: Bounds, rows: Sequence[_Row], *, told: bool, held: bool) -> t
     raise SourceError(
         f"the columns {first!r} and {second!r} look like the bounds of a segment, and the recordings' lengths do not "
         f"bear that out in any one unit (a row has {values[first]} and {values[second]} for audio of "
-        f"{header.seconds:,.2f} s); pass segments={_example(fitting[0] if fitting else pair)} "
-        f"with their unit ({_UNITS}), "
-        "or segments=False to take each file whole"
+        f"{header.seconds:,.2f} s); give petaudio.convert segments={_example(fitting[0] if fitting else pair)} "
+        f"with their unit ({_UNITS}), or segments=False to take each file whole"
     )
 
 

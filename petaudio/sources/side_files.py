@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from petaudio.base.units import MIB
+from petaudio.base.units import MIB, format_bytes
 from petaudio.errors import SourceError, StorageError
 from petaudio.sources.base import Runner
 from petaudio.sources.text.window import decoded
@@ -131,7 +131,7 @@ def read_texts(wanted: Sequence[dict | None], storage: Storage) -> tuple[list[st
                 if size < 0:
                     with storage.open(url) as file, explained("read", url):
                         if len(content := file.read(_MAX_TEXT_BYTES + 1)) > _MAX_TEXT_BYTES:
-                            raise StorageError(f"{url} is too large for a transcript")
+                            raise StorageError(f"{url} is over {format_bytes(_MAX_TEXT_BYTES)}")
                     texts[row] = " ".join(filter(None, map(str.strip, decoded(content).splitlines())))
                     texts[row] = re.sub(r"^\d+ \d+ ", "", texts[row] or "") if size == AFTER_SPAN else texts[row]
                     continue
@@ -142,7 +142,7 @@ def read_texts(wanted: Sequence[dict | None], storage: Storage) -> tuple[list[st
             except UnicodeError:
                 faults[row] = f"its text in {url} is not UTF-8; save that file as UTF-8"
             except StorageError as error:
-                faults[row] = f"its text cannot be had ({error}); correct the path, or set audio_root"
+                faults[row] = f"its transcript cannot be read ({error}); correct that file"
 
     map_requests(read, list(by_file), remote=any(map(urls.is_distant, by_file)))
     return texts, faults

@@ -131,7 +131,7 @@ def without_audio(data):
 def test_manifests_without_their_audio_fail_with_the_paths_tried(data, tmp_path):
     for path, _ in without_audio(data):
         with pytest.raises(
-            PetaudioError, match=rf"{path.name} line \d+: audio file .* not found \(tried /.*audio_column=False"
+            PetaudioError, match=rf"(?s)audio_column=False.*{path.name} line \d+: audio file .* not found \(tried /"
         ):
             convert(path, tmp_path)
 

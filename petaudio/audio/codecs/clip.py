@@ -77,8 +77,11 @@ def open_clip(clip: Clip, storage: Storage, share: float = 1.0) -> Iterator[Clip
         raise AudioError(
             f"audio file {one_line(clip.url)} not found; restore it, or set audio_root or path_map"
         ) from error
-    except (OSError, StorageError) as error:
-        raise AudioError(f"audio file {clip} cannot be read ({error}); check its permissions and its disk") from error
+    except StorageError as error:
+        raise AudioError(f"audio file {clip} cannot be read ({error}); check the store and storage_options") from error
+    except OSError as error:  # One with no number is ours, for a file that is too short.
+        remedy = "check its permissions and its disk" if error.errno else "restore it, or convert again"
+        raise AudioError(f"audio file {clip} cannot be read ({error}); {remedy}") from error
 
 
 def likely_bytes(size_bytes: int, share: float) -> int:
@@ -99,7 +102,7 @@ def require_embeddable(clip: object, size_bytes: int, limit_bytes: int | None = 
     if size_bytes > (limit_bytes := limit_bytes or MAX_EMBEDDED_BYTES):
         raise AudioError(
             f"{clip} takes more than the {format_bytes(limit_bytes)} that a row may embed; cut it into segments "
-            "with windows= or with offset and duration, or leave it in a file of its own"
+            "with windows= or with offset and duration, or convert without embed_audio and transcode"
         )
 
 

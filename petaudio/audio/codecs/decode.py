@@ -47,7 +47,8 @@ def open_decoder(clip: Clip, storage: Storage, share: float = 1.0, *, compiled: 
             with contextlib.closing(_decoder(opened, head, compiled)) as decoder:
                 yield decoder
     except _TooLongError as error:
-        raise AudioError(f"audio file {clip} {error}; cut it with windows=, or with offset and duration") from None
+        remedy = "cut it with windows= in petaudio.convert, or give its rows an offset and a duration"
+        raise AudioError(f"audio file {clip} {error}; {remedy}") from None
     except UndecodableError as error:
         message = f"audio file {clip} cannot be decoded ({error}); replace it, or save it as WAV or FLAC"
         raise AudioError(message) from error

@@ -19,7 +19,7 @@ _VALUES = {"utt2spk": "speaker", "utt2lang": "language"}
 _FILES = ("wav.scp", "segments", "text", *_VALUES)
 _ENTRY = re.compile(rb"\s*(?P<key>\S+)\s*(?P<value>.*?)\s*")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
-_SEGMENT = rf"^(?P<recording_id>\S+)\s+(?P<start>{_NUMBER})\s+(?P<end>{_NUMBER})$"
+_SEGMENT = rf"(?P<recording_id>\S+)\s+(?P<start>{_NUMBER})\s+(?P<end>{_NUMBER})"
 
 
 def recognise(given: Given) -> list[str]:
@@ -35,7 +35,8 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
         (_utterances(each, given, reading) for each in folders.values()), promote_options="default"
     )
     if not table.num_rows:
-        raise SourceError(f"{files[0]} is empty; give a data directory that has some utterances")
+        empty = next((url for url in files if urls.name(url) == "segments"), files[0])
+        raise SourceError(f"{empty} is empty; give a data directory that has some utterances")
     bounds = Bounds("start", "end", unit="seconds") if "start" in table.column_names else None
     hints = Hints("a Kaldi data directory", "path", bounds, RECIPE_FOLDERS).with_splits(files)
     return ListedSource(table.slice(0, reading.limit), given.storage, hints)
@@ -59,10 +60,10 @@ def _utterances(files: list[str], given: Given, reading: Reading) -> pa.Table:
 
     joined(main, ids)
     if main == "segments":
-        parts = pc.extract_regex(values, _SEGMENT)
-        table = with_fault(
-            table, parts.is_null(), "it is not `UTTERANCE RECORDING START END`, with no channel; correct it"
-        )
+        parts = pc.extract_regex(values, f"^{_SEGMENT}$")
+        one_channel = "it names a channel, and a row has all channels; save that one as a recording of its own"
+        table = with_fault(table, pc.match_substring_regex(values, rf"^{_SEGMENT}\s+\d+$"), one_channel)
+        table = with_fault(table, parts.is_null(), "it is not `UTTERANCE RECORDING START END`; correct it")
         for name, column in zip(("recording_id", "start", "end"), parts.flatten(), strict=True):
             table = table.append_column(name, column if name == "recording_id" else column.cast(pa.float64()))
         values = joined("wav.scp", table["recording_id"])["value"]

@@ -61,7 +61,8 @@ def source_of(recording: dict[str, Any], channel: int | list[int] | None) -> str
     if not (source := next((each for each in recording["sources"] if sorted(each["channels"]) == wanted), None)):
         raise ValueError(f"no file of its recording has just its channel(s) {wanted}; {_SAVE}")
     if source["type"] not in ("file", "url", "command"):
-        raise ValueError(f"its audio is of the type {source['type']!r}, and not a file; give a Shar folder whole")
+        remedy = "give the Shar folder, with its recording.*.tar files" if source["type"] == "shar" else _SAVE
+        raise ValueError(f"its audio is of the type {source['type']!r}, and not a file; {remedy}")
     return str(source["source"]) + " |" * (source["type"] == "command")
 
 

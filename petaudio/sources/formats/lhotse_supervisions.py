@@ -40,7 +40,11 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
         table = with_fault(table, found["_unusable"].is_valid(), found["_unusable"])
         table = table.drop_columns([_KEY]).append_column("path", found["path"])
     else:
-        table = with_fault(table, table[FAULT].is_null(), f"{files[half]} has no recordings that can be read")
+        table = with_fault(
+            table,
+            table[FAULT].is_null(),
+            f"{files[half]} has no recordings that can be read; make it again with Lhotse",
+        )
     hints = Hints("Lhotse's recordings and supervisions", "path", BOUNDS, RECIPE_FOLDERS)
     return ListedSource(table, given.storage, hints.with_splits(files[:half], by_name=True))
 

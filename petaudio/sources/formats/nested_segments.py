@@ -26,7 +26,8 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
     if has_text and reading.segments is None and not reading.as_written:
         message = (
             f"the records of {files[0]} have a text of their own, so each is one row, and its {key!r} do not cut it; "
-            f"pass segments={find_bounds(record[key][0])[0][0].to_dict()} for a row for each, or segments=False"
+            f"give petaudio.convert segments={find_bounds(record[key][0])[0][0].to_dict()} for a row for each segment, "
+            "or segments=False"
         )
         warnings.warn(message, PetaudioWarning, stacklevel=5)
     if reading.segments is False or (has_text and not reading.segments):

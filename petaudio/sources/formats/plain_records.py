@@ -16,6 +16,7 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
     if len(kinds := {(is_tar_name(url), is_audio_name(url)): url for url in files}) > 1:
         raise SourceError(
             f"the source mixes {' and '.join(list(kinds.values())[:2])}; "
-            "give the manifest or the table alone, and its tar files or its folder of audio as audio_root"
+            "convert each kind by itself. Give a manifest or a table alone, and its tar files or its folder of audio "
+            "as audio_root"
         )
     return RecordSource(files, given, reading)

@@ -33,7 +33,10 @@ def _turn(record: dict[str, Any], url: str) -> list[dict[str, Any]]:
         return []
     kind, recording, channel, start, duration, _, _, speaker, *_ = record["line"].split()
     if kind != "SPEAKER":
-        raise ValueError(f"its type is {kind}")
+        raise ValueError(f"its type is {kind!r}, which RTTM does not have; correct it, or remove the line")
     if channel not in ("0", "1", "<NA>"):
-        raise ValueError(f"it is on channel {channel}, and a row has all channels; save that channel as a file")
+        raise ValueError(
+            f"it is on channel {channel}, and a row has all channels; "
+            "save that channel as a file, and name it here with channel 1"
+        )
     return [{"recording_id": recording, "start": float(start), "duration": float(duration), "speaker": speaker}]

@@ -92,6 +92,8 @@ class Scanner:
     def _detect(self, url: str, file: IO[bytes], packed: bool) -> Layout | None:
         head = file.read(tars.BLOCK_BYTES)
         file.seek(0)
+        if head.startswith(b"PAR1") and packed:
+            raise SourceError(f"{url} is Parquet inside a compressed file; unpack it")
         if head.startswith(b"PAR1"):
             raise SourceError(f"{url} is Parquet, and other files of the source are not; convert each kind by itself")
         if tars.starts_as_tar(head):

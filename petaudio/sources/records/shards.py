@@ -138,7 +138,9 @@ class ShardReader:
             sample.names.append(member.name)
             self._add_value(sample, member, field, (extension or "").lower())
         except (ValueError, RecursionError) as error:
-            sample.fault = sample.fault or f"the member {member.name} cannot be used ({error}); pack it again"
+            sample.fault = (
+                sample.fault or f"the member {member.name} cannot be used ({error}); correct that in the shard"
+            )
 
     def _add_value(self, sample: _Sample, member: tars.TarMember, field: str | None, extension: str) -> None:
         if member.is_link:
@@ -164,7 +166,8 @@ class ShardReader:
 
     def _read(self, sample: _Sample, member: tars.TarMember, limit_bytes: int) -> bytes:
         if member.size_bytes > limit_bytes:
-            raise ValueError(f"it has more than {format_bytes(limit_bytes)}")
+            where = ", which only a plain .tar may hold" * is_audio_name(member.name)
+            raise ValueError(f"it has more than {format_bytes(limit_bytes)}{where}")
         self._file.seek(member.offset_bytes)
         if len(content := self._file.read(member.size_bytes)) < member.size_bytes:
             raise ValueError("it is cut short")

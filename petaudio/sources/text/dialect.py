@@ -19,7 +19,7 @@ _SEPARATORS = "\t|;,"
 _HEAD_LINES = 200
 _TITLE_LINES = 20
 _AGREEMENT = 0.8
-_NAME_THEM = "name its columns, as in column_names=['path', 'speaker', 'text']"
+_NAME_THEM = "name its columns for petaudio.convert, as in column_names=['path', 'speaker', 'text']"
 _WORD = re.compile(r"[^\W\d]\w*\s*")
 _NAME = re.compile(r"(?![-+.\d]+$)[^.!?]{0,39}[^.!?,]|[\w.:/-]*[^\W\d][\w.:/-]*\w")
 _UNIT = re.compile(r"(?<=\S)\s*[(\[][^()\[\]]{1,12}[)\]]\s*$")
@@ -88,7 +88,10 @@ def _head(text: TextWindow) -> Iterator[_Line]:
 
 def _require_text(url: str, head: str) -> None:
     if re.match(r"\s*<(!doctype|html|\?xml)", head, re.IGNORECASE):
-        raise SourceError(f"{url} is HTML or XML, perhaps the error page of a download; fetch it again")
+        raise SourceError(
+            f"{url} is HTML or XML, which is not read as rows. If it is the error page of a download, fetch it again; "
+            "otherwise save its rows as JSON lines or CSV"
+        )
     if 4 * len(_NOT_TEXT.findall(head)) > len(head):
         raise SourceError(
             f"{url} is in no format that petaudio reads (it starts with {head[:12]!a}); "

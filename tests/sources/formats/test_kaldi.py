@@ -39,7 +39,7 @@ def test_rows_that_cannot_be_joined_are_rejected_by_line(tmp_path):
         dataset = converted(write(tmp_path / "in", RECIPE | files) / "data/train", tmp_path, max_error_rate=None)
     rejects = dataset.rejects()
     assert column(dataset, "id") == ["u1", "u5"] and rejects["line"].tolist() == [2, 3, 4]
-    for reason, words in zip(rejects["reason"], ["not in wav.scp", "no channel", "more than once"], strict=True):
+    for reason, words in zip(rejects["reason"], ["not in wav.scp", "names a channel", "more than once"], strict=True):
         assert words in reason
 
 
