@@ -1,4 +1,4 @@
-# Loaders with 16 classes of 4 clips in each batch, for petaudio.make_dataloaders; see docs/training.md.
+# Loaders with 16 classes of 4 clips in each batch, for petaudio.make_dataloaders; see docs/load-batches.md.
 recipe: classification
 transform:
   seconds: 3.0

@@ -1,4 +1,4 @@
-# Loaders of Kaldi's filter banks, for petaudio.make_dataloaders; see docs/training.md.
+# Loaders of Kaldi's filter banks, for petaudio.make_dataloaders; see docs/transform-audio.md.
 recipe: asr
 transform:
   labels: " abcdefghijklmnopqrstuvwxyz'"

@@ -1,4 +1,4 @@
-# Loaders with recorded rooms and noise, for petaudio.make_dataloaders; see docs/training.md.
+# Loaders with recorded rooms and noise, for petaudio.make_dataloaders; see docs/transform-audio.md.
 recipe: asr
 rooms: ???                  # each a converted dataset, a folder of audio or a NeMo manifest
 noises: ???

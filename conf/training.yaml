@@ -1,4 +1,4 @@
-# Loaders for petaudio.make_dataloaders and the Lightning DataModule; see docs/trainers.md.
+# Loaders for petaudio.make_dataloaders and the Lightning DataModule; see docs/use-a-trainer.md.
 recipe: asr
 transform:                  # the recipe's options; a section's own `transform` adds to them
   sample_rate: 16000

@@ -1,10 +1,12 @@
 import os
 import re
+import shlex
 
 import pandas as pd
 import pytest
 
 import petaudio
+from petaudio.cli.main import command_parser
 from tests.support import REPOSITORY, plan
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
@@ -29,7 +31,7 @@ def test_the_examples_run(page, spark, notes, note_dataset, tmp_path, monkeypatc
         exec(re.sub(r'"(nsynth/|out/)', rf'"{tmp_path}/\1', code).replace("file:///tmp", f"file://{tmp_path}"), names)
     spark.conf.unset(petaudio.SparkDatasetConverter.PARENT_CACHE_DIR_URL_CONF)
     for made in [value for value in names.values() if isinstance(value, petaudio.TransformSpec)]:
-        assert next(iter(petaudio.make_torch_dataloader(note_dataset, made, batch_size=8)))
+        assert next(iter(petaudio.make_torch_dataloader(names["dataset"], made, batch_size=8)))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -37,3 +39,11 @@ def test_links_lead_somewhere(page):
     for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)(.+?)\)", page.read_text())):
         headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
+
+
+def test_commands_use_only_flags_that_exist():
+    text = "".join(block for page in PAGES for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
+    commands = re.findall(r"^petaudio (.*)", text.replace("spark-submit jobs/convert.py", "petaudio convert"), re.M)
+    assert commands
+    for name, *words in (shlex.split(command, comments=True) for command in commands):
+        command_parser(name).parse_intermixed_args(words)
