@@ -41,20 +41,41 @@ def apply(
 ) -> Any:
     """Run a spec over a table's rows, and return a table of the same kind with the fields that a batch would have.
 
+    Use it to measure clips or to store features. The values are those that a loader gives. On Spark the result is
+    lazy, and the work is done on the executors, which need no torch. Spark repeats that work for each action, and
+    `petaudio.convert` takes several, so `persist()` the result of a slow spec first.
+
+    To learn the fields' types, the first 64 rows are collected to the driver, and your functions are run on some of
+    them there. Declare a field whose type varies from row to row, with `Map(..., writes=...)`.
+
+    On an executor, a row fails if built-in steps would take over 192 MiB for it, or if its length is unknown and it
+    decodes to over 25 million samples; cut such recordings into windows first. Spark before 4.0 hands Python up to
+    10,000 rows at once, so keep the partitions of embedded audio small, as `Dataset.to_spark` does.
+
     Args:
-        table: A Spark DataFrame, a pandas DataFrame or an Arrow table, such as `dataset.to_spark()` gives. With Spark
-            the result is lazy, and the work is done on the executors, without torch.
-        transform_spec: A spec from `make_transform_spec`, or a `TransformSpec`.
-        on_error: "raise" at a row that fails, or "skip" to leave it out with a warning, which on Spark goes to the
-            executor's log. Default: "raise".
-        seed: The seed of random steps. Default: 0.
-        audio_root, audio_column, path_map: Where the audio is, as for `convert`. Default: as the table's `audio_*`
-            columns say; without those, inferred, and relative to the working directory.
-        storage_options: An object store's settings, with fsspec's names. Default: None.
+        table: A Spark DataFrame, a pandas DataFrame or an Arrow table, such as `Dataset.to_spark` gives.
+        transform_spec: A spec from `petaudio.make_transform_spec`, or a `TransformSpec`.
+        on_error: "raise" stops at a row that fails, and names it. "skip" leaves it out with a warning. On Spark that
+            goes to the executor's log, so compare the counts of rows. Default: "raise".
+        seed: The seed of random steps. They draw as in the first epoch of a loader with this seed; on Spark, only those
+            of the first partition do. Default: 0.
+        audio_root: The folder that relative audio names start from. Default: as the table's `audio_uri` column says,
+            or without one the working directory.
+        audio_column: The column that names or holds the audio. Default: `audio_uri`, or without one inferred.
+        path_map: Replacements for the start of audio paths, such as `{"/old/wavs": "/data/wavs"}`. Default: None.
+        storage_options: An object store's settings, as for `petaudio.convert`. Default: None.
 
     Returns:
-        The rows in order, unpadded. An array keeps its shape: as lists of lists, or in pandas as a numpy array.
-        A pandas table keeps an unnamed index unless rows are left out; a named one becomes a column.
+        The rows in order, with nothing padded. An array keeps its shape, as lists of lists, or in pandas as a numpy
+            array. A pandas table keeps an unnamed index unless rows are left out, and a named one becomes a column.
+
+    Examples:
+        Measure each clip, and keep those that are neither silent nor clipped:
+
+        >>> measure = petaudio.make_transform_spec([steps.LoadAudio(), steps.Measure()], removed_fields=["audio"])
+        >>> measured = petaudio.apply(dataset.to_pandas(), measure)
+        >>> len(measured.query("silent_share < 0.9 and clipped_share < 0.001"))
+        16
     """
     require_spec(transform_spec)
     require_int("seed", seed, 0)
@@ -76,7 +97,8 @@ def apply(
         return apply_to_frame(table, read, applier, schema, skips=skips)
     if (rows := as_table(table)) is None:
         raise OptionError(
-            f"table={table!r:.80} is not a Spark, pandas or Arrow table; of a dataset, pass to_spark() or to_pandas()"
+            f"table={table!r:.80} is not a Spark, pandas or Arrow table; of a dataset, pass to_spark() or to_pandas(). "
+            "Files become a dataset through petaudio.convert or petaudio.open_dataset"
         )
     applier, left_out = bound(rows := rows.cast(TableSource(rows).schema)), list[str]()
 
@@ -111,17 +133,29 @@ def feature_statistics(
 ) -> FeatureStatistics:
     """Find the mean and the standard deviation of each band of a feature, over all frames of a dataset.
 
+    Give the result to `petaudio.steps.Normalize`. Padding is not counted.
+
     Args:
-        dataset: A dataset, a split of one, its URL, or Parquet.
-        transform_spec: The spec that makes the feature, or None for a column that is stored.
-        field: The feature's name. Time is its last axis, or its first if `KaldiFbank` or a `Pad` says so. Padding
-            is not counted.
-        engine: "spark", "local", or "auto": Spark if a session is active. Default: "auto".
-        on_error: "raise" at a row that fails, or "skip" to leave it out with a warning. Default: "raise".
-        audio_root, path_map, storage_options: As for `make_torch_dataloader`. Default: None.
+        dataset: A dataset, a split of one, its path or URL, plain Parquet, or any source that `petaudio.convert` takes.
+        transform_spec: The spec that makes the feature, or None if the feature is a stored column.
+        field: The feature's name. Time is its last axis, unless `KaldiFbank` made it or the spec has
+            `Pad(field, axis=0)`, which say that time is first.
+        engine: "spark"; "local", for threads in this process; or "auto", which is Spark if a session is active.
+            Default: "auto".
+        on_error: "raise" stops at a row that fails. "skip" leaves it out with a warning. Default: "raise".
+        audio_root: The folder that the audio is in, for plain Parquet or if it has moved. Default: as the dataset says.
+        path_map: Replacements for the start of audio paths, such as `{"/old/wavs": "/data/wavs"}`. Default: None.
+        storage_options: An object store's settings, as for `petaudio.convert`. Default: None.
 
     Returns:
-        The named tuple `(mean, std)` of float32 arrays, such as [80] each for a field of [80, frames].
+        The named tuple `(mean, std)` of float32 arrays. For a field of [80, frames], each has the shape [80].
+
+    Examples:
+        >>> features = [steps.LoadAudio(), steps.Resample(16000), steps.KaldiFbank(n_mels=80)]
+        >>> mean, std = petaudio.feature_statistics(dataset, petaudio.make_transform_spec(features), "fbank")
+        >>> mean.shape, std.shape
+        ((80,), (80,))
+        >>> spec = petaudio.make_transform_spec([*features, steps.Normalize("fbank", mean=mean, std=std)])
     """
     tolerance, chosen = Tolerance(on_error, None), choose_engine(engine, dataset)
     given = {"audio_root": audio_root, "path_map": path_map, "storage_options": storage_options, "tolerance": tolerance}

@@ -21,17 +21,17 @@ if TYPE_CHECKING:
 _SAMPLING = "use shuffle=True, petaudio.balance for weights or classes, and max_batch_seconds for buckets"
 _HABITS = {
     "num_workers": "use workers_count, which counts threads, or process=True",
-    "pin_memory": "device='cuda' pins the batches and moves them",
-    "pin_memory_device": "device='cuda' pins the batches and moves them",
-    "prefetch_factor": "memory_budget decides how many batches are made ahead",
-    "persistent_workers": "leave it out, since threads cost nothing to start, and the one of process=True stays",
+    "pin_memory": "leave it out, and pass device='cuda' to have the batches pinned and moved",
+    "pin_memory_device": "leave it out, and pass device='cuda' to have the batches pinned and moved",
+    "prefetch_factor": "leave it out, since the loader works ahead by itself, within memory_budget",
+    "persistent_workers": "leave it out, since threads start at once, and process=True keeps its process anyway",
     "sampler": _SAMPLING,
     "batch_sampler": _SAMPLING,
     "generator": "use seed",
     "worker_init_fn": "leave it out, since random steps draw by seed, epoch and row",
     "multiprocessing_context": "leave it out, or use process=True",
     "in_order": "leave it out, since batches always come in order",
-    "timeout": "set the store's timeouts in storage_options",
+    "timeout": "leave it out; for an object store, set timeout_seconds in storage_options",
 }
 
 
@@ -69,47 +69,113 @@ def make_torch_dataloader(
     cache_limit: int | str = "32GiB",
     **habits: Any,
 ) -> "Loader":
-    """Make a loader that streams `dataset` through `transform_spec` in batches, within a memory budget.
+    """Make a loader that streams a dataset through a transform into batches of tensors, within a memory budget.
+
+    Make it in the same way on every rank, with the same seed. It finds its own rank, so it needs no sampler. The
+    batches depend on the dataset, the options, the seed, the epoch and the ranks, and never on the workers, the budget
+    or timing.
 
     Args:
-        dataset: A dataset or its URL, plain Parquet, a converter, a `petaudio.mix` or `petaudio.balance`, or any source
-            that `convert` takes. A source is converted once into `cache_dir`, while other ranks wait.
-        transform_spec: A spec from `make_transform_spec`, or a `TransformSpec`. Default: the columns as they are.
-        batch_size: Rows in a batch. Default: 32; with `max_batch_seconds` it is only a cap, by default none.
-        memory_budget: The most that resident memory may grow, in bytes or as text such as "512MiB". One that is too
-            small raises `MemoryBudgetError` here. Default: a quarter of what is available, divided among local ranks.
-        device: The torch device that tensors are delivered on. Default: the CPU.
-        device_features: Whether to send waveforms, and make features on `device`. Default: on CUDA, if there is no
-            `collate_fn`.
-        device_memory_budget: The most that the loader holds on `device`, in bytes or as text. Default: a quarter of
-            the GPU.
-        shuffle, seed: Whether to shuffle the rows, in an order set by `seed` and the epoch. Default: False, 0.
-        drop_last: Whether to leave out a last batch that is short. Default: False.
-        num_epochs: Epochs in each `iter()`, or None for no end. Default: 1.
-        workers_count: Threads; fewer if the budget demands it. Default: the cores for each local rank, up to 8.
-        process: Whether to load in a process of its own, which `memory_budget` then covers too. Default: False.
-        cur_shard, shard_count: This rank's number, and the number of ranks. Default: detected.
-        even_batches: Whether all ranks get the same number of batches, if need be by repeating rows. Default: True.
-        max_batch_seconds: Seconds of audio in a batch once padded; its clips are of about one length. Default: None.
-        steps_per_epoch: Batches in each rank's epoch, which goes on where the last ended. Default: one pass.
-        filters: The rows to keep, in pyarrow's forms, such as `("audio_seconds", "<", 20)`. Default: all.
-        output: "dict"; "tuple" for the values in the order of the fields; or "numpy" for a dict of arrays.
-            Default: "dict".
-        collate_fn: A function that makes the batch from a list of unpadded rows. Default: None.
-        on_error, max_error_rate: "raise" at a row that fails, or "skip" up to that share of a rank's epoch (None for
-            no limit). Default: "raise", 0.02.
-        audio_root, audio_column, path_map: Where the audio is, as for `convert`, in plain Parquet or a source, or
-            after it has moved. Default: as the dataset says, or inferred.
-        frame_rows: Rows that a spec's `func` sees at once, or "group" for whole row groups. Default: a few.
-        storage_options: An object store's settings, with fsspec's names. Default: None.
-        cache_dir, cache_limit: A local folder for converted sources. If one is given, it also keeps up to
-            `cache_limit` (bytes or text) of what is read from an object store. Default: $PETAUDIO_CACHE_DIR or
-            ~/.cache/petaudio, "32GiB".
-        habits: An argument of torch's `DataLoader`, such as `num_workers`, is refused with what takes its place.
+        dataset: The rows to load. It may be a dataset, a split, a list of datasets, a path or URL, plain Parquet, a
+            Delta table, a Spark converter, or what `petaudio.mix` or `petaudio.balance` returns. Any other source that
+            `petaudio.convert` takes is converted once into `cache_dir`, while the machine's other ranks wait.
+        transform_spec: What to make of each row: a spec from `petaudio.make_transform_spec`, or a `TransformSpec`.
+            Default: None, which delivers the columns as they are.
+        batch_size: The number of rows in each rank's batch. Default: 32. With `max_batch_seconds` it is only a cap, and
+            there is none by default.
+        memory_budget: The most that resident memory may grow while the loader runs, in bytes or as text. "1GiB" and
+            "1g" count in 1024s, and "1GB" in 1000s. It must hold the largest batch twice, one worker and the reading.
+            The batch last delivered counts, and older ones that you keep do not. Default: a quarter of the available
+            memory, within any cgroup limit, divided among the machine's ranks.
+        device: The torch device to deliver tensors on. "cuda" is the GPU that is current when iteration starts; batches
+            are pinned and copied there while you train on the one before. Default: the CPU.
+        device_features: Whether to send waveforms to `device`, and make spectrograms and other features there. A step
+            stays on the host if a later one there reads its output, if its output varies in length and has no `Pad`,
+            or if channels are kept. Default: True on CUDA, unless there is a `collate_fn`.
+        device_memory_budget: The most that the loader holds on `device`, in bytes or as text. It must fit three
+            batches, and 64 MiB or more for making features. Default: a quarter of the GPU's memory.
+        shuffle: Whether to give each epoch a new random order. Runs of row groups are shuffled, and then the rows
+            within windows of 32 MiB as stored, so a smaller dataset is shuffled uniformly. The rows of a group that is
+            larger than that mix only with their neighbours. Default: False.
+        seed: The seed of the order and of random steps. Default: 0.
+        drop_last: Whether to make only full batches, and leave out the few rows that remain on each rank. It cannot
+            go with `max_batch_seconds`. Default: False.
+        num_epochs: The number of epochs in one `for` loop over the loader, or None for no end. Default: 1.
+        workers_count: The number of threads that decode and transform. Fewer are used if the budget demands it.
+            Default: the cores for each of the machine's ranks, up to 8.
+        process: Whether to load in a process of its own, which helps if the trainer or your functions run much Python.
+            The batches are the same, and arrive through shared memory. The spec and `collate_fn` travel by cloudpickle,
+            so what they change there is not seen here. `memory_budget` then covers both processes, the new interpreter
+            included. Default: False.
+        cur_shard: This rank's number, from 0. Give it together with `shard_count`. Default: detected when iteration
+            starts, from `torch.distributed` or else from the launcher's environment variables.
+        shard_count: The number of ranks that share the rows. 1 turns sharding off, as for a validation that one rank
+            runs. Default: detected in the same way.
+        even_batches: Whether every rank gets `len(loader)` batches. A row is then repeated, with a warning, only where
+            a batch would be empty, or short under `drop_last`. False never repeats a row and lets the counts differ,
+            which suits evaluation. Default: True.
+        max_batch_seconds: The seconds of audio in a batch, once it is padded to its longest clip. A batch then holds
+            clips of about one length, and a longer clip has a batch to itself. Lengths are those stored, before any
+            crop or change of speed; plain Parquet needs a `duration` column. Planning takes 160 bytes of the budget for
+            each row of an epoch. Default: None, for batches of `batch_size` rows.
+        steps_per_epoch: The number of batches in each rank's epoch. An epoch then goes on where the last one ended, so
+            every row comes before any comes again. Default: None, for one pass over the rows.
+        filters: The rows to keep. They are chosen before batches are planned, so batches are full and `len(loader)` is
+            exact. A comparison with null leaves the row out. `audio_seconds` is the length that the conversion
+            measured, and so is `duration` if there is no such column. Default: all rows. The forms are pyarrow's:
+
+            - a test `(column, operator, value)`, such as `("audio_seconds", "<=", 20)`, whose operator is `==`, `!=`,
+              `<`, `<=`, `>`, `>=`, `in` or `not in`;
+            - a list of tests that must all hold;
+            - a list of such lists, of which one must hold;
+            - a `pyarrow.compute.Expression`.
+        output: The form of a batch: a "dict" of fields, a "tuple" of their values in order, or "numpy" for a dict with
+            arrays in place of tensors. Default: "dict".
+        collate_fn: A function that makes the batch from a list of rows. These are dicts, unpadded and unsorted, with
+            tensors for arrays and Python values otherwise. It runs in a worker thread, and the budget allows it one
+            more copy of the batch. The tensors that it returns are moved to `device`. Default: None.
+        on_error: "raise" stops at a row that fails, and names it. "skip" leaves it out with a warning, which shortens
+            its batch. Default: "raise".
+        max_error_rate: The share of a rank's epoch that may be skipped, from 0 to 1, or None for no limit. Three rows
+            are always allowed, unless it is 0 or no row is good. Default: 0.02.
+        audio_root: The folder that relative audio names start from, or a tarred manifest's tar files. Give it for plain
+            Parquet or a raw source, or if the audio has moved. Default: as the dataset says, or the source's folder.
+        audio_column: The column that names or holds the audio, as for `petaudio.convert`. Default: as the dataset says,
+            or inferred.
+        path_map: Replacements for the start of audio paths. `{"s3://corpus/wavs": "/mnt/wavs"}` reads a local copy.
+            Default: None.
+        frame_rows: The number of rows that a `TransformSpec`'s function gets at once. "group" gives it whole row
+            groups, and `shuffle` then shuffles only the groups. Default: a few rows.
+        storage_options: An object store's settings, as for `petaudio.convert`. Default: None.
+        cache_dir: A local folder for converted sources. If you give one, it also keeps what is read from an object
+            store, so that later epochs need not fetch it again. A machine's ranks and jobs can share it. Default:
+            `$PETAUDIO_CACHE_DIR` or `~/.cache/petaudio`, for converted sources only.
+        cache_limit: The most that `cache_dir` keeps from object stores, in bytes or as text. What was least recently
+            used goes first. Converted sources do not count, and are never removed. Default: "32GiB".
+        **habits: Arguments of torch's `DataLoader`, such as `num_workers`. Each is refused with what takes its place.
 
     Returns:
-        An iterable of batches, which have tensors on `device` for numbers and lists for text. Each `iter()` runs the
-        next `num_epochs` epochs, and `len(loader)` is this rank's batches in one.
+        The loader. Each `for` loop over it runs the next `num_epochs` epochs, and `len(loader)` is this rank's number
+            of batches in one. A batch has a tensor for a field of numbers, or of arrays that are padded or of one
+            shape. It has a list for text, and for arrays whose shapes vary.
+
+    Raises:
+        MemoryBudgetError: If `memory_budget` is too small. The error gives the smallest that works.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec("asr")
+        >>> loader = petaudio.make_torch_dataloader(dataset, spec, batch_size=8, memory_budget="256MiB")
+        >>> for batch in loader:
+        ...     print(batch["audio"].shape, batch["text"][0])
+        torch.Size([8, 27200]) zero zero
+        torch.Size([8, 40000]) one zero
+
+        Shuffle one speaker's clips of up to two seconds:
+
+        >>> filters = [("speaker", "==", "ann"), ("audio_seconds", "<=", 2)]
+        >>> loader = petaudio.make_torch_dataloader(dataset, spec, shuffle=True, filters=filters)
+        >>> sorted(next(iter(loader))["text"])
+        ['one zero', 'zero four', 'zero zero']
     """
     # These import torch, which a conversion never needs.
     from petaudio.loading.config import LoaderConfig

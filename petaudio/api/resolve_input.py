@@ -18,6 +18,7 @@ from petaudio.dataset.columns import ROW_INDEX
 from petaudio.dataset.dataset import stored_of
 from petaudio.dataset.opening import open_stored, open_together
 from petaudio.dataset.stored import Stored
+from petaudio.dataset.views.balancing import Balance
 from petaudio.dataset.views.filtering import filter_rows
 from petaudio.dataset.views.mixture import Mix, with_row_index, with_source
 from petaudio.errors import OptionError, PetaudioWarning
@@ -83,6 +84,7 @@ def open_for_loading(dataset: Any, spec: Any, given: Mapping[str, Any]) -> tuple
     What a converter remembers stands in for None.
     """
     require_spec(spec)
+    refuse_sampled(dataset)
     inherited = inspect.getattr_static(dataset, "_inherited", {})  # A DataFrame takes any name for a column's.
     settings = inherited | {name: value for name, value in given.items() if value is not None}
     storage = Storage(settings.get("storage_options"))
@@ -102,8 +104,17 @@ def open_for_loading(dataset: Any, spec: Any, given: Mapping[str, Any]) -> tuple
     return found, audio.inputs(spec, found, settings.get("default_root"))
 
 
+def refuse_sampled(dataset: Any) -> None:
+    """Refuse a mix or a balanced dataset, which says how to draw rows, where the rows themselves are needed."""
+    if isinstance(dataset, Mix | Balance):
+        raise OptionError(
+            "only a loader takes a mix or a balanced dataset; give the dataset itself, or a list of the datasets"
+        )
+
+
 def find_stored(dataset: Any, storage: Storage) -> Stored:
     """Open a Dataset, a URL, a list of Parquet files, or a converter: petaudio's or Petastorm's."""
+    refuse_sampled(dataset)
     if isinstance(dataset, Dataset):
         stored = stored_of(dataset)
         return Stored(stored.url, stored.index, storage) if storage.options else stored
@@ -140,7 +151,7 @@ def _stored_or_raw(dataset: Any, storage: Storage) -> Any:
     if splits := SPLIT not in stored.index.schema.names and ParquetSource(stored).hints.splits:
         message = (
             f"{stored.url} holds the splits {', '.join(splits.names)}, which are loaded as one; give the files of one, "
-            f"or convert them all, which adds the column {SPLIT!r}"
+            f"or convert them all, which adds the column {SPLIT!r} for filters to choose by"
         )
         warnings.warn(message, PetaudioWarning, stacklevel=5)
     return stored

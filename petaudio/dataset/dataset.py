@@ -48,25 +48,35 @@ class BaseDataset:
 
     @property
     def version(self) -> int | None:
-        """The number that `open_dataset(version=)` takes. Each commit adds 1; plain Parquet has None."""
+        """The number that `petaudio.open_dataset` takes as `version`, or None for plain Parquet.
+
+        It starts at 1, and each append or overwrite adds 1. A Delta table has its own numbers.
+        """
         return self._stored.index.version
 
     @property
     def fingerprint(self) -> str:
-        """A hash that names these rows in this order, wherever the folder is. A view and each version have their own.
+        """A hash that names exactly these rows in this order, to record with an experiment.
 
-        It covers the Parquet files, and not the audio files that they name.
+        It stays the same if the folder moves. Each version and each split has its own. It covers embedded audio, but
+        not audio files that the rows only name. For plain Parquet it goes by each file's name, size and row groups, and
+        by 64 KiB from its start, middle and end.
         """
         fingerprint, content = self._stored.fingerprint(), self._stored.sampled_content()
         return hashlib.sha256(f"{fingerprint}{content}".encode()).hexdigest()[:32] if content else fingerprint
 
     @property
     def schema(self) -> pa.Schema:
+        """The names and types of the columns, as an Arrow schema."""
         return self._stored.index.schema
 
     @property
     def file_urls(self) -> list[str]:
-        """The Parquet files in row order, with a scheme, for Spark, Petastorm and other readers."""
+        """The URLs of the Parquet files in row order, for Spark, Petastorm and other readers.
+
+        Prefer them to the folder, which may also hold the files of a conversion that is running or was killed. A split
+        has none, since its files hold the other splits' rows too.
+        """
         if self._stored.is_view:
             raise DatasetError(
                 "this is a split, whose files hold the other splits' rows too; "
@@ -77,24 +87,66 @@ class BaseDataset:
     def split(
         self, fractions: Mapping[str, float], *, seed: int = 0, by: str | None = None, stable: bool = False
     ) -> dict[str, Self]:
-        """Split the rows into disjoint views that together hold them all, in their order here. Nothing is written.
+        """Divide the rows at random among named splits, such as training and validation, without writing anything.
 
-        `fractions` gives each view's name and its share of the rows. All rows with one value in the column `by` go
-        to the same view, so the shares are then as near as those values allow.
+        Args:
+            fractions: Each split's name and its share of the rows. The shares must add up to 1.
+            seed: The seed of the choice. The same seed gives the same splits. Default: 0.
+            by: A column, such as the speaker, whose values must each stay within one split. The shares are then as near
+                as those values allow. Split windows by their recording's column. Default: None, for row by row.
+            stable: Whether each row must stay in its split as the dataset grows. The split is then chosen by a hash of
+                the value in `by`, or else of the row's place, so the shares hold only on average, and with few values
+                can be far off. Plain Parquet and Delta tables need `by` for this. Default: False.
 
-        With `stable`, a row's or a value's side never depends on the other rows, so it stays as the dataset grows.
-        The shares then hold only on average.
+        Returns:
+            A dataset for each name. Together they hold every row once, each in the order that it has here. Give one to
+                a loader, or to `petaudio.convert` for files of its own.
+
+        Examples:
+            >>> splits = dataset.split({"train": 0.75, "validation": 0.25}, by="speaker")
+            >>> len(splits["train"]), len(splits["validation"])
+            (12, 4)
+            >>> splits["validation"].to_pandas()["speaker"].nunique()
+            1
         """
         return {name: type(self)(view) for name, view in split(self._stored, fractions, seed, by, stable).items()}
 
     def to_pandas(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
-        """Read exactly these rows into memory, in order, with all columns or the ones named."""
+        """Read the rows into memory as a pandas DataFrame.
+
+        Args:
+            columns: The names of the columns to read. Default: all, embedded audio included.
+
+        Returns:
+            Exactly this dataset's rows, in order.
+
+        Examples:
+            >>> dataset.to_pandas(["text", "audio_frames"]).head(2)
+                    text  audio_frames
+            0  zero zero         16000
+            1   zero one         17600
+        """
         names = self._columns(columns)
         empty = pa.schema(self.schema.field(name) for name in names).empty_table()
         return to_pandas(pa.concat_tables([empty, *scan(self._stored, names)]))
 
     def to_spark(self, columns: Sequence[str] | None = None) -> Any:
-        """Make a lazy DataFrame of exactly these rows in the active Spark session, with all columns or some."""
+        """Give the rows as a lazy Spark DataFrame, in the active session or else in a new one.
+
+        Reading the folder with Spark yourself can give more rows, from a conversion that is running or was killed, and
+        needs `mergeSchema` to see the columns that an append added.
+
+        Args:
+            columns: The names of the columns to read. Spark skips unused columns by itself only for a whole dataset on
+                a disk or a volume, so name them for anything else. Default: all.
+
+        Returns:
+            A `pyspark.sql.DataFrame` of exactly this dataset's rows, in no set order.
+
+        Examples:
+            >>> dataset.to_spark(["speaker"]).distinct().count()  # doctest: +SKIP
+            4
+        """
         try:
             from petaudio.dataset.frames import to_spark
         except ImportError as error:
@@ -102,7 +154,28 @@ class BaseDataset:
         return to_spark(self._stored, self._columns(columns))
 
     def rejects(self) -> "pd.DataFrame":
-        """Read the input rows left out: `source`, `line`, `row`, `key`, `kind`, `reason` and the `record` itself."""
+        """Read the input rows that the conversion left out, each with its place and the reason.
+
+        Each is of one of five kinds:
+
+        - "malformed": a line that cannot be parsed or has the wrong number of cells, a word where the format has a
+          number, a segment outside its recording, or a damaged shard.
+        - "missing value": null or NaN in a column that the transform's built-in steps need.
+        - "missing audio": no file at any of the paths tried, which the reason lists.
+        - "undecodable audio": a file that cannot be read or decoded.
+        - "skipped": a row that is marked `_skipme`, holds no data, or is too short for a window. It is not an error.
+
+        Returns:
+            A pandas DataFrame with each reject's `source` file, its `line` (from 1), its `row` (from 0) and its `key`
+                where it has them, its `kind`, the `reason`, and the `record` itself as text.
+
+        Examples:
+            >>> rows = dataset.to_pandas(["audio_uri", "text"]).rename(columns={"audio_uri": "path"})
+            >>> rows.loc[3, "path"] = "gone.wav"
+            >>> petaudio.convert(rows, "out/train", progress=False).rejects()[["row", "kind"]]
+               row           kind
+            0    3  missing audio
+        """
         tables = [rejects.SCHEMA.empty_table()]
         for part in self._stored.index.reject_parts:
             with reading(url := urls.join(self.url, part.name)), self._stored.storage.open_native(url) as file:
@@ -111,7 +184,9 @@ class BaseDataset:
 
     def _columns(self, columns: Sequence[str] | None) -> list[str]:
         names = list(dict.fromkeys(require_names("columns", self.schema.names if columns is None else columns)))
-        for name in set(names or [""]) - set(self.schema.names):
+        if not names:
+            raise OptionError("columns is empty; name at least one column, or leave it out for all of them")
+        for name in set(names) - set(self.schema.names):
             raise OptionError(f"columns names {name!r}, which is not a column; {suggest(name, self.schema.names)}")
         return names
 

@@ -15,14 +15,28 @@ from petaudio.transforms.audio_options import AudioOptions
 
 
 class Report:
-    """A report on a dataset. Printed, it gives the figures; a notebook shows the page, which alone reads audio."""
+    """A report on a dataset, from `petaudio.inspect_dataset`.
+
+    Printing it gives the figures. As a notebook cell's result it shows the page, for which a few rows' audio is read.
+
+    Examples:
+        >>> figures = petaudio.inspect_dataset(dataset).to_dict()
+        >>> figures["rows"], figures["sample_rates"]
+        (16, {'16000': 16})
+    """
 
     def __init__(self, stored: Stored, rows: int, audio: AudioOptions) -> None:
         self._stored, self._rows, self._audio, self._findings = stored, rows, audio, find(stored)
         self._title = f"Dataset {stored.url}"
 
     def to_dict(self) -> dict[str, Any]:
-        """Give the figures as JSON values."""
+        """Give the figures as values that JSON can hold.
+
+        Returns:
+            A dict with the numbers of `rows`, `rejects`, `files` and `row_groups`; `size_bytes` and `audio_seconds`;
+                the types of the `columns`; the rows for each of the `sample_rates`, `channels` and `reject_kinds`; and
+                the rest of what the dataset records of its conversion, such as its `plan`.
+        """
         findings = self._findings
         return summarize(self._stored.url, self._stored.index) | {
             "columns": dict(self._columns()),
@@ -33,7 +47,11 @@ class Report:
         }
 
     def to_html(self) -> str:
-        """Render the report as one self-contained page."""
+        """Render the report as a page, which needs the extra `plot`.
+
+        Returns:
+            The text of one HTML file, which holds its own pictures and audio and has no script.
+        """
         return page.document(self._title, self._fragment())
 
     def __str__(self) -> str:

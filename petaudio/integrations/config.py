@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ from omegaconf import AnyNode, DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from petaudio.base.checks import require_names
-from petaudio.errors import OptionError
+from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 
@@ -68,11 +70,20 @@ def _overridden(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
     config = config.copy()
     OmegaConf.set_readonly(config, False)
     OmegaConf.set_struct(config, False)
+    # A key at the top counts if the config has it or refers to it, or if it is one that the loaders read.
+    known = {*config.keys(), *SECTIONS, *_SHARED_KEYS, "transform", "model"}
+    known |= set(re.findall(r"\$\{\.*(\w+)", f"{OmegaConf.to_container(config)}{overrides}"))
     for override in overrides:
         key, equals, _ = override.partition("=")
         if not equals:
             raise OptionError(f"overrides has {override!r}; write each as key=value")
-        if key.partition(".")[0] in SECTIONS and _parent(config) is not config:
+        if (top := re.split(r"[.\[]", key)[0]) not in known:
+            message = (
+                f"the override {override!r} has no effect, since the config has no key {top!r}; "
+                f"name a section's key in full, as in '{TRAIN}.batch_size=16'"
+            )
+            warnings.warn(message, PetaudioWarning, stacklevel=5)
+        if top in SECTIONS and _parent(config) is not config:
             override = f"model.{override}"
         config.merge_with_dotlist([override])
     return config

@@ -11,18 +11,53 @@ if TYPE_CHECKING:
 
 
 class Loaders(NamedTuple):
+    """The loaders of a config's three sections. One that has no manifest is None."""
+
     train: "Loader | None"
     validation: "Loader | None"
     test: "Loader | None"
 
 
 def make_dataloaders(config: Config, overrides: Sequence[str] = (), **options: Any) -> Loaders:
-    """Make the loaders of `train_ds`, `validation_ds` and `test_ds`, with None for one that has no manifest.
+    """Make the training, validation and test loaders from one config, which may be a NeMo model's.
 
-    `config` is a YAML file, a dict or an OmegaConf config, with the sections at its top or, as in NeMo, under
-    `model`. `overrides` change it, each as "key=value". `options` are the loader's or the recipe's, such as `device`
-    or `text_fn`, and hold for all three. `output="nemo"` gives the four tensors that a NeMo model takes. Keys that
-    are not honoured are named in one warning.
+    The config has up to three sections, `train_ds`, `validation_ds` and `test_ds`, at its top or under `model`. A
+    section takes these keys:
+
+    - `manifest_filepath`: a dataset, or any source that `petaudio.convert` takes. With null, there is no loader.
+    - `recipe`: a recipe's name, or from Python a list of steps that may hold one. The default is "asr". It is
+      "classification" if `labels` is a list in which no label is a single character, or if the config has one of
+      NeMo's classifying decoders.
+    - `transform`: the recipe's options, with `keep` and `removed_fields`. `training` is on in `train_ds` only.
+    - `balance`: the options of `petaudio.balance`.
+    - Any option of `petaudio.make_torch_dataloader`. `shuffle` is on by default in `train_ds` only. `output` may also
+      be "nemo", for the four tensors that a NeMo model takes: the audio, its lengths, the targets and theirs.
+    - NeMo's keys, such as `sample_rate`, `labels`, `min_duration`, `max_duration`, `num_workers`, `batch_duration`,
+      `tarred_audio_filepaths` and `augmentor`.
+
+    `recipe`, `transform`, `sample_rate` and `labels` may also stand beside the sections, and then hold for all three.
+    Nothing else outside the sections is taken as an option. The keys of a section that are not honoured are named in
+    one warning.
+
+    Args:
+        config: The path of a YAML file, a dict or an OmegaConf config. A value may refer to another as `${key}`.
+        overrides: Changes to the config, each as "key=value", such as "train_ds.batch_size=16". Default: none.
+        **options: Options of the loader or of the recipe, such as `device`, `tokenizer` or `text_fn`. They hold for all
+            three loaders, and win over the config.
+
+    Returns:
+        The named tuple `(train, validation, test)` of loaders, with None for a section that is absent or has no
+            manifest.
+
+    Examples:
+        >>> config = {
+        ...     "recipe": "asr",
+        ...     "train_ds": {"manifest_filepath": "speech/manifest.json", "batch_size": 8, "max_duration": 1.75},
+        ...     "validation_ds": {"manifest_filepath": dataset.url, "batch_size": "${train_ds.batch_size}"},
+        ... }
+        >>> train, validation, test = petaudio.make_dataloaders(config, ["train_ds.batch_size=4"])
+        >>> len(train), len(validation), test
+        (2, 4, None)
     """
     plans = plan_loaders(config, overrides, options)
     return Loaders(*(plans[name].make() if name in plans else None for name in SECTIONS))

@@ -34,11 +34,32 @@ def attach(
     text_fn: Callable[[str], str] | None = None,
     **options: Any,
 ) -> None:
-    """Replace the loaders of a NeMo CTC, transducer or classification `model`, so that `trainer.fit(model)` uses ours.
+    """Replace a NeMo model's loaders with petaudio's, so that `trainer.fit(model)` and `trainer.test(model)` use them.
 
-    `config` is by default the model's own; it, `overrides` and `options` are as for `petaudio.make_dataloaders`. A
-    section with no manifest is left as it is. `text_fn` rewrites each transcript before the model's own tokenizer
-    sees it.
+    Tokens come from the model's own tokenizer, or from NeMo's own parser for its `labels`, so `normalize_transcripts`,
+    `parser`, `unk_index`, `blank_index` and `use_start_end_token` all hold. Each of a list of validation or test
+    manifests gets its own loader, and its metrics get NeMo's prefix. `ExactResume` is added to the model's callbacks.
+
+    NeMo reads the manifests when it builds a model. To spare that, or to name a converted dataset, set
+    `defer_setup: true` in the section. NeMo works out a schedule's length from `batch_size`, so with
+    `max_batch_seconds` or `batch_duration`, set `optim.sched.max_steps`.
+
+    Args:
+        model: A NeMo CTC, transducer, classification or speaker model. Other models are refused, as are those with a
+            tokenizer for each language.
+        config: The config with the loaders' sections, as for `petaudio.make_dataloaders`. The model keeps its own
+            loader for a section that has no manifest. A pretrained model's config names its makers' manifests, so give
+            a config or override all three. Default: `model.cfg`.
+        overrides: Changes to the config, each as "key=value". Default: none.
+        text_fn: A function that rewrites each transcript before the model's tokenizer sees it. Default: None.
+        **options: Options of the loader or of the recipe, such as `memory_budget`. They hold for all the loaders, and
+            win over the config.
+
+    Examples:
+        >>> from petaudio.integrations.nemo import attach
+        >>> config = {"train_ds": {"manifest_filepath": "speech/manifest.json", "batch_size": 8}}
+        >>> attach(model, config, text_fn=str.lower, memory_budget="1GiB")  # doctest: +SKIP
+        >>> trainer.fit(model)  # doctest: +SKIP
     """
     recipe = _recipe_of(model)
     options = {"recipe": recipe, "output": "nemo"} | ({"text_fn": text_fn} if text_fn else {}) | options
@@ -68,8 +89,9 @@ def _recipe_of(model: Any) -> str:
     if recipe := next((recipe for name, recipe in _RECIPES.items() if name in bases), None):
         return recipe
     raise OptionError(
-        f"{type(model).__name__} is not one of NeMo's CTC, transducer or classification models, whose batches are "
-        "known; pass loaders from petaudio.make_dataloaders to trainer.fit"
+        f"{type(model).__name__} is not one of NeMo's plain CTC, transducer or classification models, whose batches "
+        "are known; make loaders with petaudio.make_dataloaders and a collate_fn that builds this model's batch, "
+        "and pass them to trainer.fit"
     )
 
 
@@ -86,8 +108,9 @@ def _take_text_options(model: Any, section: dict[str, Any]) -> dict[str, Any]:
         return {"tokenizer": functools.partial(_parsed, parse)}
     if hasattr(tokenizer, "tokenizers_dict"):
         raise OptionError(
-            "the model has a tokenizer for each language, and attach takes a single one; pass loaders from "
-            "petaudio.make_dataloaders to trainer.fit"
+            "the model has a tokenizer for each language, and attach takes a single one; make loaders with "
+            "petaudio.make_dataloaders and a collate_fn that tokenizes each row's text in its language, and pass "
+            "them to trainer.fit"
         )
     first, last, pad = (max(0, getattr(tokenizer, key, 0) or 0) for key in ("bos_id", "eos_id", "pad_id"))
     marks = ([first] if marked and first else [], [last] if marked and last else [])
@@ -97,8 +120,8 @@ def _take_text_options(model: Any, section: dict[str, Any]) -> dict[str, Any]:
 def _parsed(parse: Callable[[str], list[int] | None], text: str) -> list[int]:
     if (tokens := parse(text)) is None:
         raise TransformError(
-            f"NeMo's parser cannot normalise {text!r:.60}; it needs the package inflect for numbers, "
-            "or set on_error='skip' to leave such rows out as NeMo does"
+            f"NeMo's parser cannot normalise {text!r:.60}; install the package inflect, which it needs for numbers, "
+            "rewrite the text with text_fn, or set on_error='skip' to leave such rows out as NeMo does"
         )
     return tokens
 

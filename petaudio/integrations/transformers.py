@@ -58,9 +58,32 @@ class _SaveLoader(transformers.TrainerCallback):
 
 
 class Trainer(transformers.Trainer):
-    """A `transformers.Trainer` whose `train_dataset` and `eval_dataset`, and `predict`'s, may be petaudio loaders.
+    """A `transformers.Trainer` that takes petaudio's loaders where that one takes datasets.
 
-    Evaluation counts each row once. A checkpoint has the loader's state, and training goes on with its next batch.
+    It has the same arguments, and needs the extra `transformers`. A loader may be the `train_dataset`, the
+    `eval_dataset` or one in a dict of those, and the dataset that `predict` is given.
+
+    - The loader shards and batches its rows, so `per_device_train_batch_size`, `data_collator` and the arguments
+      `dataloader_*` have no effect.
+    - Fields that the model does not take are left out, unless you set `remove_unused_columns=False`.
+    - Evaluation counts each row once on any number of ranks. Predictions come in the order of the steps, and not in
+      the dataset's. `batch_eval_metrics` is refused.
+    - Each checkpoint gets the loader's state, and `resume_from_checkpoint` goes on with the next batch without reading
+      any again. That needs the same number of batches in an epoch; otherwise set `ignore_data_skip=True`.
+
+    Examples:
+        >>> import torch, transformers
+        >>> from petaudio.integrations.transformers import Trainer
+        >>> class Classifier(torch.nn.Linear):
+        ...     def forward(self, audio, label):
+        ...         return {"loss": torch.nn.functional.cross_entropy(super().forward(audio), label)}
+        >>> spec = petaudio.make_transform_spec("classification", labels=["no", "yes"], seconds=1.0)
+        >>> loader = petaudio.make_torch_dataloader(dataset, spec, batch_size=8, shuffle=True)
+        >>> arguments = transformers.TrainingArguments("out/model", num_train_epochs=1, disable_tqdm=True)
+        >>> result = Trainer(Classifier(16000, 2), arguments, train_dataset=loader).train()
+        {'train_runtime': ...}
+        >>> result.global_step
+        2
     """
 
     _delivered = _real_rows = 0
@@ -153,7 +176,20 @@ class Trainer(transformers.Trainer):
 
 
 class Seq2SeqTrainer(Trainer, transformers.Seq2SeqTrainer):
-    """A `transformers.Seq2SeqTrainer` that takes petaudio loaders, as this module's `Trainer` does."""
+    """A `transformers.Seq2SeqTrainer` that takes petaudio's loaders, as this module's `Trainer` does.
+
+    Examples:
+        Fine-tune Whisper:
+
+        >>> import transformers
+        >>> from petaudio.integrations.transformers import Seq2SeqTrainer
+        >>> name = "openai/whisper-small"
+        >>> model = transformers.WhisperForConditionalGeneration.from_pretrained(name)  # doctest: +SKIP
+        >>> spec = petaudio.make_transform_spec("whisper", tokenizer=name, language="english")  # doctest: +SKIP
+        >>> loader = petaudio.make_torch_dataloader(dataset, spec, batch_size=16, shuffle=True)  # doctest: +SKIP
+        >>> arguments = transformers.Seq2SeqTrainingArguments("out/whisper", max_steps=1000)
+        >>> Seq2SeqTrainer(model, arguments, train_dataset=loader).train()  # doctest: +SKIP
+    """
 
 
 def _is_loader(given: Any) -> TypeGuard[Loader]:

@@ -36,7 +36,22 @@ class ReaderOptions:
 
 
 class RowGroupPlan:
-    """A plan of how many rows a group may hold, from `petaudio.plan_row_groups`. Printing it shows the arithmetic."""
+    """A plan of how many rows a Parquet row group may hold, from `petaudio.plan_row_groups`.
+
+    Printing it shows the arithmetic. Give it to `petaudio.convert` as `plan`, or use its `spark_options` with Spark's
+    own writer.
+
+    Examples:
+        >>> plan = petaudio.plan_row_groups("nsynth/examples.json", petaudio.make_transform_spec("nsynth"))
+        >>> print(plan)
+        Row groups for petastorm
+          ...
+          row after the transform     1.96 MiB ...
+          memory budget               1.00 GiB
+          ...
+          rows per group              9 (... MiB / 1.96 MiB)
+        >>> df.write.options(**plan.spark_options).parquet("out/plain")  # doctest: +SKIP
+    """
 
     def __init__(self, size: RowSize, options: ReaderOptions, understood: dict[str, Any] | None = None) -> None:
         self._size, self._options, self._understood = size, options, understood or {}
@@ -48,20 +63,28 @@ class RowGroupPlan:
 
     @property
     def memory_budget(self) -> int:
+        """The reader's memory that the plan is for, in bytes."""
         return self._options.memory_budget
 
     @property
     def row_bytes(self) -> int:
-        """The size of a row after the transform, at the mean clip length."""
+        """The size of a row after the transform, in bytes, at the mean clip length."""
         return self._size.row_bytes
 
     @property
     def rows_per_group(self) -> int:
+        """The number of rows that a group may hold.
+
+        Where rows grow with their clips, `petaudio.convert` ends a group of long clips sooner.
+        """
         return max(1, min(self._target_bytes // self.row_bytes, self._most_stored_rows))
 
     @property
     def spark_options(self) -> dict[str, str]:
-        """The options that make Spark's own writer cut groups of this many rows: `df.write.options(**these)`."""
+        """The options that make Spark's own writer cut groups of `rows_per_group` rows.
+
+        Spark otherwise looks at a group's size only every 100 rows, however small `parquet.block.size` is.
+        """
         rows = str(self.rows_per_group)
         return {
             "parquet.block.size": "1",
@@ -70,7 +93,19 @@ class RowGroupPlan:
         }
 
     def petastorm_bytes(self, rows_per_group: int) -> int:
-        """Predict the memory that Petastorm takes at its peak, with groups of this many rows."""
+        """Predict the memory that Petastorm takes at its peak, with the plan's workers and batch size.
+
+        Args:
+            rows_per_group: The number of rows in each group that it reads.
+
+        Returns:
+            The memory in bytes.
+
+        Examples:
+            >>> plan = petaudio.plan_row_groups("nsynth/examples.json", petaudio.make_transform_spec("nsynth"))
+            >>> plan.petastorm_bytes(plan.rows_per_group) < plan.memory_budget < plan.petastorm_bytes(100)
+            True
+        """
         require_int("rows_per_group", rows_per_group)
         return sum(self._held.values()) + self._groups_held * int(rows_per_group) * self.row_bytes
 
@@ -103,7 +138,12 @@ class RowGroupPlan:
         return (self.memory_budget - sum(self._reserved.values())) // self._groups_held
 
     def to_dict(self) -> dict[str, Any]:
-        """Give the plan as JSON values."""
+        """Give the plan as values that JSON can hold.
+
+        Returns:
+            A dict with `rows_per_group`, `target_group_bytes` (the most that a transformed group may take), the
+                reader's options, the measured sizes in bytes, `spark_options`, and in `source` how the source was read.
+        """
         return {
             "rows_per_group": self.rows_per_group,
             "target_group_bytes": self._target_bytes,
@@ -156,7 +196,8 @@ def make_plan(size: RowSize, options: ReaderOptions, understood: dict[str, Any] 
             f"Petastorm cannot read rows of up to {format_bytes(size.largest_bytes)} within "
             f"{format_bytes(options.memory_budget)} with batch_size={options.batch_size} and "
             f"workers_count={options.workers_count}, even one row to a group, so the plan is for petaudio's loader. "
-            "Pass reader='petaudio' to say so, or raise memory_budget to use Petastorm.",
+            "Pass reader='petaudio' to say so. To use Petastorm, raise memory_budget, or lower batch_size and "
+            "workers_count.",
             PetaudioWarning,
             stacklevel=3,
         )

@@ -79,3 +79,9 @@ def test_serving_takes_pairs_refuses_integers_and_needs_no_torch():
 def test_a_dataloaders_argument_is_refused_with_what_takes_its_place(clips, name, instead):
     with pytest.raises(petaudio.PetaudioError, match=f"{name}.*{instead}"):
         make_torch_dataloader(clips, **{name: 2})
+
+
+@pytest.mark.parametrize("key", ["text", slice(2)])
+def test_a_column_or_a_slice_is_refused_with_what_gives_it(clips, key):
+    with pytest.raises(TypeError, match="to_pandas"):
+        clips[key]

@@ -35,7 +35,17 @@ def test_a_note_above_half_the_rate_or_without_velocity_is_silent():
     assert not synthesize_note(120, 127).any() and not synthesize_note(60, 0).any()
 
 
-@pytest.mark.parametrize(("pitch", "velocity"), [(128, 1), (-1, 1), (60, 200), (float("nan"), 1), (60, None)])
+@pytest.mark.parametrize(
+    ("pitch", "velocity"), [(128, 1), (-1, 1), ("C4", 1), (60, 200), (float("nan"), 1), (60, None)]
+)
 def test_values_outside_midi_are_refused(pitch, velocity):
     with pytest.raises(PetaudioError, match="0 to 127"):
         synthesize_note(pitch, velocity)
+
+
+@pytest.mark.parametrize(
+    "options", [{"seconds": -1}, {"sample_rate": 0}, {"harmonics": -1}, {"sustain": 5}, {"release_seconds": -1}]
+)
+def test_an_option_that_gives_no_note_is_refused_by_name(options):
+    with pytest.raises(PetaudioError, match=f"^{next(iter(options))}="):
+        synthesize_note(60, 100, **options)

@@ -165,6 +165,13 @@ def test_what_is_not_honoured_is_named_and_the_rest_of_an_augmentor_acts(manifes
     np.testing.assert_allclose(quiet["audio"][quiet["audio_lengths"].argmax()], plain["audio"][-1] / 10, rtol=1e-5)
 
 
+@pytest.mark.parametrize("override", ["batch_size=2", "+train_ds.batch_size=2", "trian_ds.batch_size=2"])
+def test_an_override_that_reaches_no_loader_is_named(manifest, override):
+    with pytest.warns(petaudio.PetaudioWarning, match="has no effect") as caught:
+        petaudio.make_dataloaders({"train_ds": {"manifest_filepath": manifest}}, [override])
+    assert caught[0].filename == __file__
+
+
 def test_overrides_leave_the_callers_config_alone_and_only_the_sections_are_resolved(manifest):
     config = OmegaConf.create({"run": "${now:%H}", "size": 2, "model": {"test_ds": {"manifest_filepath": "???"}}})
     OmegaConf.set_struct(config, True)
@@ -205,6 +212,7 @@ def test_a_config_that_cannot_work_says_why(tmp_path, text, options, message):
 def test_the_files_for_todays_jobs_give_their_batches(tmp_path, name, field, shape):
     clip = str(write_noise(tmp_path / "a.wav", 0.2))
     manifest = write_lines(tmp_path / "m.json", [{"audio_filepath": clip, "text": "a", "label": n} for n in range(16)])
-    overrides = [f"{key}={manifest}" for key in ("train_ds.manifest_filepath", "rooms", "noises")]
+    keys = ["train_ds.manifest_filepath", *(["rooms", "noises"] if name == "noise" else [])]
+    overrides = [f"{key}={manifest}" for key in keys]
     batch = next(iter(petaudio.make_dataloaders(REPOSITORY / f"conf/{name}.yaml", overrides).train))
     assert batch[field].shape == (64 if name == "balanced" else 16, *shape)

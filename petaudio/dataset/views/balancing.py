@@ -33,20 +33,20 @@ class Balance:
         name = self.by or self.weights or ""
         if name not in stored.index.schema.names:
             raise OptionError(
-                f"balance names {name!r}, which is not a column; {suggest(name, stored.index.schema.names)}"
+                f"balance({'weights' if self.weights else 'by'}={name!r}) names no column of {stored.url}; "
+                f"{suggest(name, stored.index.schema.names)}"
             )
         kind = stored.index.schema.field(name).type
         column = pa.chunked_array([chunk for table in scan(stored, [name]) for chunk in table[name].chunks], kind)
-        if column.null_count or not len(column):
-            where = stored.where(pc.index(column.is_null(), True).as_py()) if len(column) else stored.url
-            raise OptionError(f"{where} has no {name} to balance by; fill it in, or leave such rows out with filters=")
-        if self.weights:
-            weights = (
-                column.to_numpy().astype(float) if pa.types.is_integer(kind) or pa.types.is_floating(kind) else -1.0
+        if not len(column):
+            raise OptionError(f"{stored.url} has no rows to balance; give a dataset that has some")
+        if column.null_count:
+            raise OptionError(
+                f"{stored.where(pc.index(column.is_null(), True).as_py())} has no {name} to balance by; fill it in, "
+                f"or leave such rows out with filters=pyarrow.compute.field({name!r}).is_valid()"
             )
-            if not (np.all(np.isfinite(weights) & (weights >= 0)) and np.any(weights)):
-                raise OptionError(f"the weights in {name!r} must be numbers, none below 0 and some above")
-            return np.zeros(len(column), np.int32), np.asarray(weights)
+        if self.weights:
+            return np.zeros(len(column), np.int32), _checked_weights(stored, name, column)
         if not pa.types.is_list(kind):
             classes = _numbered(column)
             return classes, np.bincount(classes)[classes] ** (self.exponent - 1.0)
@@ -66,21 +66,42 @@ def balance(
     rows_per_value: int | None = None,
     weights: str | None = None,
 ) -> Balance:
-    """Sample a dataset by class or by weight. Give the result to `make_torch_dataloader`, as you would a mix.
+    """Make a loader draw a dataset's rows by class or by weight, so that rare classes come more often.
+
+    An epoch has as many rows as the dataset has after the loader's `filters`, always in a random order. Each row and
+    each class comes its expected number of times, rounded up or down, and a row that comes again gets new random
+    draws. Planning takes 96 bytes a row from the loader's budget.
+
+    A batch's rows lie all over the dataset, so its Parquet is read once for every 32 MiB of rows that are delivered.
+    That is cheap for metadata, and slow for a large dataset with embedded audio.
 
     Args:
-        dataset: A dataset, or anything else that `make_torch_dataloader` takes but a mix.
-        by: The column with each row's class, or with a list of its classes. Default: "label", unless `weights` is set.
-        exponent: A class's share is in proportion to its rows to this power: 0 is uniform, 1 is as stored. Default: 0.
-        rows_per_value: K, for batches of `batch_size / K` different classes with K neighbouring rows each.
+        dataset: A dataset, or anything else that `petaudio.make_torch_dataloader` takes, other than a mix.
+        by: The column with each row's class, or with a list of its classes. With lists, a row has the sum of its
+            classes' weights, and the rows with empty lists are one more class. A text such as "a,b" is one class, so
+            make lists of such texts before you convert. Default: "label", unless `weights` is given.
+        exponent: A number from 0 to 1. A class's share is in proportion to its rows to this power, so 0 makes the
+            classes equally common, and 1 leaves them as they are stored. Default: 0.
+        rows_per_value: The number of rows of each class in a batch, as contrastive losses need. A batch then has
+            `batch_size / rows_per_value` different classes, each with its rows side by side. A loader's state can then
+            be restored only at the same batch size. Default: None.
+        weights: A column of numbers, in proportion to which rows are drawn. It cannot go with the other options.
             Default: None.
-        weights: In place of `by`, a column of numbers in proportion to which rows are drawn. Default: None.
 
     Returns:
-        The dataset to load. An epoch has as many rows as it has, in a random order, and repeats as few as it can.
+        The balanced dataset, to give to `petaudio.make_torch_dataloader`.
+
+    Examples:
+        >>> dataset.to_pandas()["label"].value_counts().to_dict()
+        {'yes': 12, 'no': 4}
+        >>> batch = next(iter(petaudio.make_torch_dataloader(petaudio.balance(dataset, by="label"), batch_size=16)))
+        >>> batch["label"].count("yes"), batch["label"].count("no")
+        (8, 8)
     """
-    if isinstance(dataset, Mix | Balance):
-        raise OptionError("balance takes one dataset; to balance several, convert a list of them into one")
+    if isinstance(dataset, Balance):
+        raise OptionError("this dataset is balanced already; to go by two columns, balance by one that joins them")
+    if isinstance(dataset, Mix):
+        raise OptionError("balance takes no mix; give it a list of datasets that have the same columns")
     require_number("exponent", exponent)
     if not 0 <= exponent <= 1:
         raise OptionError(f"exponent={exponent} must lie between 0, for uniform classes, and 1, for the stored shares")
@@ -91,6 +112,23 @@ def balance(
     if not isinstance(name := "label" if by is None and weights is None else by or weights, str):
         raise OptionError(f"by and weights take a column's name, and not {name!r:.60}")
     return Balance(dataset, None if weights else name, float(exponent), rows_per_value and int(rows_per_value), weights)
+
+
+def _checked_weights(stored: Stored, name: str, column: pa.ChunkedArray) -> np.ndarray:
+    rule = f"the weights in {name!r} must be numbers, none below 0 and some above"
+    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+        raise OptionError(
+            f"{rule}, and it holds {column.type}; cast it to float, or if it holds classes, pass it as by"
+        )
+    weights = np.asarray(column.to_numpy(), float)
+    for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1].tolist():
+        raise OptionError(
+            f"{rule}, and {stored.where(row)} has {weights[row]}; correct it, or leave such rows out with "
+            f"filters=[({name!r}, '>=', 0), ({name!r}, '<', float('inf'))]"
+        )
+    if not weights.any():
+        raise OptionError(f"{rule}, and all are 0; raise those of the rows that should be drawn")
+    return weights
 
 
 def _numbered(column: pa.ChunkedArray) -> np.ndarray:

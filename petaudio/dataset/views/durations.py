@@ -11,7 +11,7 @@ from petaudio.dataset.views.selection import scan, scan_lengths
 from petaudio.errors import DatasetError
 
 DURATION = "duration"
-_REMEDY = "convert it with petaudio.convert, which measures the clips, and keep their lengths beside any features"
+_MEASURE = "if its rows name audio, convert it with petaudio.convert, which measures the clips"
 
 
 def scan_seconds(stored: Stored) -> Iterator[np.ndarray]:
@@ -22,14 +22,18 @@ def scan_seconds(stored: Stored) -> Iterator[np.ndarray]:
         return
     kind = schema.field(DURATION).type if DURATION in schema.names else pa.null()
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
-        raise DatasetError(f"{stored.url} has neither clip lengths nor a numeric {DURATION!r} column; {_REMEDY}")
+        raise DatasetError(
+            f"{stored.url} has neither clip lengths nor a numeric {DURATION!r} column; {_MEASURE}. Beside stored "
+            f"features, keep the columns {', '.join(LENGTH_SCHEMA.names)}. For rows with no audio, use batch_size "
+            "in place of max_batch_seconds"
+        )
     first = 0
     for table in scan(stored, [DURATION]):
         seconds = table[DURATION].cast(pa.float64(), safe=False).to_numpy()
         for row in (first + np.flatnonzero(~(seconds >= 0))[:1]).tolist():
             where = stored.where(row)
             raise DatasetError(
-                f"{where} has no {DURATION}; leave it out with filters=('{DURATION}', '>', 0), or {_REMEDY}"
+                f"{where} has no {DURATION}; leave it out with filters=('{DURATION}', '>', 0), or, {_MEASURE}"
             )
         first += len(seconds)
         yield seconds

@@ -20,6 +20,7 @@ SECONDS = "audio_seconds"
 _ROW = "__row"
 _OPERATORS = ("==", "=", "!=", "<", "<=", ">", ">=", "in", "not in")
 _FORMS = "give (column, operator, value), a list of those that must all hold, a list of such lists, or an Expression"
+_ON_NULLS = "a comparison with None never holds, so use pyarrow.compute.field(column).is_valid() or .is_null()"
 
 
 def filter_rows(stored: Stored, filters: Any) -> Stored:
@@ -31,7 +32,11 @@ def filter_rows(stored: Stored, filters: Any) -> Stored:
     empty = pa.schema([*schema, *(pa.field(name, pa.float64()) for name in derived)]).empty_table()
     condition = filters if isinstance(filters, pc.Expression) else _expression(filters, empty.schema)
     if fault := _fault(empty, condition):
-        raise OptionError(f"filters={filters!r:.200} does not fit the columns of {stored.url} ({fault}); {_FORMS}")
+        named = [field for field in empty.schema if field.name in str(condition) or "No match" in fault]
+        raise OptionError(
+            f"filters={filters!r:.200} does not fit the columns of {stored.url} ({fault}); name only columns that it "
+            f"has, and compare each with a value of its type: {', '.join(f'{e.name} is {e.type}' for e in named):.300}"
+        )
     needed = _needed(empty, condition, 0, empty.num_columns)
     mask, first = np.zeros(stored.rows, bool), 0
     for table in _tables(stored, needed or schema.names[:1], derived):
@@ -43,7 +48,8 @@ def filter_rows(stored: Stored, filters: Any) -> Stored:
                 f"filters={filters!r:.200} fails on {stored.url} ({error}); compare with a value of the column's type"
             ) from None
     if stored.rows and not mask.any():
-        raise OptionError(f"filters={filters!r:.200} keeps none of the {stored.rows:,} rows of {stored.url}; widen it")
+        remedy = _ON_NULLS if "null[" in str(condition) else "check its values against the dataset's to_pandas()"
+        raise OptionError(f"filters={filters!r:.200} keeps none of the {stored.rows:,} rows of {stored.url}; {remedy}")
     return stored if mask.all() else select(stored, mask)
 
 
@@ -91,11 +97,19 @@ def _expression(filters: Any, schema: pa.Schema) -> pc.Expression:
     try:
         return pq.filters_to_expression(tests)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
-        raise OptionError(f"filters={filters!r:.200} is not understood ({error}); {_FORMS}") from None
+        raise OptionError(
+            f"filters={filters!r:.200} is not understood ({error}); compare with a number or a text, "
+            "or after 'in' with a list of values of one type"
+        ) from None
 
 
 def _checked(test: Sequence[Any], schema: pa.Schema) -> tuple[str, str, Any]:
     (name, operator, value), names = test, schema.names
+    if name == SECONDS and name not in names:
+        raise OptionError(
+            f"filters names {name!r}, which is not a column, since these clips have not been measured; "
+            f"convert the rows with petaudio.convert, or filter by one of {', '.join(names)}"
+        )
     if name not in names:
         raise OptionError(f"filters names {name!r}, which is not a column; {suggest(name, names)}")
     require_choice("a filter's operator", operator, _OPERATORS)

@@ -36,16 +36,41 @@ def mix(
     names: Sequence[str] | None = None,
     source_field: str | None = "source",
 ) -> Mix:
-    """Combine datasets, or anything else that `make_torch_dataloader` takes, for one loader to draw on together.
+    """Combine several datasets, for one loader to draw on in set proportions.
 
-    `weights` are the chances that a row comes from each, by default in proportion to their rows. An epoch has as
-    many rows as they have together. The field `source_field` gives each row's dataset by its name in `names`: by
-    default its folder's, or where those are alike its number. With None there is no such field.
+    An epoch has as many rows as the datasets have together. A dataset whose weight is above its share of those is gone
+    through several times, with new random draws. The loader's spec and `filters` apply to each dataset, and each must
+    then give the same fields.
+
+    Args:
+        datasets: A list of datasets, or of anything else that `petaudio.make_torch_dataloader` takes, other than a mix
+            or a balanced dataset.
+        weights: A number for each dataset, in proportion to which rows are taken from it. The shares hold in every
+            batch, as nearly as its size allows, unless batches are made by duration. A weight of 0 leaves its dataset
+            out. Default: None, so that each row comes once an epoch.
+        names: A name for each dataset. Default: the names of their folders or files, or if two are alike, their numbers
+            from "0".
+        source_field: The field that gives the name of each row's dataset, or None for no such field. Steps can read it
+            as a column, and it comes last in a tuple. Default: "source".
+
+    Returns:
+        The mix, to give to `petaudio.make_torch_dataloader` in place of a dataset.
+
+    Examples:
+        >>> splits = dataset.split({"large": 0.75, "small": 0.25})
+        >>> both = petaudio.mix([splits["large"], splits["small"]], [0.5, 0.5], names=["large", "small"])
+        >>> [batch["source"].count("small") for batch in petaudio.make_torch_dataloader(both, batch_size=8)]
+        [4, 4]
     """
     if isinstance(datasets, str) or not isinstance(datasets, Sequence) or not datasets:
         raise OptionError(f"mix takes a list of datasets, not {datasets!r:.80}")
-    if any(isinstance(each, Mix) or hasattr(type(each), "classes_and_weights") for each in datasets):
-        raise OptionError("a mix cannot hold another, or a balanced dataset; list all of the datasets in one")
+    if any(isinstance(each, Mix) for each in datasets):
+        raise OptionError("a mix cannot hold another; list all of the datasets in one, with a weight for each")
+    if any(hasattr(type(each), "classes_and_weights") for each in datasets):
+        raise OptionError(
+            "a mix cannot hold a balanced dataset; mix the datasets themselves, or give petaudio.balance a list of "
+            "datasets that have the same columns"
+        )
     names = _default_names(datasets) if names is None else require_names("names", names)
     if len(set(names)) != len(names) or len(names) != len(datasets):
         raise OptionError(f"names={list(names)!r} must have a different name for each of the {len(datasets)} datasets")

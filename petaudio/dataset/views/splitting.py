@@ -33,7 +33,8 @@ def split(stored: Stored, fractions: Mapping[str, float], seed: int, by: str | N
     if stored.index.earlier:
         message = (
             f"{stored.url} has been appended to, and this split moves rows between its sides as a dataset grows, so "
-            "rows that a model was trained on may now be held out; pass stable=True from the first version on"
+            "rows that a model was trained on may now be held out; pass stable=True, and evaluate only models that "
+            "were trained on such a split"
         )
         warnings.warn(message, PetaudioWarning, stacklevel=3)
     if by is None:
@@ -43,7 +44,10 @@ def split(stored: Stored, fractions: Mapping[str, float], seed: int, by: str | N
         order = np.argsort(keys, kind="stable")
     if len(order) < len(fractions):
         what = "rows" if by is None else f"different values of {by!r}"
-        raise OptionError(f"the dataset has {len(order)} {what}, too few for {len(fractions)} splits; ask for fewer")
+        remedy = "convert more rows" if by is None else "split by a column with more values"
+        raise OptionError(
+            f"the dataset has {len(order)} {what}, too few for {len(fractions)} splits; ask for fewer, or {remedy}"
+        )
     ends = np.cumsum(np.ones(len(order), np.int64) if owners is None else np.bincount(owners)[order])
     views, start = {}, 0
     for number, (name, reach) in enumerate(zip(fractions, np.cumsum(list(fractions.values())), strict=True), 1):

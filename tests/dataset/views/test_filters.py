@@ -40,8 +40,9 @@ def test_filters_apply_before_batches_are_planned(clips, filters, kept):
         (("lnag", "==", "en"), "did you mean 'lang'"),
         (("lang", "~", "en"), "operator"),
         (("lang", "in", "en"), "needs a list"),
-        (("lang", "<", 3), "does not fit the columns"),
-        (pc.field("nothing") > 1, "does not fit the columns"),
+        (("lang", "<", 3), "does not fit the columns.*: lang is string$"),
+        (pc.field("nothing") > 1, "does not fit the columns.*id is int64"),
+        (("lang", "!=", None), "is_valid"),
         ("id < 3", "not understood"),
         (("id", "<", object()), "not understood"),
         (("id", ">", 9), "keeps none of the 6 rows"),
@@ -67,3 +68,8 @@ def test_a_filter_on_many_columns_is_tried_only_a_few_times(tmp_path, monkeypatc
     monkeypatch.setattr(filtering, "_fault", lambda *arguments: tries.append(1) or tried(*arguments))
     assert flat(make_torch_dataloader(dataset, filters=[("c1", ">", 2), ("c777", "<", 5)])) == [3, 4]
     assert len(tries) < 50
+
+
+def test_a_filter_on_unmeasured_clips_says_to_convert_them(tmp_path):
+    with pytest.raises(PetaudioError, match="have not been measured; convert"):
+        make_torch_dataloader(numbered(tmp_path, 3), filters=("audio_seconds", "<", 1))

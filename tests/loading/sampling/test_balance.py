@@ -3,6 +3,7 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import petaudio
@@ -93,6 +94,35 @@ def test_a_state_is_refused_by_another_sampling_and_mistakes_by_name(skewed):
     ):
         with pytest.raises(petaudio.PetaudioError, match=message):
             make_torch_dataloader(chosen)
+
+
+@pytest.mark.parametrize(
+    ("options", "message", "advised", "kept"),
+    [
+        ({"by": "label"}, r"row 3 has no label.*field\('label'\).is_valid", pc.field("label").is_valid(), {0, 1, 2}),
+        ({"weights": "w"}, r"row 1 has nan.*'>=', 0", [("w", ">=", 0), ("w", "<", np.inf)], {0, 3}),
+    ],
+)
+def test_a_row_that_cannot_be_balanced_is_named_with_a_filter_that_leaves_it_out(
+    tmp_path, options, message, advised, kept
+):
+    rows = numbered(tmp_path, 4, label=["a", "b", "c", None], w=[1, np.nan, np.inf, 1])
+    with pytest.raises(petaudio.PetaudioError, match=message):
+        make_torch_dataloader(balance(rows, **options))
+    assert set(flat(make_torch_dataloader(balance(rows, **options), filters=advised))) == kept
+
+
+def test_only_a_loader_takes_a_mix_or_a_balanced_dataset(skewed, tmp_path):
+    for sampled in (balance(skewed), petaudio.mix([skewed])):
+        for call in (
+            petaudio.inspect_dataset,
+            petaudio.plan_row_groups,
+            lambda given: convert(given, tmp_path),
+            lambda given: petaudio.feature_statistics(given, None, "weight"),
+        ):
+            with pytest.raises(petaudio.PetaudioError, match="only a loader"):
+                call(sampled)
+    assert len(flat(make_torch_dataloader(balance([skewed, skewed])))) == 400
 
 
 @pytest.fixture(scope="module")
