@@ -1,9 +1,10 @@
 """Audio metadata to sized Parquet with Spark, and from there to PyTorch batches under a memory budget.
 
-The names listed here, and those in `petaudio.steps`, are the public interface.
+The names listed here, those in `petaudio.steps` and `petaudio.recipes`, and Petastorm's names in `petaudio.spark`,
+`petaudio.pytorch`, `petaudio.predicates`, `petaudio.transform` and `petaudio.unischema` are the public interface.
 """
 
-from petaudio import steps
+from petaudio import recipes, steps
 from petaudio.api.applying import apply, feature_statistics
 from petaudio.api.converting import convert, plan_row_groups
 from petaudio.api.dataset import Dataset
@@ -13,9 +14,11 @@ from petaudio.audio.synthesis import synthesize_note
 from petaudio.base.version import __version__
 from petaudio.dataset.views.balancing import balance
 from petaudio.dataset.views.mixture import mix
-from petaudio.errors import MemoryBudgetError, PetaudioError, PetaudioWarning
+from petaudio.errors import MemoryBudgetError, NoDataAvailableError, PetaudioError, PetaudioWarning
 from petaudio.integrations.dataloaders import make_dataloaders
 from petaudio.integrations.petastorm.converter import SparkDatasetConverter, make_spark_converter
+from petaudio.integrations.petastorm.reader import make_batch_reader
+from petaudio.integrations.petastorm.unischema import make_reader
 from petaudio.sizing.plan import RowGroupPlan
 from petaudio.transforms.factory import make_transform_spec
 from petaudio.transforms.spec import TransformSpec
@@ -23,6 +26,7 @@ from petaudio.transforms.spec import TransformSpec
 __all__ = [
     "Dataset",
     "MemoryBudgetError",
+    "NoDataAvailableError",
     "PetaudioError",
     "PetaudioWarning",
     "RowGroupPlan",
@@ -34,13 +38,16 @@ __all__ = [
     "convert",
     "feature_statistics",
     "inspect_dataset",
+    "make_batch_reader",
     "make_dataloaders",
+    "make_reader",
     "make_spark_converter",
     "make_torch_dataloader",
     "make_transform_spec",
     "mix",
     "open_dataset",
     "plan_row_groups",
+    "recipes",
     "steps",
     "synthesize_note",
 ]

@@ -29,7 +29,23 @@ _CACHE_PREFIX = "petaudio-cache-"
 
 
 class SparkDatasetConverter:
-    """A DataFrame stored as Parquet. Get one from `petaudio.make_spark_converter`; it can be pickled."""
+    """A DataFrame stored as Parquet, from which loaders can be made. Get one from `make_spark_converter`.
+
+    It has a `len`, and can be pickled and sent to other processes together with its `storage_options`.
+
+    Args:
+        cache_dir_url: The folder that holds the files.
+        file_urls: The Parquet files, in row order.
+        dataset_size: The number of rows.
+
+    Attributes:
+        PARENT_CACHE_DIR_URL_CONF: The name of the Spark setting that gives the folder for caches.
+
+    Examples:
+        >>> converter = petaudio.make_spark_converter(dataset.url)
+        >>> len(converter), len(converter.file_urls) > 0
+        (16, True)
+    """
 
     PARENT_CACHE_DIR_URL_CONF = "petastorm.spark.converter.parentCacheDirUrl"
 
@@ -61,25 +77,41 @@ class SparkDatasetConverter:
         data_loader_fn: Callable[..., Any] | None = None,
         **reader_arguments: Any,
     ) -> "ConverterLoader":
-        """Make Petastorm's loader, within a memory budget: endless by default, with every batch full but the last.
+        """Make a loader that behaves as Petastorm's does, under a memory budget.
 
-        Of `make_batch_reader`'s arguments it takes `transform_spec`, `schema_fields`, `seed`, `shuffle_row_groups`,
-        `shuffle_rows`, `cur_shard`, `shard_count`, `shard_seed` and `storage_options`, and refuses the others by
-        name. It adds `memory_budget`, `device`, `frame_rows`, `audio_root` and `audio_column`.
+        It is endless by default, has no `len`, shards only when asked, and fills its batches across row groups and
+        epochs. For equal steps on every rank and a state to save, pass the converter to
+        `petaudio.make_torch_dataloader` instead.
+
+        Args:
+            batch_size: The rows in a batch, 32 by default. Only the last batch can be short.
+            num_epochs: The epochs in one iteration. With the default of None the loader is endless.
+            workers_count: The threads that transform rows. By default there is one for each core, up to 8.
+            shuffling_queue_capacity: The least number of rows that are shuffled together, or the default of 0 for
+                none. They are shuffled before the transform, so this costs little memory.
+            data_loader_fn: A function that makes the loader from `reader`, `batch_size` and
+                `shuffling_queue_capacity`, such as a class of `petaudio.pytorch`. What any other function holds is
+                outside the budget.
+            **reader_arguments: The arguments of `make_batch_reader`, such as `transform_spec`, `predicate`, `filters`,
+                `cur_shard`, `shard_count` and `memory_budget`; and `device`, to which batches are copied.
+
+        Returns:
+            An iterable of dicts of tensors, which is also a context manager.
+
+        Examples:
+            >>> converter = petaudio.make_spark_converter(dataset.url)
+            >>> with converter.make_torch_dataloader(batch_size=10, num_epochs=1) as loader:
+            ...     [len(batch["text"]) for batch in loader]
+            [10, 6]
         """
         from petaudio.integrations.petastorm.loader import make_loader  # Imports torch.
 
-        return make_loader(
-            self,
-            32 if batch_size is None else batch_size,
-            num_epochs,
-            workers_count,
-            shuffling_queue_capacity or 0,
-            data_loader_fn,
-            reader_arguments,
-        )
+        arguments = reader_arguments | {"num_epochs": num_epochs, "workers_count": workers_count}
+        batch_size = 32 if batch_size is None else batch_size
+        return make_loader(self, batch_size, shuffling_queue_capacity or 0, data_loader_fn, arguments)
 
     def make_tf_dataset(self, *_: Any, **__: Any) -> NoReturn:
+        """Refuse, since petaudio does not support TensorFlow."""
         raise OptionError("petaudio does not support TensorFlow; use make_torch_dataloader, or read file_urls yourself")
 
     def delete(self) -> None:
@@ -130,13 +162,41 @@ def make_spark_converter(
     audio_column: str | Literal[False] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> SparkDatasetConverter:
-    """Store every row of `df` in a cache, which is deleted when this process ends. The first arguments are Petastorm's.
+    """Store a DataFrame as Parquet in a cache, as Petastorm's `make_spark_converter` does.
 
-    `df` is a Spark, pandas or Arrow table, or the path of Parquet to use as it is. The cache is a new folder in
-    `parent_cache_dir_url`, by default the Spark setting `SparkDatasetConverter.PARENT_CACHE_DIR_URL_CONF`. A
-    DataFrame with the same plan and options is not written again, unless `reuse` is False. Floats become `dtype`,
-    and ML vectors become arrays. With `transform_spec` or `memory_budget`, groups are sized as by
-    `plan_row_groups`. The converter remembers `audio_root` and `audio_column` for its loaders, but not the spec.
+    Every row is stored, and no column is added. The cache is deleted by the converter's `delete()`, or when this
+    process exits normally. After a crash, remove the `petaudio-cache-*` folder yourself. The first four arguments are
+    Petastorm's.
+
+    Args:
+        df: A Spark, pandas or Arrow table; or the path of Parquet, which is used as it is and never deleted.
+        parquet_row_group_size_bytes: The most that a row group holds before compression, 32 MiB by default.
+        compression_codec: `"snappy"`, `"gzip"`, `"lz4"` or `"zstd"`. By default nothing is compressed.
+        dtype: The type that floats, flat arrays of floats and ML vectors are stored in: `"float32"` by default,
+            `"float64"`, or None to leave it. ML vectors become arrays.
+        parent_cache_dir_url: The folder in which the cache is made. By default it is the Spark setting
+            `SparkDatasetConverter.PARENT_CACHE_DIR_URL_CONF`, which serverless compute refuses.
+        reuse: Whether a Spark DataFrame with the same plan and options gets the cache that it already has. It is
+            True by default; pass False if the DataFrame's input has changed.
+        transform_spec: A spec to size the row groups for, as `plan_row_groups` does, going by the longest clip that
+            is sampled. It is not remembered, so pass it to the loader as well. By default only stored bytes count.
+        memory_budget: The reader's memory to size the row groups for, in bytes or as text. With a spec it is 1 GiB
+            by default.
+        workers_count: The reader's workers to size the row groups for, 4 by default.
+        batch_size: The batch size in rows to size the row groups for, 64 by default.
+        audio_root: The folder that relative audio paths start from, by default the working directory. The converter
+            remembers it for its loaders.
+        audio_column: The column that names or holds the audio. By default it is inferred. It is remembered too.
+        storage_options: Options for the object store, by fsspec's names. They are remembered too.
+
+    Returns:
+        A `SparkDatasetConverter`.
+
+    Examples:
+        >>> converter = petaudio.make_spark_converter(dataset.to_pandas(["duration"]), parent_cache_dir_url="cache")
+        >>> len(converter)
+        16
+        >>> converter.delete()
     """
     require_flag("reuse", reuse)
     options = MaterializeOptions.of(

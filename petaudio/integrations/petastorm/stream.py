@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from petaudio.base.tolerance import Tolerance
-from petaudio.errors import OptionError, TransformError
+from petaudio.errors import NoDataAvailableError, OptionError, TransformError
+from petaudio.integrations.petastorm.unischema import Schema
 from petaudio.loading.devices.transfer import Destination, Transfer, make_transfer
 from petaudio.loading.execution.batch import Batch, TaskOptions
 from petaudio.loading.execution.counter import RowCounter
@@ -21,7 +22,7 @@ from petaudio.loading.execution.engine import Engine
 from petaudio.loading.execution.rebatch import Batches, frame_options
 from petaudio.loading.memory.buffers import Pin
 from petaudio.loading.memory.estimate import MemoryEstimate, TaskShape
-from petaudio.loading.memory.footprint import Footprint, LoaderInput
+from petaudio.loading.memory.footprint import LoaderInput
 from petaudio.loading.meter import Meter
 from petaudio.loading.options import Resources
 from petaudio.loading.sampling.jobs import Job, JobPlan, RowRange
@@ -31,7 +32,6 @@ from petaudio.loading.sampling.order import (
     WHOLE_GROUPS,
     Blocks,
     EpochOrder,
-    Groups,
     Rank,
     Shuffle,
 )
@@ -40,14 +40,18 @@ from petaudio.transforms.values import Values
 
 
 @dataclass(frozen=True)
-class StreamOptions:
-    """The converter's options. At least `mixed_rows` rows are shuffled together; `frame_rows` is None to choose."""
+class ReadPlan:
+    """The rows that a reader or a converter's loader gives, and in what order. `frame_rows` is None to choose."""
 
-    batch_size: int
+    source: LoaderInput
+    estimate: MemoryEstimate
+    schema: Schema
+    resources: Resources
+    device: torch.device
     num_epochs: int | None
     seed: int
     shuffle_groups: bool
-    mixed_rows: int
+    shuffle_rows: bool
     rank: Rank
     shard_seed: int | None
     frame_rows: int | str | None
@@ -72,9 +76,11 @@ class _FramePlan:
 class _FullBatchPlan:
     """The batches of all epochs from `epoch` on, which run into each other. It serves where no row is dropped."""
 
-    def __init__(self, order_of: Callable[[int], EpochOrder], epoch: int, rows: int, options: StreamOptions) -> None:
-        self._order_of, self.epoch, self._rows, self._size = order_of, epoch, rows, options.batch_size
-        self._end = rows * options.num_epochs if options.num_epochs else sys.maxsize * bool(rows)
+    def __init__(
+        self, order_of: Callable[[int], EpochOrder], epoch: int, *, rows: int, batch_size: int, num_epochs: int | None
+    ) -> None:
+        self._order_of, self.epoch, self._rows, self._size = order_of, epoch, rows, batch_size
+        self._end = rows * num_epochs if num_epochs else sys.maxsize * bool(rows)
         self.numbers = range(-(-self._end // self._size))
 
     def job(self, number: int) -> Job:
@@ -89,47 +95,53 @@ class _FullBatchPlan:
 
 
 class Stream:
-    """The converter's frames or batches. Each call for either goes on from the epoch after the last one begun.
+    """A plan's frames or batches. Each call for either goes on from `next_epoch`, the one after the last one begun.
 
-    With `only_frames`, the caller makes the batches itself.
+    At least `queue_rows` rows are shuffled together. With `only_frames`, the caller makes any batches itself, and a
+    `batch_size` of None leaves it room to copy whole frames.
     """
 
     def __init__(
-        self,
-        source: LoaderInput,
-        options: StreamOptions,
-        resources: Resources,
-        device: torch.device,
-        *,
-        only_frames: bool = False,
+        self, plan: ReadPlan, batch_size: int | None, queue_rows: int = 0, *, only_frames: bool = False
     ) -> None:
-        self._options, self._device, self._next_epoch, self._stored = options, device, 0, source.stored
-        groups = source.groups.shard(options.rank, options.shard_seed)
+        self.plan, self.next_epoch, source, estimate = plan, 0, plan.source, plan.estimate
+        groups = source.groups.shard(plan.rank, plan.shard_seed)
         self._rows = int(groups.rows.sum())
-        if not self._rows and options.rank.total > 1:
-            raise OptionError(
-                f"shard_count={options.rank.total} leaves shard {options.rank.number} none of the "
+        if not self._rows and plan.rank.total > 1:
+            raise NoDataAvailableError(
+                f"shard_count={plan.rank.total} leaves shard {plan.rank.number} none of the "
                 f"{source.stored.rows} rows; use fewer shards"
             )
-        estimate, shuffle = (
-            MemoryEstimate([Footprint(source, resources.budget_bytes)]),
-            _shuffle(source.groups, options),
-        )
-        self._whole_groups = options.frame_rows == "group" or (
-            options.frame_rows is None and _groups_fit(estimate, shuffle, groups, options, resources)
-        )
-        size, transform = options.batch_size, source.transform
+        self._shuffle = shuffle = _shuffle(plan, queue_rows)
+        group_shape = TaskShape.of_groups(groups, batch_size or int(groups.rows.max(initial=1)))
+        wants_groups = plan.frame_rows is None and (source.transform.whole_frames or batch_size is None)
+        self._whole_groups = plan.frame_rows == "group" or (wants_groups and _groups_fit(plan, shuffle, group_shape))
         if self._whole_groups:
-            shape = TaskShape.of_groups(groups, size)
-        elif transform.steps and not (transform.drops_rows or options.frame_rows or only_frames):
-            shape = TaskShape(size, estimate.piece_rows(size, resources.workers))
+            shape = group_shape
+        elif (
+            batch_size
+            and source.transform.steps
+            and not (source.transform.drops_rows or plan.frame_rows or only_frames)
+        ):
+            shape = TaskShape(batch_size, estimate.piece_rows(batch_size, plan.resources.workers))
         else:
-            rows = options.frame_rows if isinstance(options.frame_rows, int) else estimate.frame_rows()
-            shape = TaskShape(rows, rows, size)
-        self._engine = Engine(estimate, shuffle, dataclasses.replace(shape, repeats=True), resources, options.seed)
-        self._order_of = functools.lru_cache(2)(functools.partial(EpochOrder, Blocks(groups, shuffle), options.seed))
+            rows = plan.frame_rows if isinstance(plan.frame_rows, int) else estimate.frame_rows()
+            shape = TaskShape(rows, rows, batch_size or rows)
+        self._batch_size = batch_size or shape.task_rows
+        self._engine = Engine(estimate, shuffle, dataclasses.replace(shape, repeats=True), plan.resources, plan.seed)
+        self._order_of = functools.lru_cache(2)(functools.partial(EpochOrder, Blocks(groups, shuffle), plan.seed))
         self.stats = self._engine.new_stats()
         self._meter = Meter(self.stats)
+
+    def smallest_budget(self) -> int:
+        """Find the least budget in which this stream keeps its frames and all its workers."""
+        workers = self.plan.resources.workers
+        return self.plan.estimate.needs(self._shuffle, self._engine.shape, workers).smallest_budget(workers)
+
+    def rows_in_pass(self) -> int | None:
+        """Count the rows of all epochs, or return None if they are endless or a function decides their number."""
+        known = self.plan.num_epochs and not self.plan.source.transform.drops_rows
+        return self._rows * (self.plan.num_epochs or 0) if known else None
 
     def frames(self) -> Generator[Mapping[str, Values], None, None]:
         with contextlib.closing(self._tasks(self._engine.options(dict, collate=False))) as frames:
@@ -144,7 +156,7 @@ class Stream:
         self._engine.close()
 
     def _batches(self) -> Generator[dict[str, Any], None, None]:
-        engine, transfer, stats = self._engine, make_transfer(Destination(self._device)), self.stats
+        engine, transfer, stats = self._engine, make_transfer(Destination(self.plan.device)), self.stats
         # As in Petastorm, arrays are stacked in any batch where their shapes agree.
         options = engine.options(lambda columns: transfer.send(_without_booleans(columns)), collate=True, listed=())
         if engine.shape.rebatch_rows:
@@ -163,27 +175,28 @@ class Stream:
                 yield transfer.receive(batch.take_result())
 
     def _cut_up(self, columns: Mapping[str, Values], transfer: Transfer) -> Iterator[dict[str, Any]]:
-        for batch in transfer.cut(_without_booleans(columns), self._options.batch_size):
+        for batch in transfer.cut(_without_booleans(columns), self._batch_size):
             self.stats.batches += 1
-            self.stats.rows += self._options.batch_size
+            self.stats.rows += self._batch_size
             yield batch
 
     def _tasks(self, options: TaskOptions, pin: Pin | None = None) -> Batches:
-        first, last_with_rows = self._next_epoch, self._next_epoch - 1
-        stop = first + (self._options.num_epochs or math.inf)
+        first, last_with_rows = self.next_epoch, self.next_epoch - 1
+        stop = first + (self.plan.num_epochs or math.inf)
         counter = RowCounter(
-            self.stats, [self._stored], Tolerance("raise", None), self._rows, self._rows, can_skip=False
+            self.stats, [self.plan.source.stored], Tolerance("raise", None), self._rows, self._rows, can_skip=False
         )
         if self._engine.shape.rebatch_rows:
             tasks = self._engine.tasks(options, _FramePlan(self._order_of, first, self._frame_cuts), stop)
         else:
-            tasks = self._engine.tasks(
-                options, _FullBatchPlan(self._order_of, first, self._rows, self._options), first + 1, pin
+            batches = _FullBatchPlan(
+                self._order_of, first, rows=self._rows, batch_size=self._batch_size, num_epochs=self.plan.num_epochs
             )
+            tasks = self._engine.tasks(options, batches, first + 1, pin)
         with contextlib.closing(tasks):
             for task in tasks:
                 counter.add(task)
-                self._next_epoch = max(self._next_epoch, task.job.epoch + task.job.ranges[-1].epochs_on + 1)
+                self.next_epoch = max(self.next_epoch, task.job.epoch + task.job.ranges[-1].epochs_on + 1)
                 if task.rows:
                     last_with_rows = task.job.epoch
                 elif stop == math.inf and task.job.epoch > last_with_rows + 1:
@@ -196,26 +209,27 @@ class Stream:
         return even_cuts(self._rows, self._engine.shape.task_rows)
 
 
-def _groups_fit(
-    estimate: MemoryEstimate, shuffle: Shuffle, groups: Groups, options: StreamOptions, resources: Resources
-) -> bool:
-    """Whether a function can see whole groups. Nothing stops it in mid-frame, so their size must be known."""
-    if not (estimate.transform.whole_frames and estimate.measured) or estimate.varying or shuffle.shuffle_rows:
+def _groups_fit(plan: ReadPlan, shuffle: Shuffle, shape: TaskShape) -> bool:
+    """Whether frames can be whole groups. Nothing stops a function in mid-frame, so its output's size must be known."""
+    estimate, resources = plan.estimate, plan.resources
+    if shuffle.shuffle_rows or (estimate.transform.whole_frames and (estimate.varying or not estimate.measured)):
         return False
-    needs = estimate.needs(shuffle, TaskShape.of_groups(groups, options.batch_size), resources.workers)
-    return needs.smallest_budget(resources.workers) <= resources.budget_bytes
+    return (
+        estimate.needs(shuffle, shape, resources.workers).smallest_budget(resources.workers) <= resources.budget_bytes
+    )
 
 
-def _shuffle(groups: Groups, options: StreamOptions) -> Shuffle:
-    if not options.mixed_rows:
-        return WHOLE_GROUPS if options.shuffle_groups else STORED_ORDER
-    if options.frame_rows == "group":
+def _shuffle(plan: ReadPlan, queue_rows: int) -> Shuffle:
+    groups = plan.source.groups
+    if not (mixed_rows := max(queue_rows, int(groups.rows.max(initial=0)) * plan.shuffle_rows)):
+        return WHOLE_GROUPS if plan.shuffle_groups else STORED_ORDER
+    if plan.frame_rows == "group":
         raise OptionError(
             "frame_rows='group' keeps a group's rows together, and shuffling rows parts them; drop either"
         )
     # Windows are cut evenly, so one may be half of this size.
-    window_bytes = max(STORED_ORDER.window_bytes, 2 * options.mixed_rows * groups.cost_per_row())
-    return dataclasses.replace(SHUFFLED, window_bytes=window_bytes, block_bytes=1 if options.shuffle_groups else None)
+    window_bytes = max(STORED_ORDER.window_bytes, 2 * mixed_rows * groups.cost_per_row())
+    return dataclasses.replace(SHUFFLED, window_bytes=window_bytes, block_bytes=1 if plan.shuffle_groups else None)
 
 
 def _without_booleans(columns: Mapping[str, Values]) -> dict[str, Values]:

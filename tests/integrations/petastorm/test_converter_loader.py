@@ -6,6 +6,8 @@ import pytest
 
 import petaudio
 from petaudio import TransformSpec, make_spark_converter
+from petaudio.predicates import in_lambda
+from petaudio.pytorch import BatchedDataLoader
 from tests.support import flat, ids, numbered
 
 
@@ -124,12 +126,11 @@ def test_an_endless_loader_of_nothing_is_an_error_and_no_hang(converter):
 @pytest.mark.parametrize(
     "options",
     [
-        {"reader_pool_type": "process"},
         {"predicate": object()},
-        {"filters": [("id", "=", 1)]},
-        {"cache_type": "local-disk"},
-        {"results_queue_size": 2},
-        {"shuffle_row_drop_partitions": 2},
+        {"filters": [("nothing", "=", 1)]},
+        {"rowgroup_selector": object()},
+        {"filesystem": object()},
+        {"shuffle_row_drop_partitions": 0},
         {"shufle": True},
         {"schema_fields": ["nothing"]},
         {"schema_fields": "id"},
@@ -145,6 +146,21 @@ def test_what_cannot_be_honoured_is_refused_by_name(converter, options):
         converter.make_torch_dataloader(**options)
 
 
+def test_it_takes_a_predicate_and_filters(converter):
+    chosen = {"predicate": in_lambda(["x_b"], lambda even: even), "filters": [("id", "<", 20)]}
+    assert sorted(epoch(converter, **chosen)) == list(range(0, 20, 2))
+
+
+def test_petaudios_own_loaders_serve_as_a_data_loader_fn_again_and_again(converter):
+    loader, orders = converter.make_torch_dataloader(4, 1, 1, 30, BatchedDataLoader), []
+    for _ in range(2):
+        with loader as batches:
+            orders.append(flat(batches))
+    assert orders[0] != orders[1] and sorted(orders[0]) == sorted(orders[1]) == list(range(95))
+    assert loader.stats.rows == 95
+
+
+@pytest.mark.filterwarnings("error")
 def test_petastorms_defaults_may_be_spelled_out(converter):
     assert len(epoch(converter, reader_pool_type="thread", predicate=None, cache_type="null")) == 95
 

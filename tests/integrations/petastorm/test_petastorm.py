@@ -23,7 +23,7 @@ def run_program(spark, folder, module):
     text, names = Path(__file__).with_name("petastorm_program.py").read_text(), {"__name__": "__main__"}
     if module != "petaudio":
         text = text.replace("num_epochs=", f"**{WHOLE_EPOCHS}, num_epochs=")
-    exec(text.replace("from petastorm.spark import", f"from {module} import"), names)
+    exec(text.replace("from petastorm", f"from {module}"), names)
     accuracies, batches = names["run"](spark, f"file://{folder}")
     assert accuracies == [1, 1] and list(folder.iterdir()) == []
     return batches
@@ -50,7 +50,7 @@ def test_a_petastorm_program_runs_with_its_import_changed(spark, tmp_path):
 
 @pytest.mark.petastorm
 def test_that_program_gets_the_same_rows_and_dtypes_as_from_petastorm(spark, tmp_path):
-    theirs, ours = (run_program(spark, tmp_path, module) for module in ("petastorm.spark", "petaudio"))
+    theirs, ours = (run_program(spark, tmp_path, module) for module in ("petastorm", "petaudio"))
     assert [len(batch["id"]) for batch in ours] == [len(batch["id"]) for batch in theirs]
     assert list(ours[0]) == list(theirs[0])
     torch.testing.assert_close(joined(ours, "id"), joined(theirs, "id"), rtol=0, atol=0)

@@ -1,0 +1,13 @@
+"""The counterpart of `petastorm.predicates`: ways to choose a reader's rows."""
+
+from petaudio.integrations.petastorm.predicates import (
+    PredicateBase,
+    in_intersection,
+    in_lambda,
+    in_negate,
+    in_pseudorandom_split,
+    in_reduce,
+    in_set,
+)
+
+__all__ = ["PredicateBase", "in_intersection", "in_lambda", "in_negate", "in_pseudorandom_split", "in_reduce", "in_set"]
