@@ -138,6 +138,8 @@ def find_bounds(names: Collection[str]) -> tuple[list[Bounds], list[Bounds]]:
     plain, other = list[Bounds](), list[Bounds]()
     for start, (role, unit, words) in parsed.items():
         ends = [name for name, each in parsed.items() if each == ("end", unit, words)]
+        if len(ends) > 1:  # Each start has its own end, which is the next one.
+            ends.sort(key=list(parsed)[: list(parsed).index(start)].__contains__)
         durations = [
             name
             for name, each in parsed.items()

@@ -129,8 +129,8 @@ def _shuffle(
 def _require_success(run: Run, results: list[TaskResult], rows: int, tolerance: Tolerance) -> None:
     rejected, allowed = sum(result.rejected for result in results), tolerance.allowed(rows)
     examples = [reject for result in results for reject in result.examples][:EXAMPLES]
-    none_found = any(result.missing_audio for result in results) and not any(result.rows for result in results)
-    hint = f". {WITHOUT_AUDIO}" * none_found
+    mostly_missing = sum(result.missing_audio - result.source_rows for result in results) > 0
+    hint = f". {WITHOUT_AUDIO}" * mostly_missing
     if rejected and tolerance.on_error == "raise":
         raise ConversionError(f"{examples[0]}. Nothing was committed; on_error='skip' would set such rows aside{hint}")
     if rejected > allowed:

@@ -10,7 +10,7 @@ from petaudio.storage.credentials import redact
 # The kind of a row that its source asks to leave out. It is no error.
 SKIPPED = "skipped"
 MISSING_AUDIO = "missing audio"
-# The advice for a source in which no row's audio is found.
+# The advice for a source in which most rows' audio is not found.
 WITHOUT_AUDIO = "If the rows are wanted without their audio, pass audio_column=False"
 SCHEMA = pa.schema(
     [

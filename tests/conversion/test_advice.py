@@ -36,6 +36,14 @@ def test_a_loader_sends_its_user_to_convert_for_options_that_it_lacks(tmp_path, 
     assert len(loaded(convert(source, tmp_path / "out", **{option: ast.literal_eval(value)}))) == text.count("a.wav")
 
 
+def test_each_start_is_offered_with_its_own_end(tmp_path):
+    write(tmp_path, {"a.wav": 0.5, "a.csv": "path,start_time,end_time,start,end\na.wav,0.1,0.4,0.2,0.3\n"})
+    offered = re.findall(r"segments=(\{.*?\})", error_of(convert, tmp_path / "a.csv", tmp_path / "out"))
+    for segments, span in zip(offered, [(0.1, 0.4), (0.2, 0.3)], strict=True):
+        dataset = convert(tmp_path / "a.csv", tmp_path / "out", segments=ast.literal_eval(segments), overwrite=True)
+        assert_audio(dataset, tmp_path, [("a.wav", *span)])
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"on_error": "raise"}, {"transform_spec": petaudio.TransformSpec(lambda x: x)}]
 )
