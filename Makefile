@@ -20,7 +20,7 @@ export SPARK_LOCAL_IP ?= 127.0.0.1
 # Tests start many interpreters, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo fuzz gpu test test-long test-floor test-spark test-connect test-cluster test-install test-learning lint install clean
+.PHONY: demo docs fuzz gpu test test-long test-floor test-spark test-connect test-cluster test-install test-learning lint install clean
 .PHONY: bench bench-jobs bench-cluster bench-large bench-memory bench-order bench-petastorm bench-scale bench-stores bench-trainer
 
 demo: install
@@ -59,6 +59,10 @@ lint: install
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+# The manual and the reference, as a site in build/site.
+docs: install
+	"$(BIN)/mkdocs" build --strict
 
 bench: $(PEERS)/installed $(FLOOR)/installed
 	"$(PEERS)/bin/python" -m benchmarks.speed --python "$(FLOOR)/bin/python" $(ARGS)

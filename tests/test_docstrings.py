@@ -42,6 +42,7 @@ RETURNED = (
     "petaudio.loading.loader.Sampler",
     "petaudio.loading.stats.LoaderStats",
     "petaudio.inspection.report.Report",
+    "petaudio.integrations.petastorm.reader.Reader",
     "petaudio.Dataset",
     "petaudio.RowGroupPlan",
     "petaudio.SparkDatasetConverter",
@@ -78,7 +79,8 @@ def members(name, kind):
     foreign = [] if is_returned(kind) else [base for base in kind.__mro__ if base not in own]
     found = {}
     for key in sorted({key for base in own for key in vars(base)}):
-        value = inspect.getattr_static(kind, key)
+        defined = [vars(base)[key] for base in own if key in vars(base)]
+        value = next(filter(docstring, defined), defined[0])  # An override may rely on its base's docstring.
         value = value.__func__ if isinstance(value, classmethod | staticmethod) else value
         public = not key.startswith("_") or (key == "__getitem__" and is_returned(kind))
         has_code = inspect.isfunction(value) or isinstance(value, property | functools.cached_property)
@@ -102,10 +104,9 @@ def faults(value, *, needs_example, is_called=True):
     function = value.__init__ if inspect.isclass(value) else value
     arguments = set()
     if is_called and inspect.isfunction(function) and (function is value or function.__module__.startswith("petaudio")):
-        arguments = {each for each in inspect.signature(function).parameters if not each.startswith("_")}
-        arguments -= {"self", "cls"}
+        arguments = {*inspect.signature(function).parameters} - {"self", "cls"}
         yield from (f"Args has {each}, which is not an argument" for each in sorted(described - arguments))
-    yield from (f"Args lacks {each}" for each in sorted(arguments - described))
+    yield from (f"Args lacks {each}" for each in sorted(arguments - described) if not each.startswith("_"))
     if dataclasses.is_dataclass(value):
         fields = {each.name for each in dataclasses.fields(value) if not each.name.startswith("_")}
         attributes = {each.name for each in sections.get("attributes", ())}
@@ -127,6 +128,13 @@ def test_the_docstring_is_whole(name):
     for member, code in members(name, value).items():
         found += [f"{member}: {fault}" for fault in faults(code, needs_example=False)]
     assert not found, "\n".join(found)
+
+
+def test_the_reference_has_every_name():
+    pages = "".join(page.read_text() for page in REPOSITORY.glob("docs/reference/*.md"))
+    listed = {*re.findall(r"^::: (\S+)", pages, re.MULTILINE), "petaudio.__version__"}
+    missing = {name for name in NAMES if not {name, name.rpartition(".")[0]} & listed}
+    assert not {name for name in missing if not any(find(name) is find(each) for each in listed)}
 
 
 def test_what_a_docstring_lacks_is_found():
@@ -170,7 +178,9 @@ def test_the_examples_run(name, setting, tmp_path, monkeypatch):
     if "pyspark.sql" in sys.modules:  # Another test's session would take over the conversions.
         monkeypatch.setattr("petaudio.base.spark.active_session", lambda: None)
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
-    for title, code in ({name: value} | members(name, value) if callable(value) else {}).items():
+    for title, code in (
+        {name: value} | members(name, value) if callable(value) or inspect.ismodule(value) else {}
+    ).items():
         (folder := tmp_path / title).mkdir()
         for source in ("speech", "nsynth"):
             (folder / source).symlink_to(root / source)

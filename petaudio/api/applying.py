@@ -67,7 +67,7 @@ def apply(
 
     Returns:
         The rows in order, with nothing padded. An array keeps its shape, as lists of lists, or in pandas as a numpy
-            array. A pandas table keeps an unnamed index unless rows are left out, and a named one becomes a column.
+        array. A pandas table keeps an unnamed index unless rows are left out, and a named one becomes a column.
 
     Examples:
         Measure each clip, and keep those that are neither silent nor clipped:

@@ -37,8 +37,8 @@ class Dataset(BaseDataset):
 
         Returns:
             The row's columns, with `audio` and `sample_rate` if the dataset has audio. The audio is float32 at its own
-                rate, as [samples], or as [channels, samples] if it has several. A further audio column gives
-                `<column>_audio` and `<column>_sample_rate`.
+            rate, as [samples], or as [channels, samples] if it has several. A further audio column gives
+            `<column>_audio` and `<column>_sample_rate`.
 
         Examples:
             >>> row = dataset[5]

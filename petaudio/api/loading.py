@@ -156,8 +156,8 @@ def make_torch_dataloader(
 
     Returns:
         The loader. Each `for` loop over it runs the next `num_epochs` epochs, and `len(loader)` is this rank's number
-            of batches in one. A batch has a tensor for a field of numbers, or of arrays that are padded or of one
-            shape. It has a list for text, and for arrays whose shapes vary.
+        of batches in one. A batch has a tensor for a field of numbers, or of arrays that are padded or of one
+        shape. It has a list for text, and for arrays whose shapes vary.
 
     Raises:
         MemoryBudgetError: If `memory_budget` is too small. The error gives the smallest that works.

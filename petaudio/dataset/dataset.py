@@ -100,7 +100,7 @@ class BaseDataset:
 
         Returns:
             A dataset for each name. Together they hold every row once, each in the order that it has here. Give one to
-                a loader, or to `petaudio.convert` for files of its own.
+            a loader, or to `petaudio.convert` for files of its own.
 
         Examples:
             >>> splits = dataset.split({"train": 0.75, "validation": 0.25}, by="speaker")
@@ -167,7 +167,7 @@ class BaseDataset:
 
         Returns:
             A pandas DataFrame with each reject's `source` file, its `line` (from 1), its `row` (from 0) and its `key`
-                where it has them, its `kind`, the `reason`, and the `record` itself as text.
+            where it has them, its `kind`, the `reason`, and the `record` itself as text.
 
         Examples:
             >>> rows = dataset.to_pandas(["audio_uri", "text"]).rename(columns={"audio_uri": "path"})

@@ -34,8 +34,8 @@ class Report:
 
         Returns:
             A dict with the numbers of `rows`, `rejects`, `files` and `row_groups`; `size_bytes` and `audio_seconds`;
-                the types of the `columns`; the rows for each of the `sample_rates`, `channels` and `reject_kinds`; and
-                the rest of what the dataset records of its conversion, such as its `plan`.
+            the types of the `columns`; the rows for each of the `sample_rates`, `channels` and `reject_kinds`; and
+            the rest of what the dataset records of its conversion, such as its `plan`.
         """
         findings = self._findings
         return summarize(self._stored.url, self._stored.index) | {

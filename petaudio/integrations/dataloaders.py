@@ -47,7 +47,7 @@ def make_dataloaders(config: Config, overrides: Sequence[str] = (), **options: A
 
     Returns:
         The named tuple `(train, validation, test)` of loaders, with None for a section that is absent or has no
-            manifest.
+        manifest.
 
     Examples:
         >>> config = {

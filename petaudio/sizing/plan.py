@@ -142,7 +142,7 @@ class RowGroupPlan:
 
         Returns:
             A dict with `rows_per_group`, `target_group_bytes` (the most that a transformed group may take), the
-                reader's options, the measured sizes in bytes, `spark_options`, and in `source` how the source was read.
+            reader's options, the measured sizes in bytes, `spark_options`, and in `source` how the source was read.
         """
         return {
             "rows_per_group": self.rows_per_group,
