@@ -226,6 +226,6 @@ def _as_wav(array: Any, sample_rate: Any) -> bytes:
 def _count(value: Any) -> int | None:
     """Read a whole number, which a null beside it may have made a float. None for anything else."""
     try:
-        return int(float(value))
+        return None if value is None else int(float(value))
     except (TypeError, ValueError, OverflowError):
         return None

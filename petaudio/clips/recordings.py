@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from petaudio.audio.codecs.clip import Clip, read_clip
-from petaudio.audio.codecs.decode import open_decoder, require_short
+from petaudio.audio.codecs.decode import count_frames, open_decoder, require_short
 from petaudio.audio.codecs.decoder import Decoder
 from petaudio.audio.codecs.encode import Encoder, Transcode
 from petaudio.audio.codecs.wav import WavDecoder
@@ -74,6 +74,12 @@ class AudioForm:
 
 def cut_recording(clip: Clip, rows: Sequence[Wanted], form: AudioForm, storage: Storage) -> Iterator[Cut | Ended]:
     """Yield each row's cuts in order, and then its end. Rows may be interleaved, and come in any order."""
+    if len(rows) == 1 and not form.embed and not form.windows:  # Most rows are so, and need none of the bookkeeping.
+        try:
+            yield from _probe_only_row(clip, rows[0], storage)
+        except AudioError as error:
+            yield Ended(rows[0].row, error)
+        return
     waiting, alone = deque(sorted(rows, key=lambda each: each.segment.offset_seconds)), False
     while waiting:
         begun: list[_Row] = []
@@ -89,6 +95,36 @@ def cut_recording(clip: Clip, rows: Sequence[Wanted], form: AudioForm, storage: 
             if not unfinished:
                 yield Ended(waiting.popleft().row, error)
             alone = len(lost) < len(unfinished)
+
+
+def _probe_only_row(clip: Clip, wanted: Wanted, storage: Storage) -> tuple[Cut, Ended]:
+    row, segment = wanted
+    with open_decoder(clip, storage, 0.0 if segment.offset_seconds else 1.0) as decoder:
+        rate = decoder.sample_rate
+        start, stop = segment.span(rate)
+        found = count_frames(decoder, start, stop)
+    frames = segment.kept(found, rate)
+    if start and not frames:
+        raise _past_the_end(clip, segment)
+    is_part, decoded = start > 0 or frames < found, not isinstance(decoder, WavDecoder)
+    return Cut(row, _probed_values(clip, decoder, start, frames)), Ended(row, None, frames / rate, 0, is_part, decoded)
+
+
+def _probed_values(clip: Clip, decoder: Decoder, start: int, frames: int) -> dict[str, Any]:
+    return {
+        stored.URI: clip.url,
+        stored.SAMPLE_RATE: decoder.sample_rate,
+        stored.CHANNELS: decoder.channels,
+        stored.FRAMES: frames,
+        stored.START_FRAME: start,
+        stored.OFFSET_BYTES: clip.offset_bytes,
+        stored.SIZE_BYTES: clip.size_bytes or 0,
+        stored.WINDOW_START: start / decoder.sample_rate,
+    }
+
+
+def _past_the_end(clip: Clip, segment: Segment) -> BadValueError:
+    return BadValueError(f"offset {segment.offset_seconds} s lies past the end of {clip}; correct it")
 
 
 def _one_pass(
@@ -172,8 +208,7 @@ class _Row:
     def finish(self) -> Iterator[Cut | Ended]:
         frames = self.wanted.segment.kept(self._found, self._rate)
         if self.start and not frames:
-            offset = self.wanted.segment.offset_seconds
-            yield self.failed(BadValueError(f"offset {offset} s lies past the end of {self._clip}; correct it"))
+            yield self.failed(_past_the_end(self._clip, self.wanted.segment))
             return
         for block in self._beyond if frames == self._found else ():
             yield from map(self._cut, self._cutter.add(block))
@@ -191,17 +226,8 @@ class _Row:
         return Ended(self.wanted.row, error)
 
     def _cut(self, window: Window) -> Cut:
-        clip, encoder, start = self._clip, window.encoder, self.start + window.start
-        values = {
-            stored.URI: clip.url,
-            stored.SAMPLE_RATE: self._rate,
-            stored.CHANNELS: self._decoder.channels,
-            stored.FRAMES: window.frames,
-            stored.START_FRAME: start,
-            stored.OFFSET_BYTES: clip.offset_bytes,
-            stored.SIZE_BYTES: clip.size_bytes or 0,
-            stored.WINDOW_START: start / self._rate,
-        }
+        clip, encoder = self._clip, window.encoder
+        values = _probed_values(clip, self._decoder, self.start + window.start, window.frames)
         if self._form.embed and not encoder and window.frames < self._found:
             encoder = self._encoded_start(window.frames)
         if encoder:

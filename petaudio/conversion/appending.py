@@ -127,7 +127,8 @@ def digest_of(values: Iterable[Any]) -> int:
     def plain(value: Any) -> str:
         return hashlib.sha256(value).hexdigest() if isinstance(value, bytes) else str(value)
 
-    hashed = (hashlib.sha256(json.dumps(value, default=plain).encode()).digest()[:16] for value in values)
+    as_json = json.JSONEncoder(default=plain).encode
+    hashed = (hashlib.sha256(as_json(value).encode()).digest()[:16] for value in values)
     return sum(map(int.from_bytes, hashed)) % _DIGEST_MODULUS
 
 

@@ -63,15 +63,18 @@ def read_blocks(decoder: Decoder, start: int, stop: float, most_samples: int | N
 
 
 def probe(clip: Clip, storage: Storage, span: Span = whole, share: float = 1.0) -> AudioInfo:
-    """Find the rate, the channels and the frames of `span` that decode. Only plain PCM is believed undecoded."""
+    """Find the rate, the channels and the frames of `span` that decode."""
     with open_decoder(clip, storage, share) as decoder:
-        start, stop = span(decoder.sample_rate)
-        if isinstance(decoder, wav.WavDecoder):
-            frames = int(max(0, min(stop, decoder.frames) - start))
-            require_short(frames * decoder.channels)
-        else:
-            frames = sum(map(len, read_blocks(decoder, start, stop)))
-        return AudioInfo(decoder.sample_rate, decoder.channels, frames)
+        return AudioInfo(decoder.sample_rate, decoder.channels, count_frames(decoder, *span(decoder.sample_rate)))
+
+
+def count_frames(decoder: Decoder, start: int, stop: float) -> int:
+    """Count the frames from `start` to `stop` that decode. Only plain PCM is believed undecoded."""
+    if not isinstance(decoder, wav.WavDecoder):
+        return sum(map(len, read_blocks(decoder, start, stop)))
+    frames = int(max(0, min(stop, decoder.frames) - start))
+    require_short(frames * decoder.channels)
+    return frames
 
 
 def _decoder(opened: ClipBytes, head: bytes | memoryview, compiled: bool) -> Decoder:
