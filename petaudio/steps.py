@@ -1,4 +1,26 @@
-"""The steps that `petaudio.make_transform_spec` takes."""
+"""The steps that `petaudio.make_transform_spec` takes in a list.
+
+A step reads some fields of a row and writes others. A row starts as the dataset's columns, and `LoadAudio` adds its
+waveform as "audio". Shapes are those of one row; a batch has one more axis in front.
+
+- Audio: `LoadAudio`, `Resample`, `CropOrPad`, `SynthesizeNote`.
+- Features: `Spectrogram`, `MelSpectrogram`, `LogMel`, `MFCC`, `KaldiFbank`, `Normalize`, `Measure`.
+- Augmentation: `RandomCrop`, `RandomGain`, `RandomShift`, `RandomSpeed`, `WhiteNoise`, `AddNoise`, `Reverberate`,
+  `SpecAugment`.
+- Text and labels: `PickText`, `MapText`, `Tokenize`, `EncodeLabel`.
+- Batches: `Pad`, `GateTargets`.
+- Your own code: `Map`, `Filter`, `Step`.
+
+Attributes:
+    ENGLISH_SYMBOLS: The default `labels` of the recipe `tacotron`, in the order of their ids: "<pad>", the marks
+        `-!'(),.:;?`, a space, A to Z, and a to z.
+
+Examples:
+    >>> chain = [steps.LoadAudio(), steps.Resample(8000), steps.CropOrPad(8000), steps.LogMel(n_mels=40)]
+    >>> spec = petaudio.make_transform_spec(chain, keep=[], removed_fields=["audio"])
+    >>> next(iter(petaudio.make_torch_dataloader(dataset, spec, batch_size=4)))["mel"].shape
+    torch.Size([4, 40, 32])
+"""
 
 from petaudio.transforms.recipes.tacotron import ENGLISH_SYMBOLS
 from petaudio.transforms.steps.augmentation import (

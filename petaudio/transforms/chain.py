@@ -108,11 +108,6 @@ class ChainSpec(TransformSpec):
         self.chain, self.training = chain, training
 
     def apply(self, audio: Any, sample_rate: int, **columns: Any) -> dict[str, Any]:
-        """Give one clip the fields that a loader would, unpadded and as numpy arrays. It needs no dataset and no torch.
-
-        `audio` is floats from -1 to 1, as [samples] or [channels, samples]. `columns` are the row's other values, and
-        its other recordings. Fields that need a column which is not given, such as a transcript, are left out.
-        """
         return apply_to_clip(self.chain, audio, sample_rate, columns)
 
     def __repr__(self) -> str:

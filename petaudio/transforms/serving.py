@@ -15,7 +15,7 @@ from petaudio.transforms.fields import Field, Inputs
 from petaudio.transforms.piece import Draws, Piece
 from petaudio.transforms.recipes.pairs import LoadEveryColumn
 from petaudio.transforms.steps.load import LoadAudio
-from petaudio.transforms.transform import Transform
+from petaudio.transforms.transform import Transform, describe_steps
 from petaudio.transforms.values import from_sequence
 
 if TYPE_CHECKING:
@@ -40,9 +40,16 @@ def apply_to_clip(chain: "Chain", audio: Any, sample_rate: int, given: Mapping[s
     transform = Transform(*chain.bound(inputs), chain.removed, inputs)
     transform.run(piece := Piece(columns, Draws(0, 0, np.arange(1))), {})
     for _, error, *_ in piece.failures:
+        step = transform.steps[piece.next_step - 1]
+        there = {*columns, *piece.written, *describe_steps(transform.steps)[1]}
+        for name in set(step.needs() or ()) - there:  # It was kept, since a function might have written that.
+            raise OptionError(f"{step.title} needs {name!r}; give it too, as apply(audio, rate, {name}=...)")
         raise error if isinstance(error, PetaudioError) else TransformError(reason_of(error)) from error.__cause__
     if not len(piece):
-        raise TransformError("the spec's filter leaves this clip out; use a spec without it")
+        raise TransformError(
+            "the spec leaves this clip out: a Filter refuses it, or its audio or its text is empty; give it what it "
+            "lacks, or use a spec without that filter"
+        )
     return {name: piece.values(name)[0] for name in piece.columns}
 
 

@@ -106,7 +106,10 @@ class Sounds:
                     map(functools.partial(mix_channels, clip, channels), decoder.blocks(start, start + frames))
                 )
         except AudioError as error:  # It is not the fault of the row that is being changed.
-            raise OptionError(f"a clip of {self.name} cannot be used: {error}") from error
+            raise OptionError(
+                f"a clip of {self.name} cannot be used: {error}. The loader's options do not reach these clips, so "
+                "restore that one, or convert them again and give the step the new dataset"
+            ) from error
         samples = np.concatenate([np.empty(0, np.float32), *blocks])
         if source_rate == rate:
             return samples

@@ -10,12 +10,30 @@ SPEC_ATTRIBUTES = ("func", "edit_fields", "removed_fields", "selected_fields")
 
 
 class TransformSpec:
-    """A function over a few rows, and the fields that it changes. The arguments are Petastorm's.
+    """A transform spec says what a loader makes of the rows that it reads.
 
-    `func` takes a pandas DataFrame and must treat its rows independently. It returns a DataFrame, or a dict of
-    arrays or lists with one entry per row; it may drop or add rows. `edit_fields` declares what it writes, as
-    `(name, numpy_dtype, shape, nullable)` with None for an axis that varies. `removed_fields` are left out of
-    the batch; or else `selected_fields` are the batch, in that order.
+    `make_transform_spec` makes one from a recipe or from steps. Make one directly to run a function over a pandas
+    DataFrame of a few rows. The arguments are Petastorm's, and Petastorm's own class works in petaudio too.
+
+    Several threads call `func` at once. It is also called on a few rows when a loader is made, to measure it, and on
+    parts of a frame that fails, to find the row. The loader's `frame_rows` sets the size of a frame.
+
+    Args:
+        func: A function that takes a DataFrame and treats its rows independently. It returns a DataFrame, or a dict of
+            arrays, tensors or lists with an entry for each row, and may drop or add rows. Values keep the dtype that it
+            gives them. By default rows stay as they are.
+        edit_fields: The fields that `func` writes, each as `(name, numpy_dtype, shape, nullable)` with None for an axis
+            that varies. Petastorm's readers need them. By default none is declared.
+        removed_fields: The fields to leave out of the batch. By default there are none.
+        selected_fields: In place of `removed_fields`, the fields that the batch has, in this order. By default it has
+            all.
+
+    Examples:
+        >>> def count_words(frame):
+        ...     return frame.assign(words=[len(text.split()) for text in frame["text"]])
+        >>> spec = petaudio.TransformSpec(count_words, [("words", np.int64, (), False)], selected_fields=["words"])
+        >>> next(iter(petaudio.make_torch_dataloader(dataset, spec, batch_size=4)))
+        {'words': tensor([2, 2, 2, 2])}
     """
 
     def __init__(
@@ -37,4 +55,31 @@ class TransformSpec:
         self.removed_fields = list(require_names("removed_fields", removed_fields or ()))
         self.selected_fields = (
             None if selected_fields is None else list(require_names("selected_fields", selected_fields))
+        )
+
+    def apply(self, audio: Any, sample_rate: int, **columns: Any) -> dict[str, Any]:
+        """Give one clip the fields that a loader would, so that serving gets what training got.
+
+        It needs no dataset and no torch, and works for the specs of `make_transform_spec`. Random steps always draw
+        alike here, so make the spec without `training`.
+
+        Args:
+            audio: The samples, as floats from -1 to 1 in the shape [samples] or [channels, samples].
+            sample_rate: Their rate in Hz.
+            **columns: The row's other values by name, such as `text="..."`, and the samples of its other recordings.
+                Fields that need a value which is not given are left out.
+
+        Returns:
+            The row's fields by name, as numpy values and text. They have no axis for the batch, and no padding.
+
+        Examples:
+            >>> spec = petaudio.make_transform_spec("asr", labels=list(" abc"))
+            >>> list(spec.apply(audio, 16000))
+            ['audio', 'audio_lengths']
+            >>> spec.apply(audio, 16000, text="cab")["tokens"].tolist()
+            [3, 1, 2]
+        """
+        raise OptionError(
+            "apply(audio, sample_rate) needs a spec from make_transform_spec, and this one is for tables of rows; "
+            "run it on a table with petaudio.apply(table, spec)"
         )

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from petaudio.audio.arrays import Arrays
 from petaudio.base.arrow import LIST_TYPES, NUMBER_TYPES, flat_rows
+from petaudio.base.checks import suggest
 from petaudio.errors import OptionError, TransformError
 from petaudio.transforms.fields import Field, Fields, Inputs
 from petaudio.transforms.piece import NOT_SET, Draws, Piece
@@ -62,15 +63,32 @@ class Transform:
             columns = [name for name in (inputs.names if needs is None else needs) if name not in written]
             needed.update(dict.fromkeys(columns))
             if not open_ended:
-                inputs.require(columns, step.title)
+                self._require(columns, step.title, [*written, *inputs.names])
                 if not (self.calls_user_code or self.drops_rows or step.accepts_nulls):  # Those may deal with a null.
                     self.required.extend(columns)
             written.update(fields)
             open_ended |= step.writes_more
         passed = {name: None for name in self.outputs if name not in written}
         if not open_ended:
-            inputs.require(passed, "the batch")
+            self._require(passed, "the batch", [*written, *inputs.names])
         self.columns = [name for name in inputs.names if name in needed or name in passed] or list(inputs.names[:1])
+
+    def _require(self, wanted: Collection[str], by: str, present: Sequence[str]) -> None:
+        names = dict.fromkeys(present)
+        for name in (name for name in wanted if name not in names):
+            makers = [
+                step.title
+                for step, fields in zip(self.steps, self.described, strict=True)
+                if name in fields and name not in (step.needs() or ())
+            ]
+            if makers:
+                remedy = f"{makers[0]} makes it later, so put {by} after that step or its recipe"
+            elif name == "audio":
+                remedy = "put LoadAudio() first among the steps, which makes it"
+            else:
+                advice = (step.advice_on_missing(name, names) for step in self.steps)
+                remedy = next(filter(None, advice), suggest(name, names))
+            raise OptionError(f"{by} needs {name!r}, which is not a column; {remedy}")
 
     def _find_dead_fields(self) -> list[list[str]]:
         """List for each step the fields that nothing needs after it, so that their memory can be used again."""

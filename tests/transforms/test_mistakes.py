@@ -1,13 +1,15 @@
 """Specs that could be misread: each gives the right result, or is refused when the loader is made."""
 
+import warnings
+
 import numpy as np
 import pyarrow as pa
 import pytest
 import soundfile
 import torch
 
-from petaudio import make_torch_dataloader, make_transform_spec, steps
-from petaudio.errors import OptionError, TransformError
+from petaudio import TransformSpec, make_torch_dataloader, make_transform_spec, recipes, steps
+from petaudio.errors import OptionError, PetaudioWarning, TransformError
 from petaudio.steps import LoadAudio, LogMel, Map, MelSpectrogram, RandomGain, Resample, WhiteNoise
 from tests.support import convert, write_noise
 
@@ -104,3 +106,95 @@ def test_every_built_in_step_is_a_step():
     classes = [each for name in steps.__all__ if isinstance(each := getattr(steps, name), type)]
     assert len(classes) > 20 and all(issubclass(each, steps.Step) for each in classes)
     assert isinstance(steps.MFCC(), steps.Step)
+
+
+class Louder(steps.Step):
+    reads = ("audio",)
+
+    def apply(self, row, random):
+        return {"audio": 10 * row["audio"]}
+
+
+def louder_in_place(row):
+    row["audio"] *= 10
+    return {}
+
+
+@pytest.mark.parametrize("first", [False, True], ids=["after", "before"])
+@pytest.mark.parametrize(("recipe", "options", "field"), [*RECIPES, ("whisper", {}, "input_features")])
+def test_a_step_of_ones_own_reaches_the_features_when_it_says_so(tones, recipe, options, field, first):
+    step = type("Early", (Louder,), {"before_features": True})()
+    own = batch_of(tones, [step, recipe] if first else [recipe, step], **options)
+    built_in = batch_of(tones, [recipe, RandomGain(min_db=20, max_db=20)], **options)
+    assert list(own) == list(built_in)
+    assert torch.equal(own[field], built_in[field])
+
+
+def test_steps_before_the_features_keep_their_order_and_deliver_their_other_fields(tones):
+    gain = RandomGain(min_db=20, max_db=20)
+    peak = Map(lambda row: {"peak": row["audio"][999:-999].max()}, before_features=True)
+    declared = Map(peak.function, writes={"peak": (np.float32, ())}, before_features=True)
+    for items, wanted in (([peak, gain], 0.5), ([gain, peak], 5), ([gain, declared], 5)):
+        assert batch_of(tones, ["tacotron", *items])["peak"].tolist() == pytest.approx([wanted] * 2, rel=0.01)
+
+
+@pytest.mark.parametrize("step", [Louder(), Map(louder_in_place), Map(lambda row: {"audio": row["audio"][:99]})])
+def test_a_change_of_the_audio_that_misses_the_features_is_refused(tones, step):
+    spec = make_transform_spec(["tacotron", step])
+    with pytest.raises(OptionError, match=r"changes 'audio' after the recipe.*before_features=True"):
+        make_torch_dataloader(tones, spec, on_error="skip")
+    with pytest.raises(OptionError, match="before_features=True"):
+        spec.apply(np.full(4000, 0.1), 22050, text="a")
+
+
+def test_a_function_may_deliver_the_audio_after_the_features_or_change_it_on_purpose(tones):
+    same = batch_of(tones, ["tacotron", Map(lambda row: {"audio": row["audio"].copy()})])
+    changed = batch_of(tones, ["tacotron", Map(lambda row: {"audio": -row["audio"]}, before_features=False)])
+    assert torch.equal(changed["audio"][1], -same["audio"][1])
+    assert torch.equal(changed["mel_padded"], batch_of(tones, "tacotron")["mel_padded"])
+
+
+@pytest.mark.parametrize("kind", [LogMel, steps.Spectrogram])
+def test_spectra_of_clips_at_different_rates_get_one_warning(clips, kind):
+    with pytest.warns(PetaudioWarning, match=r"at \d+ Hz and at \d+ Hz.*put Resample") as said:
+        list(make_torch_dataloader(clips, make_transform_spec([LoadAudio(), kind()]), batch_size=1, workers_count=1))
+    assert len(said) == 1
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", PetaudioWarning)
+        list(make_torch_dataloader(clips, make_transform_spec([LoadAudio(), Resample(16000), kind()])))
+
+
+@pytest.mark.parametrize(
+    ("items", "options", "said"),
+    [
+        ([LogMel()], {}, r"LogMel needs 'audio'.*put LoadAudio\(\) first"),
+        ([steps.Normalize(), "asr"], {}, "LoadAudio makes it later, so put Normalize after"),
+        (["tacotron", steps.SpecAugment()], {}, "needs 'mel'.*choose from .*mel_padded"),
+        ("classification", {"label_column": "lable"}, "set the recipe's label_column.*did you mean 'label'"),
+        ("whisper", {"language": "english"}, "none without a tokenizer.*leave language and task out"),
+        ("whisper", {"language": "english", "tokenizer": str.encode}, "give them to its from_pretrained"),
+        ("whisper", {"keep": ["labels"]}, "makes labels only with a tokenizer"),
+        ("asr", {"removed_field": ["text"]}, "did you mean 'removed_fields'"),
+        ([LoadAudio()], {"kep": []}, "did you mean 'keep'"),
+        ([LoadAudio], {}, r"call it, as LoadAudio\(...\)"),
+        (recipes.asr, {}, "given by its name"),
+        (recipes.asr(training=False), {}, "given by its name"),
+        ([make_transform_spec("asr")], {}, "a spec is not a step"),
+        ([[LoadAudio()]], {}, "a flat list"),
+    ],
+)
+def test_the_advice_fits_the_mistake(tones, items, options, said):
+    with pytest.raises(OptionError, match=said):
+        batch_of(tones, items, **options)
+
+
+def test_whispers_text_options_without_a_tokenizer_get_a_warning():
+    with pytest.warns(PetaudioWarning, match="text_column has no effect.*tokenizer="):
+        make_transform_spec("whisper", text_column="sentence")
+
+
+def test_applying_to_one_clip_names_what_it_lacks():
+    with pytest.raises(OptionError, match=r"give it too, as apply\(audio, rate, (pitch|velocity)=...\)"):
+        make_transform_spec(["nsynth", Map(dict, before_features=True)]).apply(np.zeros(9), 16000)
+    with pytest.raises(OptionError, match="needs a spec from make_transform_spec"):
+        TransformSpec(dict).apply(np.zeros(9), 16000)

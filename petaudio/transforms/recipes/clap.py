@@ -22,6 +22,36 @@ def clap(
     text_fn: Callable[[str], str] | None = None,
     all_captions: bool = False,
 ) -> Recipe:
+    """Load a fixed length of audio and its caption, for contrastive training.
+
+    Audio is mixed to mono and resampled. Rows with empty audio or no caption are left out, and do not count as errors.
+
+    Fields:
+        - `audio`: float32 [B, samples], cut or padded with 0.
+        - `audio_lengths`: int64 [B], the samples that are not padding.
+        - `text`: a list of B captions, or with `all_captions`, of B lists of captions.
+
+    Args:
+        training: Whether the audio is cut at a random place and the caption is drawn at random. It is False unless you
+            set it, which takes the clip's start and its first caption.
+        audio_root: The folder or URL where relative file names start, for data that `convert` did not write. None by
+            default.
+        sample_rate: The rate that audio is brought to, in Hz. The default is 48000.
+        samples: The length of every clip in samples at that rate, 10000 by default.
+        text_column: The column of captions, or several; each holds a text or a list of them. By default it is the first
+            that the data has of `text`, `caption`, `captions` and `txt`.
+        text_fn: A function from a text to a text, which is called on each caption. None by default.
+        all_captions: Whether a row has the list of all its captions. False by default.
+
+    Returns:
+        The recipe's steps and the names of its fields, of which `make_transform_spec` makes a spec.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec("clap", samples=96000)
+        >>> row = spec.apply(audio, 16000, captions=["a tone", "a beep"])
+        >>> row["audio"].shape, int(row["audio_lengths"]), row["text"]
+        ((96000,), 48000, 'a tone')
+    """
     require_flag("all_captions", all_captions)
     choose = "all" if all_captions else "random" if training else "first"
     steps = (

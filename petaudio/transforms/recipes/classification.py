@@ -46,6 +46,64 @@ def classification(
     n_mfcc: int = 20,
     top_db: float | None = 80.0,
 ) -> Recipe:
+    """Load a clip and its class, with or without log-mel or MFCC features.
+
+    Audio is mixed to mono and resampled. The options from `n_fft` on act only with `features`, and mean what they do in
+    librosa.
+
+    Fields:
+        - `audio`: float32 [B, samples], padded with 0.
+        - `audio_lengths`: int64 [B], the samples that are not padding.
+        - `label`: int64 [B]. With lists of classes or `label_separator`, multi-hot float32 [B, classes].
+        - `features`: float32 [B, n_mels or n_mfcc, frames], padded with 0. Only with `features`.
+        - `feature_lengths`: int64 [B], each clip's own frames. Only with `features`.
+
+    Args:
+        training: Whether `augmentor` and `spec_augment` act, and `seconds` cuts at a random place. It is False unless
+            you set it.
+        audio_root: The folder or URL where relative file names start, for data that `convert` did not write. None by
+            default.
+        sample_rate: The rate that audio is brought to, in Hz. The default is 16000.
+        seconds: The length in seconds that each clip is cut or padded to; features then cover the padding too. By
+            default clips keep their lengths.
+        augmentor: The `augmentor` section of a NeMo config, which acts only in training; the recipe `asr` lists its
+            keys. None by default.
+        label_column: The column of classes, "label" by default.
+        labels: All classes, in the order of their ids; any other is an error of its row. The values 3, 3.0 and "3" are
+            the same class. By default the column must hold whole numbers, which are the ids. Multi-hot targets need
+            this list.
+        label_separator: The text between a row's several classes, such as "," for AudioSet's. By default a text is one
+            class.
+        features: "log_mel" for the natural logarithm of the mel spectrogram, or "mfcc". By default there are none.
+        normalize: Whether each band of a clip's features gets zero mean and unit variance, or without features, the
+            whole clip. False by default.
+        spec_augment: A dict of options of the step `SpecAugment`, or `{}` for its defaults, to mask the features in
+            training. None by default.
+        n_fft: The length of a frame's FFT in samples, 512 by default.
+        hop_length: The samples from one frame's start to the next, 160 by default.
+        win_length: The window's length in samples, at most `n_fft`, which is the default.
+        window: The window's name, as `scipy.signal.get_window` takes it. The default is "hann".
+        center: Whether the clip gets `n_fft // 2` more samples at each end, so that each frame is centred on its time.
+            True by default.
+        pad_mode: What those added samples are: "constant" (zeros, the default), "reflect", "edge" or "symmetric".
+        n_mels: The number of mel bands, 64 by default.
+        fmin: The lower edge of the lowest band in Hz, 0 by default.
+        fmax: The upper edge of the highest band in Hz. By default it is half the sample rate.
+        power: The exponent of the magnitude: 2, the default, for power, or 1 for amplitude.
+        floor: For "log_mel", the least value whose logarithm is taken. The default is 1e-10.
+        n_mfcc: For "mfcc", the number of coefficients, 20 by default.
+        top_db: For "mfcc", the decibels below the peak to which quieter bands are raised, 80 by default. None raises
+            none.
+
+    Returns:
+        The recipe's steps and the names of its fields, of which `make_transform_spec` makes a spec.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec("classification", labels=["cat", "dog"], seconds=2, features="log_mel")
+        >>> row = spec.apply(audio, 16000, label="dog")
+        >>> int(row["label"]), row["features"].shape
+        (1, (64, 201))
+    """
     require_int("sample_rate", sample_rate)
     require_flag("normalize", normalize)
     steps: list[BuiltinStep] = [

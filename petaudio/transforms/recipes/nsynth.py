@@ -32,6 +32,56 @@ def nsynth(
     preset: int = 0,
     bank: int = 0,
 ) -> Recipe:
+    """Make the spectra of a recorded note, and those of the same note synthesised from its pitch and velocity.
+
+    The data needs NSynth's columns `note_str`, `pitch` and `velocity`. Audio is mixed to mono and resampled. Spectra
+    are those of `librosa.stft`, with 513 bins and 251 frames by default, and the synthesised sound is that of
+    `petaudio.synthesize_note`.
+
+    Fields:
+        - `spectrogram`: float32 [B, bins, frames], the recording's linear magnitude.
+        - `phase`: float32 [B, bins, frames], its phase in radians.
+        - `synth_spectrogram`: float32 [B, bins, frames], the synthesised note's linear magnitude.
+        - `synth_phase`: float32 [B, bins, frames], its phase in radians.
+        - `note_str`: a list of B names.
+        - `pitch`: int64 [B], the MIDI pitch.
+        - `velocity`: int64 [B], the MIDI velocity.
+
+    Args:
+        training: Whether a longer recording is cut at a random place. It is False unless you set it, which keeps the
+            start.
+        audio_root: The folder or URL where relative file names start, for data that `convert` did not write. None by
+            default.
+        sample_rate: The rate of both sounds in Hz, 16000 by default.
+        seconds: The length of both sounds in seconds, 4 by default. The recording is cut or padded to it.
+        n_fft: The length of a frame's FFT in samples, 1024 by default. There are `n_fft // 2 + 1` bins.
+        hop_length: The samples from one frame's start to the next, 256 by default.
+        win_length: The window's length in samples, at most `n_fft`, which is the default.
+        window: The window's name, as `scipy.signal.get_window` takes it. The default is "hann".
+        center: Whether the clip gets `n_fft // 2` more samples at each end, so that each frame is centred on its time.
+            True by default.
+        pad_mode: What those added samples are: "constant" (zeros, the default), "reflect", "edge" or "symmetric".
+        held_seconds: The seconds from the synthesised note's start to its release, 3 by default.
+        harmonics: How many harmonics of a sawtooth its tone has, 16 by default.
+        attack_seconds: The seconds in which its envelope rises to 1, 0.01 by default.
+        decay_seconds: The seconds in which that then falls to `sustain`, 0.3 by default.
+        sustain: The level at which it stays while the note is held, from 0 to 1. The default is 0.6.
+        release_seconds: The seconds in which it falls to 0 after the release, 0.5 by default.
+        soundfont: The path of a local .sf2 file, whose preset then plays the note for `held_seconds` with its own
+            envelope. That needs `pip install --no-deps tinysoundfont`, whose one dependency is only for playback. The
+            font is loaded once for the process, outside the memory budget. None by default.
+        preset: The number of the SoundFont's preset, 0 by default.
+        bank: The number of the bank that holds that preset, 0 by default.
+
+    Returns:
+        The recipe's steps and the names of its fields, of which `make_transform_spec` makes a spec.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec("nsynth", n_fft=512)
+        >>> row = spec.apply(audio, 16000, pitch=69, velocity=100)
+        >>> row["spectrogram"].shape, row["synth_phase"].shape
+        ((257, 251), (257, 251))
+    """
     require_int("sample_rate", sample_rate)
     require_positive("seconds", seconds)
 

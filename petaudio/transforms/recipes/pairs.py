@@ -41,6 +41,37 @@ def pairs(
     channels: str | int = "mean",
     tolerance_seconds: float = 0.01,
 ) -> Recipe:
+    """Load several recordings of each row, cut at the same place, for enhancement, separation and voice conversion.
+
+    Convert the data with a list of audio columns, such as `audio_column=["noisy", "clean"]`. Filters and buckets go by
+    the length of the first.
+
+    Fields:
+        - `<column>`: float32 [B, samples], padded with 0. There is one for each audio column, with its name.
+        - `lengths`: int64 [B], the samples that are not padding, which are the same in all of a row's recordings.
+
+    Args:
+        training: Whether `seconds` cuts at a random place. It is False unless you set it, which keeps the start.
+        audio_root: The folder or URL where relative file names start, for data that `convert` did not write. None by
+            default.
+        columns: The audio columns to load, two or more. By default they are all of the dataset's. Plain Parquet and
+            Petastorm's readers need them listed.
+        sample_rate: The rate that audio is brought to, in Hz. The default is 16000.
+        seconds: The length in seconds that every recording is cut or padded to. By default rows keep their lengths.
+        channels: "mean", the default, mixes to mono, and a number from 0 takes that channel. "keep" and "stereo" give
+            [B, channels, samples], as the step `LoadAudio` describes.
+        tolerance_seconds: The seconds by which a row's recordings may differ in length, 0.01 by default. Within that
+            they are trimmed to the shortest, and beyond it the row is an error.
+
+    Returns:
+        The recipe's steps and the names of its fields, of which `make_transform_spec` makes a spec.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec("pairs", columns=["noisy", "clean"], seconds=0.5)
+        >>> row = spec.apply(audio + 0.01, 16000, clean=audio)
+        >>> row["noisy"].shape, row["clean"].shape, int(row["lengths"])
+        ((8000,), (8000,), 8000)
+    """
     require_int("sample_rate", sample_rate)
     require_number("tolerance_seconds", tolerance_seconds)
     if seconds is not None:

@@ -1,11 +1,12 @@
 """Speech and its transcript, as Hugging Face's Whisper models take them."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from petaudio.base.checks import require_flag, require_int
 from petaudio.clips.names import TRANSCRIPT_COLUMNS
-from petaudio.errors import OptionError
+from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.recipes.augmentor import augmentor_steps
 from petaudio.transforms.recipes.recipe import Recipe
@@ -15,7 +16,7 @@ from petaudio.transforms.steps.load import LoadAudio
 from petaudio.transforms.steps.padding import Pad
 from petaudio.transforms.steps.text import PickText
 from petaudio.transforms.steps.waveforms import Resample
-from petaudio.transforms.steps.whisper import SAMPLE_RATE, WhisperFeatures, WhisperLabels, WhisperMask
+from petaudio.transforms.steps.whisper import GIVE_TOKENIZER, SAMPLE_RATE, WhisperFeatures, WhisperLabels, WhisperMask
 
 _IGNORED_BY_THE_LOSS = -100
 
@@ -34,13 +35,66 @@ def whisper(
     text_column: str | Sequence[str] | None = None,
     text_fn: Callable[[str], str] | None = None,
 ) -> Recipe:
+    """Make the features and labels that Hugging Face's Whisper models take.
+
+    Audio is mixed to mono and brought to 16 kHz. Training needs `labels`, and so a `tokenizer`; without one, a batch
+    has only the features, which is enough to transcribe.
+
+    Nothing is cut: a clip over 30 seconds, or a text over `max_label_tokens`, is an error of its row. To leave long
+    clips out, give the loader `filters=("audio_seconds", "<=", 30)`, with a lower limit if you perturb the speed.
+
+    Fields:
+        - `input_features`: float32 [B, n_mels, 3000], as `WhisperFeatureExtractor` makes them.
+        - `attention_mask`: int32 [B, 3000], 1 for the frames of the clip. Only with `attention_mask`.
+        - `labels`: int64 [B, tokens], without the start token, padded with -100. Only with `tokenizer`.
+
+    Args:
+        training: Whether `augmentor` acts. It is False unless you set it.
+        audio_root: The folder or URL where relative file names start, for data that `convert` did not write. None by
+            default.
+        tokenizer: A model's name or folder, such as "openai/whisper-small", whose processor is then loaded, which needs
+            the extra `transformers`. It may also be a `WhisperProcessor`, a tokenizer, or a function from a text to
+            ids. None by default.
+        language: The language in the labels' prompt, such as "english", where `tokenizer` is a name or a folder. None
+            by default.
+        task: The task in that prompt, "transcribe" or "translate". None by default.
+        n_mels: The number of mel bands. By default it is the processor's, or else 80; `large-v3` has 128.
+        max_label_tokens: The most tokens that the model takes, 448 by default.
+        attention_mask: Whether the batch has an `attention_mask`. False by default.
+        augmentor: The `augmentor` section of a NeMo config, which acts only in training; the recipe `asr` lists its
+            keys. None by default.
+        text_column: The column of transcripts, or several, of which each row's first with text is taken. By default it
+            is the column that the recipe `asr` takes.
+        text_fn: A function from a text to a text, which is called before tokenising. None by default.
+
+    Returns:
+        The recipe's steps and the names of its fields, of which `make_transform_spec` makes a spec.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec("whisper", tokenizer=str.encode)  # Bytes stand in for tokens.
+        >>> row = spec.apply(audio, 16000, text="hi")
+        >>> row["input_features"].shape, row["labels"].tolist()
+        ((80, 3000), [104, 105])
+    """
     require_int("max_label_tokens", max_label_tokens)
     require_flag("attention_mask", attention_mask)
     if isinstance(tokenizer, str):
         tokenizer = _processor(tokenizer, language, task)
+    elif tokenizer is None and (language or task):
+        raise OptionError(
+            "language and task set the prompt of the labels, and the recipe 'whisper' makes none without a tokenizer; "
+            f"{GIVE_TOKENIZER}, or for features alone, leave language and task out"
+        )
+    elif tokenizer is None and (text_column or text_fn):
+        message = (
+            f"{'text_column' if text_column else 'text_fn'} has no effect, since the recipe 'whisper' makes no labels "
+            f"without a tokenizer; {GIVE_TOKENIZER}"
+        )
+        warnings.warn(message, PetaudioWarning, stacklevel=4)
     elif language or task:
         raise OptionError(
-            "language and task go with a model's name as tokenizer; set them on a tokenizer that you load"
+            "language and task go with a model's name as tokenizer, and this tokenizer is loaded already; leave them "
+            "out here, and give them to its from_pretrained"
         )
     if n_mels is None:
         n_mels = getattr(getattr(tokenizer, "feature_extractor", None), "feature_size", 80)
@@ -61,8 +115,10 @@ def _processor(name: str, language: str | None, task: str | None) -> Any:
         from transformers import WhisperProcessor
 
         return WhisperProcessor.from_pretrained(name, language=language, task=task)
-    except (ImportError, OSError, ValueError) as error:
+    except ImportError as error:
+        raise OptionError(f"tokenizer={name!r} cannot be loaded ({error}); install the extra [transformers]") from error
+    except (OSError, TypeError, ValueError) as error:
         raise OptionError(
-            f"tokenizer={name!r} cannot be loaded ({error}); give a Whisper model's name or folder, and install the "
-            "extra [transformers]"
+            f"tokenizer={name!r} cannot be loaded ({error}); give a Whisper model's name, or where its hub cannot be "
+            "reached, a folder that a WhisperProcessor's save_pretrained wrote"
         ) from error

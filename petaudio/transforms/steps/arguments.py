@@ -28,7 +28,10 @@ def require_sequence(field: str, value: Any) -> np.ndarray:
 
 def require_waveform(field: str, value: Any) -> np.ndarray:
     if not isinstance(value, np.ndarray) or value.ndim not in (1, 2):
-        raise AudioError(f"{field!r} is {value!r:.60} and not a waveform; put LoadAudio before this step")
+        raise AudioError(
+            f"{field!r} is {value!r:.60} and not a waveform; put LoadAudio before this step, or set the step's field "
+            "to a waveform's name"
+        )
     return value
 
 
@@ -85,9 +88,10 @@ def sample_rates(audio: Shapes, field: str, step: BuiltinStep, option: str, give
 def require_rate(audio: Shapes, field: str, step: BuiltinStep, rate: int) -> None:
     """Refuse audio that is known to have another rate than the one that a step works at."""
     if audio.rates is not None and audio.certain and (others := set(audio.rates.tolist()) - {rate}):
+        can_follow = hasattr(step, "sample_rate") and len(set(audio.rates.tolist())) == 1
         raise OptionError(
             f"{step.title} works at {rate} Hz, and {field!r} is at {min(others)} Hz there; "
-            f"put Resample({rate}) before it" + ", or give it that sample_rate" * hasattr(step, "sample_rate")
+            f"put Resample({rate}) before it" + ", or give it that sample_rate" * can_follow
         )
 
 

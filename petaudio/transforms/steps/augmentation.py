@@ -95,7 +95,20 @@ class Augmentation(BuiltinStep):
 
 @dataclass(frozen=True)
 class RandomCrop(Augmentation):
-    """With `probability`, cut a longer clip to `samples`, at a random place. A shorter one stays as it is."""
+    """Cut a longer waveform to a length, at a random place.
+
+    A shorter one stays as it is. `CropOrPad(samples, random=True)` also pads it.
+
+    Args:
+        samples: The most samples to keep.
+        field: The waveform to change, "audio" by default.
+        probability: The chance that a row is changed, from 0 to 1. By default every row is.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.RandomCrop(4000)])
+        >>> spec.apply(audio, 16000)["audio"].shape
+        (4000,)
+    """
 
     samples: int
 
@@ -141,7 +154,21 @@ class _Level(Augmentation):
 
 @dataclass(frozen=True, kw_only=True)
 class RandomGain(_Level):
-    """With `probability`, amplify by between `min_db` and `max_db`. Nothing is clipped."""
+    """Amplify a waveform by a gain that is drawn evenly from a range of decibels.
+
+    Nothing is clipped, so samples may pass 1.
+
+    Args:
+        min_db: The least gain in dB, -10 by default.
+        max_db: The greatest gain in dB, 10 by default.
+        field: The waveform to change, "audio" by default.
+        probability: The chance that a row is changed, from 0 to 1. By default every row is.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec(["asr", steps.RandomGain(min_db=-20, max_db=-20)])
+        >>> np.allclose(spec.apply(audio, 16000)["audio"], audio / 10)
+        True
+    """
 
     min_db: float = -10.0
     max_db: float = 10.0
@@ -152,7 +179,21 @@ class RandomGain(_Level):
 
 @dataclass(frozen=True, kw_only=True)
 class WhiteNoise(_Level):
-    """With `probability`, add Gaussian noise whose RMS is between `min_db` and `max_db` of full scale."""
+    """Add Gaussian noise to a waveform, at a level that is drawn evenly from a range of decibels.
+
+    The level does not depend on the clip's own. For a signal-to-noise ratio, use `AddNoise`.
+
+    Args:
+        min_db: The noise's least RMS in dB of full scale, -90 by default.
+        max_db: The noise's greatest RMS in dB of full scale, -46 by default.
+        field: The waveform to change, "audio" by default.
+        probability: The chance that a row is changed, from 0 to 1. By default every row is.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec(["asr", steps.WhiteNoise(min_db=-20, max_db=-20)])
+        >>> round(float((spec.apply(audio, 16000)["audio"] - audio).std()), 2)
+        0.1
+    """
 
     min_db: float = -90.0
     max_db: float = -46.0
@@ -185,10 +226,23 @@ class Timed(Augmentation):
 
 @dataclass(frozen=True, kw_only=True)
 class RandomShift(Timed):
-    """With `probability`, delay by between `min_seconds` and `max_seconds`, keeping the length and filling with zeros.
+    """Delay or advance a waveform by a random time, keeping its length and filling the gap with zeros.
 
-    A shift that would leave nothing of the clip is not made. `sample_rate` is needed only for audio that no step
-    loaded or made.
+    A shift that would leave nothing of the clip is not made.
+
+    Args:
+        min_seconds: The least delay in seconds, -0.005 by default. A negative one makes the sound earlier.
+        max_seconds: The greatest delay in seconds, 0.005 by default.
+        field: The waveform to change, "audio" by default.
+        probability: The chance that a row is changed, from 0 to 1. By default every row is.
+        sample_rate: The rate of `field` in Hz, needed only for audio that no step loaded or made, or that a function of
+            yours resampled. By default it is the rate that earlier steps left, and one that disagrees with that is
+            refused.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec(["asr", steps.RandomShift(min_seconds=0.1, max_seconds=0.1)])
+        >>> np.array_equal(spec.apply(audio, 16000)["audio"][1600:], audio[:-1600])
+        True
     """
 
     min_seconds: float = -0.005
@@ -208,9 +262,20 @@ class RandomShift(Timed):
 
 @dataclass(frozen=True, kw_only=True)
 class RandomSpeed(Augmentation):
-    """With `probability`, resample to between `min_stretch` and `max_stretch` times the length; pitch moves too.
+    """Make a waveform longer or shorter by resampling it, so that its pitch moves too.
 
-    With `choices`, the stretch is one of that many evenly spaced values.
+    Args:
+        min_stretch: The least factor by which the length is multiplied, 0.9 by default. Below 1 is faster and higher.
+        max_stretch: The greatest such factor, 1.1 by default.
+        choices: The number of evenly spaced factors to draw from: 3 gives 0.9, 1 and 1.1. By default any factor in the
+            range is drawn.
+        field: The waveform to change, "audio" by default.
+        probability: The chance that a row is changed, from 0 to 1. By default every row is.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec(["asr", steps.RandomSpeed(choices=3)])
+        >>> len(spec.apply(audio, 16000)["audio"]) in (14400, 16000, 17600)
+        True
     """
 
     min_stretch: float = 0.9
@@ -258,10 +323,28 @@ def _rate_of(stretch: float) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class SpecAugment(Augmentation):
-    """With `probability`, set runs of bands and runs of frames of [bands, frames] features to `value`.
+    """Mask random runs of bands and random runs of frames in features.
 
-    Each of `freq_masks` covers up to `freq_width` bands, and each of `time_masks` up to `time_width` frames. A
-    `time_width` that is a float is a share of the row's frames. `time_axis` is -1, or 0 as for `KaldiFbank`'s features.
+    Each mask's width is drawn evenly from 0 to its limit, and masks may overlap. Beside a recipe, it runs where it
+    stands, so put it after the recipe's name, and give it the name of the recipe's features.
+
+    Args:
+        field: The features to change, "mel" by default.
+        freq_masks: The number of runs of bands, 2 by default.
+        freq_width: The most bands in one run, 15 by default.
+        time_masks: The number of runs of frames, 2 by default.
+        time_width: The most frames in one run if it is an int, or their share of the row's frames if it is a float. The
+            default is 0.05.
+        value: What the masked cells are set to, 0 by default.
+        time_axis: -1 for [bands, frames], or 0 for [frames, bands]. By default it is 0 after `KaldiFbank`, and
+            otherwise -1, so give 0 for Kaldi's features that were stored.
+        probability: The chance that a row is changed, from 0 to 1. By default every row is.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.LogMel(), steps.SpecAugment(time_masks=0)])
+        >>> masked_bands = (spec.apply(audio, 16000)["mel"] == 0).all(axis=1)
+        >>> 0 < int(masked_bands.sum()) <= 30
+        True
     """
 
     field: str = "mel"
@@ -327,7 +410,9 @@ class SpecAugment(Augmentation):
 
 def _require_features(field: str, value: Any) -> np.ndarray:
     if require_sequence(field, value).ndim < 2:
-        raise TransformError(f"{field!r} has one axis, and SpecAugment takes [bands, frames]; mask features")
+        raise TransformError(
+            f"{field!r} has one axis, and SpecAugment takes [bands, frames]; give it features as its field"
+        )
     return value
 
 

@@ -26,16 +26,52 @@ class ExtraBytes(NamedTuple):
 
 
 class Step:
-    """The base of every step. For one of your own, derive from it and write `apply`.
+    """A step changes one row of a batch. Derive from this class and write `apply` to make one of your own.
 
-    Several threads call `apply` at once. `reads` and `writes` mean what they do for `Map`.
+    Every built-in step is a `Step` too. For a single function, `Map` is shorter. Several threads call `apply` at once,
+    and it is also called on a few rows when a loader is made, to measure it.
+
+    Attributes:
+        reads: The fields that `apply` uses, so that other columns need not be read. By default every column is.
+        writes: What `apply` returns, as `{name: (dtype, shape)}` with None for an axis that varies. Petastorm's readers
+            need it, and petaudio's loader does not. By default nothing is declared.
+        before_features: Where the step runs if it stands beside a recipe; see `Map`. Set it to True in an augmentation
+            of the waveform, so that the recipe's features are made of the changed audio. None by default.
+
+    Examples:
+        >>> class FlipPolarity(steps.Step):
+        ...     reads = ["audio"]
+        ...     before_features = True
+        ...
+        ...     def apply(self, row, random):
+        ...         return {"audio": -row["audio"] if random.random() < 0.5 else row["audio"]}
+        >>> spec = petaudio.make_transform_spec(["asr", FlipPolarity()])
+        >>> np.array_equal(abs(spec.apply(audio, 16000)["audio"]), abs(audio))
+        True
     """
 
     reads: Sequence[str] | None = None
     writes: Mapping[str, tuple[Any, Sequence[int | None]]] | None = None
+    before_features: bool | None = None
 
     def apply(self, row: dict[str, Any], random: np.random.Generator) -> Mapping[str, Any]:
-        """Return the fields to set. `random` depends on the seed, the epoch and the row alone."""
+        """Compute the fields to set in one row.
+
+        Args:
+            row: The row's fields by name, as numpy values and text. Nothing is padded yet.
+            random: A numpy generator that depends on the seed, the epoch and the row alone. Draw from it, and a run is
+                repeatable with any number of workers.
+
+        Returns:
+            A dict of fields, which join the row and the batch. Return the same names for every row.
+
+        Examples:
+            >>> class Peak(steps.Step):
+            ...     def apply(self, row, random):
+            ...         return {"peak": float(abs(row["audio"]).max())}
+            >>> Peak().apply({"audio": np.array([0.25, -0.5])}, np.random.default_rng(0))
+            {'peak': 0.5}
+        """
         raise OptionError(f"{type(self).__name__} has no apply of its own; put it in a list for make_transform_spec")
 
 
@@ -100,6 +136,10 @@ class BuiltinStep(Step):
     def needs(self) -> Collection[str] | None:
         """Name the fields that it reads; None stands for all."""
         raise NotImplementedError
+
+    def advice_on_missing(self, name: str, present: Collection[str]) -> str:
+        """Say what to do where rows lack a field and have those `present`, if this step knows of a remedy."""
+        return ""
 
     def describe(self, fields: Fields) -> Mapping[str, Field]:
         """Describe the fields that it writes, given those that earlier steps wrote."""

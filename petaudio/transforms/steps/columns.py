@@ -39,6 +39,10 @@ class WholeNumbers(BuiltinStep):
     def needs(self) -> Collection[str]:
         return self.fields
 
+    def advice_on_missing(self, name: str, present: Collection[str]) -> str:
+        remedy = f"the recipe takes it by that name, so add or rename a column (there are {', '.join(present)})"
+        return remedy if name in self.fields else ""
+
     def describe(self, fields: Fields) -> Mapping[str, Field]:
         return dict.fromkeys(self.fields, Field(np.int64, ()))
 

@@ -17,7 +17,6 @@ from petaudio.errors import OptionError
 from petaudio.transforms.fields import Fields
 from petaudio.transforms.piece import Piece
 from petaudio.transforms.steps.arguments import (
-    floats,
     require_rates,
     sample_rates,
 )
@@ -32,10 +31,38 @@ _LOG_MEL = "__log_mel"
 
 @dataclass(frozen=True, kw_only=True)
 class MelSpectrogram(LibrosaFraming):
-    """Write the mel spectrogram of `field` as float32 [n_mels, frames], as `librosa.feature.melspectrogram` does.
+    """Write a waveform's mel spectrogram as float32 [n_mels, frames], as `librosa.feature.melspectrogram` does.
 
-    A clip too short for a frame has none. `magnitude` names a field for the linear spectrogram of the same pass.
-    `sample_rate` is needed only for audio that no step loaded or made.
+    An axis of channels comes first, if the waveform has one. A clip too short for a frame has no frames. The bands and
+    frames follow each clip's own sample rate, so put `Resample` first if the rates differ; you are warned if they do.
+    `Spectrogram` says which sizes of `n_fft` are fastest.
+
+    Args:
+        field: The waveform to read, "audio" by default.
+        into: The field to write, "mel" by default.
+        magnitude: A name for a further field with the linear magnitude of the same pass, as float32
+            [n_fft // 2 + 1, frames]. By default that is not kept.
+        n_mels: The number of mel bands, 80 by default.
+        fmin: The lower edge of the lowest band in Hz, 0 by default.
+        fmax: The upper edge of the highest band in Hz. By default it is half the sample rate.
+        power: The exponent of the magnitude: 2, the default, for power, or 1 for amplitude.
+        htk: Whether to use HTK's mel scale. By default it is Slaney's.
+        norm: "slaney", the default, gives every band the same area. None gives every band a peak of 1.
+        n_fft: The length of a frame's FFT in samples, 1024 by default.
+        hop_length: The samples from one frame's start to the next. By default it is a quarter of the window.
+        win_length: The window's length in samples, at most `n_fft`, which is the default.
+        window: The window's name, as `scipy.signal.get_window` takes it. The default is "hann".
+        center: Whether the clip gets `n_fft // 2` more samples at each end, so that it has `1 + samples // hop_length`
+            frames, each centred on its time. True by default.
+        pad_mode: What those added samples are: "constant" (zeros, the default), "reflect", "edge" or "symmetric".
+        sample_rate: The rate of `field` in Hz, needed only for audio that no step loaded or made, or that a function of
+            yours resampled. By default it is the rate that earlier steps left, and one that disagrees with that is
+            refused.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.MelSpectrogram(n_mels=40, hop_length=160)])
+        >>> spec.apply(audio, 16000)["mel"].shape
+        (40, 101)
     """
 
     into: str = "mel"
@@ -71,7 +98,7 @@ class MelSpectrogram(LibrosaFraming):
         return super().output_shapes(known)
 
     def run(self, piece: Piece) -> None:
-        audio = floats(piece, self.field)
+        audio = self._waveforms(piece)
         if len(distinct := set((rates := self._rates(audio)).tolist())) == 1:
             self._compute(piece, audio, self._filler(distinct.pop()))
         else:
@@ -79,7 +106,7 @@ class MelSpectrogram(LibrosaFraming):
         piece.columns.pop(_LOG_MEL, None)
 
     def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
-        audio = floats(piece, self.field)
+        audio = self._waveforms(piece)
         return self.output_shapes({self.field: audio}), self._rates(audio)[:, None]
 
     def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
@@ -108,7 +135,37 @@ class MelSpectrogram(LibrosaFraming):
 
 @dataclass(frozen=True, kw_only=True)
 class LogMel(MelSpectrogram):
-    """Write the natural logarithm of `MelSpectrogram`, whose values are first raised to at least `floor`."""
+    """Write the natural logarithm of a waveform's `MelSpectrogram`, as float32 [n_mels, frames].
+
+    Args:
+        field: The waveform to read, "audio" by default.
+        into: The field to write, "mel" by default.
+        floor: The least value whose logarithm is taken; smaller ones are raised to it. The default is 1e-10.
+        magnitude: A name for a further field with the linear magnitude of the same pass, as float32
+            [n_fft // 2 + 1, frames]. By default that is not kept.
+        n_mels: The number of mel bands, 80 by default.
+        fmin: The lower edge of the lowest band in Hz, 0 by default.
+        fmax: The upper edge of the highest band in Hz. By default it is half the sample rate.
+        power: The exponent of the magnitude: 2, the default, for power, or 1 for amplitude.
+        htk: Whether to use HTK's mel scale. By default it is Slaney's.
+        norm: "slaney", the default, gives every band the same area. None gives every band a peak of 1.
+        n_fft: The length of a frame's FFT in samples, 1024 by default.
+        hop_length: The samples from one frame's start to the next. By default it is a quarter of the window.
+        win_length: The window's length in samples, at most `n_fft`, which is the default.
+        window: The window's name, as `scipy.signal.get_window` takes it. The default is "hann".
+        center: Whether the clip gets `n_fft // 2` more samples at each end, so that it has `1 + samples // hop_length`
+            frames, each centred on its time. True by default.
+        pad_mode: What those added samples are: "constant" (zeros, the default), "reflect", "edge" or "symmetric".
+        sample_rate: The rate of `field` in Hz, needed only for audio that no step loaded or made, or that a function of
+            yours resampled. By default it is the rate that earlier steps left, and one that disagrees with that is
+            refused.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.LogMel(floor=1e-5)])
+        >>> mel = spec.apply(audio, 16000)["mel"]
+        >>> mel.shape, round(float(mel.min()), 2)
+        ((80, 63), -11.51)
+    """
 
     floor: float = 1e-10
 
@@ -125,9 +182,39 @@ class LogMel(MelSpectrogram):
 
 @dataclass(frozen=True, kw_only=True)
 class MFCC(MelSpectrogram):
-    """Write the cepstrum of `field` as float32 [n_mfcc, frames], as `librosa.feature.mfcc` does.
+    """Write a waveform's mel-frequency cepstrum as float32 [n_mfcc, frames], as `librosa.feature.mfcc` does.
 
-    Bands are kept within `top_db` of the channel's peak.
+    It is the orthonormal DCT-II of the `MelSpectrogram` in decibels. The defaults of `n_fft` and `n_mels` are not
+    librosa's.
+
+    Args:
+        field: The waveform to read, "audio" by default.
+        into: The field to write, "mfcc" by default.
+        n_mfcc: The number of coefficients, at most `n_mels`. The default is 20.
+        top_db: The decibels below a channel's peak to which quieter bands are raised, 80 by default. None raises none.
+        magnitude: A name for a further field with the linear magnitude of the same pass, as float32
+            [n_fft // 2 + 1, frames]. By default that is not kept.
+        n_mels: The number of mel bands, 80 by default.
+        fmin: The lower edge of the lowest band in Hz, 0 by default.
+        fmax: The upper edge of the highest band in Hz. By default it is half the sample rate.
+        power: The exponent of the magnitude: 2, the default, for power, or 1 for amplitude.
+        htk: Whether to use HTK's mel scale. By default it is Slaney's.
+        norm: "slaney", the default, gives every band the same area. None gives every band a peak of 1.
+        n_fft: The length of a frame's FFT in samples, 1024 by default.
+        hop_length: The samples from one frame's start to the next. By default it is a quarter of the window.
+        win_length: The window's length in samples, at most `n_fft`, which is the default.
+        window: The window's name, as `scipy.signal.get_window` takes it. The default is "hann".
+        center: Whether the clip gets `n_fft // 2` more samples at each end, so that it has `1 + samples // hop_length`
+            frames, each centred on its time. True by default.
+        pad_mode: What those added samples are: "constant" (zeros, the default), "reflect", "edge" or "symmetric".
+        sample_rate: The rate of `field` in Hz, needed only for audio that no step loaded or made, or that a function of
+            yours resampled. By default it is the rate that earlier steps left, and one that disagrees with that is
+            refused.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.MFCC(n_mfcc=13)])
+        >>> spec.apply(audio, 16000)["mfcc"].shape
+        (13, 63)
     """
 
     into: str = "mfcc"

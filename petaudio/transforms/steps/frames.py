@@ -73,7 +73,10 @@ class FrameFunction(BuiltinStep):
         if not isinstance(result, Mapping) and not len(result):
             return {}
         if missing := [name for name in (*(self.selected or ()), *self.declared) if name not in returned]:
-            raise TransformError(f"func did not return {missing[0]!r}, which the spec declares; it returned {returned}")
+            raise TransformError(
+                f"func did not return {missing[0]!r}, which the spec declares; it returned {returned}, so correct "
+                "func, or the names in edit_fields and selected_fields"
+            )
         names = self.selected or [name for name in returned if name not in self.removed]
         columns = {name: from_sequence(result[name]) for name in names}
         lengths = {name: len(column) for name, column in columns.items()}

@@ -15,6 +15,8 @@ from petaudio.transforms.piece import NOT_SET, Piece
 from petaudio.transforms.steps.base import BuiltinStep, Step
 from petaudio.transforms.values import from_python
 
+_PROBE_STRIDE = 61
+
 
 @dataclass(frozen=True)
 class _Function(BuiltinStep):
@@ -41,22 +43,55 @@ class _Function(BuiltinStep):
 
         def call(number: int, *values: Any) -> Any:
             row = {name: value for name, value in zip(names, values, strict=True) if value is not NOT_SET}
-            return checked(self.function(row, piece.generator(number)) if self.random else self.function(row))
+            return checked(self._call(row, piece.generator(number)) if self.random else self._call(row))
 
         return piece.each(call, range(len(piece)), *map(piece.values, names))
+
+    def _call(self, row: dict[str, Any], *random: np.random.Generator) -> Any:
+        return self.function(row, *random)
 
 
 @dataclass(frozen=True)
 class Map(_Function):
-    """Call `function(row)` with a dict of the row's fields. The fields that it returns join the row and the batch.
+    """Call a function of yours on each row, and add the fields that it returns to the row and the batch.
 
-    `reads` lists the fields that it uses, so that other columns are not read. `writes` declares what it returns,
-    as {name: (dtype, shape)}; Petastorm's readers need that, and petaudio's loader does not. With `random`, the call
-    is `function(row, generator)`, and the numpy generator depends on the seed, the epoch and the row alone.
+    Several threads call the function at once, and one that holds the GIL gains nothing from more workers. It is also
+    called on a few rows when a loader is made, to measure it. If it raises, that is an error of the row.
+
+    Args:
+        function: A function that takes a dict of the row's fields, as numpy values and text, and returns a dict of the
+            fields to set. It must return the same names for every row.
+        reads: The fields that the function uses, so that other columns need not be read. By default every column is.
+        random: Whether the call is `function(row, generator)`, with a numpy generator that depends on the seed, the
+            epoch and the row alone. That keeps a run repeatable with any number of workers. False by default.
+        writes: What the function returns, as `{name: (dtype, shape)}` with None for an axis that varies. Only those
+            fields are then taken. Petastorm's readers need it, and petaudio's loader does not. By default nothing is
+            declared.
+        before_features: Where the function runs if it stands beside a recipe. With True it runs where a built-in
+            augmentation does: once the recipe has loaded and resampled the audio, and before it makes features. With
+            False it runs where it stands. With None, the default, it does so too, but is refused if it changes a
+            waveform of which the recipe has already made features.
+
+    Examples:
+        >>> count = steps.Map(lambda row: {"samples": len(row["audio"])}, reads=["audio"])
+        >>> int(petaudio.make_transform_spec([steps.LoadAudio(), count]).apply(audio, 16000)["samples"])
+        16000
+
+        To change the audio that a recipe makes its features of:
+
+        >>> mute = steps.Map(lambda row: {"audio": 0 * row["audio"]}, before_features=True)
+        >>> float(petaudio.make_transform_spec(["whisper", mute]).apply(audio, 16000)["input_features"].std())
+        0.0
     """
 
     _: KW_ONLY
     writes: Mapping[str, tuple[Any, Sequence[int | None]]] | None = None
+    before_features: bool | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.before_features is not None:
+            require_flag("before_features", self.before_features)
 
     @property
     def writes_more(self) -> bool:
@@ -82,7 +117,10 @@ class Map(_Function):
         if not isinstance(result, Mapping):
             raise TransformError(f"{self._name} returned {type(result).__name__}; return a dict of the fields to set")
         if missing := [name for name in self.writes or () if name not in result]:
-            raise TransformError(f"{self._name} did not return {missing[0]!r}, which `writes` declares")
+            raise TransformError(
+                f"{self._name} did not return {missing[0]!r}, which `writes` declares; return it for every row, or "
+                "take it out of `writes`"
+            )
         return {name: copied(from_python(result[name]), piece) for name in self.writes or result}
 
     @property
@@ -90,9 +128,66 @@ class Map(_Function):
         return str(self.function.__qualname__) if inspect.ismethod(self.function) else "Map's function"
 
 
+class _ChangedTooLateError(Exception):
+    """The signal that a function has changed a waveform whose features are made already."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MapAfterFeatures(Map):
+    """A `Map` after a recipe that has made features of some `waveforms`, which it therefore may not change."""
+
+    waveforms: tuple[str, ...]
+
+    title = "Map"
+
+    def run(self, piece: Piece) -> None:
+        super().run(piece)
+        for failure in piece.failures:
+            if isinstance(failure.error, _ChangedTooLateError):  # It is no fault of the row.
+                raise OptionError(str(failure.error))
+
+    def _call(self, row: dict[str, Any], *random: np.random.Generator) -> Any:
+        given = {name: row[name] for name in self.waveforms if isinstance(row.get(name), np.ndarray)}
+        # A change in place shows in these, and a whole copy would cost every function that changes nothing.
+        probes = {name: samples[..., ::_PROBE_STRIDE].tobytes() for name, samples in given.items()}
+        result = self.function(row, *random)
+        for name, samples in given.items():
+            returned = result.get(name, samples) if isinstance(result, Mapping) else samples
+            if samples[..., ::_PROBE_STRIDE].tobytes() != probes[name] or not (
+                returned is samples or _same_samples(from_python(returned), samples)
+            ):
+                raise _ChangedTooLateError(
+                    f"{self._name} changes {name!r} after the recipe has made its features, so they miss the change; "
+                    "set before_features=True on the step to run it before them, or False if that is what you want"
+                )
+        return result
+
+
+def _same_samples(value: Any, samples: np.ndarray) -> bool:
+    return isinstance(value, np.ndarray) and np.array_equal(value, samples, equal_nan=True)
+
+
 @dataclass(frozen=True)
 class Filter(_Function):
-    """Keep the rows for which `function(row)` is true. `reads` and `random` are as for `Map`."""
+    """Keep the rows for which a function of yours is true.
+
+    The other rows are not errors. They are dropped from batches that have been planned, so those batches are smaller.
+    Put the filter before `LoadAudio` or the recipe if it needs no audio. To choose rows by a column's value, the
+    loader's `filters` are better, since they keep batches full.
+
+    Args:
+        function: A function that takes a dict of the row's fields, and returns whether to keep the row.
+        reads: The fields that the function uses, so that other columns need not be read. By default every column is.
+        random: Whether the call is `function(row, generator)`, with a numpy generator that depends on the seed, the
+            epoch and the row alone. That keeps a run repeatable with any number of workers. False by default.
+
+    Examples:
+        >>> long = steps.Filter(lambda row: row["duration"] > 1.5, reads=["duration"])
+        >>> spec = petaudio.make_transform_spec([long], keep=["duration"])
+        >>> (batch,) = petaudio.make_torch_dataloader(dataset, spec, batch_size=16)
+        >>> bool((batch["duration"] > 1.5).all())
+        True
+    """
 
     drops_rows = True
 
@@ -112,7 +207,7 @@ def copied(value: Any, piece: Piece) -> Any:
 def as_builtin(step: Step) -> BuiltinStep:
     """Wrap a user's own step in a `Map`."""
     if type(step).apply is not Step.apply:
-        return Map(step.apply, reads=step.reads, writes=step.writes, random=True)
+        return Map(step.apply, reads=step.reads, writes=step.writes, random=True, before_features=step.before_features)
     if not isinstance(step, BuiltinStep):
         raise OptionError(f"the step {type(step).__name__} does nothing; give it a method apply(self, row, random)")
     return step

@@ -31,11 +31,37 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class KaldiFbank(Framing):
-    """Write the log mel filter banks of the mono waveform `field` as float32 [frames, n_mels], as Kaldi does.
+    """Write the log mel filter banks of a mono waveform as float32 [frames, n_mels], as Kaldi does.
 
-    The defaults are Kaldi's, but for `n_mels` and `dither`. Samples are first multiplied by `scale`, which by default
-    gives them the 16-bit range that `dither` is measured in; icefall's models want 1. An `fmax` of 0 or less counts
-    from half the `sample_rate`. Pad the result with `Pad(into, axis=0)`.
+    These are the features of icefall, WeNet, ESPnet and most speaker models. The defaults are Kaldi's, but for `n_mels`
+    and `dither`. icefall and Lhotse use `scale=1, snip_edges=False, fmax=-400`.
+
+    Time is the first axis, so pad the result with `Pad("fbank", axis=0)`. `Normalize`, `SpecAugment` and
+    `petaudio.feature_statistics` know that by themselves.
+
+    Args:
+        field: The waveform to read, "audio" by default.
+        into: The field to write, "fbank" by default.
+        n_mels: The number of mel bands, 80 by default.
+        dither: The standard deviation of the noise that is added to each sample after `scale`. The default is 0, for
+            none.
+        sample_rate: The rate that the waveform must have, in Hz. The default is 16000, and another rate is refused.
+        frame_length_ms: The length of a frame in milliseconds, 25 by default.
+        frame_shift_ms: The milliseconds from one frame's start to the next, 10 by default.
+        snip_edges: Whether only frames that lie wholly within the clip are made, which is the default. Otherwise the
+            clip is reflected at its ends, and there is a frame for each shift.
+        window: "povey" (the default), "hanning", "hamming", "blackman" or "rectangular".
+        preemphasis: The share of the sample before it that is taken from each sample, from 0 to 1. The default is 0.97.
+        remove_dc_offset: Whether each frame's mean is taken from it. True by default.
+        fmin: The lower edge of the lowest band in Hz, 20 by default.
+        fmax: The upper edge of the highest band in Hz. A value of 0, the default, or less counts from half the sample
+            rate.
+        scale: The factor by which samples are first multiplied. The default of 32768 gives them Kaldi's 16-bit range.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Resample(16000), steps.KaldiFbank()])
+        >>> spec.apply(audio, 16000)["fbank"].shape
+        (98, 80)
     """
 
     into: str = "fbank"
@@ -64,7 +90,11 @@ class KaldiFbank(Framing):
         require_choice("window", self.window, WINDOWS)
         require_probability("preemphasis", self.preemphasis)
         if not (1 <= self.stft.hop_length <= self.stft.length >= WIDEST_VECTOR):
-            raise OptionError(f"a frame must have {WIDEST_VECTOR} samples or more, and at least those of its shift")
+            raise OptionError(
+                f"frame_length_ms={self.frame_length_ms} and frame_shift_ms={self.frame_shift_ms} are "
+                f"{self.stft.length} and {self.stft.hop_length} samples; give in milliseconds a frame of "
+                f"{WIDEST_VECTOR} samples or more, and a shift from one sample up to the frame's length"
+            )
         if not 0 <= self.fmin < self.stft.fmax <= self.sample_rate / 2:
             raise OptionError(f"fmin={self.fmin} and fmax={self.fmax} must lie in order, up to half the sample rate")
 

@@ -51,11 +51,28 @@ _TABLE_COLUMNS = {
 
 @dataclass(frozen=True, kw_only=True)
 class LoadAudio(BuiltinStep):
-    """Decode the row's audio into `field`, at its own sample rate.
+    """Decode the row's audio to float32 from -1 to 1, at its own sample rate.
 
-    A converted dataset knows where its audio is. Elsewhere `column` names the file, relative to `audio_root`.
-    `channels` is "mean", "keep", "stereo" (mono is doubled), or the number of the one to take; or that number is each
-    row's value in `channel_column`. Nothing after `max_seconds` is read.
+    The waveform is [samples], or [channels, samples] with `channels="keep"` or `"stereo"`. A converted dataset knows
+    where its audio is, and which segment of a file each row is. Follow this step with `Resample` if the files' rates
+    differ.
+
+    Args:
+        field: The field to write, "audio" by default.
+        column: The column that names or holds the audio. By default it is the dataset's first audio column. Name
+            another to load a row's further recording, as in `LoadAudio(field="clean", column="clean")`.
+        audio_root: The folder or URL where relative file names start, for data that `convert` did not write or whose
+            audio has moved. The loader's own `audio_root` comes first. None by default.
+        channels: "mean", the default, mixes all channels to mono. "keep" keeps them all, and "stereo" doubles mono and
+            refuses more than two. A number, counted from 0, takes that channel.
+        max_seconds: The seconds of a clip after which nothing is read. By default all of it is read.
+        channel_column: A column with the number of the channel to take from each row, in place of `channels`. None by
+            default.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(channels="stereo", max_seconds=0.5)])
+        >>> spec.apply(audio, 16000)["audio"].shape
+        (2, 8000)
     """
 
     field: str = "audio"

@@ -21,11 +21,30 @@ _LEAST_POWER = 1e-20  # Digital silence is -200 dB, which can be averaged, as mi
 
 @dataclass(frozen=True, kw_only=True)
 class Measure(BuiltinStep):
-    """Write `rms_db`, `peak_db`, `clipped_share`, `silent_share` and `samples_hash` for the waveform `field`.
+    """Measure a waveform, so that silent, clipped and duplicate clips can be found.
 
-    Levels are in dB of full scale. `clipped_share` is the share of samples of at least `clip_level` in magnitude, and
-    `silent_share` that of the 20 ms frames whose RMS is below `silence_db`. `samples_hash` is text that is equal
-    where the samples and their rate are. `sample_rate` is needed only for audio that no step loaded or made.
+    With `petaudio.apply`, the figures become columns that SQL can filter. It writes these fields, of which the first
+    four are float32:
+
+    - `rms_db` and `peak_db` are levels in dB of full scale. Digital silence is -200, and a clip with a NaN gets NaN.
+    - `clipped_share` is the share of samples whose magnitude is at least `clip_level`.
+    - `silent_share` is the share of 20 ms frames whose RMS is below `silence_db`.
+    - `samples_hash` is text that is equal where the decoded samples and their rate are, as for a WAV file and its FLAC
+      copy. A lossy copy differs.
+
+    Args:
+        field: The waveform to read, "audio" by default.
+        clip_level: The magnitude from which a sample counts as clipped, where 1 is full scale. The default is 0.999.
+        silence_db: The RMS below which a frame counts as silent, in dB of full scale. The default is -60.
+        sample_rate: The rate of `field` in Hz, needed only for audio that no step loaded or made, or that a function of
+            yours resampled. By default it is the rate that earlier steps left, and one that disagrees with that is
+            refused.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Measure()], removed_fields=["audio"])
+        >>> half_silent = np.concatenate([audio, 0 * audio])
+        >>> float(spec.apply(half_silent, 16000)["silent_share"])
+        0.5
     """
 
     field: str = "audio"

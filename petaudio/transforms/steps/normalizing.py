@@ -22,11 +22,28 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Normalize(BuiltinStep):
-    """Scale `field`, which may also be given first as `name`, by the row's own statistics or by a corpus's.
+    """Scale a waveform or features, by the row's own statistics or by those of a corpus.
 
-    The `method` "standard" gives (x - mean) / sqrt(variance + epsilon); "per_band" does so for each band or channel
-    over time; "peak" divides by the largest magnitude, or by `epsilon` if that is larger. With `mean` and `std`, each
-    a number or one for each band, it gives (x - mean) / std. `time_axis` is -1, or 0 as for `KaldiFbank`'s features.
+    The field keeps its shape, and becomes float32. A batch's padding is added afterwards, so it does not count.
+
+    Args:
+        name: Another way to give `field`, as in `Normalize("mel")`. None by default.
+        field: The array to change, "audio" by default.
+        method: "standard", the default, gives `(x - mean) / sqrt(variance + epsilon)` over the whole row. "per_band"
+            does so for each band or channel over time. "peak" divides by the largest magnitude, or by `epsilon` if that
+            is larger.
+        epsilon: The small number that keeps silence from being divided by 0. The default is 1e-7.
+        mean: A corpus's mean, as one number or one for each band, such as `petaudio.feature_statistics` gives. With
+            this or `std`, the result is `(x - mean) / std`, and `method` cannot be set. None by default.
+        std: A corpus's standard deviation, in the same form. A band whose deviation is 0 is divided by 1. None by
+            default.
+        time_axis: -1 for [bands, frames], or 0 for [frames, bands]. By default it is 0 after `KaldiFbank`, and
+            otherwise -1, so give 0 for Kaldi's features that were stored.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Normalize(method="peak")])
+        >>> round(float(abs(spec.apply(0.1 * audio, 16000)["audio"]).max()), 3)
+        1.0
     """
 
     name: InitVar[str | None] = None
@@ -46,7 +63,9 @@ class Normalize(BuiltinStep):
         if self.mean is None and self.std is None:
             return
         if self.method != "standard":
-            raise OptionError(f"mean and std take the place of the row's own, so method={self.method!r} cannot be set")
+            raise OptionError(
+                f"mean and std take the place of the row's own, so method={self.method!r} cannot be set; leave it out"
+            )
         try:
             given = (
                 np.asarray(0 if self.mean is None else self.mean, float),

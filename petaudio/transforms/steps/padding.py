@@ -26,10 +26,28 @@ from petaudio.transforms.steps.base import BuiltinStep, Known
 
 @dataclass(frozen=True)
 class Pad(BuiltinStep):
-    """Deliver `field` as one tensor, its `axis` filled with `value` to the batch's longest row and a `multiple`.
+    """Deliver a field whose length varies as one tensor, padded to the batch's longest row.
 
-    `lengths` names a field for each row's own length. With `longest_first`, the batch's rows are sorted by it.
-    Later steps still see the row unpadded.
+    Without this step, such a field comes as a list of tensors. Later steps still see the row unpadded, and `lengths`
+    follows what they do to it. Of two `Pad` steps for one field the later holds, so one after a recipe changes the
+    recipe's padding. Only petaudio's loaders pad: `apply` and Petastorm's own readers give the rows as they are.
+
+    The rows that built-in steps make are written straight into the padded batch. Where lengths cannot be foreseen, as
+    after a function of yours, they are copied there, for which the budget allows 2.5 times the batch.
+
+    Args:
+        field: The array to pad.
+        lengths: A name for a further int64 field, with each row's own length. By default there is none.
+        value: The number to pad with, 0 by default.
+        multiple: The padded length is rounded up to a multiple of this, 1 by default.
+        longest_first: Whether every field of the batch is sorted by this one's length, longest first. False by default.
+        axis: The axis of a row to pad. The default is the last, -1; give 0 for [frames, bands].
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Pad("audio", lengths="samples")], keep=[])
+        >>> (batch,) = petaudio.make_torch_dataloader(dataset, spec, batch_size=16)
+        >>> batch["audio"].shape, batch["samples"][:3]
+        (torch.Size([16, 40000]), tensor([16000, 17600, 19200]))
     """
 
     field: str
@@ -77,15 +95,32 @@ class Pad(BuiltinStep):
         if isinstance(value, list | tuple) and not value:
             return np.empty(0, np.int64)
         if require_sequence(self.field, value).size and not self._fits(value.dtype):
-            raise TransformError(f"{self.field!r} is {value.dtype}, which cannot hold {self.value}; change either")
+            raise TransformError(
+                f"{self.field!r} is {value.dtype}, which cannot hold {self.value}; give Pad another value, or the "
+                "field another dtype"
+            )
         if not self._has_axis(value.shape[:-1]):
-            raise OptionError(f"Pad has axis={self.axis}, and {self.field!r} has {value.ndim} axes; correct it")
+            raise OptionError(
+                f"Pad has axis={self.axis}, and {self.field!r} has {value.ndim} axes; count those of one row, from 0"
+            )
         return value
 
 
 @dataclass(frozen=True, kw_only=True)
 class GateTargets(BuiltinStep):
-    """Write stop targets for the frames of `field`: float32 [frames], 1 at the last and 0 before. Pad them with 1."""
+    """Write the targets that teach a speech synthesiser to stop: float32 [frames], 1 at the last and 0 before.
+
+    Pad them with `Pad("gate", value=1)`, so that they stay 1 after a row's end.
+
+    Args:
+        field: The features whose last axis is the frames, "mel" by default.
+        into: The field to write, "gate" by default.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.LogMel(), steps.GateTargets()])
+        >>> spec.apply(audio, 16000)["gate"][-3:].tolist()
+        [0.0, 0.0, 1.0]
+    """
 
     field: str = "mel"
     into: str = "gate"

@@ -42,10 +42,31 @@ class _WithSounds(Timed):
 
 @dataclass(frozen=True)
 class AddNoise(_WithSounds):
-    """With `probability`, add a stretch of one of `noises`, at an SNR between `min_snr_db` and `max_snr_db`.
+    """Add a random stretch of recorded noise to a waveform, at a random signal-to-noise ratio.
 
-    `noises` is a dataset or its URL, or a manifest or a folder of audio. A noise is mixed to mono and resampled, and
-    repeated if it is too short. The ratio is exact, in power over the whole clip. A silent clip stays silent.
+    The noise is mixed to mono and resampled, and repeated if it is too short. Only the stretch that is added is
+    decoded, and one of digital silence is drawn again. The ratio is exact, in power over the whole clip, so a silent
+    clip stays silent. The memory that this takes counts in the loader's budget.
+
+    A noise that cannot be read stops the loader whatever its `on_error`, since the row is not at fault. Leave the
+    noises in their files: embedded audio is read a whole clip at a time, which is much slower.
+
+    Args:
+        noises: A dataset or its URL, at any sample rates. It may also be a folder of audio or a NeMo manifest, whose
+            files are probed when the first loader is made.
+        min_snr_db: The least ratio of signal to noise in dB, 5 by default.
+        max_snr_db: The greatest such ratio in dB, 20 by default.
+        field: The waveform to change, "audio" by default.
+        probability: The chance that a row is changed, from 0 to 1. By default every row is.
+        sample_rate: The rate of `field` in Hz, needed only for audio that no step loaded or made, or that a function of
+            yours resampled. By default it is the rate that earlier steps left, and one that disagrees with that is
+            refused.
+
+    Examples:
+        >>> babble = steps.AddNoise("speech/manifest.json", min_snr_db=20, max_snr_db=20)
+        >>> noise = petaudio.make_transform_spec(["asr", babble]).apply(audio, 16000)["audio"] - audio
+        >>> round(float(np.mean(audio**2) / np.mean(noise**2)))
+        100
     """
 
     noises: Any
@@ -73,9 +94,25 @@ class AddNoise(_WithSounds):
 
 @dataclass(frozen=True)
 class Reverberate(_WithSounds):
-    """With `probability`, convolve with one channel of one of the room `responses`, given as `AddNoise`'s noises are.
+    """Convolve a waveform with a random channel of a random room's impulse response.
 
-    The clip keeps its length and its power, and the response's largest sample, its direct path, causes no delay.
+    The clip keeps its length and its power. The response's largest sample is taken as its direct path, and causes no
+    delay. A response that cannot be read stops the loader whatever its `on_error`, since the row is not at fault.
+
+    Args:
+        responses: A dataset or its URL, a folder of audio or a NeMo manifest, as `AddNoise` takes its noises. No clip
+            in it may be longer than 60 seconds.
+        field: The waveform to change, "audio" by default.
+        probability: The chance that a row is changed, from 0 to 1. By default every row is.
+        sample_rate: The rate of `field` in Hz, needed only for audio that no step loaded or made, or that a function of
+            yours resampled. By default it is the rate that earlier steps left, and one that disagrees with that is
+            refused.
+
+    Examples:
+        >>> rooms = dataset  # A stand-in for a dataset of impulse responses.
+        >>> spec = petaudio.make_transform_spec(["asr", steps.Reverberate(rooms, probability=0.5)])
+        >>> spec.apply(audio, 16000)["audio"].shape
+        (16000,)
     """
 
     responses: Any

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.spectra import Stft
-from petaudio.errors import AudioError, OptionError
+from petaudio.errors import AudioError, OptionError, PetaudioWarning
 from petaudio.transforms.fields import Field, Fields
 from petaudio.transforms.piece import Piece
 from petaudio.transforms.steps.arguments import (
@@ -80,6 +81,23 @@ class LibrosaFraming(Framing):
         frames = self.stft.frames(audio.lengths)
         return {name: audio.with_bands(height, frames) for name, height in self._heights.items()}
 
+    @functools.cached_property
+    def _rates_seen(self) -> set[int]:
+        return set()
+
+    def _waveforms(self, piece: Piece) -> Arrays:
+        """Get the waveforms, and warn when the step first meets a second sample rate."""
+        audio, seen = floats(piece, self.field), self._rates_seen
+        if len(seen) < 2 and audio.rates is not None and audio.certain:
+            seen.update(audio.rates.tolist())
+            if len(rates := sorted(seen)) > 1:
+                message = (
+                    f"{self.title} gets {self.field!r} at {rates[0]} Hz and at {rates[-1]} Hz, so the same band and "
+                    "frame mean another frequency and time from row to row; put Resample(rate) before it"
+                )
+                warnings.warn(message, PetaudioWarning, stacklevel=2)
+        return audio
+
     def _compute(self, piece: Piece, audio: Arrays, fill: Callable[..., None], *columns: Any) -> None:
         """Allocate the outputs, and have them filled by `fill(audio, *columns, *outputs)`."""
         outputs = list(itertools.starmap(piece.allocate, self.output_shapes({self.field: audio}).items()))
@@ -88,10 +106,33 @@ class LibrosaFraming(Framing):
 
 @dataclass(frozen=True, kw_only=True)
 class Spectrogram(LibrosaFraming):
-    """Write the linear magnitude and phase (radians) of `field`: float32 [n_fft / 2 + 1, frames], as `librosa.stft`.
+    """Write the linear magnitude and the phase of a waveform's short-time Fourier transform, as in `librosa.stft`.
 
-    `magnitude` and `phase` name the fields to write; None leaves one out. `hop_length` is by default a quarter
-    of the window.
+    Each is float32 [n_fft // 2 + 1, frames], after the axis of channels if the waveform has one. Phase is in radians.
+    With `center=False`, a clip shorter than `n_fft` is an error of its row.
+
+    An `n_fft` that is a multiple of 16 with no prime factor above 5, such as 400, 512 or 1200, runs in a kernel that is
+    compiled on first use and cached on disk. Other sizes use numpy, and are slower.
+
+    Args:
+        field: The waveform to read, "audio" by default.
+        magnitude: The field for the magnitude, "spectrogram" by default. None leaves it out.
+        phase: The field for the phase, "phase" by default. None leaves it out.
+        n_fft: The length of a frame's FFT in samples, 1024 by default.
+        hop_length: The samples from one frame's start to the next. By default it is a quarter of the window.
+        win_length: The window's length in samples, at most `n_fft`, which is the default.
+        window: The window's name, as `scipy.signal.get_window` takes it. The default is "hann".
+        center: Whether the clip gets `n_fft // 2` more samples at each end, so that it has `1 + samples // hop_length`
+            frames, each centred on its time. True by default.
+        pad_mode: What those added samples are: "constant" (zeros, the default), "reflect", "edge" or "symmetric".
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Spectrogram(n_fft=400, phase=None)])
+        >>> magnitude = spec.apply(audio, 16000)["spectrogram"]
+        >>> magnitude.shape
+        (201, 161)
+        >>> int(magnitude[:, 80].argmax()) * 16000 / 400  # The loudest frequency, in Hz.
+        440.0
     """
 
     magnitude: str | None = "spectrogram"
@@ -108,7 +149,10 @@ class Spectrogram(LibrosaFraming):
 
     def describe(self, fields: Fields) -> Mapping[str, Field]:
         if (samples := fixed_length(fields, self.field)) and samples < self._fewest_samples:
-            raise OptionError(f"Spectrogram gets {samples} samples, fewer than n_fft={self.n_fft}; pad the clip first")
+            raise OptionError(
+                f"Spectrogram gets {samples} samples, fewer than n_fft={self.n_fft}; crop to a greater length, "
+                "lower n_fft, or set center=True"
+            )
         return super().describe(fields)
 
     def run(self, piece: Piece) -> None:
@@ -133,9 +177,9 @@ class Spectrogram(LibrosaFraming):
 
     def _long_enough(self, piece: Piece) -> Arrays:
         """Get the waveforms. A row fails if it is shorter than one frame."""
-        audio, fewest = floats(piece, self.field), self._fewest_samples
+        audio, fewest = self._waveforms(piece), self._fewest_samples
         if not (short := (audio.lengths < fewest).nonzero()[0].tolist()):
             return audio
-        message = "{} samples are fewer than n_fft={}; pad the clip first"
+        message = "{} samples are fewer than n_fft={}; pad the clip first with CropOrPad, or set center=True"
         piece.fail({row: AudioError(message.format(audio.lengths[row], self.n_fft)) for row in short})
         return floats(piece, self.field)

@@ -18,11 +18,20 @@ TEXT = Field(np.str_, ())
 
 @dataclass(frozen=True)
 class PickText(BuiltinStep):
-    """Take a text from `columns`, each of which holds a text or a list of them. Null and blank ones are passed over.
+    """Take a row's text from one or more columns, passing over null and blank ones.
 
-    `choose` is "first", "all" (a list) or "random": a column, and then one of its texts, each with equal chances.
-    Where there is none, `missing` says what happens: "drop" leaves the row out, "empty" gives no characters, and
-    "error" does so too unless all the columns are null.
+    Args:
+        columns: A column's name, or a list of them. Each holds a text or a list of texts.
+        into: The field to write, "text" by default.
+        choose: "first", the default, takes the first text. "random" draws a column that has text, and then one of its
+            texts, each with equal chances. "all" gives a list of them all.
+        missing: What happens to a row with no text. "drop" leaves it out, and "empty" gives it "". "error", the
+            default, gives "" too if some column is blank, and is an error of the row if all are null.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.PickText(["title", "tags"])])
+        >>> spec.apply(audio, 16000, title=" ", tags=["a tone", "a beep"])["text"]
+        'a tone'
     """
 
     columns: str | Sequence[str]
@@ -87,7 +96,17 @@ class PickText(BuiltinStep):
 
 @dataclass(frozen=True)
 class MapText(BuiltinStep):
-    """Replace the text in `field`, or each of a list of texts, by `function(text)`."""
+    """Replace a row's text by what a function of yours makes of it.
+
+    Args:
+        function: A function from a text to a text. Several threads call it at once.
+        field: The text to change, "text" by default. If it is a list of texts, each is changed.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.MapText(str.upper)])
+        >>> spec.apply(audio, 16000, text="a tone")["text"]
+        'A TONE'
+    """
 
     function: Callable[[str], str]
     _: KW_ONLY

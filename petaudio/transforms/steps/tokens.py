@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes, packed_spans
-from petaudio.base.checks import require_flag, require_int
+from petaudio.base.checks import require_flag, require_int, suggest
 from petaudio.errors import OptionError, TransformError
 from petaudio.transforms.fields import Field, Fields, Inputs
 from petaudio.transforms.piece import Piece
@@ -26,12 +26,26 @@ _LABELS_SHOWN = 12
 
 @dataclass(frozen=True, kw_only=True)
 class Tokenize(BuiltinStep):
-    """Turn the text in `field` into int64 [tokens], at most `max_tokens` of them, by `labels` or by a `tokenizer`.
+    """Turn a row's text into ids, as int64 [tokens], by a list of characters or by a tokenizer.
 
-    With `labels`, an id is a character's position among them; a longer label stands for a whole word. The text is
-    stripped, and if `lowercase`, lowered. Other characters get `unknown_id`, or are dropped if that is None.
+    Give exactly one of `labels` and `tokenizer`. Null text is an error of its row.
 
-    A `tokenizer` has a method `text_to_ids` or `encode`, or is a function. One thread at a time calls it.
+    Args:
+        labels: Characters, whose positions are the ids. As in NeMo, the text is first stripped, and a longer label
+            stands for a whole word. None by default.
+        tokenizer: An object with a method `text_to_ids` (NeMo) or `encode` (Hugging Face, SentencePiece), or a function
+            from a text to ids. It adds whatever special tokens it does by default. One thread at a time calls it. None
+            by default.
+        field: The text to read, "text" by default.
+        into: The field to write, "tokens" by default.
+        lowercase: Whether the text is lowered before it is looked up in `labels`. True by default.
+        unknown_id: The id of a character that is not among `labels`. By default such characters are dropped.
+        max_tokens: The most ids to keep; later ones are cut off. By default all are kept.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Tokenize(labels=list(" abc"))])
+        >>> spec.apply(audio, 16000, text="A cab!")["tokens"].tolist()
+        [1, 0, 3, 1, 2]
     """
 
     labels: Sequence[str] | None = None
@@ -144,9 +158,25 @@ def _encoder(tokenizer: Any) -> Callable[[str], Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class EncodeLabel(BuiltinStep):
-    """Turn the class in `field` into an int64: its position in `labels`, or without them, the number that it is.
+    """Turn a row's class into an int64 id, or its several classes into multi-hot targets.
 
-    A column of lists, or of texts with a `separator` between their classes, gives float32 [classes], with 1 for each.
+    A column of lists, or of texts with a `separator`, gives float32 [classes], with 1 for each of the row's classes.
+    That needs `labels`. The values 3, 3.0 and "3" are the same class.
+
+    Args:
+        labels: All classes, in the order of their ids. Any other class is an error of its row. By default the column
+            must hold whole numbers, which are the ids.
+        field: The column of classes, "label" by default.
+        into: The field to write, "label" by default.
+        separator: The text between a row's classes, such as "," for AudioSet's. By default a text is one class.
+
+    Examples:
+        >>> encode = steps.EncodeLabel(labels=["cat", "dog", "owl"])
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), encode])
+        >>> int(spec.apply(audio, 16000, label="owl")["label"])
+        2
+        >>> spec.apply(audio, 16000, label=["cat", "owl"])["label"].tolist()
+        [1.0, 0.0, 1.0]
     """
 
     labels: Sequence[Any] | None = None
@@ -173,6 +203,9 @@ class EncodeLabel(BuiltinStep):
 
     def describe(self, fields: Fields) -> Mapping[str, Field]:
         return {self.into: Field(np.float32, (len(self._ids),)) if self._is_multi_hot else Field(np.int64, ())}
+
+    def advice_on_missing(self, name: str, present: Collection[str]) -> str:
+        return f"set the recipe's label_column or the step's field: {suggest(name, present)}" * (name == self.field)
 
     def expanded(self, inputs: Inputs) -> tuple[Sequence[BuiltinStep], Sequence[str]]:
         has_lists = self.field in inputs.lists

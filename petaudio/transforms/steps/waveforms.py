@@ -38,7 +38,22 @@ resample_rows = functools.partial(for_each, resample)
 
 @dataclass(frozen=True)
 class Resample(BuiltinStep):
-    """Bring `field` to `sample_rate`. `source_rate` is needed only for audio that no step loaded or made."""
+    """Bring a waveform to a sample rate with soxr, as `librosa.resample` does.
+
+    A clip that has that rate already is left as it is.
+
+    Args:
+        sample_rate: The rate to reach, in Hz.
+        field: The waveform to change, "audio" by default.
+        source_rate: The rate of `field` in Hz, needed only for audio that no step loaded or made, or that a function of
+            yours resampled. By default it is the rate that earlier steps left, and one that disagrees with that is
+            refused.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Resample(8000)])
+        >>> spec.apply(audio, 16000)["audio"].shape
+        (8000,)
+    """
 
     sample_rate: int
     _: KW_ONLY
@@ -80,9 +95,23 @@ class Resample(BuiltinStep):
 
 @dataclass(frozen=True)
 class CropOrPad(BuiltinStep):
-    """Make `field` exactly `samples` long: cut from the start (or at `random`), or add zeros at the end.
+    """Give a waveform a fixed length, by cutting it or by adding zeros at its end.
 
-    `lengths` names a field for the number of samples that are not padding.
+    The rows of a batch then form one tensor. Directly after `LoadAudio`, or after that and `Resample`, a long file is
+    decoded only as far as the crop needs.
+
+    Args:
+        samples: The length to reach, in samples.
+        field: The waveform to change, "audio" by default.
+        random: Whether a longer clip is cut at a random place. By default its start is kept.
+        lengths: A name for a further int64 field, with the number of samples that are not padding. By default there is
+            none.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.CropOrPad(24000, lengths="length")])
+        >>> row = spec.apply(audio, 16000)
+        >>> row["audio"].shape, int(row["length"])
+        ((24000,), 16000)
     """
 
     samples: int
@@ -124,9 +153,33 @@ class CropOrPad(BuiltinStep):
 
 @dataclass(frozen=True, kw_only=True)
 class SynthesizeNote(BuiltinStep):
-    """Render the row's MIDI pitch and velocity into `field`. See `petaudio.synthesize_note` for the sound.
+    """Render the row's MIDI pitch and velocity as a waveform, float32 [round(seconds * sample_rate)].
 
-    With `soundfont`, the path of a local .sf2 file, its `preset` in `bank` plays the note, and shapes its envelope.
+    The sound is that of `petaudio.synthesize_note`: band-limited harmonics with a linear envelope, scaled by the
+    velocity. A row whose pitch or velocity is not from 0 to 127 is an error.
+
+    Args:
+        field: The field to write, "synth_audio" by default.
+        pitch_column: The column of MIDI pitches, where 69 is 440 Hz. The default is "pitch".
+        velocity_column: The column of MIDI velocities, "velocity" by default.
+        sample_rate: The waveform's rate in Hz, 16000 by default.
+        seconds: The waveform's length in seconds, 4 by default.
+        held_seconds: The seconds from the note's start to its release, 3 by default.
+        harmonics: How many harmonics of a sawtooth the tone has, 16 by default.
+        attack_seconds: The seconds in which the envelope rises to 1, 0.01 by default.
+        decay_seconds: The seconds in which it then falls to `sustain`, 0.3 by default.
+        sustain: The level at which it stays while the note is held, from 0 to 1. The default is 0.6.
+        release_seconds: The seconds in which it falls to 0 after the release, 0.5 by default.
+        soundfont: The path of a local .sf2 file, whose preset then plays the note for `held_seconds` with its own
+            envelope. That needs `pip install --no-deps tinysoundfont`. The font is loaded once for the process, outside
+            the memory budget. None by default.
+        preset: The number of the SoundFont's preset, 0 by default.
+        bank: The number of the bank that holds that preset, 0 by default.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.SynthesizeNote(seconds=0.5)])
+        >>> spec.apply(audio, 16000, pitch=69, velocity=100)["synth_audio"].shape
+        (8000,)
     """
 
     field: str = "synth_audio"

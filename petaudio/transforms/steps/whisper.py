@@ -23,7 +23,11 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 SAMPLE_RATE, SECONDS, _FRAMES = 16000, 30, 3000
-LEAVE_OUT = f"filters=('audio_seconds', '<=', {SECONDS}) leaves such clips out, and convert's segments= cuts them"
+LEAVE_OUT = (
+    f"filters=('audio_seconds', '<=', {SECONDS}) leaves such clips out; to use them, convert a source that has a row "
+    "for each shorter segment, with its start, end and text"
+)
+GIVE_TOKENIZER = "give it one, such as tokenizer='openai/whisper-small'"
 _STFT = Stft(400, 160, pad_mode="reflect", extended=SECONDS * SAMPLE_RATE)
 _START_TOKEN = "<|startoftranscript|>"
 
@@ -39,6 +43,9 @@ class WhisperFeatures(Framing):
 
     def __post_init__(self) -> None:
         require_int("n_mels", self.n_mels)
+
+    def advice_on_missing(self, name: str, present: Collection[str]) -> str:
+        return f"the recipe 'whisper' makes labels only with a tokenizer, so {GIVE_TOKENIZER}" * (name == "labels")
 
     def describe(self, fields: Fields) -> Mapping[str, Field]:
         return {self.into: Field(np.float32, (self.n_mels, _FRAMES))}

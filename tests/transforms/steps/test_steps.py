@@ -162,7 +162,7 @@ def test_a_spec_is_a_picklable_petastorm_spec(notes):
         (lambda: make_transform_spec("nsynth", hop_length=0), "hop_length=0"),
         (lambda: make_transform_spec("nsynth", seconds="4"), "seconds='4'"),
         (lambda: make_transform_spec("nsynth", window="nope"), "window='nope'"),
-        (lambda: make_transform_spec([len]), r"Map\(...\) for a function"),
+        (lambda: make_transform_spec([len]), r"wrap a function of one row in Map"),
         (lambda: make_transform_spec([LoadAudio()], n_fft=1), "no recipe"),
         (lambda: SynthesizeNote(sustain=2), "sustain=2"),
         (lambda: petaudio.TransformSpec(removed_fields=["a"], selected_fields=["b"]), "give one of them"),
