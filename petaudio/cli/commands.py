@@ -19,6 +19,8 @@ from petaudio.storage.credentials import redact
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions
 from petaudio.transforms.factory import make_transform_spec
+from petaudio.transforms.recipes import RECIPES
+from petaudio.transforms.recipes.listing import describe_recipe, list_recipes
 
 
 def _keywords(function: Callable[..., Any]) -> list[str]:
@@ -81,6 +83,20 @@ def bench(settings: dict[str, Any], *, as_json: bool) -> None:
         print(json.dumps({"rank": rank.number, "ranks": rank.total, **stats.to_dict()}), flush=True)
     else:
         print(f"Rank {rank.number} of {rank.total}: {stats}" if rank.total > 1 else stats, flush=True)
+
+
+def recipes(settings: dict[str, Any], *, as_json: bool) -> None:
+    name = settings.get("recipe")
+    if as_json:
+        found = map(describe_recipe, RECIPES if name is None else [name])
+        report = {
+            each.name: {"summary": each.summary, "options": each.options, "fields": each.fields} for each in found
+        }
+        print(json.dumps(report, indent=2))
+    elif name is None:
+        print(f"{list_recipes()}\n\nFor what each option and field means, run: petaudio recipes NAME")
+    else:
+        print(describe_recipe(name).in_full())
 
 
 def _dataset(settings: dict[str, Any]) -> Any:

@@ -76,8 +76,15 @@ def bench(add: Add) -> None:
     add("--no-progress", dest="progress", action="store_false", help="print no bar")
 
 
+def recipes(add: Add) -> None:
+    add("recipe", nargs="?", metavar="NAME", help=f"the recipe to explain: {', '.join(RECIPES)} (default: list all)")
+
+
 def _recipe(add: Add) -> None:
-    add("--recipe", help=f"the transform: {', '.join(RECIPES)}; set its options as transform.n_fft=512")
+    add(
+        "--recipe",
+        help=f"the transform: {', '.join(RECIPES)}; set its options (see `petaudio recipes`) as transform.n_fft=512",
+    )
 
 
 def _audio(add: Add, *, choose_column: bool = True) -> None:

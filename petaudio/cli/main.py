@@ -14,13 +14,14 @@ from petaudio.cli.settings import is_override, load_settings
 from petaudio.errors import OptionError, PetaudioError
 from petaudio.storage.credentials import redact
 
-# Each has its function, its flags, its paths and its purpose.
+# Each has its function, its flags, its paths and its purpose. One that takes no paths takes no settings.
 _COMMANDS = {
     "convert": (commands.convert, flags.convert, "SOURCE... OUTPUT", "write a source as Parquet, sized for a recipe"),
     "size": (commands.size, flags.size, "SOURCE...", "measure a recipe, and show how many rows a group may hold"),
     "inspect": (commands.inspect_dataset, flags.inspect, "DATASET", "show what a dataset holds"),
     "verify": (commands.verify_dataset, flags.verify, "DATASET", "check a dataset's files, and list what is wrong"),
     "bench": (commands.bench, flags.bench, "DATASET", "time a loader over a dataset, and name its bottleneck"),
+    "recipes": (commands.recipes, flags.recipes, "", "list the recipes with their options and fields, or explain one"),
 }
 
 
@@ -75,14 +76,15 @@ def command_parser(name: str) -> argparse.ArgumentParser:
     _, add_flags, paths, purpose = _COMMANDS[name]
     parser = argparse.ArgumentParser(
         prog=f"petaudio {name}",
-        usage=f"%(prog)s {paths} [key=value ...] [options]",
+        usage=f"%(prog)s {paths} [key=value ...] [options]" if paths else None,
         description=purpose,
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,  # An abbreviation would stop working when a later flag shares it.
     )
     add = parser.add_argument
-    add("arguments", nargs="*", metavar=paths, help="paths or patterns; key=value overrides a key of the --config file")
-    add("--config", metavar="YAML", help="a file of settings, such as conf/nsynth.yaml")
+    if paths:
+        add("arguments", nargs="*", metavar=paths, help="paths or patterns; key=value overrides a key of --config")
+        add("--config", metavar="YAML", help="a file of settings, such as conf/nsynth.yaml")
     add("--json", action="store_true", help="report as JSON")
     add_flags(add)
     return parser

@@ -54,7 +54,7 @@ def load_settings(
 def _read(config: str) -> DictConfig:
     document = yaml.safe_load(Storage().read(urls.normalize(config)))
     if not isinstance(document, dict | None):
-        raise OptionError(f"{config} must hold keys and values, as conf/nsynth.yaml does")
+        raise OptionError(f"{config} must hold keys and values, a line for each, such as `recipe: asr`")
     return OmegaConf.create(document or {})
 
 
