@@ -67,7 +67,10 @@ def convert_once(
             key.update(ascii(found).encode())
     url = str(cache_dir / "sources" / key.hexdigest()[:32])
     if not (index := folder.Control(url, storage).newest_index()):
-        with explained("write to", str(cache_dir)), locked(Path(f"{url}.lock")):
+        with (
+            explained("write to", str(cache_dir), remedy="set cache_dir to another folder"),
+            locked(Path(f"{url}.lock")),
+        ):
             index = (
                 folder.Control(url, storage).newest_index() or _convert(source, url, audio, tolerance, storage).index
             )

@@ -4,6 +4,7 @@ An entry appears by a rename, so it is whole or absent. One file, locked while i
 """
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import os
@@ -15,11 +16,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from petaudio.base.units import KIB
-from petaudio.errors import PetaudioWarning
+from petaudio.errors import PetaudioWarning, StorageError
 
 _DISK_BLOCK_BYTES = 4 * KIB
 _PARTIAL = ".partial"
 _ABANDONED_SECONDS = 3600
+# As on Lustre mounted with noflock, on NFS without its lock service, and on some FUSE mounts.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 _RANDOM = random.SystemRandom()
 
 
@@ -27,13 +30,20 @@ _RANDOM = random.SystemRandom()
 def locked(path: Path) -> Iterator[int]:
     """Lock a file against other threads and processes. The system lets go of the lock if its holder dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, descriptor := os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            raise StorageError(
+                f"the cache in {path.parent} needs file locking, which its filesystem lacks (flock: {error.strerror}); "
+                "set cache_dir to a folder on a local disk"
+            ) from error
+        # Closing is not enough if a fork has copied the descriptor.
+        stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
         yield descriptor
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough if a fork has copied the descriptor.
-        os.close(descriptor)
 
 
 @dataclass(frozen=True)
@@ -71,11 +81,14 @@ class RangeCache:
                 with contextlib.suppress(FileNotFoundError):  # Else another rank has fetched the same range.
                     used[0] -= _on_disk(path.stat().st_size)
                 partial.replace(path)
+        except StorageError as error:
+            warnings.warn(f"{error}. Meanwhile data is fetched again", PetaudioWarning, stacklevel=1)
         except OSError as error:
             with contextlib.suppress(OSError):
                 partial.unlink()
             message = f"the cache in {self.folder} cannot be written ({error.strerror}), so data is fetched again"
-            warnings.warn(f"{message}; lower cache_limit, or choose another cache_dir", PetaudioWarning, stacklevel=1)
+            remedy = "lower cache_limit, or " * (error.errno in (errno.ENOSPC, errno.EDQUOT))
+            warnings.warn(f"{message}; {remedy}choose another cache_dir", PetaudioWarning, stacklevel=1)
 
     def _path(self, key: tuple[object, ...]) -> Path:
         digest = hashlib.sha256(repr((self.scope, *key)).encode()).hexdigest()

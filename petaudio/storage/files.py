@@ -1,10 +1,11 @@
 """Reading, writing, listing and deleting files, wherever they are."""
 
 import contextlib
+import errno
 import functools
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -16,11 +17,16 @@ from petaudio.errors import MissingFileError, OptionError, StorageError
 from petaudio.storage import urls
 from petaudio.storage.cache import RangeCache
 from petaudio.storage.credentials import redact
-from petaudio.storage.filesystems import RetryPolicy, filesystem_of
+from petaudio.storage.filesystems import store_of
 from petaudio.storage.range_file import RangeFile
-from petaudio.storage.remote import OpenObjects, RemoteObject
+from petaudio.storage.remote import OpenObjects, RemoteObject, Store
+from petaudio.storage.retries import MissingOrForbiddenError, RetryPolicy
 
 _LOCAL = fs.LocalFileSystem()
+_REMEDIES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "free some space there"),
+    errno.EMFILE: "raise the limit with `ulimit -n`",
+}
 
 
 @dataclass(frozen=True)
@@ -32,18 +38,24 @@ class Entry:
     modified_ns: int | None = None
 
 
+class _RefusedError(StorageError):
+    """The error for a file that a web server either forbids or lacks."""
+
+
 @contextlib.contextmanager
-def explained(action: str, url: str, options: Mapping[str, Any] | None = None) -> Iterator[None]:
-    """Turn the system's error into one that names the action and the file."""
+def explained(action: str, url: str, options: Mapping[str, Any] | None = None, *, remedy: str = "") -> Iterator[None]:
+    """Turn the system's error into one that names the action, the file, and any `remedy`."""
     try:
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error) or type(error).__name__
         if isinstance(error, FileNotFoundError) and not error.errno:
             cause = "not found" + (f" ({error.__cause__})" if error.__cause__ else "")
-        message = f"cannot {action} {url}: {cause}"
+        remedies = ", or ".join(filter(None, (_REMEDIES.get(error.errno or 0), remedy)))
+        message = f"cannot {action} {url}: {cause}" + f"; {remedies}" * bool(remedies)
         safe = redact(message, options)
-        kind = MissingFileError if isinstance(error, FileNotFoundError) else StorageError
+        kind: type[StorageError] = MissingFileError if isinstance(error, FileNotFoundError) else StorageError
+        kind = _RefusedError if isinstance(error, MissingOrForbiddenError) else kind
         raise kind(safe) from (error if safe == message else None)
 
 
@@ -57,29 +69,26 @@ class Storage:
 
     def __post_init__(self) -> None:
         if not isinstance(self.options, Mapping | None):
-            raise OptionError("storage_options must be a dict")
+            raise OptionError(
+                f"storage_options is a {type(self.options).__name__}; give a dict such as {{'anon': True}}"
+            )
         object.__setattr__(self, "options", dict(self.options or {}))
         RetryPolicy.of(self.options or {})
-
-    def resolve(self, url: str) -> tuple[fs.FileSystem, str]:
-        if urls.is_local(url):
-            return _LOCAL, url
-        scheme, _, rest = url.partition("://")
-        authority, slash, path = rest.partition("/")
-        filesystem, root = filesystem_of(scheme, authority, self.options or {})
-        return filesystem, root.rstrip("/") + slash + path
 
     def is_file(self, url: str) -> bool:
         return os.path.isfile(url) if urls.is_local(url) else self._info(url).type == fs.FileType.File
 
     def is_folder(self, url: str) -> bool:
-        return bool(self._info(url).type == fs.FileType.Directory)
+        return not urls.is_web(url) and bool(self._info(url).type == fs.FileType.Directory)
 
     def list(self, folder: str, *, recursive: bool = False) -> list[Entry]:
         """List the files in `folder`, by name; none if there is no such folder."""
-        filesystem, path = self.resolve(folder)
         with explained("list", folder, self.options):
-            infos = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
+            if urls.is_local(path := folder):
+                infos = _LOCAL.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
+            else:
+                store, path = self._locate(folder)
+                infos = store.list(path, recursive=recursive)
         skip = len(path.rstrip("/")) + 1
         files = (Entry(info.path[skip:], info.size, info.mtime_ns) for info in infos if info.type == fs.FileType.File)
         return sorted(files, key=lambda entry: entry.name)
@@ -95,9 +104,19 @@ class Storage:
             return os.path.isfile(url)
         try:
             self.size(url)
-        except MissingFileError:
+        except (MissingFileError, _RefusedError):
             return False
         return True
+
+    def require_allowed(self, missing: Iterable[str]) -> None:
+        """Raise a web server's 403, if that is why one of these files seemed to be missing.
+
+        Public buckets answer so for what is not there, so a lookup has to take it for that. Call this before telling
+        the user that a file is not found.
+        """
+        for url in filter(urls.is_web, missing):
+            with contextlib.suppress(MissingFileError):
+                self._object(url)
 
     def size(self, url: str) -> int:
         """Give the size in bytes of a remote file."""
@@ -152,21 +171,17 @@ class Storage:
 
     def create(self, url: str) -> pa.NativeFile:
         """Open a new file to write once from start to end, the only way that every store has."""
-        filesystem, path = self.resolve(url)
-        self._objects.forget(url)
-        with explained("write", url, self.options):
+        with self._changing("write", url) as (filesystem, path):
             if urls.is_local(url):
                 os.makedirs(urls.parent(url), exist_ok=True)
             return filesystem.open_output_stream(path, compression=None)
 
     def write(self, url: str, content: bytes) -> None:
-        with explained("write", url, self.options), self.create(url) as file:
+        with self._changing("write", url), self.create(url) as file:
             file.write(content)
 
     def delete(self, url: str) -> None:
-        filesystem, path = self.resolve(url)
-        self._objects.forget(url)
-        with explained("delete", url, self.options), contextlib.suppress(FileNotFoundError):
+        with self._changing("delete", url) as (filesystem, path), contextlib.suppress(FileNotFoundError):
             filesystem.delete_file(path)
 
     def delete_if_empty(self, folder: str) -> None:
@@ -175,16 +190,37 @@ class Storage:
             with contextlib.suppress(OSError):
                 os.rmdir(folder)
 
+    def _locate(self, url: str) -> tuple[Store, str]:
+        """Give a remote file's store, and its path there."""
+        scheme, _, rest = url.partition("://")
+        authority, slash, path = rest.partition("/")
+        self._objects.use(store := store_of(scheme, authority, self.options or {}))
+        return store, store.root.rstrip("/") + slash + path
+
+    @contextlib.contextmanager
+    def _changing(self, action: str, url: str) -> Iterator[tuple[fs.FileSystem, str]]:
+        if urls.is_web(url):
+            raise StorageError(f"cannot {action} {url}: a web server can only be read; use a folder or a bucket")
+        with explained(action, url, self.options):
+            if urls.is_local(url):
+                yield _LOCAL, url
+                return
+            store, path = self._locate(url)
+            self._objects.forget(url)
+            with store.changing() as filesystem:
+                yield filesystem, path
+
     def _info(self, url: str) -> Any:
-        filesystem, path = self.resolve(url)
-        with explained("look up", url, self.options):
-            return filesystem.get_file_info(path)
+        with explained("look up", url, self.options), contextlib.suppress(MissingOrForbiddenError):
+            if urls.is_local(url):
+                return _LOCAL.get_file_info(url)
+            store, path = self._locate(url)
+            return store.info(path)
+        return fs.FileInfo(url, fs.FileType.NotFound)
 
     def _object(self, url: str) -> RemoteObject:
         with explained("read", url, self.options):
-            return self._objects.get(
-                url, lambda: RemoteObject(*self.resolve(url), RetryPolicy.of(self.options or {}).attempts)
-            )
+            return self._objects.get(url, lambda: RemoteObject(*self._locate(url)))
 
     def _range_file(self, url: str) -> RangeFile:
         return RangeFile(functools.partial(self.read_range, url), self.size(url))

@@ -1,107 +1,89 @@
-"""Opening a pyarrow filesystem from a URL's scheme and the user's `storage_options`."""
+"""Opening a store from a URL's scheme and the user's `storage_options`."""
 
 import os
 import threading
+import urllib.request
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import fs
 
-from petaudio.base.checks import require_int, require_positive, suggest
 from petaudio.errors import OptionError, StorageError
+from petaudio.storage import s3, urls
 from petaudio.storage.credentials import redact
+from petaudio.storage.remote import Store
+from petaudio.storage.retries import RetryPolicy
+from petaudio.storage.waiting import interruptible
 
-# s3fs's names, which Petastorm, pandas and Dask users know, for the arguments of pyarrow's S3FileSystem.
-_S3_OPTIONS = {
-    "key": "access_key",
-    "secret": "secret_key",
-    "token": "session_token",
-    "anon": "anonymous",
-    "endpoint_url": "endpoint_override",
-    "region_name": "region",
-}
 _ARROW_SCHEMES = ("gs", "gcs", "hdfs", "viewfs")
+# gcsfs and adlfs keep listings for ever unless told not to. Other packages need theirs, or refuse the option.
+_LISTED_AFRESH = ("gs", "gcs", "abfs", "abfss", "az")
 _CACHE_SIZE = 32
-_opened: dict[tuple[int, str, str], tuple[fs.FileSystem, str]] = {}
+_opened: dict[tuple[int, str, str], Store] = {}
 _lock = threading.Lock()
 
 
-class RetryPolicy(NamedTuple):
-    """The `storage_options` that are petaudio's own, for every scheme."""
-
-    timeout_seconds: float = 30.0
-    attempts: int = 5
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "RetryPolicy":
-        policy = cls(**{name: options[name] for name in cls._fields if name in options})
-        require_positive("timeout_seconds", policy.timeout_seconds)
-        require_int("attempts", policy.attempts)
-        return policy
-
-
-def filesystem_of(scheme: str, authority: str, options: Mapping[str, Any]) -> tuple[fs.FileSystem, str]:
-    """Give the filesystem, and the path in it of `scheme://authority`. Connections are shared, but not across forks."""
+def store_of(scheme: str, authority: str, options: Mapping[str, Any]) -> Store:
+    """Give the store at `scheme://authority`. Connections are shared, but not across forks."""
     key = (os.getpid(), f"{scheme}://{authority}", repr(sorted(options.items())))
     with _lock:
         if key not in _opened:
             if len(_opened) >= _CACHE_SIZE:
                 del _opened[next(iter(_opened))]
-            _opened[key] = _open(scheme, authority, options)
+            _opened[key] = interruptible(lambda: _open(scheme, authority, options))
         return _opened[key]
 
 
-def _open(scheme: str, authority: str, options: Mapping[str, Any]) -> tuple[fs.FileSystem, str]:
+def _open(scheme: str, authority: str, options: Mapping[str, Any]) -> Store:
     root_url, policy = f"{scheme}://{authority}", RetryPolicy.of(options)
     options = {name: value for name, value in options.items() if name not in RetryPolicy._fields}
     try:
-        if scheme in ("s3", "s3a", "s3n"):
-            return _s3(authority, options, policy), authority
-        if scheme in _ARROW_SCHEMES and not options:
+        if scheme in s3.SCHEMES:
+            filesystem, root = s3.open_s3(authority, options, policy), authority
+        elif scheme in _ARROW_SCHEMES and not options:
             limit = f"?retry_limit_seconds={policy.timeout_seconds * policy.attempts}" * (scheme in ("gs", "gcs"))
             filesystem, root = fs.FileSystem.from_uri(root_url + limit)
-            return filesystem, root
-        import fsspec
-
-        if scheme in ("http", "https"):
-            import aiohttp
-
-            seconds = policy.timeout_seconds
-            timeout = aiohttp.ClientTimeout(sock_connect=seconds, sock_read=seconds)
-            options = {**options, "client_kwargs": {"timeout": timeout, **options.get("client_kwargs", {})}}
-        filesystem, root = fsspec.core.url_to_fs(root_url, **options)
-        return fs.PyFileSystem(fs.FSSpecHandler(filesystem)), root
-    except OptionError:
+        else:
+            filesystem, root = _through_fsspec(scheme, root_url, options, policy)
+    except (OptionError, StorageError):
         raise
     except (pa.ArrowException, OSError, ImportError, TypeError, ValueError) as error:
-        raise StorageError(
-            f"cannot open {root_url} ({redact(str(error), options)}); check the URL and storage_options, "
-            "and install fsspec's package for it"
-        ) from None
+        cause = redact(str(error), options)
+        raise StorageError(f"cannot open {root_url} ({cause}); check the URL and storage_options") from None
+    return Store(filesystem, root, policy.attempts)
 
 
-def _s3(bucket: str, options: Mapping[str, Any], policy: RetryPolicy) -> fs.FileSystem:
-    given = {**options.get("client_kwargs", {}), **options}
-    given.pop("client_kwargs", None)
-    for name in given:
-        if name not in _S3_OPTIONS:
-            remedy = suggest(name, [*_S3_OPTIONS, *RetryPolicy._fields])
-            raise OptionError(f"storage_options has {name!r}, which is not known for S3; {remedy}")
-    arguments = {_S3_OPTIONS[name]: value for name, value in given.items() if value is not None}
-    if endpoint := _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"):
-        arguments.setdefault("endpoint_override", endpoint)
-    if "region" not in arguments:
-        own_server = "endpoint_override" in arguments
-        region = _variable("AWS_REGION", "AWS_DEFAULT_REGION") or "us-east-1"
-        arguments["region"] = region if own_server else fs.resolve_s3_region(bucket)
-    return fs.S3FileSystem(
-        **arguments,
-        connect_timeout=float(policy.timeout_seconds),
-        request_timeout=float(policy.timeout_seconds),
-        retry_strategy=fs.AwsStandardS3RetryStrategy(int(policy.attempts)),
-    )
+def _through_fsspec(scheme: str, root_url: str, options: Mapping[str, Any], policy: RetryPolicy) -> tuple[Any, str]:
+    import fsspec
+
+    try:
+        fsspec.get_filesystem_class(scheme)
+    except (ImportError, ValueError) as error:
+        remedy = "install fsspec's package for it"
+        if isinstance(error, ValueError):
+            remedy = f"correct the scheme {scheme!r}, or {remedy}"
+        elif scheme in _ARROW_SCHEMES:
+            remedy += ", or give no storage_options"
+        raise StorageError(f"cannot open {root_url} ({error}); {remedy}") from None
+    if urls.is_web(root_url):
+        options = _web_options(options, policy)
+    elif scheme in _LISTED_AFRESH and not options.keys() & {"cache_timeout", "listings_expiry_time"}:
+        options = {"use_listings_cache": False, **options}
+    filesystem, root = fsspec.core.url_to_fs(root_url, **options)
+    return filesystem, root
 
 
-def _variable(*names: str) -> str | None:
-    return next(filter(None, map(os.environ.get, names)), None)
+def _web_options(options: Mapping[str, Any], policy: RetryPolicy) -> dict[str, Any]:
+    import aiohttp
+
+    client = {
+        "timeout": aiohttp.ClientTimeout(sock_connect=policy.timeout_seconds, sock_read=policy.timeout_seconds),
+        "trust_env": bool(urllib.request.getproxies().keys() & {"http", "https"}),
+        **(options.get("client_kwargs") or {}),
+    }
+    # A server that compresses applies a range to the compressed bytes.
+    headers = {
+        name: value for name, value in (options.get("headers") or {}).items() if name.lower() != "accept-encoding"
+    }
+    return {**options, "client_kwargs": client, "headers": headers | {"Accept-Encoding": "identity"}}

@@ -38,7 +38,8 @@ def expand(patterns: Sequence[urls.PathLike], storage: Storage) -> list[str]:
         elif matches := _glob(name, storage):
             found += matches
         else:
-            raise SourceError(f"source {name} not found; check the path")
+            storage.require_allowed([name])
+            raise SourceError(f"source {name} not found; {_why_not_found(name)}")
     return found
 
 
@@ -64,10 +65,16 @@ def entries(names: Sequence[str], storage: Storage) -> list[Entry | None]:
     listed = {
         urls.join(folder, entry.name): entry
         for folder, count in remote.items()
-        if count >= _LISTED_FROM and not folder.startswith("http")
+        if count >= _LISTED_FROM and not urls.is_web(folder)
         for entry in storage.list(folder)
     }
     return map_requests(lambda name: listed.get(name) or storage.entry(name), names, remote=bool(remote))
+
+
+def _why_not_found(name: str) -> str:
+    if urls.is_web(name) and "*" in name:
+        return "a web server cannot be searched, so list the files, or write a range such as {000..099}"
+    return "no file matches it, so check the pattern" if "*" in name else "check the path"
 
 
 def _unbraced(url: str) -> list[str]:
@@ -93,7 +100,7 @@ def _require_few(count: int, pattern: object) -> None:
 def _glob(pattern: str, storage: Storage) -> list[str]:
     if urls.is_local(pattern):
         return sorted(glob.glob(pattern, recursive=True))
-    if pattern.startswith("http") or not (wildcard := _WILDCARD.search(pattern)):
+    if urls.is_web(pattern) or not (wildcard := _WILDCARD.search(pattern)):
         return []
     folder = urls.parent(pattern[: wildcard.start()] + "x")
     rest = pattern[len(folder) + 1 :]

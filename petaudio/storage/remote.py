@@ -1,83 +1,141 @@
-"""Ranged reads from an object store."""
+"""Lookups, listings and ranged reads in an object store."""
 
+import contextlib
+import datetime
+import email.utils
 import os
-import random
 import threading
-import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import cachetools
-import pyarrow as pa
 from pyarrow import fs
 
-from petaudio.storage.waiting import waiting
-
-Result = TypeVar("Result")
+from petaudio.errors import PetaudioError
+from petaudio.storage import urls
+from petaudio.storage.retries import WordedError, as_os_error, retried
+from petaudio.storage.waiting import Result
 
 _OPEN_OBJECTS = 256
 _OPEN_SECONDS = 60.0
-_FIRST_PAUSE_SECONDS = 0.2
 # What the stores, and fsspec's packages for them, call the things that change with a file's content.
-_VERSION_KEYS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "last_modified", "updated", "mtime")
-_RANDOM = random.SystemRandom()
+_TIME_KEYS = ("Last-Modified", "LastModified", "last_modified", "updated", "mtime")
+_VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", *_TIME_KEYS)
+_TYPES = {"file": fs.FileType.File, "directory": fs.FileType.Directory}
+
+
+class Store:
+    """A bucket or a server, behind Arrow's filesystem or fsspec's. `root` is its own path in that filesystem.
+
+    fsspec's is asked directly, since Arrow's adapter for it takes any failure for a missing file.
+    """
+
+    def __init__(self, filesystem: Any, root: str, attempts: int) -> None:
+        native = isinstance(filesystem, fs.FileSystem)
+        self.arrow = filesystem if native else fs.PyFileSystem(fs.FSSpecHandler(filesystem))
+        self.fsspec: Any = None if native else filesystem
+        self.root, self._attempts = root, 1 if isinstance(filesystem, fs.S3FileSystem) else attempts  # It retries.
+
+    def ask(self, request: Callable[[], Result]) -> Result:
+        """Make a request that changes nothing, and so can be repeated or left behind."""
+        return retried(request, self._attempts)
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[fs.FileSystem]:
+        """Give the filesystem for a write or a deletion. None is left behind, as it could then undo a later one."""
+        try:
+            yield self.arrow
+        except PetaudioError:
+            raise
+        except Exception as error:
+            raise as_os_error(error) from error.__cause__
+
+    def info(self, path: str) -> fs.FileInfo:
+        if not self.fsspec:
+            return self.ask(lambda: self.arrow.get_file_info(path))
+        try:
+            return _file_info(path, self.ask(lambda: self.fsspec.info(path)))
+        except FileNotFoundError:
+            return fs.FileInfo(path, fs.FileType.NotFound)
+
+    def list(self, path: str, *, recursive: bool) -> list[fs.FileInfo]:
+        """List a folder as it is now; nothing if there is none."""
+        if not self.fsspec or urls.is_web(path):
+            selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
+            return list(self.ask(lambda: self.arrow.get_file_info(selector)))
+        self.fsspec.invalidate_cache(path)
+        if (kind := self.info(path).type) == fs.FileType.NotFound:
+            return []
+        if kind != fs.FileType.Directory:
+            raise NotADirectoryError("it is a file, and not a folder")
+        try:
+            found = self.ask(
+                lambda: self.fsspec.find(path, detail=True).values() if recursive else self.fsspec.ls(path, detail=True)
+            )
+        except FileNotFoundError:
+            return []
+        return [_file_info(each["name"], each) for each in found if each["name"].rstrip("/") != path]
+
+
+def _file_info(path: str, info: Mapping[str, Any]) -> fs.FileInfo:
+    kind, size = _TYPES.get(info["type"], fs.FileType.Unknown), info.get("size")
+    return fs.FileInfo(path, kind, size=size, mtime=_seconds(next(filter(None, map(info.get, _TIME_KEYS)), None)))
+
+
+def _seconds(time: Any) -> float | None:
+    """Read a time as fsspec's packages give it: a number, a datetime, or text in ISO's form or HTTP's."""
+    for parse in (datetime.datetime.fromisoformat, email.utils.parsedate_to_datetime):
+        with contextlib.suppress(ValueError):
+            time = parse(time) if isinstance(time, str) else time
+    if isinstance(time, datetime.datetime):
+        return time.timestamp()
+    return time if isinstance(time, int | float) else None
 
 
 class RemoteObject:
     """A file in an object store, safe for many threads to read. Opening takes one request, and each read one more."""
 
-    def __init__(self, filesystem: fs.FileSystem, path: str, attempts: int) -> None:
-        self._path, self._attempts = path, 1 if isinstance(filesystem, fs.S3FileSystem) else attempts  # It retries.
-        # fsspec's files read megabytes ahead, so its filesystems are asked for ranges directly.
-        self._fsspec: Any = getattr(getattr(filesystem, "handler", None), "fs", None)
-        if self._fsspec:
-            info = self._retried(lambda: self._fsspec.info(path))
+    def __init__(self, store: Store, path: str) -> None:
+        self._store, self._path = store, path
+        if store.fsspec:
+            info = store.ask(lambda: store.fsspec.info(path))
             if info.get("type") == "directory":
                 raise FileNotFoundError(path)
             if info.get("size") is None:
-                raise OSError("the server does not tell its size, so it cannot be read in ranges; download it")
+                raise OSError(
+                    "the server does not tell its size, or sends it only compressed, so it cannot be read in ranges; "
+                    "download it"
+                )
             self.size_bytes = int(info["size"])
         else:
-            self._file = self._retried(lambda: filesystem.open_input_file(path))
+            self._file = store.ask(lambda: store.arrow.open_input_file(path))
             self.size_bytes = self._file.size()
             info = self._file.metadata()
         self.stamp = ascii([self.size_bytes, next(filter(None, map(info.get, _VERSION_KEYS)), None)])
 
     def read(self, offset: int, size: int) -> bytes:
         size = min(size, self.size_bytes - offset)
-        return self._retried(lambda: self._read(offset, size)) if size > 0 else b""
+        return self._store.ask(lambda: self._read(offset, size)) if size > 0 else b""
 
     def _read(self, offset: int, size: int) -> bytes:
-        if self._fsspec:
-            content = self._fsspec.cat_file(self._path, start=offset, end=offset + size)
+        if filesystem := self._store.fsspec:
+            from fsspec import AbstractFileSystem
+
+            # Without a cat_file of its own, a filesystem opens a file, and that reads megabytes ahead unless told.
+            opens_file = getattr(filesystem.cat_file, "__func__", None) is AbstractFileSystem.cat_file
+            unbuffered = {"cache_type": "none"} if opens_file else {}
+            content = filesystem.cat_file(self._path, start=offset, end=offset + size, **unbuffered)
             if len(content) == self.size_bytes > size:  # A plain web server may ignore the range.
                 content = content[offset : offset + size]
         else:
             content = self._file.read_at(size, offset)
         if len(content) != size:
-            raise OSError(f"{len(content):,} bytes came of {size:,}; the file has changed, or the connection broke")
+            raise WordedError(
+                f"{len(content):,} bytes came of {size:,}; if the file has just changed, start again, "
+                "and otherwise download it"
+            )
         return bytes(content)
-
-    def _retried(self, request: Callable[[], Result]) -> Result:
-        attempt = 1
-        with waiting():
-            while True:
-                try:
-                    return request()
-                except Exception as error:  # Each of fsspec's packages has errors of its own.
-                    if attempt >= self._attempts or not _is_transient(error):
-                        raise error if isinstance(error, OSError) else OSError(repr(error)) from error.__cause__
-                time.sleep(_FIRST_PAUSE_SECONDS * 2 ** min(attempt - 1, 6) * _RANDOM.uniform(0.5, 1.5))
-                attempt += 1
-
-
-def _is_transient(error: BaseException) -> bool:
-    status = getattr(error, "status", None)
-    if isinstance(status, int):
-        return status >= 500 or status in (408, 429)
-    if isinstance(error, FileNotFoundError):  # fsspec's HTTP says this of any failure, with the real one as its cause.
-        return error.__cause__ is not None and hasattr(error.__cause__, "status") and _is_transient(error.__cause__)
-    return not isinstance(error, PermissionError | IsADirectoryError | pa.ArrowInvalid)
 
 
 class OpenObjects:
@@ -86,10 +144,18 @@ class OpenObjects:
     def __init__(self) -> None:
         self._objects: cachetools.TTLCache[tuple[int, str], RemoteObject]
         self._objects = cachetools.TTLCache(_OPEN_OBJECTS, _OPEN_SECONDS)
+        self._stores = weakref.WeakSet[Store]()
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OpenObjects, ()
+
+    def use(self, store: Store) -> None:
+        """On the first use of a store, drop the listings that its filesystem has kept from earlier work."""
+        with self._lock:
+            if store.fsspec and store not in self._stores:
+                self._stores.add(store)
+                store.fsspec.invalidate_cache()
 
     def get(self, url: str, open_object: Callable[[], RemoteObject]) -> RemoteObject:
         key = (os.getpid(), url)

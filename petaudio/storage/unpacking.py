@@ -19,7 +19,7 @@ _CODECS: dict[bytes, Callable[..., Any]] = {
 }
 _REFUSED = {
     b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save the sheet as CSV",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or compress it with gzip",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it with `zstd -d`, and compress it with gzip if you need to",
 }
 
 

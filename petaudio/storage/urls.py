@@ -24,7 +24,7 @@ def normalize(url: PathLike) -> str:
     """Give an absolute path for anything local, and any other URL without its trailing slash."""
     text = os.fspath(url) if isinstance(url, str | os.PathLike) else None
     if not text or "\0" in text:
-        raise OptionError(f"{url!r} is not a path or a URL")
+        raise OptionError(f"{url!r:.200} is not a path or a URL; give one as text or as a pathlib.Path")
     if match := _FILE.match(text):
         text = text[match.end() :]
         if not os.path.exists(text) and os.path.exists(unquote(text)):  # From Path.as_uri().
@@ -34,7 +34,7 @@ def normalize(url: PathLike) -> str:
     elif not is_local(text) and has_credential(text):
         raise OptionError(
             "a URL holds a password or a signature, which would be stored with the dataset; "
-            "give the plain URL, and the credentials in storage_options"
+            "give the plain URL, and the credentials in storage_options, or download what has only a signed URL"
         )
     if is_local(text):
         return os.path.abspath(os.path.expanduser(text))
@@ -56,6 +56,11 @@ def is_local(url: str) -> bool:
     return not _SCHEME.match(url)
 
 
+def is_web(url: str) -> bool:
+    """Whether a URL is a web server's, which has files to read, and neither folders nor globs."""
+    return url.startswith(("http://", "https://"))
+
+
 def is_distant(url: str) -> bool:
     """Whether a read waits on the network, as it also does under Databricks' mounts."""
     return url.startswith(("/Volumes/", f"{DBFS_MOUNT}/")) or not is_local(url)
@@ -66,8 +71,21 @@ def is_absolute(url: str) -> bool:
 
 
 def with_scheme(url: str) -> str:
-    """Give a URL in the form that Spark and Petastorm take."""
+    """Give a URL in the form that Petastorm takes, as does Spark outside Databricks."""
     return f"file://{url}" if is_local(url) else url
+
+
+def for_spark(url: str) -> str:
+    """Spell a file for Spark, which takes every path for a glob, and one with no scheme for its own store's.
+
+    Spark on Databricks may be forbidden the nodes' own disks, so what is mounted there goes by its own name.
+    """
+    escaped = re.sub(r"([\\*?\[\]{}])", r"\\\1", url)
+    if url.startswith("/Volumes/"):
+        return escaped
+    if url.startswith(f"{DBFS_MOUNT}/") and "DATABRICKS_RUNTIME_VERSION" in os.environ:
+        return f"dbfs:{escaped.removeprefix(DBFS_MOUNT)}"
+    return with_scheme(escaped)
 
 
 def join(folder: str, *names: str) -> str:

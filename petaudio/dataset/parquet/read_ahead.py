@@ -12,6 +12,7 @@ from petaudio.base.units import KIB
 from petaudio.dataset.parquet.reader import WHOLE_GROUP_BYTES, Footers, RowReader, footer_bytes
 from petaudio.dataset.stored import Stored
 from petaudio.storage import urls
+from petaudio.storage.waiting import RequestPool
 
 _PIECE_BYTES = 512 * KIB
 _RECHECK_SECONDS = 0.1
@@ -54,12 +55,12 @@ class _ReadAhead(RowReader):
     def __init__(self, stored: Stored, columns: Sequence[str], requests: int, check: Callable[[], None]) -> None:
         super().__init__(stored, columns, Footers(requests + 1))
         self._requests, self._check, self._share = requests, check, read_share(stored, columns)
-        self._pool = futures.ThreadPoolExecutor(requests, "petaudio-request")
+        self._pool = RequestPool(requests)
         self._plan: Iterator[_Piece] = iter(())
         self._queue: collections.deque[_Piece] = collections.deque()
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._pool.shutdown()
         self._queue.clear()
         super().close()
 

@@ -25,7 +25,7 @@ from petaudio.loading.memory.buffers import BufferPool
 from petaudio.loading.memory.scratch import Scratch
 from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.stats import ThreadClock, Timings
-from petaudio.storage.waiting import taking_turns
+from petaudio.storage.waiting import AbandonedError, stoppable, taking_turns
 from petaudio.transforms.piece import StoppedError
 
 _JOIN_SECONDS = 5.0
@@ -62,7 +62,10 @@ class Pipeline:
         targets = {"petaudio-reader": functools.partial(self._read, jobs, open_rows, options)}
         for number in range(threads.workers + threads.waiting):
             targets[f"petaudio-worker-{number}"] = functools.partial(self._work, calls_user_code)
-        self._threads = [threading.Thread(target=target, name=name, daemon=True) for name, target in targets.items()]
+        self._threads = [
+            threading.Thread(target=stoppable(self.stopped)(target), name=name, daemon=True)
+            for name, target in targets.items()
+        ]
 
     def start(self) -> None:
         _RUNNING.add(self)
@@ -108,7 +111,10 @@ class Pipeline:
         for thread in filter(threading.Thread.is_alive, self._threads):
             thread.join(max(0.0, deadline - time.monotonic()))
         if any(thread.is_alive() for thread in self._threads):
-            message = f"a transform or a read is still running after {seconds:.0f} s; its thread ends when it returns"
+            message = (
+                f"the loader has stopped, but a transform or a disk read is still running after {seconds:.0f} s; "
+                "its thread ends when it returns. If a function of yours can hang, give it a timeout"
+            )
             warnings.warn(message, PetaudioWarning, stacklevel=2)
 
     def _read(self, jobs: Iterator[Job], open_rows: OpenRows, options: TaskOptions) -> None:
@@ -119,7 +125,7 @@ class Pipeline:
                 self._submit(task)
                 del task
             self._ready.put(None)
-        except StoppedError:
+        except (StoppedError, AbandonedError):
             pass
         except BaseException as error:
             self._ready.put(error)
