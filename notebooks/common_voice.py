@@ -5,6 +5,7 @@
 # MAGIC This notebook measures every clip, leaves out the silent, clipped and repeated ones, stores the rest at the
 # MAGIC training rate, splits them by speaker, and then adds a later delivery. Set `source` and `delivery` to the
 # MAGIC `validated.tsv` of a release and of a later delta, each with `clips/` beside it.
+# MAGIC The next cell installs petaudio from a Git folder at `/Workspace/Shared/petaudio`; put your own path there.
 
 # COMMAND ----------
 

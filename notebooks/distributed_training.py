@@ -4,11 +4,12 @@
 # MAGIC
 # MAGIC This needs classic compute.
 # MAGIC
-# MAGIC Run it from a Git folder of this repository, with `source` set to NSynth's `examples.json`, `audio/` beside it.
+# MAGIC Set `source` to NSynth's `examples.json`, with `audio/` beside it.
+# MAGIC The next cell installs petaudio from a Git folder at `/Workspace/Shared/petaudio`; put your own path there.
 
 # COMMAND ----------
 
-# MAGIC %pip install --quiet ..
+# MAGIC %pip install --quiet /Workspace/Shared/petaudio
 
 # COMMAND ----------
 

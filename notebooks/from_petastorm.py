@@ -5,11 +5,12 @@
 # MAGIC Only the imports change. They were `from petastorm import TransformSpec` and
 # MAGIC `from petastorm.spark import make_spark_converter`.
 # MAGIC
-# MAGIC Run it from a Git folder of this repository, with `source` set to NSynth's `examples.json`, `audio/` beside it.
+# MAGIC Set `source` to NSynth's `examples.json`, with `audio/` beside it.
+# MAGIC The next cell installs petaudio from a Git folder at `/Workspace/Shared/petaudio`; put your own path there.
 
 # COMMAND ----------
 
-# MAGIC %pip install --quiet ..
+# MAGIC %pip install --quiet /Workspace/Shared/petaudio
 
 # COMMAND ----------
 

@@ -5,11 +5,12 @@
 # MAGIC This needs classic compute. Run again with more `epochs`, it goes on from its last checkpoint, on any number of
 # MAGIC processes.
 # MAGIC
-# MAGIC Run it from a Git folder of this repository, with `source` set to NSynth's `examples.json`, `audio/` beside it.
+# MAGIC Set `source` to NSynth's `examples.json`, with `audio/` beside it.
+# MAGIC The next cell installs petaudio from a Git folder at `/Workspace/Shared/petaudio`; put your own path there.
 
 # COMMAND ----------
 
-# MAGIC %pip install --quiet "..[lightning]"
+# MAGIC %pip install --quiet "/Workspace/Shared/petaudio[lightning]"
 
 # COMMAND ----------
 

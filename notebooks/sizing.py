@@ -2,11 +2,12 @@
 # MAGIC %md
 # MAGIC # How many rows may a row group hold?
 # MAGIC
-# MAGIC Run it from a Git folder of this repository, with `source` set to NSynth's `examples.json`, `audio/` beside it.
+# MAGIC Set `source` to NSynth's `examples.json`, with `audio/` beside it.
+# MAGIC The next cell installs petaudio from a Git folder at `/Workspace/Shared/petaudio`; put your own path there.
 
 # COMMAND ----------
 
-# MAGIC %pip install --quiet ..[plot]
+# MAGIC %pip install --quiet "/Workspace/Shared/petaudio[plot]"
 
 # COMMAND ----------
 

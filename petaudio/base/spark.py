@@ -6,6 +6,7 @@ Only the DataFrame API is relied on, and no session is ever configured or stoppe
 import contextlib
 import os
 import re
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -17,6 +18,8 @@ from pyspark.sql import SparkSession, types
 from petaudio.base.version import __version__
 from petaudio.errors import ConversionError, SourceError
 
+# Spark's increasing ids have the partition above this many bits of the row.
+ID_ROW_BITS = 33
 _DESCRIPTION = "spark.job.description"
 _SCALARS = {
     "BooleanType": pa.bool_(),
@@ -60,7 +63,13 @@ def new_session() -> Any:
     try:
         return SparkSession.builder.appName("petaudio").getOrCreate()
     except Exception as error:
-        raise ConversionError(f"Spark did not start ({error}); install Java 17, or use engine='local'") from error
+        if shutil.which("java", path=f"{home}/bin" if (home := os.environ.get("JAVA_HOME")) else None):
+            remedy = "its own messages above say why. Check that Java is version 17 or 21, or start a session yourself"
+        else:
+            remedy = "JAVA_HOME has no bin/java, so correct it" if home else "install Java 17"
+        raise ConversionError(
+            f"Spark did not start ({error}); {remedy}. With engine='local', convert needs no Spark"
+        ) from error
 
 
 @contextlib.contextmanager
@@ -154,4 +163,4 @@ def _spark_type(column: str, kind: pa.DataType) -> Any:
         kind = pa.duration("us")
     if name := next((name for name, arrow in _SCALARS.items() if arrow == kind), None):
         return getattr(types, name)()
-    raise SourceError(f"column {column!r} holds {kind}, for which Spark has no type; leave it out")
+    raise SourceError(f"column {column!r} holds {kind}, for which Spark has no type; cast it, or leave it out")

@@ -11,7 +11,7 @@ import cloudpickle
 import pyarrow as pa
 from pyspark.sql import functions
 
-from petaudio.base.spark import described, make_unpickler, task_frame
+from petaudio.base.spark import ID_ROW_BITS, described, make_unpickler, task_frame
 from petaudio.errors import ConversionError, StorageError
 from petaudio.sources.base import Result
 
@@ -48,19 +48,25 @@ class SparkEngine:
         return _results(task_frame(self._session, tasks).mapInArrow(run_tasks, _OUTCOME))
 
     def run_on_partitions(self, frame: Any, work: Callable[[int, Iterator[pa.RecordBatch]], Result]) -> list[Result]:
-        """Call `work` with the number and the rows of each partition."""
+        """Call `work` with a number and the rows of each partition that has any. The numbers rise with the rows."""
         call, task = _make_caller(), cloudpickle.dumps(work)
 
         def run_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            from pyspark import TaskContext
-
-            number = TaskContext.get().partitionId()  # type: ignore[union-attr]
-            outcome = call(number, task, number, batches)
+            if (first := next((batch for batch in batches if batch.num_rows), None)) is None:
+                return
+            # This is the partition's own number. Were the ids made before the rows are dealt out, it would be the
+            # place of its first row, and so still unlike any other's.
+            number = sum(divmod(first.columns[-1][0].as_py(), 1 << ID_ROW_BITS))
+            own = (batch.select(range(batch.num_columns - 1)) for batch in itertools.chain([first], batches))
+            outcome = call(number, task, number, own)
             for _ in batches:  # Spark can stall on a worker that leaves its input unread.
                 pass
             yield outcome
 
-        return _results(frame.mapInArrow(run_partition, _OUTCOME))
+        # Databricks supports TaskContext only from Runtime 16.3, and not in mapInArrow. A sample of everything keeps
+        # Spark from numbering a local table's rows on the driver, where all are in partition 0.
+        numbered = frame.sample(fraction=1.0, seed=0).withColumn("id", functions.monotonically_increasing_id())
+        return _results(numbered.mapInArrow(run_partition, _OUTCOME))
 
     def run_on_runs(self, frame: Any, work: Callable[[int, Iterator[pa.RecordBatch]], Result]) -> list[Result]:
         """Call `work` with the number and the rows of each run of rows that have one number in their last column."""
@@ -109,7 +115,8 @@ def _results(outcomes: Any) -> list[Any]:
         if kind == "setup":
             raise ConversionError(value)
         if kind == "error" and isinstance(value, StorageError):
-            raise StorageError(f"on a Spark executor: {value}; every node must reach this path, or use engine='local'")
+            remedy = "If only the driver can do that, give every node the same files and access, or use engine='local'"
+            raise StorageError(f"on a Spark executor: {value}. {remedy}")
         if kind == "error":
             raise value
         results.append(value)

@@ -2,9 +2,11 @@
 
 import ast
 import json
+import re
 import runpy
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import pandas as pd
 import pyarrow as pa
@@ -103,6 +105,55 @@ def test_databricks_paths_mean_their_mounts(tmp_path, monkeypatch):
     (tmp_path / "dbfs").mkdir()
     assert convert(pa.table({"id": [1]}), "dbfs:/tmp/out").url == f"{tmp_path}/dbfs/tmp/out"
     assert flat(petaudio.make_torch_dataloader("dbfs:///tmp/out")) == [1]
+
+
+def test_spark_on_databricks_is_given_no_file_url_for_a_mount(monkeypatch):
+    monkeypatch.setenv("DATABRICKS_RUNTIME_VERSION", "15.4")
+    spelled = [urls.for_spark(path) for path in ("/Volumes/c/s/v/x[1]", "/dbfs/x", "/data/x")]
+    assert spelled == [r"/Volumes/c/s/v/x\[1\]", "dbfs:/x", "file:///data/x"]
+    monkeypatch.delenv("DATABRICKS_RUNTIME_VERSION")
+    assert urls.for_spark("/dbfs/x") == "file:///dbfs/x"
+    assert urls.with_scheme("/Volumes/c/s/v/x") == "file:///Volumes/c/s/v/x"  # For Petastorm.
+
+
+@pytest.mark.parametrize("notebook", sorted((REPOSITORY / "notebooks").glob("*.py")), ids=lambda path: path.stem)
+def test_a_notebook_installs_from_an_absolute_path(notebook):
+    (target,) = re.findall(r'%pip install --quiet "?(.*)', notebook.read_text())
+    assert target.startswith("/Workspace/")
+
+
+def test_partitions_are_numbered_without_a_task_context(spark):
+    from petaudio.conversion.spark import SparkEngine
+
+    def work(number, batches):
+        return number, [row for batch in batches for row in batch.to_pylist()]
+
+    def without_context(batches):
+        from pyspark import TaskContext
+
+        context = TaskContext.get()
+        TaskContext._setTaskContext(None)
+        try:
+            yield from given(batches)
+        finally:
+            TaskContext._setTaskContext(context)
+
+    def map_in_arrow(frame, function, schema):
+        nonlocal given
+        given = function
+        return plain(frame, without_context, schema)
+
+    # Spark works on a table of values in the driver, before its rows have partitions.
+    local, sparse = (
+        spark.sql("select * from values (0), (1), (2), (3) as t(c0)"),
+        spark.range(0, 3, 1, 3).where("id != 1"),
+    )
+    given, plain = None, type(local).mapInArrow
+    with mock.patch.object(type(local), "mapInArrow", map_in_arrow):
+        found = [SparkEngine(spark).run_on_partitions(frame, work) for frame in (local, sparse.toDF("c0"))]
+    assert [number for number, _ in found[0]] == list(range(len(found[0]))) and len(found[0]) > 1
+    assert [row["c0"] for _, rows in found[0] for row in rows] == [0, 1, 2, 3]
+    assert found[1] == [(0, [{"c0": 0}]), (2, [{"c0": 2}])]
 
 
 def test_users_text_is_escaped_in_html(tmp_path):
