@@ -79,6 +79,7 @@ class Locator:
                 if self.storage.can_open(url):
                     return Clip(url)
                 tried.append(url)
+            self.storage.require_allowed(tried)
         except (StorageError, OptionError) as error:
             raise AudioError(f"audio file {name!r} cannot be reached: {error}") from error
         if urls.is_absolute(name) or _DRIVE.match(name):
@@ -113,7 +114,7 @@ class Locator:
         def folders(root: str) -> list[str]:
             tops = [root, urls.parent(root)] if urls.name(root) in _TABLE_FOLDERS else [root]
             below = (urls.join(top, name) for top in tops for name in _SUBFOLDERS)
-            found = (url for url in below if url.startswith("http") or storage.is_folder(url))
+            found = (url for url in below if urls.is_web(url) or storage.is_folder(url))
             first = (each if urls.is_absolute(each) else urls.resolve_dots(urls.join(root, each)) for each in roots)
             return list(dict.fromkeys([*first, root, *found, *tops]))
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
@@ -11,6 +12,7 @@ from petaudio.base.checks import require_choice
 from petaudio.errors import OptionError
 from petaudio.sources.base import Result, Runner
 from petaudio.sources.opening import is_spark_frame
+from petaudio.storage.waiting import stoppable
 
 
 class Engine(Runner, Protocol):
@@ -33,10 +35,17 @@ class LocalEngine:
     def run(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
         if len(tasks) <= 1:
             return [task() for task in tasks]
-        pool = ThreadPoolExecutor(self.cores, "petaudio-convert")
+        pool, interrupted = ThreadPoolExecutor(self.cores, "petaudio-convert"), threading.Event()
+
+        def run_one(task: Callable[[], Result]) -> Result:
+            with stoppable(interrupted.is_set):
+                return task()
+
         try:
-            results = list(pool.map(lambda task: task(), tasks))
-        except BaseException:
+            results = list(pool.map(run_one, tasks))
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):  # Python waits at its exit for threads that wait for a store.
+                interrupted.set()
             pool.shutdown(wait=False, cancel_futures=True)  # The run tells those that have begun to stop.
             raise
         pool.shutdown()

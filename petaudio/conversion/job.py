@@ -106,7 +106,7 @@ def write_dataset(
     except StorageError as error:
         message = (
             f"the dataset is whole, but old files are left in {run.url} ({error}); "
-            "give other readers dataset.file_urls, and not the folder"
+            "give other readers dataset.file_urls in place of the folder, and Spark dataset.to_spark()"
         )
         warnings.warn(message, PetaudioWarning, stacklevel=3)
     if kept := sum(result.rows_read for result in results if result.kept):

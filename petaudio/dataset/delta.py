@@ -26,6 +26,18 @@ _S3_OPTIONS = {
     "anon": "aws_skip_signature",
     "endpoint_url": "aws_endpoint_url",
     "region_name": "aws_region",
+    "username": "aws_access_key_id",
+    "password": "aws_secret_access_key",
+    **{name: name for name in ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")},
+}
+# These change who asks or how, and are not passed to `deltalake`. Each has the value that asks for nothing.
+_UNFOLLOWED_S3_OPTIONS: dict[str, Any] = {
+    "profile": None,
+    "session": None,
+    "requester_pays": False,
+    "verify": True,
+    "use_ssl": True,
+    "config_kwargs": {},
 }
 
 
@@ -37,7 +49,7 @@ def refuse_inside_table(folders: Iterable[str], storage: Storage) -> None:
     """Refuse files in these folders if they belong to a Delta table, whose log may have removed them."""
     seen = set[str]()
     for url in folders:
-        while url not in seen and not url.startswith("http") and urls.name(url) and not url.endswith(":"):
+        while url not in seen and not urls.is_web(url) and urls.name(url) and not url.endswith(":"):
             seen.add(url)
             with contextlib.suppress(StorageError):  # One may be allowed to read only a part of a bucket.
                 if is_table(url, storage):
@@ -54,8 +66,9 @@ def describe(url: str, version: int | None, storage: Storage) -> Index:
         import deltalake
     except ImportError:
         raise DatasetError(f"{url} is a Delta table; install the extra [delta], or {_BY_SPARK}") from None
+    options = _options(url, storage)
     try:
-        table = deltalake.DeltaTable(url, version=version, storage_options=_options(url, storage))
+        table = deltalake.DeltaTable(url, version=version, storage_options=options)
         files, schema = pa.table(table.get_add_actions(flatten=False)), pa.schema(table.schema().to_arrow())
     except Exception as error:  # It raises Exception itself, among others.
         which = "" if version is None else f" at version {version}"
@@ -94,6 +107,12 @@ def _options(url: str, storage: Storage) -> dict[str, str]:
     if not url.startswith("s3"):
         return {}
     given = {**(storage.options or {}).get("client_kwargs", {}), **(storage.options or {})}
+    for name, usual in _UNFOLLOWED_S3_OPTIONS.items():
+        if given.get(name) not in (None, usual):
+            raise DatasetError(
+                f"storage_options has {name!r}, which is not followed in reading the log of the Delta table {url}; "
+                f"reach it with key, secret, token, endpoint_url and region_name alone, or {_BY_SPARK}"
+            )
     options = {theirs: str(given[name]) for name, theirs in _S3_OPTIONS.items() if given.get(name)}
     endpoint = options.get("aws_endpoint_url") or os.environ.get("AWS_ENDPOINT_URL", "")
     return options | ({"aws_allow_http": "true"} if endpoint.startswith("http:") else {})

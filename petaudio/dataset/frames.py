@@ -1,6 +1,5 @@
 """A dataset's committed rows as a Spark DataFrame."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -25,7 +24,7 @@ def to_spark(stored: Stored, columns: Sequence[str]) -> Any:
         return session.createDataFrame([], schema)
     same_types = all(index.schema.field(field.name).type == field.type for field in handed)
     if index.written_to and urls.is_local(stored.url) and not stored.is_view and same_types:
-        paths = (_spark_path(stored.part_url(number)) for number in range(len(index.parts)))
+        paths = (urls.for_spark(stored.part_url(number)) for number in range(len(index.parts)))
         frame = session.read.schema(schema).parquet(*paths)
         return frame.fillna(0, ranges) if (ranges := [name for name in columns if name in RANGE_COLUMNS]) else frame
     unpickled = make_unpickler()
@@ -48,9 +47,3 @@ class _Read:
 
     def tables(self) -> Iterator[pa.Table]:
         return scan(*self._arguments)
-
-
-def _spark_path(path: str) -> str:
-    """Spell a local file for Spark, which takes every path for a glob, and one with no scheme for its own store's."""
-    escaped = re.sub(r"([\\*?\[\]{}])", r"\\\1", path)
-    return escaped if path.startswith("/Volumes/") else urls.with_scheme(escaped)

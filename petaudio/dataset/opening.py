@@ -23,7 +23,8 @@ def open_stored(url: str, storage: Storage, version: int | None = None) -> Store
     if storage.is_file(url):
         stored = open_files([url], storage)
     elif not storage.is_folder(url):
-        raise DatasetError(f"there is no dataset at {url}: no such file or folder; check the path")
+        storage.require_allowed([url])
+        raise DatasetError(f"there is no dataset at {url}: no such file or folder; {_remedy(url, 'check the path')}")
     elif index := (control := folder.Control(url, storage)).newest_index():
         stored = Stored(url, index, storage)
         _warn_of_other_files(stored)
@@ -49,7 +50,8 @@ def open_files(file_urls: Sequence[str], storage: Storage) -> Stored:
         raise DatasetError("the list of Parquet files is empty; give at least one")
     delta.refuse_inside_table(map(urls.parent, file_urls), storage)
     if not plain.starts_as_parquet(file_urls[0], storage):
-        raise DatasetError(f"{file_urls[0]} is not a Parquet file; make a dataset of it with petaudio.convert")
+        remedy = _remedy(file_urls[0], "make a dataset of it with petaudio.convert")
+        raise DatasetError(f"{file_urls[0]} is not a Parquet file; {remedy}")
     return _described(file_urls, storage)
 
 
@@ -73,6 +75,11 @@ def open_together(places: Sequence[Stored | str], storage: Storage) -> Stored:
         return joined
     masks = [row_mask(part or whole) for part, whole in zip(parts, joined.index.parts, strict=True)]
     return select(joined, np.concatenate(masks))
+
+
+def _remedy(url: str, usual: str) -> str:
+    on_the_web = ". A web server has no folders, so download a dataset, or list the URLs of its Parquet files"
+    return usual + on_the_web * urls.is_web(url)
 
 
 def _described(file_urls: Sequence[str], storage: Storage) -> Stored:

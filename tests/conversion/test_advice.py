@@ -11,6 +11,7 @@ import pytest
 import petaudio
 from petaudio.cli.main import main
 from tests.sources.support import assert_audio, write
+from tests.storage.servers import WebServer
 from tests.support import convert, loaded, rows_of, wav_bytes, write_noise, write_tar
 
 LOAD = petaudio.make_transform_spec([petaudio.steps.LoadAudio()])
@@ -127,6 +128,17 @@ def test_windows_that_overlap_too_much_are_told_the_hop_that_works(tmp_path):
     message = error_of(convert, file, tmp_path / "out", windows={"seconds": 1, "hop_seconds": 0.01})
     assert message.endswith("raise windows.hop_seconds above 0.02")
     assert len(convert(file, tmp_path / "out", windows={"seconds": 1, "hop_seconds": 0.021})) == 1
+
+
+def test_a_web_server_is_told_from_a_folder_and_its_refusal_from_a_missing_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    (file,) = convert(pa.table({"id": [1]}), tmp_path / "d").file_urls
+    with WebServer(tmp_path) as web:
+        assert "list the URLs of its Parquet files" in error_of(petaudio.open_dataset, f"{web.url}/d")
+        assert len(petaudio.open_dataset([f"{web.url}/d/{file.rpartition('/')[2]}"])) == 1
+        web.missing_status = 403
+        assert "403" in error_of(petaudio.open_dataset, f"{web.url}/a.parquet")
+        assert "403" in error_of(convert, pa.table({"path": [f"{web.url}/a.wav"]}), tmp_path / "out")
 
 
 def test_the_command_line_is_told_how_it_spells_no_limit(tmp_path, capsys):

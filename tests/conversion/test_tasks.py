@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -9,9 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import petaudio
+from petaudio.conversion.engines import LocalEngine
 from petaudio.conversion.run import Run
 from petaudio.sources import tasks
 from petaudio.sources.tasks import Workload
+from petaudio.storage.waiting import AbandonedError, interruptible
 from tests.support import convert, paths, rows_of, write_lines, write_noise
 
 
@@ -113,3 +116,25 @@ def test_few_tasks_share_a_long_mp3_file(tmp_path, monkeypatch):
             for n in range(40)
         ]
         assert len(convert(pa.Table.from_pylist(rows), tmp_path / "out", overwrite=True).file_urls) in counts
+
+
+def test_ctrl_c_makes_local_tasks_give_up_a_store_that_does_not_answer(monkeypatch):
+    monkeypatch.setattr(LocalEngine, "cores", 2)
+    asked, answered, gave_up = threading.Event(), threading.Event(), threading.Event()
+
+    def interrupted():
+        asked.wait()
+        raise KeyboardInterrupt
+
+    def stalled():
+        try:
+            interruptible(lambda: (asked.set(), answered.wait()))
+        except AbandonedError:
+            gave_up.set()
+
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            LocalEngine().run([interrupted, stalled])
+        assert gave_up.wait(30)
+    finally:
+        answered.set()

@@ -9,6 +9,8 @@ import pytest
 
 import petaudio
 from petaudio.cli.main import main
+from petaudio.dataset import delta
+from petaudio.storage.files import Storage
 from tests.support import convert, flat, loaded, upload, write_noise
 
 DAY = datetime.date(2020, 1, 2)
@@ -74,6 +76,15 @@ def test_a_table_in_a_store_opens(table, s3):
     assert (
         petaudio.open_dataset(url, storage_options=s3[1]).to_pandas().equals(petaudio.open_dataset(table).to_pandas())
     )
+
+
+def test_options_for_a_store_reach_the_reader_of_the_log_or_are_refused(s3, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    synonyms = {"key": "aws_access_key_id", "secret": "password"}
+    renamed = {synonyms.get(name, name): value for name, value in s3[1].items()} | {"verify": True}
+    assert delta._options(s3[0], Storage(renamed)) == delta._options(s3[0], Storage(s3[1]))
+    with pytest.raises(petaudio.PetaudioError, match="'requester_pays', which is not followed"):
+        delta.describe(s3[0], None, Storage(s3[1] | {"requester_pays": True}))
 
 
 def test_deletion_vectors_are_refused(tmp_path):

@@ -29,7 +29,7 @@ def check_files(stored: Stored, verdict: Verdict) -> set[str]:
         if folder.is_parquet_name(entry.name) and entry.name not in rows_files:
             message = (
                 "it is not of this dataset, and other readers would take its rows too; "
-                "give them dataset.file_urls, or remove it once no conversion is running"
+                "give them dataset.file_urls (Spark, dataset.to_spark()), or remove it once no conversion is running"
             )
             verdict.add(urls.join(stored.url, entry.name), None, message)
     return damaged

@@ -30,7 +30,7 @@ def recognise(given: Given) -> list[str]:
             return [urls.join(folder, entry.name) for entry in given.storage.list(folder)]
         return []
 
-    folders = [] if given.folders else sorted({urls.parent(url) for url in given.files if not url.startswith("http")})
+    folders = [] if given.folders else sorted({urls.parent(url) for url in given.files if not urls.is_web(url)})
     listed = map_requests(beside, folders, remote=urls.is_distant(given.files[0]))
     others = given.others or [url for each in listed for url in each]
     return [*given.files, *(url for url in others if TEXT_FILE.search(url))]

@@ -9,15 +9,13 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import functions
 
-from petaudio.base.spark import arrow_type
+from petaudio.base.spark import ID_ROW_BITS, arrow_type
 from petaudio.errors import SourceError
 from petaudio.sources.base import Chunk, Hints, Result, Split
 from petaudio.sources.tables.memory import BatchSplit, from_ipc, has_durations, require_distinct
 from petaudio.sources.tasks import Workload
 
 _SAMPLE_BYTES = 1 << 26
-# Spark's increasing ids have the partition above this many bits of the row.
-_ROW_BITS = 33
 
 
 class DataFrameSource:
@@ -54,7 +52,8 @@ class DataFrameSource:
         if not (largest and (step := workload.partition_rows(self.rows, largest, runner))):
             return list(runner.run_on_partitions(self._frame, _PartitionWork(work, self.schema)))
         runs = -(-largest // step)
-        number = f"shiftright(id, {_ROW_BITS}) * {runs} + least((id & {(1 << _ROW_BITS) - 1}) div {step}, {runs - 1})"
+        row = f"(id & {(1 << ID_ROW_BITS) - 1})"
+        number = f"shiftright(id, {ID_ROW_BITS}) * {runs} + least({row} div {step}, {runs - 1})"
         frame = self._frame.withColumn("id", functions.monotonically_increasing_id())
         frame = frame.withColumn("task", functions.expr(number))
         frame = frame.repartitionByRange(sum(-(-rows // step) for rows in self._partition_rows), "task")
@@ -105,6 +104,6 @@ class _RunWork:
 
     def __call__(self, number: int, batches: Iterator[pa.RecordBatch]) -> Any:
         first = next(batches)
-        partition, row = divmod(first.columns[-2][0].as_py(), 1 << _ROW_BITS)
+        partition, row = divmod(first.columns[-2][0].as_py(), 1 << ID_ROW_BITS)
         own = (batch.select(range(len(self.schema))) for batch in itertools.chain([first], batches))
         return self.work(number, BatchSplit(f"DataFrame partition {partition}", own, self.schema, row))
