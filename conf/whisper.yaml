@@ -5,7 +5,7 @@ audio_root: null      # null: beside the source
 
 recipe: whisper
 transform:            # the recipe's options; the loader's spec should have the same
-  tokenizer: openai/whisper-tiny   # a model's name or folder; null for features alone
+  tokenizer: openai/whisper-tiny   # a model's name or folder; for features alone, set all three keys to null
   language: english
   task: transcribe
 
