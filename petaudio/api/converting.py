@@ -224,13 +224,16 @@ def convert(
             - They need every column of the first version. A column that an append added is null in the rows that lack
               it.
             - Numbers are cast to the dataset's type if no value changes, but never from float64 to float32. Any other
-              difference of type is refused, unless all the values are null.
+              difference of type is refused, unless all the values are null. So are stored features with another number
+              of bands; where the axis that differs might be time, there is a warning instead.
             - Appending the same rows and audio files again only gives a warning. Rows are not compared one by one, so a
               source that overlaps an earlier one repeats those rows.
         storage_options: An object store's settings, with fsspec's names. They are never stored or printed.
             Default: None, which leaves them to the environment, such as AWS's variables and profiles.
 
-            - For S3: `key`, `secret`, `token`, `anon`, `endpoint_url` and `region_name`.
+            - For S3: `key`, `secret`, `token`, `anon`, `endpoint_url` and `region_name`. With s3fs installed, its other
+              options work too, such as `profile`, `requester_pays` and `verify`.
+            - For another store: those of its fsspec package, such as `headers` for HTTP.
             - `timeout_seconds`: how long S3 or HTTP may take to connect, or stall in an answer. Default: 30.
             - `attempts`: how often a request is tried through server errors, time-outs and cut connections. A missing
               or forbidden file is not tried again. Default: 5.

@@ -88,7 +88,8 @@ def make_torch_dataloader(
             The batch last delivered counts, and older ones that you keep do not. Default: a quarter of the available
             memory, within any cgroup limit, divided among the machine's ranks.
         device: The torch device to deliver tensors on. "cuda" is the GPU that is current when iteration starts; batches
-            are pinned and copied there while you train on the one before. Default: the CPU.
+            are pinned and copied there while you train on the one before. "mps" gets float32 in place of float64.
+            Default: the CPU.
         device_features: Whether to send waveforms to `device`, and make spectrograms and other features there. A step
             stays on the host if a later one there reads its output, if its output varies in length and has no `Pad`,
             or if channels are kept. Default: True on CUDA, unless there is a `collate_fn`.
@@ -108,7 +109,8 @@ def make_torch_dataloader(
             so what they change there is not seen here. `memory_budget` then covers both processes, the new interpreter
             included. Default: False.
         cur_shard: This rank's number, from 0. Give it together with `shard_count`. Default: detected when iteration
-            starts, from `torch.distributed` or else from the launcher's environment variables.
+            starts, from `torch.distributed` or else from the variables of torchrun, MPI or Slurm's `srun`. Where it
+            is unclear whether those describe this process, the loader asks you to give it.
         shard_count: The number of ranks that share the rows. 1 turns sharding off, as for a validation that one rank
             runs. Default: detected in the same way.
         even_batches: Whether every rank gets `len(loader)` batches. A row is then repeated, with a warning, only where

@@ -72,10 +72,10 @@ class BaseDataset:
 
     @property
     def file_urls(self) -> list[str]:
-        """The URLs of the Parquet files in row order, for Spark, Petastorm and other readers.
+        """The URLs of the Parquet files in row order, for Petastorm and other readers.
 
-        Prefer them to the folder, which may also hold the files of a conversion that is running or was killed. A split
-        has none, since its files hold the other splits' rows too.
+        Prefer them to the folder, which may also hold the files of a conversion that is running or was killed. For
+        Spark, use `to_spark`. A split has none, since its files hold the other splits' rows too.
         """
         if self._stored.is_view:
             raise DatasetError(

@@ -115,7 +115,7 @@ class Trainer(transformers.Trainer):
             blanks, self._delivered = self._delivered, 0
             return itertools.chain(itertools.repeat(None, blanks), loader)
 
-        return _DataLoader(loader, batches, self._for_the_model)
+        return _DataLoader(loader, batches, self._for_training)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         own: Any = self.eval_dataset
@@ -153,6 +153,17 @@ class Trainer(transformers.Trainer):
                     yield batch
 
         return _DataLoader(loader, batches, self._for_the_model)
+
+    def _for_training(self, batch: dict[str, Any] | None) -> dict[str, Any] | None:
+        """Refuse a batch that leaves the model's decoder no input, unless a subclass's own loss may supply it."""
+        has_decoder = getattr(getattr(self.model, "config", None), "is_encoder_decoder", False)
+        has_own_loss = type(self).compute_loss is not transformers.Trainer.compute_loss
+        if batch is not None and has_decoder and not has_own_loss and not {"labels", "decoder_input_ids"} & {*batch}:
+            raise OptionError(
+                f"the batches have no labels to train on, only {', '.join(batch)}; give the recipe 'whisper' a "
+                "tokenizer, or with steps of your own, name the field of tokens 'labels'"
+            )
+        return self._for_the_model(batch)
 
     def _for_the_model(self, batch: dict[str, Any] | None) -> dict[str, Any] | None:
         """Apply `remove_unused_columns`, as the Trainer does to a dataset."""
