@@ -20,6 +20,7 @@ os.environ.update(
     AWS_ACCESS_KEY_ID="unused",
     AWS_SECRET_ACCESS_KEY="unused",
     AWS_DEFAULT_REGION="us-east-1",
+    no_proxy="127.0.0.1,localhost",
     GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0",
 )
 # For short jobs, the JVM's second compiler and its parallel collector cost more than they gain.

@@ -19,7 +19,7 @@ from petaudio.storage.cache import RangeCache
 from petaudio.storage.credentials import redact
 from petaudio.storage.filesystems import store_of
 from petaudio.storage.range_file import RangeFile
-from petaudio.storage.remote import OpenObjects, RemoteObject, Store
+from petaudio.storage.remote import Info, OpenObjects, RemoteObject, Store
 from petaudio.storage.retries import MissingOrForbiddenError, RetryPolicy
 
 _LOCAL = fs.LocalFileSystem()
@@ -31,11 +31,11 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class Entry:
-    """A file in a listing; `name` is relative to the folder listed."""
+    """A file in a listing; `name` is relative to the folder listed, and `version` changes when the file does."""
 
     name: str
     size_bytes: int
-    modified_ns: int | None = None
+    version: str = ""
 
 
 class _RefusedError(StorageError):
@@ -85,18 +85,21 @@ class Storage:
         """List the files in `folder`, by name; none if there is no such folder."""
         with explained("list", folder, self.options):
             if urls.is_local(path := folder):
-                infos = _LOCAL.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
+                selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
+                infos = list(map(Info.from_arrow, _LOCAL.get_file_info(selector)))
             else:
                 store, path = self._locate(folder)
                 infos = store.list(path, recursive=recursive)
         skip = len(path.rstrip("/")) + 1
-        files = (Entry(info.path[skip:], info.size, info.mtime_ns) for info in infos if info.type == fs.FileType.File)
+        files = (
+            Entry(info.path[skip:], info.size_bytes, info.version) for info in infos if info.type == fs.FileType.File
+        )
         return sorted(files, key=lambda entry: entry.name)
 
     def entry(self, url: str) -> Entry | None:
         """Look up the file at `url`, if there is one."""
         info = self._info(url)
-        return Entry(urls.name(url), info.size, info.mtime_ns) if info.type == fs.FileType.File else None
+        return Entry(urls.name(url), info.size_bytes, info.version) if info.type == fs.FileType.File else None
 
     def can_open(self, url: str) -> bool:
         """Whether a file that is about to be read exists. Unlike with `is_file`, one request serves for both."""
@@ -210,13 +213,13 @@ class Storage:
             with store.changing() as filesystem:
                 yield filesystem, path
 
-    def _info(self, url: str) -> Any:
+    def _info(self, url: str) -> Info:
         with explained("look up", url, self.options), contextlib.suppress(MissingOrForbiddenError):
             if urls.is_local(url):
-                return _LOCAL.get_file_info(url)
+                return Info.from_arrow(_LOCAL.get_file_info(url))
             store, path = self._locate(url)
             return store.info(path)
-        return fs.FileInfo(url, fs.FileType.NotFound)
+        return Info(url)
 
     def _object(self, url: str) -> RemoteObject:
         with explained("read", url, self.options):

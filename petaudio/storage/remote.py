@@ -1,13 +1,11 @@
 """Lookups, listings and ranged reads in an object store."""
 
 import contextlib
-import datetime
-import email.utils
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import cachetools
 from pyarrow import fs
@@ -20,9 +18,29 @@ from petaudio.storage.waiting import Result
 _OPEN_OBJECTS = 256
 _OPEN_SECONDS = 60.0
 # What the stores, and fsspec's packages for them, call the things that change with a file's content.
-_TIME_KEYS = ("Last-Modified", "LastModified", "last_modified", "updated", "mtime")
-_VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", *_TIME_KEYS)
+_VERSION_KEYS = (
+    "ETag", "etag", "generation", "blob_id", "Last-Modified", "LastModified", "last_modified", "updated", "mtime",
+)  # fmt: skip
 _TYPES = {"file": fs.FileType.File, "directory": fs.FileType.Directory}
+
+
+class Info(NamedTuple):
+    """What a lookup tells of a path. `version` changes when the file does, as far as its store shows that."""
+
+    path: str
+    type: fs.FileType = fs.FileType.NotFound
+    size_bytes: int = 0
+    version: str = ""
+
+    @classmethod
+    def from_arrow(cls, info: fs.FileInfo) -> "Info":
+        return cls(info.path, info.type, info.size, str(info.mtime_ns))
+
+    @classmethod
+    def from_fsspec(cls, info: Mapping[str, Any]) -> "Info":
+        return cls(
+            info["name"], _TYPES.get(info["type"], fs.FileType.Unknown), info.get("size", 0), str(_version(info))
+        )
 
 
 class Store:
@@ -51,19 +69,19 @@ class Store:
         except Exception as error:
             raise as_os_error(error) from error.__cause__
 
-    def info(self, path: str) -> fs.FileInfo:
+    def info(self, path: str) -> Info:
         if not self.fsspec:
-            return self.ask(lambda: self.arrow.get_file_info(path))
+            return Info.from_arrow(self.ask(lambda: self.arrow.get_file_info(path)))
         try:
-            return _file_info(path, self.ask(lambda: self.fsspec.info(path)))
+            return Info.from_fsspec(self.ask(lambda: self.fsspec.info(path)))
         except FileNotFoundError:
-            return fs.FileInfo(path, fs.FileType.NotFound)
+            return Info(path)
 
-    def list(self, path: str, *, recursive: bool) -> list[fs.FileInfo]:
+    def list(self, path: str, *, recursive: bool) -> list[Info]:
         """List a folder as it is now; nothing if there is none."""
         if not self.fsspec or urls.is_web(path):
             selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
-            return list(self.ask(lambda: self.arrow.get_file_info(selector)))
+            return list(map(Info.from_arrow, self.ask(lambda: self.arrow.get_file_info(selector))))
         self.fsspec.invalidate_cache(path)
         if (kind := self.info(path).type) == fs.FileType.NotFound:
             return []
@@ -75,22 +93,11 @@ class Store:
             )
         except FileNotFoundError:
             return []
-        return [_file_info(each["name"], each) for each in found if each["name"].rstrip("/") != path]
+        return [Info.from_fsspec(each) for each in found if each["name"].rstrip("/") != path]
 
 
-def _file_info(path: str, info: Mapping[str, Any]) -> fs.FileInfo:
-    kind, size = _TYPES.get(info["type"], fs.FileType.Unknown), info.get("size")
-    return fs.FileInfo(path, kind, size=size, mtime=_seconds(next(filter(None, map(info.get, _TIME_KEYS)), None)))
-
-
-def _seconds(time: Any) -> float | None:
-    """Read a time as fsspec's packages give it: a number, a datetime, or text in ISO's form or HTTP's."""
-    for parse in (datetime.datetime.fromisoformat, email.utils.parsedate_to_datetime):
-        with contextlib.suppress(ValueError):
-            time = parse(time) if isinstance(time, str) else time
-    if isinstance(time, datetime.datetime):
-        return time.timestamp()
-    return time if isinstance(time, int | float) else None
+def _version(info: Mapping[str, Any]) -> Any:
+    return next(filter(None, map(info.get, _VERSION_KEYS)), None)
 
 
 class RemoteObject:
@@ -112,7 +119,7 @@ class RemoteObject:
             self._file = store.ask(lambda: store.arrow.open_input_file(path))
             self.size_bytes = self._file.size()
             info = self._file.metadata()
-        self.stamp = ascii([self.size_bytes, next(filter(None, map(info.get, _VERSION_KEYS)), None)])
+        self.stamp = ascii([self.size_bytes, _version(info)])
 
     def read(self, offset: int, size: int) -> bytes:
         size = min(size, self.size_bytes - offset)

@@ -28,7 +28,8 @@ _REMEDIES = {
     r"HTTP status 301|PermanentRedirect": "give the bucket's region as 'region_name' in storage_options",
     r"(?i:certificate)": "if the server has a certificate authority of its own, set SSL_CERT_FILE to its file, "
     "or for S3 give that file as 'verify' in storage_options",
-    r"SLOW_DOWN|SlowDown|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|HTTP status (5\d\d|429)": _LATER,
+    r"ProfileNotFound": "choose one that ~/.aws/config or ~/.aws/credentials has on this machine",
+    r"(?i:slow.?down|service.?unavailable|internal.?(failure|error|server)|HTTP status (5\d\d|429))": _LATER,
     r"NETWORK_CONNECTION|(?i:connect)|Timeout": _UNREACHED,
 }
 _RANDOM = random.SystemRandom()

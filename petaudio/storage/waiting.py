@@ -24,7 +24,7 @@ _RECHECK_SECONDS = 0.1
 # After a stop, a request has this long to end by itself, so that only a stalled one is left behind.
 _GRACE_SECONDS = 1.0
 _thread = threading.local()
-_unanswered: set[futures.Future[Any]] = set()
+_left_behind: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
 _pools: "weakref.WeakSet[RequestPool]" = weakref.WeakSet()
 
 
@@ -35,32 +35,77 @@ class AbandonedError(BaseException):
 @contextlib.contextmanager
 def stoppable(stopped: Callable[[], bool]) -> Iterator[None]:
     """Make this thread's requests, and those of the pools that it makes, raise AbandonedError once `stopped()`."""
-    outer = _stop_signal()
-    _thread.stopped = lambda: stopped() or outer()
+    outer, outer_stopped = getattr(_thread, "requester", None), _stop_signal()
+    _thread.requester = requester = _Requester(lambda: stopped() or outer_stopped())
     try:
         yield
     finally:
-        _thread.stopped = outer
-
-
-def _stop_signal() -> Callable[[], bool]:
-    return getattr(_thread, "stopped", lambda: False)
+        _thread.requester = outer
+        requester.close()
 
 
 def interruptible(request: Callable[[], Result]) -> Result:
-    """Make a request in a thread of its own, which Ctrl-C or a stop leaves behind. No client can cancel one."""
-    stopped, answer = _stop_signal(), futures.Future[Result]()
-    if stopped():
-        raise AbandonedError
-    thread = threading.Thread(target=_fulfil, args=(answer, request), name="petaudio-store", daemon=True)
-    thread.start()
-    _unanswered.add(answer)
-    answer.add_done_callback(_unanswered.discard)
-    while not futures.wait([answer], _RECHECK_SECONDS).done:
-        if stopped() and not futures.wait([answer], _GRACE_SECONDS).done:
+    """Make a request in another thread, which Ctrl-C or a stop leaves behind. No client can cancel one."""
+    with contextlib.nullcontext() if getattr(_thread, "requester", None) else stoppable(_never):
+        return _thread.requester.make(request)
+
+
+def _stop_signal() -> Callable[[], bool]:
+    return requester.stopped if (requester := getattr(_thread, "requester", None)) else _never
+
+
+def _never() -> bool:
+    return False
+
+
+class _Requester:
+    """The thread that makes another's requests. Starting one for each would double the CPU that a request takes."""
+
+    def __init__(self, stopped: Callable[[], bool]) -> None:
+        self.stopped = stopped
+        self._thread: threading.Thread | None = None
+
+    def make(self, request: Callable[[], Result]) -> Result:
+        if self.stopped():
             raise AbandonedError
-    thread.join()
-    return answer.result()
+        if not (self._thread and self._thread.is_alive()):  # A fork has lost it.
+            self._requests = queue.SimpleQueue[Any]()
+            self._thread = threading.Thread(target=_answer, args=[self._requests], name="petaudio-store", daemon=True)
+            self._thread.start()
+        try:
+            self._requests.put((request, answer := queue.SimpleQueue[Any]()))
+            result, error = self._wait(answer)
+        except BaseException:
+            _left_behind.add(self._thread)
+            self._thread = None
+            self._requests.put(None)
+            raise
+        if error:
+            raise error
+        return result
+
+    def close(self) -> None:
+        if self._thread:
+            self._requests.put(None)
+            self._thread.join()
+
+    def _wait(self, answer: queue.SimpleQueue[Any]) -> Any:
+        while not self.stopped():
+            with contextlib.suppress(queue.Empty):
+                return answer.get(timeout=_RECHECK_SECONDS)
+        try:
+            return answer.get(timeout=_GRACE_SECONDS)
+        except queue.Empty:
+            raise AbandonedError from None
+
+
+def _answer(requests: queue.SimpleQueue[Any]) -> None:
+    for request, answer in iter(requests.get, None):
+        try:
+            answer.put((request(), None))
+        except BaseException as error:
+            answer.put((None, error))
+        del request, answer
 
 
 def pause(seconds: float) -> None:
@@ -126,7 +171,7 @@ class RequestPool(futures.Executor):
                 thread.join()
 
     def _serve(self) -> None:
-        with stoppable(self._maker_stopped), stoppable(self._closed.is_set):
+        with stoppable(lambda: self._closed.is_set() or self._maker_stopped()):
             while call := self._calls.get():
                 if self._closed.is_set():
                     call[0].cancel()
@@ -159,13 +204,15 @@ def _leave_stalled_requests() -> None:
     """
     for pool in list(_pools):
         pool.shutdown()
-    libc = ctypes.CDLL(None)
-    if futures.wait(list(_unanswered), _GRACE_SECONDS).not_done and hasattr(libc, "on_exit"):  # Only glibc has it.
+    end = time.monotonic() + _GRACE_SECONDS
+    for thread in _left_behind:
+        thread.join(max(0.0, end - time.monotonic()))
+    # Only glibc has on_exit.
+    if any(thread.is_alive() for thread in _left_behind) and hasattr(libc := ctypes.CDLL(None), "on_exit"):
         libc.on_exit(libc._exit, None)
         for name in ("ensure_s3_finalized", "finalize_s3"):  # Its names in new and old versions.
             if handler := vars(fs).get(name):
                 atexit.unregister(handler)
 
 
-os.register_at_fork(after_in_child=_unanswered.clear)
 os.register_at_fork(after_in_child=_pools.clear)

@@ -61,7 +61,7 @@ class _Files(Handler):
         file = server.folder / path[1:]
         if status := server.status_of(path) or (None if file.is_file() else server.missing_status):
             return self.answer(status, {"Retry-After": server.retry_after} if server.retry_after else {})
-        body, headers = file.read_bytes(), {"Last-Modified": self.date_time_string(file.stat().st_mtime)}
+        body, headers = file.read_bytes(), {"ETag": f'"{file.stat().st_mtime_ns}"'}
         if "gzip" in self.headers.get("Accept-Encoding", ""):
             body, headers = gzip.compress(body), headers | {"Content-Encoding": "gzip"}
         if not (wanted := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))):
@@ -81,6 +81,8 @@ class ForwardingProxy(Server):
 
 
 class _Forward(Handler):
+    protocol_version = "HTTP/1.1"  # So that it answers "Expect: 100-continue".
+
     def do_GET(self):
         self.server.requests.append((self.command, self.path, self.headers))
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
