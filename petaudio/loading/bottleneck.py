@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 READ, FUNC, COLLATE, SEND = "read Parquet", "func", "collate", "send"
 
 _MORE_WORKERS = "raise workers_count if there are cores to spare"
-_ON_DEVICE = f"pass device='cuda', which makes features there, or {_MORE_WORKERS}"
+_ON_DEVICE = f"pass device='cuda', which makes features there unless the host reads them later; or {_MORE_WORKERS}"
 _OWN_CODE = "built-in steps run outside the GIL; do what you can in those, or once before converting"
 _TRANSCODE = "convert it once with transcode={'sample_rate': ...}, at the rate that you train on"
 _REMEDIES = {
@@ -21,7 +21,9 @@ _REMEDIES = {
     **dict.fromkeys(("Spectrogram", "MelSpectrogram", "LogMel", "MFCC", "SynthesizeNote", "SpecAugment"), _ON_DEVICE),
     **dict.fromkeys((FUNC, "Map", "Filter", "MapText"), f"your function; {_OWN_CODE}"),
 }
-_WAITING_STORAGE = "waiting for storage; convert with embed_audio=True, set cache_dir, or raise memory_budget"
+_WAITING_STORAGE = (
+    "waiting for storage; convert with embed_audio=True, or for a remote store set cache_dir or raise memory_budget"
+)
 _WAITING_CORES = (
     "workers wait for cores or for the GIL; lower workers_count, or if the trainer runs much Python, pass process=True"
 )
@@ -37,7 +39,7 @@ def name_bottleneck(stats: "LoaderStats") -> str:
     read = stages.pop(READ, 0.0)
     work = sum(stages.values())
     if read > work / stats.workers or not stages:
-        return f"{READ}: one thread does it; read fewer columns, convert with larger row groups, or set cache_dir"
+        return f"{READ}: one thread does it; read fewer columns, use larger row groups, or if remote set cache_dir"
     stage = max(stages, key=stages.__getitem__)
     if stats.budget_limited and work < 0.7 * stats.workers * stats.seconds:
         return "memory_budget: workers are idle for want of room; raise it, or lower batch_size"

@@ -60,7 +60,9 @@ def make_schedule(config: LoaderConfig) -> Schedule:
             "balance part them; give frame_rows as a number"
         )
     if not stored[0].rows and (resampled or layout.max_batch_seconds):
-        raise OptionError(f"{stored[0].url} has no rows to make batches of; check its conversion's rejects")
+        raise OptionError(
+            f"{stored[0].url} has no rows to make batches of; check any filters, and its conversion's rejects"
+        )
     blocks = [Blocks(each.groups, _shuffle(batching, len(stored))) for each in config.inputs]
     sequence = RowSequence(blocks, config.weights, batching.seed, resampled)
     if config.weighted:

@@ -1,4 +1,4 @@
-"""What the process can tell of its surroundings: its rank, its cores, its memory."""
+"""What the process can tell of its surroundings: its cores and its memory."""
 
 import contextlib
 import os
@@ -6,39 +6,27 @@ from pathlib import Path
 
 import psutil
 
-from petaudio.loading.sampling.order import Rank
+from petaudio.loading.ranks import TORCHRUN, Detection, detect_rank, number_in
 
-# Inside `sbatch`, SLURM_NTASKS is set for a lone process too; only `srun` sets the count of its step.
-_RANK_VARIABLES = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
-_LOCAL_RANK_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_NTASKS_PER_NODE")
 _MAX_DEFAULT_WORKERS = 8
 _DEFAULT_MEMORY_SHARE = 0.25
 
 
-def detect_rank() -> Rank:
-    import torch.distributed  # A loader's own process is smaller without torch, and is told its rank.
-
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return Rank(torch.distributed.get_rank(), torch.distributed.get_world_size())
-    for names in _RANK_VARIABLES:
-        number, total = map(_number, names)
-        if number is not None and total and number < total:
-            return Rank(number, total)
-    return Rank(0, 1)
-
-
 def default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(_MAX_DEFAULT_WORKERS, cores // _local_ranks()))
+    """Count this rank's cores: those it is bound to, and at most its share of those that the machine's ranks have."""
+    found, own = detect_rank(), _cores(0)
+    shared = own
+    if found.launcher is TORCHRUN:
+        with contextlib.suppress(OSError):
+            shared = _cores(os.getppid())
+    elif found.launcher:
+        shared = number_in("SLURM_CPUS_ON_NODE") or os.cpu_count() or 1
+    return max(1, min(_MAX_DEFAULT_WORKERS, own, max(own, shared) // _local_ranks(found)))
 
 
 def default_budget() -> int:
-    return int(_DEFAULT_MEMORY_SHARE * min(psutil.virtual_memory().available, cgroup_free_bytes()) / _local_ranks())
+    available = min(psutil.virtual_memory().available, cgroup_free_bytes())
+    return int(_DEFAULT_MEMORY_SHARE * available / _local_ranks(detect_rank()))
 
 
 def cgroup_free_bytes(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
@@ -62,13 +50,11 @@ def cgroup_free_bytes(root: Path = Path("/sys/fs/cgroup"), membership: Path = Pa
     return free
 
 
-def _local_ranks() -> int:
+def _cores(pid: int) -> int:
+    return len(os.sched_getaffinity(pid)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _local_ranks(found: Detection) -> int:
     import torch
 
-    told = next(filter(None, map(_number, _LOCAL_RANK_VARIABLES)), None)
-    return told or min(detect_rank().total, max(1, torch.cuda.device_count()))
-
-
-def _number(variable: str) -> int | None:
-    value = os.environ.get(variable, "")
-    return int(value) if value.isdecimal() else None
+    return found.local_ranks() or min(found.rank.total, max(1, torch.cuda.device_count()))

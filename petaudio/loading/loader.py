@@ -18,26 +18,66 @@ from petaudio.loading.execution.process import ProcessRunner
 from petaudio.loading.identity import identity_of, require_same_rows
 from petaudio.loading.meter import Meter
 from petaudio.loading.options import Sharding
+from petaudio.loading.ranks import Detection
+from petaudio.loading.sampling.order import Rank
 from petaudio.loading.sampling.position import Layout, Position, as_state, from_state
 from petaudio.loading.sampling.progress import Iteration, Progress
 from petaudio.loading.stats import LoaderStats
 
 
 class Sampler:
-    """The holder of `set_epoch` for trainers. They may call it after `iter()`, so it also aims an unused iterator."""
+    """A loader's `sampler`, for trainers that choose the epoch through it.
+
+    It yields no indices, since the loader shards and shuffles its own rows.
+
+    Examples:
+        >>> loader = petaudio.make_torch_dataloader(dataset, shuffle=True)
+        >>> loader.sampler.set_epoch(3)
+        >>> loader.state_dict()["epoch"]
+        3
+    """
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
 
     def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next `iter()`, and of an iterator that has not been asked for a batch yet.
+
+        Trainers may call this after `iter()`. A state that was restored into that epoch is kept.
+
+        Args:
+            epoch: The epoch's number, from 0.
+        """
         require_int("epoch", epoch, 0)
         self._progress.choose_epoch(int(epoch), also_waiting=True)
 
 
 class Loader:
-    """An iterable of batches under a memory budget. Get one from `petaudio.make_torch_dataloader`.
+    """An iterable of batches under a memory budget, which `petaudio.make_torch_dataloader` makes.
 
-    Threads run only while an iterator is in use, and end when it is exhausted, dropped or interrupted.
+    Each `iter()` starts the next epoch, unless `set_epoch` or `load_state_dict` chose one. `len(loader)` is the number
+    of batches that this rank gets in a whole epoch. The rank is found when iteration starts, and is stated then. The
+    batch last delivered counts towards the budget. Older ones that you keep are yours, and are never overwritten.
+
+    Threads start at the first batch, and end when the iterator is exhausted, dropped, or ended by an error or Ctrl-C.
+    A function of yours that is still running then gets five seconds to return, and a minute more when Python exits.
+    Several iterators may be open; they take turns, and each switch discards what was read ahead.
+
+    A fork in mid-epoch, as for another DataLoader's workers, first stops the threads and discards what they had read
+    ahead. Both sides can then go on iterating, though on CUDA only the parent can. A fork from any thread but the
+    main one does not stop them, and a lock that your function held at that moment stays held in the child.
+
+    Attributes:
+        sampler: The object whose `set_epoch` trainers call.
+        batch_sampler: Always None, since the loader makes its own batches.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec("asr")
+        >>> with petaudio.make_torch_dataloader(dataset, spec, batch_size=8) as loader:
+        ...     [tuple(batch["audio"].shape) for batch in loader]
+        [(8, 27200), (8, 40000)]
+        >>> len(loader), loader.stats.rows
+        (2, 16)
     """
 
     batch_sampler = None  # Lightning reads it.
@@ -52,6 +92,7 @@ class Loader:
         self._meter = Meter(self._runner.stats, self._runner.resident_elsewhere)
         self._runner.stats.creation_seconds = time.perf_counter() - started
         self._lengths: dict[tuple[Layout, int], int] = {}
+        self._reported: Detection | None = None
         self.sampler = Sampler(self._progress)
 
     @property
@@ -61,6 +102,7 @@ class Loader:
 
     @property
     def drop_last(self) -> bool:
+        """Whether an epoch's last batch is left out if it is short."""
         return self._batching.layout.drop_last
 
     @property
@@ -70,7 +112,7 @@ class Loader:
 
     @property
     def stats(self) -> LoaderStats:
-        """A snapshot of the counts and timings so far."""
+        """A snapshot of this rank's counts and timings so far, which can be printed."""
         return copy.deepcopy(self._runner.stats)
 
     def __len__(self) -> int:
@@ -80,26 +122,75 @@ class Loader:
         return self._lengths[place]
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch that the next `iter()` starts. A state that was restored into that epoch is kept."""
+        """Choose the epoch that the next `iter()` starts.
+
+        Calling this is optional, since epochs follow each other by themselves. A state that was restored into that
+        epoch is kept, so a loop may call it at the start of every epoch.
+
+        Args:
+            epoch: The epoch's number, from 0. With `seed`, it decides the order of rows and all random steps.
+        """
         require_int("epoch", epoch, 0)
         self._progress.choose_epoch(int(epoch))
 
     def state_dict(self) -> dict[str, Any]:
-        """Describe what has been delivered, as a little JSON. It is the same on all ranks that are at the same step."""
+        """Describe the batches that have been delivered, for `load_state_dict`.
+
+        What was read ahead does not count. The state is the same on all ranks that are at the same step, so save that
+        of rank 0 and load it everywhere. After an epoch's last batch it is the start of the next epoch.
+
+        Returns:
+            A dict of a few hundred bytes as JSON, which every later release can load. Its `"epoch"` is the epoch that
+                a restored loader goes on in.
+
+        Examples:
+            >>> loader = petaudio.make_torch_dataloader(dataset, batch_size=4)
+            >>> _ = list(loader)
+            >>> loader.state_dict()["epoch"]
+            1
+        """
         return as_state(self._progress.delivered(), self._sequence | self._identity)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next `iter()` go on from `state`. Ranks, batch size, workers and budget may have changed."""
+        """Make the next `iter()` go on from a saved state, without reading the rows before it.
+
+        With other workers, another budget or device, or the dataset in another place, the batches are those of an
+        unbroken run, random steps included. With other ranks, `batch_size`, `max_batch_seconds`, `drop_last`,
+        `even_batches` or number of `steps_per_epoch`, the epoch's remaining rows are dealt anew, none lost or repeated.
+        That rest has a length of its own; `len(loader)` is always a whole epoch.
+
+        Args:
+            state: What `state_dict` returned, on any rank.
+
+        Raises:
+            PetaudioError: The state is damaged or from a newer release; or the rows, `filters`, a mix's weights,
+                `seed` or `shuffle` differ; or only one side has `steps_per_epoch` or `frame_rows="group"`. To go on
+                all the same, call `set_epoch` instead.
+
+        Examples:
+            >>> loader = petaudio.make_torch_dataloader(dataset, batch_size=4, shuffle=True)
+            >>> _ = next(iter(loader))
+            >>> resumed = petaudio.make_torch_dataloader(dataset, batch_size=6, shuffle=True)
+            >>> resumed.load_state_dict(loader.state_dict())
+            >>> [len(batch["text"]) for batch in resumed]
+            [6, 6]
+        """
         require_same_rows(state, self._config.stored, self._sequence["datasets"], self._identity)
         position = from_state(state, self._sequence)
         self._schedule.check(position)
         self._progress.choose(position)
 
     def __iter__(self) -> Iterator[Any]:
+        if (found := self._sharding.detection()) != self._reported:
+            found.report()
+            self._reported = found
         return self._meter.timed(self._iterate(self._progress.begin(*self._place()), make_transfer(self._destination)))
 
     def close(self) -> None:
-        """End the threads or the process, and free the buffers. The loader can be iterated again."""
+        """End the threads or the process, and free the buffers.
+
+        Leaving a `with` block does the same. The loader keeps its position, and can be iterated again.
+        """
         self._runner.close()
 
     def __enter__(self) -> Self:
@@ -132,7 +223,7 @@ class Loader:
         self._progress.enter(iteration)
         start, layout, epochs = iteration.reached, iteration.layout, self._progress.epochs_left(iteration.reached)
         wanted = BatchRange(start, start.epoch + (epochs or math.inf), layout, iteration.rank)
-        with contextlib.closing(self._runner.deliveries(wanted, transfer)) as deliveries:
+        with contextlib.closing(transfer), contextlib.closing(self._runner.deliveries(wanted, transfer)) as deliveries:
             for delivery in deliveries:
                 iteration.entered, iteration.reached = delivery.entered, delivery.reached
                 yield self._shaped(transfer.receive(delivery.take()))
@@ -142,6 +233,11 @@ class Loader:
         if self._batching.output == "numpy":
             return as_numpy(batch)
         return tuple(batch.values()) if self._batching.output == "tuple" else batch
+
+
+def detected_rank(loader: Loader) -> Rank | None:
+    """Give the rank that the loader finds for itself, or None if it was told one."""
+    return None if loader._sharding.shard_count else loader._sharding.rank()
 
 
 def batches_left(loader: Loader) -> int:

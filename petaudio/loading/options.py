@@ -9,6 +9,7 @@ from petaudio.base.units import parse_bytes
 from petaudio.errors import OptionError
 from petaudio.loading import host
 from petaudio.loading.devices.budget import DeviceUse
+from petaudio.loading.ranks import Detection, detect_rank
 from petaudio.loading.sampling.order import Rank
 from petaudio.loading.sampling.position import Layout
 
@@ -56,7 +57,10 @@ class Sharding:
             raise OptionError(f"cur_shard={self.cur_shard} must be below shard_count={self.shard_count}")
 
     def rank(self) -> Rank:
-        return Rank(self.cur_shard or 0, self.shard_count) if self.shard_count else host.detect_rank()
+        return self.detection().rank
+
+    def detection(self) -> Detection:
+        return Detection(Rank(self.cur_shard or 0, self.shard_count)) if self.shard_count else detect_rank()
 
 
 @dataclass(frozen=True)

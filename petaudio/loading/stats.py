@@ -18,10 +18,35 @@ _COUNTS = ("batches", "rows", "skipped_rows", "filtered_rows", "repeated_rows", 
 class LoaderStats:
     """A loader's counts and timings on this rank, since it was made.
 
-    `workers` may be fewer than asked for, to fit the budget. `seconds` runs from each `iter()`'s first request to its
-    last batch, and the caller waited for `wait_seconds` of that. `stage_seconds` are summed over threads, which were on
-    a core for `busy_seconds` of them. `peak_bytes` is the most by which resident memory, the caller's included, was
-    seen to grow after the first request.
+    Get one from `loader.stats`. Printing it gives a table, which ends with what limits the rate.
+
+    Attributes:
+        memory_budget: The loader's budget, in bytes.
+        workers: The worker threads, which may be fewer than were asked for, to fit the budget.
+        batches: The batches delivered.
+        rows: The rows delivered, repeated ones included.
+        skipped_rows: The rows that failed and were left out, under `on_error="skip"`.
+        filtered_rows: The rows that the spec dropped, as a `Filter` does. They never count as errors.
+        repeated_rows: The rows delivered again, so that no batch is empty, or short under `drop_last`.
+        audio_seconds: The seconds of audio delivered, as stored, before any crop.
+        creation_seconds: The seconds that making the loader took, which includes measuring the transform.
+        first_batch_seconds: The seconds from the first request to the first batch, or None before that.
+        seconds: The seconds from each `iter()`'s first request to its last batch, the caller's own time included.
+        wait_seconds: The part of `seconds` in which the caller waited for a batch.
+        busy_seconds: The part of `stage_seconds` in which threads were on a core.
+        stage_seconds: The seconds in each step, and in `"read Parquet"`, `"collate"` and `"send"`, summed over threads.
+        peak_bytes: The most by which resident memory was seen to grow after the first request, in bytes. In a
+            trainer, that includes what the trainer took.
+        budget_limited: Whether the budget holds fewer batches than the workers could use.
+
+    Examples:
+        >>> loader = petaudio.make_torch_dataloader(dataset, petaudio.make_transform_spec("asr"), batch_size=8)
+        >>> _ = list(loader)
+        >>> stats = loader.stats
+        >>> stats.batches, stats.rows, round(stats.audio_seconds)
+        (2, 16, 28)
+        >>> print(stats)
+        Loader...bottleneck...
     """
 
     memory_budget: int
@@ -43,6 +68,7 @@ class LoaderStats:
 
     @property
     def rows_per_second(self) -> float:
+        """The rows delivered in a second of iterating."""
         return self.rows / self.seconds if self.seconds else 0.0
 
     @property
@@ -56,6 +82,11 @@ class LoaderStats:
         return name_bottleneck(self)
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the figures in a form that JSON and experiment trackers take.
+
+        Returns:
+            Every attribute and property, by its name.
+        """
         derived = ("rows_per_second", "audio_hours_per_second", "bottleneck")
         return vars(self) | {name: getattr(self, name) for name in derived}
 

@@ -1,15 +1,17 @@
 """The memory that deferred steps take on their device. Nothing here needs torch."""
 
 import math
+import os
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from petaudio.audio.arrays import Shapes
 from petaudio.audio.spectra import DEVICE_FRAME_STEP
-from petaudio.base.units import MIB
+from petaudio.base.units import KIB, MIB
 from petaudio.transforms.deferred import Deferred
-from petaudio.transforms.steps.spectral import Framing
+from petaudio.transforms.steps.spectral import Framing, Spectrogram
 
 # Deferred steps work on as many rows at a time as fit this, and on at least one.
 SCRATCH_BYTES = 64 * MIB
@@ -17,6 +19,16 @@ SCRATCH_BYTES = 64 * MIB
 _FRAMED_SAMPLE_BYTES = 24
 # For each value that a step writes: it, and the copies made on the way.
 _VALUE_BYTES = 24
+# torch's default on Hopper and later; earlier GPUs take 8 MiB. Asking which this one is would start CUDA.
+_WORKSPACE_BYTES = 32 * MIB
+
+
+def workspace_bytes(steps: Sequence[Deferred]) -> int:
+    """Bound cuBLAS's workspace on CUDA, which is taken once any step multiplies by a bank of filters."""
+    if not any(isinstance(each.step, Framing) and not isinstance(each.step, Spectrogram) for each in steps):
+        return 0
+    chosen = re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", ""))
+    return sum(int(size) * int(count) * KIB for size, count in chosen) if chosen else _WORKSPACE_BYTES
 
 
 def device_bytes(

@@ -7,7 +7,7 @@ from petaudio.base.units import MIB, format_bytes
 from petaudio.errors import MemoryBudgetError
 from petaudio.loading.memory.budget import MIN_SLOTS, MemoryNeeds, whole_mib
 from petaudio.loading.memory.estimate import MemoryEstimate, TaskShape
-from petaudio.sizing.device import SCRATCH_BYTES, device_bytes
+from petaudio.sizing.device import SCRATCH_BYTES, device_bytes, workspace_bytes
 from petaudio.transforms.deferred import deferred_steps
 
 
@@ -17,9 +17,14 @@ class DeviceUse:
 
     is_host: bool
     budget_bytes: int | None
+    is_cuda: bool = False
 
     def planned_slots(self, estimate: MemoryEstimate, shape: TaskShape) -> int | None:
-        return self.budget_bytes and device_slots(self.budget_bytes, *_sizes(estimate, shape))
+        if not self.budget_bytes:
+            return None
+        batch_bytes, scratch_bytes = _sizes(estimate, shape)
+        scratch_bytes += workspace_bytes(deferred_steps(estimate.transform)) if self.is_cuda else 0
+        return device_slots(self.budget_bytes, batch_bytes, scratch_bytes)
 
     def on_host(self, needs: MemoryNeeds, estimate: MemoryEstimate, shape: TaskShape) -> MemoryNeeds:
         """Add what the device takes, if it is the host. A thread's malloc keeps as much again as it once held."""
@@ -48,10 +53,13 @@ def device_slots(budget_bytes: int, batch_bytes: int, scratch_bytes: int = 0) ->
     if (slots := (budget_bytes - scratch_bytes) // max(1, batch_bytes) - 1) < MIN_SLOTS:
         needed = whole_mib(scratch_bytes + (MIN_SLOTS + 1) * batch_bytes)
         scratch = f", and {format_bytes(scratch_bytes)} to make their features" if scratch_bytes else ""
+        remedies = ["Raise it"]
+        remedies += ["lower batch_size or max_batch_seconds"] if budget_bytes > scratch_bytes else []
+        remedies += ["pass device_features=False"] if scratch_bytes else []
         raise MemoryBudgetError(
             f"device_memory_budget={format_bytes(budget_bytes)} is too small; the smallest that works is "
             f"{needed // MIB}MiB (three batches of {format_bytes(batch_bytes)}{scratch}). "
-            "Raise it, or lower batch_size",
+            f"{', or '.join(remedies)}",
             needed,
         )
     return slots

@@ -1,11 +1,11 @@
 """Turning columns into tensors on the device that the caller asked for."""
 
 import contextlib
-import copy
-import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -14,11 +14,14 @@ import torch
 
 from petaudio.base.checks import require_flag
 from petaudio.base.units import parse_bytes
-from petaudio.errors import OptionError
+from petaudio.errors import OptionError, PetaudioWarning
+from petaudio.loading.devices import cuda
 from petaudio.loading.devices.budget import DeviceUse, device_slots
+from petaudio.loading.devices.containers import map_leaves, tensors_in
 from petaudio.loading.devices.features import add_features, with_narrow_waves
-from petaudio.loading.memory.buffers import Pin
+from petaudio.loading.memory.shared import Pin
 from petaudio.loading.options import Collate
+from petaudio.sizing.device import workspace_bytes
 from petaudio.transforms.deferred import Deferred
 from petaudio.transforms.fields import Padding
 from petaudio.transforms.values import Values
@@ -27,7 +30,9 @@ Batch = dict[str, Any]
 
 # torch can hold these but do next to nothing with them.
 _WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64}
-_CUDA_HOST_REGISTER_PORTABLE = 1
+_FEATURE_THREAD = "petaudio-features"
+# Apple's GPUs have no numbers of double precision.
+_SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
 
 def parse_device(device: Any) -> torch.device:
@@ -35,8 +40,13 @@ def parse_device(device: Any) -> torch.device:
         parsed = torch.device("cpu" if device is None else device)
     except (RuntimeError, TypeError) as error:
         raise OptionError(f"device={device!r} is not a device ({error}); use 'cpu', 'cuda' or 'cuda:N'") from error
-    if parsed.type == "cuda" and (parsed.index or 0) >= torch.cuda.device_count():
-        raise OptionError(f"device={device!r}, and torch sees {torch.cuda.device_count()} GPU(s); use device='cpu'")
+    if parsed.type == "cuda" and (parsed.index or 0) >= (count := torch.cuda.device_count()):
+        remedy = "check CUDA_VISIBLE_DEVICES and the driver, or use device='cpu'"
+        if count:
+            remedy = "they are numbered from 0 among those of CUDA_VISIBLE_DEVICES, and 'cuda' is the current one"
+        elif not torch.backends.cuda.is_built():
+            remedy = f"torch {torch.__version__} is built without CUDA; install a build with it, or use device='cpu'"
+        raise OptionError(f"device={device!r}, and torch sees {count} GPU(s); {remedy}")
     return parsed
 
 
@@ -55,12 +65,15 @@ class DeviceOptions:
             require_flag("device_features", features)
         if features and collate_fn:
             raise OptionError("collate_fn takes rows on the host, so device_features cannot go with it; drop either")
+        if features and parsed.type == "mps":
+            raise OptionError("device_features computes in float64, which device='mps' lacks; leave it unset")
         chosen = parsed.type == "cuda" and not collate_fn if features is None else features
         return cls(parsed, chosen, None if budget is None else parse_bytes(budget, "device_memory_budget"))
 
     def use(self, deferred: Sequence[Deferred]) -> DeviceUse | None:
         is_host = self.device.type == "cpu"
-        return DeviceUse(is_host, self.budget_bytes) if deferred or not is_host else None
+        use = DeviceUse(is_host, self.budget_bytes, is_cuda=self.device.type == "cuda")
+        return use if deferred or not is_host else None
 
 
 @dataclass(frozen=True)
@@ -81,6 +94,7 @@ class Transfer:
     """
 
     pin: Pin | None = None
+    _workspace_bytes = 0
 
     def __init__(self, destination: Destination) -> None:
         self._destination, self.device = destination, destination.device
@@ -96,7 +110,7 @@ class Transfer:
             return self.place(to.collate_fn(_as_rows(columns)), limit)
         columns = with_narrow_waves(to.deferred, columns) if to.deferred else columns
         batch = {
-            name: _to_tensor(each) if isinstance(each, np.ndarray) else _map_leaves(each, np.ndarray, _to_tensor)
+            name: _to_tensor(each) if isinstance(each, np.ndarray) else map_leaves(each, np.ndarray, _to_tensor)
             for name, each in columns.items()
         }
         if not self.copies:
@@ -104,8 +118,7 @@ class Transfer:
         with self._streaming():
             batch = self._moved(batch)
             if to.deferred:
-                with self._lock:
-                    add_features(to.deferred, to.padded, columns, batch)
+                self._make_features(functools.partial(add_features, to.deferred, to.padded, columns, batch))
         return self._apply_budget(batch, limit)
 
     def cut(self, columns: Mapping[str, Values], size: int) -> Iterator[Batch]:
@@ -127,19 +140,27 @@ class Transfer:
     def receive(self, batch: Any) -> Any:
         return batch
 
+    def close(self) -> None:
+        """End any thread of the transfer's own."""
+
     def _streaming(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
+
+    def _make_features(self, add: Callable[[], None]) -> None:
+        with self._lock:
+            add()
 
     def _moved(self, batch: Any) -> Any:
         if self.device.type == "cpu":
             return batch
-        return _map_leaves(batch, torch.Tensor, lambda tensor: tensor.to(self.device, non_blocking=bool(self.pin)))
+        if self.device.type == "mps":
+            batch = _in_single_precision(batch)
+        return map_leaves(batch, torch.Tensor, lambda tensor: tensor.to(self.device, non_blocking=bool(self.pin)))
 
     def _apply_budget(self, batch: Any, limit: Callable[[int], None]) -> Any:
         if self.copies and self._budget_bytes:
-            sizes: list[int] = []
-            _map_leaves(batch, torch.Tensor, lambda tensor: sizes.append(tensor.nbytes))
-            limit(device_slots(self._budget_bytes, sum(sizes)))
+            size_bytes = sum(part.nbytes for tensor in tensors_in(batch) for part in _dense_parts(tensor))
+            limit(device_slots(self._budget_bytes, size_bytes, self._workspace_bytes))
         return batch
 
 
@@ -151,40 +172,62 @@ class CudaTransfer(Transfer):
         if self.device.index is None:
             self.device = torch.device("cuda", torch.cuda.current_device())
         self._stream = _side_stream(self.device)
+        # torch keeps a cuBLAS workspace for each thread that multiplies, and passes it on when the thread ends.
+        self._feature_thread = ThreadPoolExecutor(1, _FEATURE_THREAD)
         self._caller_reached: torch.cuda.Event | None = None
-        self.pin = self._pin
+        self._pin_failure, self._warned = "", False
+        self.pin, self._workspace_bytes = self._pin, workspace_bytes(destination.deferred)
         # Not known sooner: asking starts CUDA, after which ranks can no longer be forked.
         self._budget_bytes = self._budget_bytes or torch.cuda.get_device_properties(self.device).total_memory // 4
 
     def receive(self, batch: Any) -> Any:
+        if self._pin_failure and not self._warned:  # Not where it failed, which may be within a row's step.
+            self._warned = True
+            warnings.warn(
+                f"CUDA could not pin a batch's memory ({self._pin_failure}), so batches are copied from unpinned "
+                "memory, which gives the same values more slowly; if the host is short of memory, lower memory_budget",
+                PetaudioWarning,
+                stacklevel=2,
+            )
         stream = torch.cuda.current_stream(self.device)
-        _map_leaves(batch, torch.Tensor, lambda tensor: tensor.record_stream(stream))
-        reached = torch.cuda.Event(blocking=True)
-        reached.record(stream)
-        self._caller_reached = reached
+        for part in (part for tensor in tensors_in(batch) if tensor.is_cuda for part in _dense_parts(tensor)):
+            part.record_stream(stream)
+        if not torch.cuda.is_current_stream_capturing():  # No thread may wait for an event that is part of a graph.
+            reached = torch.cuda.Event(blocking=True)
+            reached.record(stream)
+            self._caller_reached = reached
         return batch
+
+    def close(self) -> None:
+        # The garbage collector may close an iterator from that very thread.
+        self._feature_thread.shutdown(wait=not threading.current_thread().name.startswith(_FEATURE_THREAD))
 
     @contextlib.contextmanager
     def _streaming(self) -> Iterator[None]:
-        if reached := self._caller_reached:
-            reached.synchronize()  # Batches that the caller has let go of take memory until its kernels have run.
-        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+        with cuda.beside_captures(self.device), torch.cuda.stream(self._stream):
+            if reached := self._caller_reached:
+                reached.synchronize()  # Batches that the caller has let go of take memory until its kernels have run.
             yield
             done = torch.cuda.Event(blocking=True)
             done.record(self._stream)
             done.synchronize()  # The columns are still alive here, so no buffer is reused under its copy.
 
+    def _make_features(self, add: Callable[[], None]) -> None:
+        waiting = [add]  # The thread lets go of its last job only after the answer, and `add` holds the batch.
+
+        def run() -> None:
+            with cuda.beside_captures(self.device), torch.cuda.stream(self._stream):
+                waiting.pop()()
+
+        self._feature_thread.submit(run).result()
+
     def _pin(self, address: int, size_bytes: int) -> Callable[[], None]:
-        """Pin a buffer in place, since torch's own pinned allocator rounds up to a power of two, and never frees."""
-        runtime: Any = torch.cuda.cudart()
-        with torch.cuda.device(self.device):
-            torch.cuda.check_error(runtime.cudaHostRegister(address, size_bytes, _CUDA_HOST_REGISTER_PORTABLE))
-
-        def unpin() -> None:
-            with contextlib.suppress(RuntimeError), torch.cuda.device(self.device):  # CUDA may be shutting down.
-                runtime.cudaHostUnregister(address)
-
-        return unpin
+        if not self._pin_failure:
+            try:
+                return cuda.pin(self.device, address, size_bytes)
+            except RuntimeError as error:
+                self._pin_failure = str(error)
+        return lambda: None
 
 
 @functools.cache
@@ -199,14 +242,14 @@ def make_transfer(destination: Destination) -> Transfer:
 
 def as_numpy(batch: Batch) -> Any:
     """View a batch's tensors as arrays, which keep its memory for as long as they live."""
-    return _map_leaves(batch, torch.Tensor, torch.Tensor.numpy)
+    return map_leaves(batch, torch.Tensor, torch.Tensor.numpy)
 
 
 def _as_rows(columns: Mapping[str, Values]) -> list[dict[str, Any]]:
     """Turn columns into rows, in which arrays are tensors and single numbers are Python's."""
     values = (each.tolist() if isinstance(each, np.ndarray) and each.ndim == 1 else each for each in columns.values())
     rows = zip(*values, strict=True)
-    return [_map_leaves(dict(zip(columns, row, strict=True)), np.ndarray, _to_tensor) for row in rows]
+    return [map_leaves(dict(zip(columns, row, strict=True)), np.ndarray, _to_tensor) for row in rows]
 
 
 def _to_tensor(array: np.ndarray) -> torch.Tensor:
@@ -217,20 +260,32 @@ def _widened(array: np.ndarray) -> np.ndarray:
     return array.astype(_WIDER.get(array.dtype, array.dtype.newbyteorder("=")), copy=False)
 
 
-def _map_leaves(value: Any, kind: type, function: Callable[[Any], Any]) -> Any:
-    if isinstance(value, kind):
-        return function(value)
-    if isinstance(value, list):
-        return value if set(map(type, value)) <= {str, bytes} else [_map_leaves(item, kind, function) for item in value]
-    if isinstance(value, MutableMapping):
-        mapped = copy.copy(value)
-        mapped.update({key: _map_leaves(item, kind, function) for key, item in value.items()})
-        return mapped
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        changed = copy.copy(value)
-        for each in dataclasses.fields(value):
-            object.__setattr__(changed, each.name, _map_leaves(getattr(value, each.name), kind, function))
-        return changed
-    if isinstance(value, tuple):
-        return getattr(value, "_make", tuple)(_map_leaves(item, kind, function) for item in value)
-    return value
+def _dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """List the tensors that hold a tensor's memory. A sparse one has none of its own."""
+    if tensor.layout == torch.sparse_coo:
+        return [tensor._indices(), tensor._values()]
+    if tensor.layout == torch.sparse_csr:
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    return [tensor.values() if tensor.is_nested else tensor]
+
+
+def _in_single_precision(batch: Any, name: str = "a tensor of the batch") -> Any:
+    """Round float64 and complex128 to half their bits, unless that would change a whole number or overflow."""
+    if type(batch) is dict:
+        return {key: _in_single_precision(value, f"the field {key!r}") for key, value in batch.items()}
+
+    def rounded(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.dtype not in _SINGLE:
+            return tensor
+        single = tensor.to(_SINGLE[tensor.dtype])
+        spoilt = tensor.isfinite() & ~single.isfinite()
+        if not tensor.is_complex():
+            spoilt |= (tensor.frac() == 0) & (single != tensor)
+        if spoilt.any():
+            raise OptionError(
+                f"device='mps' has no float64, and {name} holds {tensor[spoilt][0].item()!r}, which would become "
+                f"{single[spoilt][0].item()!r}; leave the field out, or cast it yourself in a Map"
+            )
+        return single
+
+    return map_leaves(batch, torch.Tensor, rounded)

@@ -18,8 +18,7 @@ from petaudio.errors import PetaudioError, PetaudioWarning
 from petaudio.loading.config import LoaderConfig, make_schedule
 from petaudio.loading.execution import channel
 from petaudio.loading.execution.epochs import BatchRange, Delivery, EpochRunner, Sender
-from petaudio.loading.memory.buffers import Pin
-from petaudio.loading.memory.shared import Block, descriptor_of
+from petaudio.loading.memory.shared import Block, Pin, descriptor_of, living_inodes
 from petaudio.loading.meter import resident_bytes
 from petaudio.loading.stats import LoaderStats, drain_counts
 from petaudio.transforms.values import Values
@@ -30,13 +29,17 @@ _PROCESS_STEP_BYTES = 32 * MIB
 
 
 class Reply(NamedTuple):
-    """The answer to a request, with the `counts` since the last. `number` is what releases a delivery's blocks."""
+    """The answer to a request, with the `counts` since the last.
+
+    `number` is what releases a delivery's blocks, and `buffers` are the inodes of all that may hold later ones.
+    """
 
     value: Any
     error: BaseException | None
     warned: list[tuple[str, type[Warning]]]
     counts: LoaderStats | None
     number: int
+    buffers: list[int]
 
 
 class _ColumnSender:
@@ -94,6 +97,7 @@ class _Server:
             [(str(each.message), each.category) for each in heard],
             drain_counts(self._runner.stats) if self._runner else None,
             self._number,
+            living_inodes(),
         )
         try:
             return channel.pack(reply), descriptors

@@ -14,8 +14,9 @@ from petaudio.loading.execution.rebatch import Rebatcher
 from petaudio.loading.execution.rows import RowStream
 from petaudio.loading.execution.task import Task
 from petaudio.loading.memory.budget import MIN_SLOTS, Allocation, divide
-from petaudio.loading.memory.buffers import BufferPool, Pin
+from petaudio.loading.memory.buffers import BufferPool
 from petaudio.loading.memory.estimate import MemoryEstimate, TaskShape
+from petaudio.loading.memory.shared import Pin
 from petaudio.loading.options import Resources
 from petaudio.loading.sampling.jobs import JobPlan, jobs_from
 from petaudio.loading.sampling.order import Shuffle
@@ -35,6 +36,8 @@ class Engine:
         self._window_bytes = estimate.planned_window_bytes(shuffle, shape)
         needs = estimate.needs(shuffle, shape, resources.workers, resources.process_bytes)
         needs = resources.device.on_host(needs, estimate, shape) if resources.device else needs
+        if resources.process_bytes and resources.device and resources.device.is_cuda:
+            needs = dataclasses.replace(needs, pool_mapped_twice=True)
         self._allocation = allocation = divide(resources.budget_bytes, needs, resources.workers, estimate.deciding_clip)
         shared, pools = bool(resources.process_bytes), list[BufferPool]()
         grown = functools.partial(_refit, allocation, pools)

@@ -12,8 +12,8 @@ from petaudio.loading.config import LoaderConfig, make_engine
 from petaudio.loading.execution.counter import RowCounter
 from petaudio.loading.execution.fillers import batch_plan, never_empty
 from petaudio.loading.execution.rebatch import Batches, frame_options
-from petaudio.loading.memory.buffers import Pin
 from petaudio.loading.memory.estimate import MemoryEstimate
+from petaudio.loading.memory.shared import Pin
 from petaudio.loading.sampling.position import Layout, Position
 from petaudio.loading.sampling.schedule import BatchPlan, Schedule
 from petaudio.loading.sampling.whole_groups import GroupPlan
@@ -79,7 +79,8 @@ class EpochRunner:
                     yield Delivery(batch.take_result(), plan.start, plan.after(number + 1))
                 elif stop == math.inf and plan.epoch > delivered_in + 1:
                     raise TransformError(
-                        f"epoch {delivered_in + 1} gave no batch, so neither would more; check the filter"
+                        f"epoch {delivered_in + 1} gave no batch, so neither would more; check that the spec's filter "
+                        "keeps rows, and under drop_last a whole batch of them"
                     )
                 batch.discard()
 

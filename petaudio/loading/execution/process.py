@@ -16,7 +16,6 @@ from collections.abc import Callable, Generator
 from concurrent import futures
 from typing import Any
 
-import numpy as np
 import psutil
 
 from petaudio.errors import OptionError, PetaudioError
@@ -26,7 +25,7 @@ from petaudio.loading.devices.transfer import Transfer
 from petaudio.loading.execution import channel
 from petaudio.loading.execution.child import NUMBER_BYTES, Reply
 from petaudio.loading.execution.epochs import BatchRange, Delivery
-from petaudio.loading.memory.shared import Block, Mapped
+from petaudio.loading.memory.shared import Block, Mapper, Pin
 from petaudio.loading.meter import resident_bytes
 from petaudio.loading.stats import LoaderStats, ThreadClock, Timings, add_counts
 
@@ -53,8 +52,9 @@ class _Child:
                 pass_fds=descriptors,
                 start_new_session=True,  # Out of reach of signals to the trainer's group.
             )
-        self._lock = threading.Lock()
-        self.end = weakref.finalize(self, _end, self.process, self._owner, self.connection, self._releases)
+        self._lock, self._mapper = threading.Lock(), Mapper()
+        connections = self.connection, self._releases
+        self.end = weakref.finalize(self, _end, self.process, self._owner, self._mapper, *connections)
 
     @property
     def usable(self) -> bool:
@@ -64,13 +64,13 @@ class _Child:
         """Tell the child that delivery `number` is let go of; or below 0, that the run ~number has ended."""
         _tell(self._releases, self._owner, number)
 
-    def ask(self, request: bytes) -> Reply | None:
+    def ask(self, request: bytes, pin: Pin | None = None) -> Reply | None:
         """Send a request, and wait for its reply. None if this side has ended the process meanwhile."""
         try:
             with self._lock:
                 channel.send(self.connection, request)
                 packed, descriptors = channel.receive(self.connection)
-            self._map_blocks(reply := channel.unpack(packed), descriptors)
+            self._map_blocks(reply := channel.unpack(packed), descriptors, pin)
         except (EOFError, OSError) as error:
             if not self.end.alive:
                 return None
@@ -86,15 +86,16 @@ class _Child:
             raise
         return reply
 
-    def _map_blocks(self, reply: Reply, descriptors: list[int]) -> None:
+    def _map_blocks(self, reply: Reply, descriptors: list[int], pin: Pin | None) -> None:
         """Map the delivery's blocks. The child hears when the last of them is let go of."""
         try:
+            self._mapper.keep_only(reply.buffers)
             if descriptors:
                 batch, loan = reply.value.batch, _Loan()
                 weakref.finalize(loan, _tell, self._releases, self._owner, reply.number).atexit = False
                 names = [name for name, column in batch.items() if isinstance(column, Block)]
                 for name, descriptor in zip(names, descriptors, strict=True):
-                    batch[name] = np.asarray(Mapped(batch[name], descriptor, loan))
+                    batch[name] = self._mapper.array(batch[name], descriptor, loan, pin)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -110,7 +111,8 @@ def _tell(releases: socket.socket, owner: int, number: int) -> None:
             releases.send(number.to_bytes(NUMBER_BYTES, signed=True))
 
 
-def _end(process: subprocess.Popen, owner: int, *connections: socket.socket) -> None:
+def _end(process: subprocess.Popen, owner: int, mapper: Mapper, *connections: socket.socket) -> None:
+    mapper.keep_only(())
     if os.getpid() == owner:
         process.kill()
         process.wait()
@@ -188,7 +190,7 @@ class ProcessRunner:
             return self._child
 
     def _fetch(self, child: _Child, run: int, wanted: BatchRange | None, transfer: Transfer) -> Reply | None:
-        reply = child.ask(channel.pack(("next", run, wanted)))
+        reply = child.ask(channel.pack(("next", run, wanted)), transfer.pin)
         if reply and reply.counts and (delivery := reply.value):
             timings, clock, started = Timings(), ThreadClock(), time.perf_counter()
             delivery.batch = (transfer.place if self._collated else transfer.send)(delivery.take())

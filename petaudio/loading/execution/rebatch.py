@@ -9,7 +9,8 @@ import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.loading.execution.batch import Batch, TaskOptions
-from petaudio.loading.memory.buffers import BufferPool, Pin
+from petaudio.loading.memory.buffers import BufferPool
+from petaudio.loading.memory.shared import Pin
 from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.sampling.whole_groups import GroupPlan
 from petaudio.loading.stats import ThreadClock, Timings

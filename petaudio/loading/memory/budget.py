@@ -24,6 +24,7 @@ class MemoryNeeds:
     `task_bytes` is the largest task, and `rebatch_bytes` the batches cut from frames. Beyond `wanted_slots` tasks at
     once, more memory would buy no speed. A piece with a very long clip takes `large_piece_bytes` more than others.
     Each request in flight to an object store takes `request_bytes`, and a process of the loader's own `process_bytes`.
+    That counts two tasks in the caller's process too; with `pool_mapped_twice`, all further ones are there as well.
     """
 
     reading_bytes: int
@@ -35,10 +36,22 @@ class MemoryNeeds:
     rebatch_bytes: int = 0
     request_bytes: int = 0
     process_bytes: int = 0
+    pool_mapped_twice: bool = False
+    task_remedy: str = ""
 
     def smallest_budget(self, workers: int = 1) -> int:
         fixed = _OVERHEAD_BYTES + self.reading_bytes + self.rebatch_bytes + self.process_bytes + self.large_piece_bytes
         return fixed + workers * (self.worker_bytes + _THREAD_BYTES) + MIN_SLOTS * self.task_bytes
+
+    def remedies(self, budget_bytes: int) -> list[str]:
+        """List the changes that could each make a smaller budget do."""
+        savings = {
+            self.task_remedy: MIN_SLOTS * self.task_bytes + self.rebatch_bytes,
+            "pass process=False": self.process_bytes,
+            "read fewer columns, or convert the data into smaller row groups": self.reading_bytes,
+        }
+        lacking = self.smallest_budget() - budget_bytes
+        return [remedy for remedy, saved in savings.items() if remedy and saved > lacking]
 
 
 @dataclass(frozen=True)
@@ -61,11 +74,11 @@ class Allocation:
         """Find the room for tasks, now that one has turned out to take `task_bytes`, and a cut batch `batch_bytes`."""
         room = self.pool_bytes - max(0, MIN_SLOTS * batch_bytes - self.needs.rebatch_bytes)
         if (lacking := MIN_SLOTS * task_bytes - room) > _SLACK_BYTES:
-            needed = whole_mib(self.budget_bytes + lacking)
+            needed = whole_mib(self.budget_bytes + lacking * (2 if self.needs.pool_mapped_twice else 1))
             raise MemoryBudgetError(
                 f"rows have turned out larger than those measured, and two batches of them do not fit "
                 f"memory_budget={format_bytes(self.budget_bytes)}. Raise it to at least {needed // MIB}MiB, "
-                "lower batch_size or frame_rows, or crop the clips",
+                f"{self.needs.task_remedy and f'{self.needs.task_remedy}, '}or crop the clips",
                 needed,
             )
         return room
@@ -82,9 +95,10 @@ def divide(budget_bytes: int, needs: MemoryNeeds, workers: int, deciding_clip: C
             f"reading Parquet, {format_bytes(needs.reading_bytes)}",
             f"one worker and overhead, {format_bytes(worker_bytes)}",
         ]
+        remedies = ", or ".join(["Raise it", *needs.remedies(budget_bytes)])
         raise MemoryBudgetError(
             f"memory_budget={format_bytes(budget_bytes)} is too small; the smallest that works is "
-            f"{whole_mib(smallest) // MIB}MiB ({'; '.join(shares)}). Raise it, or lower batch_size{deciding_clip()}",
+            f"{whole_mib(smallest) // MIB}MiB ({'; '.join(shares)}). {remedies}{deciding_clip()}",
             whole_mib(smallest),
         )
     workers = min(workers, 1 + (budget_bytes - smallest) // (needs.worker_bytes + _THREAD_BYTES))
@@ -92,7 +106,8 @@ def divide(budget_bytes: int, needs: MemoryNeeds, workers: int, deciding_clip: C
     more_large = min(workers - 1, spare // needs.large_piece_bytes) if needs.large_piece_bytes else 0
     spare -= more_large * needs.large_piece_bytes
     requests = min(MAX_REQUESTS, 3 * spare // 4 // needs.request_bytes) if needs.request_bytes else 0
-    pool_bytes = MIN_SLOTS * needs.task_bytes + spare - requests * needs.request_bytes
+    spare -= requests * needs.request_bytes
+    pool_bytes = MIN_SLOTS * needs.task_bytes + (spare // 2 if needs.pool_mapped_twice else spare)
     return Allocation(budget_bytes, needs, workers, 1 + more_large, requests, pool_bytes)
 
 

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import mmap
 import operator
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -15,27 +16,28 @@ import numpy as np
 from petaudio.base.units import KIB, MIB
 from petaudio.loading.memory.budget import MIN_SLOTS
 from petaudio.loading.memory.scratch import anonymous_memory
-from petaudio.loading.memory.shared import SharedMemory
+from petaudio.loading.memory.shared import Pin, SharedMemory, keep_pinned
 from petaudio.transforms.piece import StoppedError
 
 _SMALLEST_MAPPED_BYTES = 128 * KIB
 _RECHECK_SECONDS = 0.05
 _CHARGES = operator.attrgetter("size_bytes", "waste_bytes")
 
-# Given a buffer's address and size, pins it and returns the function that unpins it.
-Pin = Callable[[int, int], Callable[[], None]]
-
 
 class _Buffer:
     def __init__(self, size_bytes: int, pin: Pin | None, shared: bool) -> None:
-        self.size_bytes = size_bytes
-        self.memory = SharedMemory.new(size_bytes) if shared else anonymous_memory(size_bytes)
+        self.size_bytes, self.owner = size_bytes, os.getpid()
+        if shared:
+            self.memory: mmap.mmap = SharedMemory.new(size_bytes)
+        elif pin:  # After a fork, a write to a private page may go to a copy of it, which the GPU does not see.
+            self.memory = mmap.mmap(-1, size_bytes, flags=mmap.MAP_SHARED | mmap.MAP_ANONYMOUS)
+        else:
+            self.memory = anonymous_memory(size_bytes)
         if size_bytes >= 4 * MIB and hasattr(mmap, "MADV_HUGEPAGE"):
             with contextlib.suppress(OSError):
                 self.memory.madvise(mmap.MADV_HUGEPAGE)
         if pin:
-            unpin = pin(np.frombuffer(self.memory, np.uint8).ctypes.data, size_bytes)
-            weakref.finalize(self, lambda memory: unpin(), self.memory).atexit = False  # Keeps it mapped till then.
+            keep_pinned(self, pin, np.frombuffer(self.memory, np.uint8))
 
 
 class Lease:
@@ -150,6 +152,8 @@ class BufferPool:
                 self._settle()
             lease.lent += 1
             most_waste = min(self._room(), self.limit_bytes // MIN_SLOTS - lease.size_bytes - lease.waste_bytes)
+            if self._pin:  # In a fork, the parent still sends from the buffers that it made.
+                self._spare = [(known, each) for known, each in self._spare if each.owner == os.getpid()]
             own: list[tuple[int, int]] = []
             for at, (known, each) in enumerate(self._spare):
                 if known == name:

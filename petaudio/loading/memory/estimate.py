@@ -50,6 +50,15 @@ class TaskShape:
         rows = int(groups.rows.max(initial=1))
         return cls(rows, rows, batch_size)
 
+    @property
+    def remedy(self) -> str:
+        """The way to make tasks smaller, or nothing if each has one row."""
+        if self.rebatch_rows:
+            return "lower batch_size, or give frame_rows as a smaller number"
+        if self.padded_seconds:
+            return "lower max_batch_seconds"
+        return "lower batch_size" if self.task_rows > 1 else ""
+
 
 class MemoryEstimate:
     """The bounds on the memory of any batch. Each array here has an entry for each bin of each dataset's lengths.
@@ -187,6 +196,7 @@ class MemoryEstimate:
             else 0,
             request_bytes=max(each.request_bytes for each in self.footprints)
             + (worker_bytes + _WAITING_THREAD_BYTES if waiting else 0),
+            task_remedy=shape.remedy,
             process_bytes=process_bytes and process_bytes + shape.plan_bytes + 2 * batch_bytes,
         )
 

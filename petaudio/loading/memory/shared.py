@@ -1,4 +1,4 @@
-"""Memory that one process fills and another maps."""
+"""Memory that one process fills, and that another process or a GPU reads."""
 
 import ctypes
 import functools
@@ -7,9 +7,20 @@ import mmap
 import os
 import tempfile
 import weakref
+from collections.abc import Callable, Collection
 from typing import NamedTuple, Self
 
 import numpy as np
+
+# Given a buffer's address and size, pins it and returns the function that unpins it.
+Pin = Callable[[int, int], Callable[[], None]]
+_ALIVE: "weakref.WeakValueDictionary[int, SharedMemory]" = weakref.WeakValueDictionary()
+
+
+def keep_pinned(owner: object, pin: Pin, memory: np.ndarray) -> None:
+    """Pin `memory`, and keep it mapped, for as long as `owner` lives. A fork leaves the unpinning to its parent."""
+    unpin, pid = pin(memory.ctypes.data, memory.nbytes), os.getpid()
+    weakref.finalize(owner, lambda mapped: unpin() if os.getpid() == pid else None, memory).atexit = False
 
 
 class SharedMemory(mmap.mmap):
@@ -31,7 +42,13 @@ class SharedMemory(mmap.mmap):
         memory = cls(descriptor, size_bytes)
         memory.descriptor = descriptor
         weakref.finalize(memory, os.close, descriptor)
+        _ALIVE[os.fstat(descriptor).st_ino] = memory
         return memory
+
+
+def living_inodes() -> list[int]:
+    """List the inodes of the shared memory that this process has made and still holds."""
+    return [each.key for each in _ALIVE.valuerefs()]  # Iterating would fail when another thread adds one.
 
 
 class Block(NamedTuple):
@@ -50,22 +67,57 @@ def descriptor_of(value: object) -> int | None:
     return memory.descriptor if whole and isinstance(memory, SharedMemory) else None
 
 
-class Mapped:
-    """A Block in this process, for `np.asarray`. Python's `mmap` would hold a descriptor for each batch kept."""
+class _Mapping:
+    """The start of some shared memory, in this process. Python's `mmap` would hold a descriptor for each batch kept."""
 
-    def __init__(self, block: Block, descriptor: int, loan: object) -> None:
-        self._loan = loan  # Alive for as long as any array is.
-        libc, size_bytes = _libc(), math.prod(block.shape) * block.dtype.itemsize
+    def __init__(self, descriptor: int, size_bytes: int) -> None:
+        libc = _libc()
         address = libc.mmap(None, size_bytes, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, descriptor, 0)
         if address == ctypes.c_void_p(-1).value:
-            raise OSError(ctypes.get_errno(), "a batch could not be mapped")
+            code = ctypes.get_errno()
+            raise OSError(code, f"a batch could not be mapped ({os.strerror(code)}); keep fewer, or pass process=False")
+        self.__array_interface__ = {"data": (address, False), "shape": (size_bytes,), "typestr": "|u1", "version": 3}
+        weakref.finalize(self, libc.munmap, address, size_bytes).atexit = False
+
+
+class _Pinned:
+    def __init__(self, descriptor: int, size_bytes: int, pin: Pin) -> None:
+        self.memory = np.asarray(_Mapping(descriptor, size_bytes))
+        keep_pinned(self, pin, self.memory)
+
+
+class _View:
+    """A Block at the start of `memory`, for `np.asarray`. What it `keeps` is alive for as long as any array is."""
+
+    def __init__(self, block: Block, memory: np.ndarray, *keeps: object) -> None:
+        self._kept = memory, keeps
         self.__array_interface__ = {
-            "data": (address, False),
+            "data": (memory.ctypes.data, False),
             "shape": block.shape,
             "typestr": block.dtype.str,
             "version": 3,
         }
-        weakref.finalize(self, libc.munmap, address, size_bytes).atexit = False
+
+
+class Mapper:
+    """A mapper of another process's Blocks. Pinning is slow, so a pinned buffer stays mapped for its later batches."""
+
+    def __init__(self) -> None:
+        self._pinned: dict[int, _Pinned] = {}
+
+    def array(self, block: Block, descriptor: int, loan: object, pin: Pin | None) -> np.ndarray:
+        """View a Block. `loan` lives for as long as the array or any view of it does."""
+        if not pin:
+            mapping = _Mapping(descriptor, math.prod(block.shape) * block.dtype.itemsize)
+            return np.asarray(_View(block, np.asarray(mapping), loan))
+        status = os.fstat(descriptor)
+        pinned = self._pinned.get(status.st_ino) or _Pinned(descriptor, status.st_size, pin)
+        self._pinned[status.st_ino] = pinned
+        return np.asarray(_View(block, pinned.memory, pinned, loan))
+
+    def keep_only(self, inodes: Collection[int]) -> None:
+        """Let go of the pinned buffers that the other process has freed."""
+        self._pinned = {inode: each for inode, each in self._pinned.items() if inode in inodes}
 
 
 @functools.cache

@@ -1,12 +1,23 @@
 """The device's code runs on CPU tensors, and also on a GPU if there is one. It needs neither Spark nor librosa."""
 
+import os
+import warnings
+
 import numpy as np
 import pyarrow as pa
 import pytest
 import soundfile
 import torch
 
-from petaudio import MemoryBudgetError, PetaudioError, make_torch_dataloader, make_transform_spec, steps
+from petaudio import (
+    MemoryBudgetError,
+    PetaudioError,
+    PetaudioWarning,
+    make_torch_dataloader,
+    make_transform_spec,
+    steps,
+)
+from petaudio.loading.devices import cuda
 from petaudio.loading.devices import transfer as device
 from tests.support import convert, write_noise
 
@@ -123,6 +134,20 @@ def test_features_on_the_device_go_with_the_loaders_other_options(clips, on_devi
             assert_alike(got, expected)
 
 
+@pytest.mark.parametrize(
+    ("chain", "field"),
+    [([LOAD, steps.KaldiFbank(), steps.Pad("fbank", axis=0)], "fbank"), ("whisper", "input_features")],
+    ids=["Kaldi", "Whisper"],
+)
+def test_other_libraries_filter_banks_on_the_device_equal_the_hosts(tmp_path, on_device, sent, chain, field):
+    files = [str(write_noise(tmp_path / f"{n}.wav", n / 4, 16000, seed=n)) for n in (1, 2)]
+    dataset = convert(pa.table({"audio_filepath": files, "text": ["a", "b"]}), tmp_path / "out")
+    spec = make_transform_spec(chain)
+    (got,), (expected,) = (make_torch_dataloader(dataset, spec, **options) for options in (on_device, {}))
+    torch.testing.assert_close(got[field].cpu(), expected[field], rtol=1e-4, atol=1e-3)
+    assert sent
+
+
 def test_16_bit_notes_cross_the_bus_in_a_sixteenth_of_their_features_bytes(note_dataset, on_device, sent):
     batch = next(iter(make_torch_dataloader(note_dataset, make_transform_spec("nsynth"), batch_size=20, **on_device)))
     features = sum(value.nbytes for value in batch.values() if torch.is_tensor(value))
@@ -164,6 +189,14 @@ def test_a_bad_row_is_still_named(tmp_path, on_device):
         list(make_torch_dataloader(dataset, SPECS["a synthesised wave"](), **on_device))
 
 
+NOTE_SPECS = {
+    "nsynth": lambda: make_transform_spec("nsynth"),
+    "classification": lambda: make_transform_spec(
+        "classification", label_column="instrument_family", seconds=4.0, features="log_mel"
+    ),
+}
+
+
 def smallest_device_budget(dataset, spec, **options):
     with pytest.raises(MemoryBudgetError, match=r"device_memory_budget=.* is too small") as refusal:
         make_torch_dataloader(dataset, spec, device_memory_budget="1MiB", **options)
@@ -180,17 +213,101 @@ def test_the_devices_budget_bounds_the_batches_made_ahead(note_dataset, on_devic
 
 @needs_gpu
 @pytest.mark.parametrize("features", [True, False])
-def test_cuda_keeps_to_its_budget_and_its_values_while_the_callers_stream_is_busy(note_dataset, features):
-    spec, options = make_transform_spec("nsynth"), {"batch_size": 8, "num_epochs": 3}
-    on_gpu = {"device": "cuda", "device_features": features, **options}
+@pytest.mark.parametrize(("recipe", "field"), [("nsynth", "spectrogram"), ("classification", "features")])
+def test_cuda_keeps_to_its_budget_and_its_values_while_the_callers_stream_is_busy(
+    note_dataset, features, recipe, field
+):
+    spec, options = NOTE_SPECS[recipe](), {"batch_size": 8, "num_epochs": 3}
+    on_gpu = {"device": "cuda", "device_features": features, "workers_count": 8, **options}
     needed = smallest_device_budget(note_dataset, spec, **on_gpu)
-    next(iter(make_torch_dataloader(note_dataset, spec, **on_gpu)))  # cuFFT's plans stay.
+    expected = [batch[field][:, :, 9].clone() for batch in make_torch_dataloader(note_dataset, spec, **options)]
+    samples = torch.empty((len(expected), *expected[0].shape), device="cuda")
+    torch.cuda.synchronize()
+    torch._C._cuda_clearCublasWorkspaces()  # So that those of earlier tests are taken again, and count.
+    torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
-    before, samples = torch.cuda.memory_allocated(), []
-    for batch in make_torch_dataloader(note_dataset, spec, device_memory_budget=needed, **on_gpu):
-        assert batch["phase"].device == batch["pitch"].device == torch.device("cuda", torch.cuda.current_device())
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    loader = make_torch_dataloader(note_dataset, spec, device_memory_budget=needed, **on_gpu)
+    for number, batch in enumerate(loader):
+        assert batch[field].device == samples.device
         torch.cuda._sleep(10_000_000)
-        samples.append(batch["spectrogram"][:, :, 9].clone())
-    assert torch.cuda.memory_stats()["active_bytes.all.peak"] - before <= needed + sum(each.nbytes for each in samples)
-    for sample, batch in zip(samples, make_torch_dataloader(note_dataset, spec, **options), strict=True):
-        torch.testing.assert_close(sample.cpu(), batch["spectrogram"][:, :, 9], rtol=0, atol=1e-2)
+        samples[number] = batch[field][:, :, 9]
+    assert 0 < torch.cuda.memory_stats()["requested_bytes.all.peak"] - before <= needed
+    torch.testing.assert_close(samples.cpu(), torch.stack(expected), rtol=0, atol=1e-2)
+
+
+@needs_gpu
+@pytest.mark.parametrize("options", [{}, {"frame_rows": "group"}, {"process": True}], ids=str)
+def test_cuda_copies_from_pinned_buffers(note_dataset, monkeypatch, options):
+    pinned, to = [], torch.Tensor.to
+
+    def watched(tensor, *arguments, **keywords):
+        if tensor.is_cpu and tensor.nbytes > 1 << 20:
+            pinned.append(tensor.is_pinned())
+        return to(tensor, *arguments, **keywords)
+
+    monkeypatch.setattr(torch.Tensor, "to", watched)
+    with warnings.catch_warnings(action="error", category=PetaudioWarning):
+        assert_notes_arrive(note_dataset, lambda number: None, device_features=False, **options)
+    assert len(pinned) == 4 * 30 and all(pinned)
+
+
+@needs_gpu
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+@pytest.mark.parametrize("process", [False, True])
+def test_cuda_gets_what_was_last_written_after_forks(note_dataset, process):
+    """Each fork lives on while the buffers are written again, as a DataLoader's workers do."""
+    (ended, end), forks = os.pipe(), []
+
+    def fork(number):
+        if number % 7 == 6:
+            if not (pid := os.fork()):
+                os.close(end), os.read(ended, 1), os._exit(0)
+            forks.append(pid)
+
+    try:
+        assert_notes_arrive(note_dataset, fork, device_features=False, process=process)
+    finally:
+        os.close(end), os.close(ended)
+        assert [os.waitpid(pid, 0)[1] for pid in forks] == [0] * len(forks)
+
+
+@needs_gpu
+@pytest.mark.parametrize("features", [True, False])
+def test_cuda_graphs_are_captured_while_the_loader_sends(note_dataset, features):
+    """The capture stays open for a whole epoch, so that the loader's threads surely pin, allocate and wait in it."""
+    spec, value = NOTE_SPECS["classification"](), torch.ones(8, device="cuda")
+    (value * 2).sum().item()
+    loader = make_torch_dataloader(note_dataset, spec, batch_size=8, device="cuda", device_features=features)
+    expected = list(make_torch_dataloader(note_dataset, spec, batch_size=8))
+    with loader, torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        doubled = value * 2
+        batches = list(loader)
+    value.fill_(3)
+    graph.replay()
+    assert doubled.tolist() == [6] * 8
+    for got, wanted in zip(batches, expected, strict=True):
+        assert_alike(got, wanted)
+
+
+@needs_gpu
+def test_cuda_goes_on_unpinned_after_a_real_failure_to_pin(note_dataset, monkeypatch):
+    assert cuda.runtime_function("GetLastError") and cuda.runtime_function("ThreadExchangeStreamCaptureMode")
+    pin = cuda.pin
+    monkeypatch.setattr(cuda, "pin", lambda device, address, size_bytes: pin(device, 0, size_bytes))
+    with pytest.warns(PetaudioWarning, match="could not pin"):
+        assert_notes_arrive(note_dataset, lambda number: None)
+    with pytest.raises(RuntimeError):
+        pin(torch.device("cuda", 0), 0, 4096)
+    assert torch.ones(3, device="cuda").sum().item() == 3  # The error is not left for this thread's next kernel.
+
+
+def assert_notes_arrive(dataset, between, **options):
+    """Compare 30 batches on the GPU with those of the host, and call `between` after each."""
+    spec, shared = NOTE_SPECS["nsynth"](), {"batch_size": 4, "num_epochs": 3, "shuffle": True}
+    on_host = make_torch_dataloader(dataset, spec, frame_rows=options.get("frame_rows"), **shared)
+    expected = [batch["spectrogram"][:, :, 9].clone() for batch in on_host]
+    with make_torch_dataloader(dataset, spec, device="cuda", **shared, **options) as loader:
+        for number, (batch, wanted) in enumerate(zip(loader, expected, strict=True)):
+            torch.testing.assert_close(batch["spectrogram"][:, :, 9].cpu(), wanted, rtol=0, atol=1e-2)
+            between(number)

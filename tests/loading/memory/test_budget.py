@@ -88,3 +88,24 @@ def test_rows_far_larger_than_those_measured_stop_the_loader(tmp_path):
     )
     with pytest.raises(petaudio.MemoryBudgetError, match="larger than those measured"):
         list(loader)
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"batch_size": 8}, "Raise it, or lower batch_size"),
+        ({"max_batch_seconds": 32}, "Raise it, or lower max_batch_seconds"),
+        ({"batch_size": 1}, "Raise it"),
+    ],
+    ids=str,
+)
+def test_a_refusal_advises_only_what_could_be_enough(note_dataset, options, advice):
+    def refusal(budget):
+        with pytest.raises(petaudio.MemoryBudgetError) as raised:
+            petaudio.make_torch_dataloader(
+                note_dataset, petaudio.make_transform_spec("nsynth"), memory_budget=budget, **options
+            )
+        return raised.value
+
+    assert str(hopeless := refusal(1)).endswith("). Raise it")
+    assert str(refusal(hopeless.needed_bytes - (3 << 20))).endswith(f"). {advice}")
