@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from petaudio.integrations.config import TEST, TRAIN, VALIDATION, Config
 from petaudio.integrations.dataloaders import plan_loaders
+from petaudio.integrations.lightning_resume import data_rank
 
 if TYPE_CHECKING:
     from petaudio.loading.loader import Loader
@@ -29,10 +30,13 @@ class DataHooks:
             self.trainer.callbacks.insert(0, self._resume())
 
     def train_dataloader(self) -> "Loader":
-        return self._plans[TRAIN].make()
+        return self._make(TRAIN)
 
     def val_dataloader(self) -> "Loader":
-        return self._plans[VALIDATION].make()
+        return self._make(VALIDATION)
 
     def test_dataloader(self) -> "Loader":
-        return self._plans[TEST].make()
+        return self._make(TEST)
+
+    def _make(self, name: str) -> "Loader":
+        return self._plans[name].make(None if self.trainer is None else data_rank(self.trainer))

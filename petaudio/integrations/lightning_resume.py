@@ -6,9 +6,18 @@ can be saved. So every checkpoint is read as one of three cases, which all relea
 epoch, after its last batch, or between epochs.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
-from petaudio.loading.loader import Loader, batches_left
+from petaudio.errors import OptionError
+from petaudio.loading.loader import Loader, batches_left, detected_rank
+from petaudio.loading.sampling.order import Rank
+
+
+def data_rank(trainer: Any) -> Rank:
+    """Give the share of the rows that the strategy wants here. Ranks that hold parts of one model have the same."""
+    wanted = trainer.distributed_sampler_kwargs
+    return Rank(wanted["rank"], wanted["num_replicas"]) if wanted else Rank(0, 1)
 
 
 class ResumeHooks:
@@ -38,6 +47,7 @@ class ResumeHooks:
             epochs[scope] = {"ready": begun, "started": begun, "processed": finished, "completed": finished}
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        _require_trainers_rank(trainer, trainer.train_dataloader)
         state, self._restored = self._restored, None
         loader, loop = trainer.train_dataloader, trainer.fit_loop
         if state is None or not isinstance(loader, Loader):
@@ -55,6 +65,29 @@ class ResumeHooks:
         progress.current.ready = progress.current.started = done
         progress.current.processed = progress.current.completed = done
         progress.is_last_batch = loop._data_fetcher.done = done == limit
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        _require_trainers_rank(trainer, trainer.val_dataloaders)
+
+    def on_test_start(self, trainer: Any, pl_module: Any) -> None:
+        _require_trainers_rank(trainer, trainer.test_dataloaders)
+
+    def on_predict_start(self, trainer: Any, pl_module: Any) -> None:
+        _require_trainers_rank(trainer, trainer.predict_dataloaders)
+
+
+def _require_trainers_rank(trainer: Any, loaders: Any) -> None:
+    """Refuse a loader that has found another rank for itself than the strategy wants."""
+    if isinstance(loaders, Mapping | list | tuple):
+        for each in loaders.values() if isinstance(loaders, Mapping) else loaders:
+            _require_trainers_rank(trainer, each)
+    elif isinstance(loaders, Loader) and (found := detected_rank(loaders)) and found != (wanted := data_rank(trainer)):
+        raise OptionError(
+            f"the loader would give the rows of rank {found.number} of {found.total}, and "
+            f"{type(trainer.strategy).__name__} wants those of rank {wanted.number} of {wanted.total}; use petaudio's "
+            "DataModule, or give the loader the rank and num_replicas of trainer.distributed_sampler_kwargs as "
+            "cur_shard and shard_count (on one device, shard_count=1)"
+        )
 
 
 def _is_ours(state: Any) -> bool:

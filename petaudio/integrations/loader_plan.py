@@ -12,6 +12,7 @@ from petaudio.dataset.views.balancing import balance
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.integrations import nemo_keys
 from petaudio.integrations.config import TRAIN
+from petaudio.loading.sampling.order import Rank
 from petaudio.transforms.factory import make_transform_spec
 from petaudio.transforms.recipes import RECIPES
 from petaudio.transforms.spec import TransformSpec
@@ -69,8 +70,12 @@ class LoaderPlan:
         left = tuple(f"{name}.{key}" for key in nemo_keys.unhonoured(keys))
         return cls(source, make_transform_spec(steps, **settings), options, left)
 
-    def make(self) -> "Loader":
-        return make_torch_dataloader(self.source, self.spec, **self.options)
+    def make(self, rank: Rank | None = None) -> "Loader":
+        """Make the loader, for a trainer's `rank` unless the options name a shard themselves."""
+        options = dict(self.options)
+        if rank and options.get("cur_shard") is None and options.get("shard_count") is None:
+            options |= {"cur_shard": rank.number, "shard_count": rank.total}
+        return make_torch_dataloader(self.source, self.spec, **options)
 
 
 def warn_of_unhonoured(plans: Iterable[LoaderPlan], stacklevel: int) -> None:

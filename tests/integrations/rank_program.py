@@ -70,8 +70,37 @@ def with_lightning(url, folder):
         return {"trained": model.trained, "validated": model.validated}
 
     if (ranks := int(os.environ["WORLD_SIZE"])) == 2:
-        return fit(pl.callbacks.ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1))
+        seen = fit(pl.callbacks.ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1))
+        return seen | {"tensor parallel": with_tensor_parallel_ranks(url, folder / "parts")}
     return {step: fit(checkpoint=folder / f"step={step}.ckpt") for step in range(1, 7)}
+
+
+def with_tensor_parallel_ranks(url, folder):
+    """Both ranks hold parts of one model. They stop after five steps, and go on from a checkpoint of each kind."""
+    import lightning.pytorch as pl
+    from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+
+    from petaudio.integrations.lightning import DataModule
+    from tests.integrations.learner import learner_class, make_trainer
+
+    class Parted(learner_class(pl)):
+        def configure_model(self):
+            self.layer = parallelize_module(
+                torch.nn.Linear(1, 2), self.device_mesh["tensor_parallel"], ColwiseParallel()
+            )
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1, 0.5)  # The strategy cannot restore one that has no state.
+
+    def fit(sharded, checkpoint=None, **options):
+        strategy = pl.strategies.ModelParallelStrategy(1, 2, save_distributed_checkpoint=sharded)
+        module = DataModule({"train_ds": {"manifest_filepath": url, **OPTIONS}}, keep=["id"])
+        model, trainer = Parted(), make_trainer(pl, strategy=strategy, devices=2, max_epochs=1, **options)
+        trainer.fit(model, datamodule=module, ckpt_path=checkpoint)
+        trainer.save_checkpoint(folder / f"{sharded}-{trainer.global_step}.ckpt")
+        return [rows for *_, rows in model.trained]
+
+    return [fit(sharded, max_steps=5) + fit(sharded, folder / f"{sharded}-5.ckpt") for sharded in (False, True)]
 
 
 if __name__ == "__main__":

@@ -160,3 +160,20 @@ def test_a_datamodule_serves_each_stage_and_resumes(pl, dataset, tmp_path):
     assert first.trained + second.trained == plain_loop(dataset)
     assert second.tested == list(range(ROWS)) and not second.validated
     assert sum(isinstance(each, OURS[pl].ExactResume) for each in trainer.callbacks) == 1
+
+
+def test_a_trainer_on_one_device_gets_all_rows_or_a_refusal_whatever_the_launcher_says(pl, dataset, monkeypatch):
+    monkeypatch.setenv("PMI_RANK", "1"), monkeypatch.setenv("PMI_SIZE", "2")
+
+    def trained(**options):
+        model = learner_class(pl)()
+        module = OURS[pl].DataModule({"recipe": [], "train_ds": {"manifest_filepath": dataset}}, **options)
+        make_trainer(pl, max_epochs=1).fit(model, datamodule=module)
+        return sorted(row for *_, rows in model.trained for row in rows)
+
+    assert trained() == list(range(ROWS))
+    assert sorted(trained(cur_shard=0, shard_count=2) + trained(cur_shard=1, shard_count=2)) == list(range(ROWS))
+    for stage in ("fit", "validate", "test"):
+        run = getattr(make_trainer(pl, OURS[pl].ExactResume(), max_epochs=1), stage)
+        with pytest.raises(petaudio.PetaudioError, match="rank 1 of 2, and SingleDeviceStrategy wants those of rank 0"):
+            run(learner_class(pl)(), shuffled(dataset) if stage == "fit" else [shuffled(dataset)])

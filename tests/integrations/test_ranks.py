@@ -68,10 +68,12 @@ def test_accelerate_does_not_shard_again_and_saves_the_state(url, tmp_path):
     assert rows_in([rank["before"] + rank["restored"] for rank in seen]) == SOUND
 
 
-def test_lightning_goes_from_two_ranks_to_three(url, tmp_path):
+def test_lightning_shards_as_its_strategy_asks_and_goes_from_two_ranks_to_three(url, tmp_path):
     two = launch("lightning", 2, url, tmp_path)
     for stage in ("trained", "validated"):
         assert all(rows_in([in_epoch(rank[stage], epoch) for rank in two]) == SOUND for epoch in (0, 1))
+    (first, second), others = (rank["tensor parallel"] for rank in two)
+    assert first == second and others == [first, second] and rows_in([first]) == SOUND
     three = launch("lightning", 3, url, tmp_path)
     for step in range(1, 7):
         runs = [rank[str(step)] for rank in three]
