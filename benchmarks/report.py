@@ -13,7 +13,7 @@ _COLOURS = {OURS.name: "#1f6feb", FFT_ALONE.name: "#d0d7de"}
 
 @dataclass
 class Result:
-    """There are no `speeds` for a loader that is not installed."""
+    """There are no `speeds` for a loader that did not run, and `absence` says why."""
 
     workload: str
     loader: str
@@ -22,6 +22,7 @@ class Result:
     first_batch_seconds: list[float] = field(default_factory=list)
     warm_up_seconds: float = 0
     growth_bytes: int = 0
+    absence: str = "not installed"
 
     @property
     def speed(self) -> float:
@@ -70,7 +71,7 @@ def _contests(results: list[Result]) -> list[list[Result]]:
 
 def _figures(result: Result, ours: Result) -> list[str]:
     if not result.speeds:
-        return ["", "not run: not installed", "", "", ""]
+        return ["", f"not run: {result.absence}", "", "", ""]
     speed = f"{result.speed:,.0f} ({min(result.speeds):,.0f}-{max(result.speeds):,.0f})"
     times = ours.speed / result.speed
     ratio = "" if result is ours else f"{times:.{2 if times < 2 else 1}f}x"

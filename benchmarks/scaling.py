@@ -1,6 +1,7 @@
 """The share of time that the GIL is held, and what a second worker gains beside what a second process gains."""
 
 import argparse
+import contextlib
 import re
 import shutil
 import statistics
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.contests import OURS, WORKLOADS
 from benchmarks.runner import Runner
-from benchmarks.speed import rows_for
+from benchmarks.speed import CORES, rows_for
 
 _SAMPLES_PER_SECOND = 400
 
@@ -41,21 +42,38 @@ def _speed(runners: list[Runner], rows: int, workers: int) -> float:
         return sum(done.rows_per_second for done in pool.map(Runner.run, runners))
 
 
+def _gains(runner: Runner, rows: int, counts: list[int], repeats: int) -> list[str]:
+    """What each number of workers gains over one, in passes that are as long if they gain in full."""
+    one, *more = (
+        statistics.median(_speed([runner], count * rows, count) for _ in range(repeats)) for count in (1, *counts)
+    )
+    return [f"{one:,.0f}", *(f"{speed / one:.2f}x" for speed in more)]
+
+
 def main() -> None:
     names = [name for name in WORKLOADS if name != "metadata"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=names, default=names)
     parser.add_argument("--seconds", type=int, default=2, help="about how long a pass takes")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--workers", nargs="+", type=int, help="measure only what these numbers of workers gain")
     options = parser.parse_args()
-    print("| Workload | One worker, rows/s | GIL held | Two workers | Two processes |\n|---|---|---|---|---|")
+    counts = [count for count in options.workers or () if count <= CORES]
+    titles = (
+        [f"{count} workers" for count in counts] if options.workers else ["GIL held", "Two workers", "Two processes"]
+    )
+    print(f"| Workload | One worker, rows/s | {' | '.join(titles)} |\n|{'---|' * (2 + len(titles))}")
     for name in options.workloads:
         workload = WORKLOADS[name]
         workload.corpus.write(workload.recipe)
-        with Runner(sys.executable, name, OURS) as first, Runner(sys.executable, name, OURS) as second:
-            rows = 2 * workload.batch_size
+        with contextlib.ExitStack() as stack:
+            first, rows = stack.enter_context(Runner(sys.executable, name, OURS)), 2 * workload.batch_size
             for seconds in (0.3, options.seconds):
                 rows = rows_for(workload, 1, _speed([first], rows, 1) * seconds)
+            if options.workers:
+                print(f"| `{name}` | {' | '.join(_gains(first, rows, counts, options.repeats))} |", flush=True)
+                continue
+            second = stack.enter_context(Runner(sys.executable, name, OURS))
             rounds = [
                 (_speed([first], rows, 1), _speed([first], 2 * rows, 2), _speed([first, second], rows, 1))
                 for _ in range(options.repeats)

@@ -3,9 +3,11 @@
 import argparse
 import contextlib
 import json
+import math
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from benchmarks.contests import OURS, WORKLOADS, Contender, Workload
@@ -40,13 +42,19 @@ def _tune(runner: Runner, workload: Workload, contender: Contender, seconds: flo
     return max(speeds.items(), key=lambda item: item[1])
 
 
-def _contest(name: str, pythons: dict[Contender, str | None], options: argparse.Namespace) -> list[Result]:
+def _contest(
+    name: str, pythons: dict[Contender, str | None], options: argparse.Namespace, until: float
+) -> list[Result]:
+    """Once the clock has passed `until`, no peer is started, and no round after the first."""
     workload, entered = WORKLOADS[name], []
     workload.corpus.write(workload.recipe)
     results = [Result(name, contender.name) for contender in pythons]
     with contextlib.ExitStack() as stack:
         for (contender, python), result in zip(pythons.items(), results, strict=True):
             if python is None:
+                continue
+            if entered and time.monotonic() + len(entered) * options.seconds > until:
+                result.absence = "out of time"
                 continue
             with Runner(python, name, contender, options.device) as trial:
                 result.workers, speed = _tune(trial, workload, contender, options.seconds / 3)
@@ -55,7 +63,9 @@ def _contest(name: str, pythons: dict[Contender, str | None], options: argparse.
             result.growth_bytes = runner.peak_growth_bytes()
             runner.check()
             entered.append((runner, result, speed))
-        for _ in range(options.repeats):
+        for repeat in range(options.repeats):
+            if repeat and time.monotonic() > until:
+                break
             for runner, result, speed in entered:
                 wanted = max(result.speeds, default=speed) * options.seconds
                 runner.prepare(rows_for(workload, result.workers, wanted), result.workers)
@@ -83,15 +93,20 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="where batches are delivered")
     parser.add_argument("--seconds", type=float, default=6, help="about how long a pass takes")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--minutes", type=float, default=math.inf, help="start no more peers or rounds than fit this")
     parser.add_argument("--chart", type=Path, default=Path("out/bench/speed.svg"))
     options = parser.parse_args()
-    results = []
-    for name in options.workloads:
+    results, end = [], time.monotonic() + 60 * options.minutes
+    for number, name in enumerate(options.workloads):
+        share = (end - time.monotonic()) / (len(options.workloads) - number)
+        if share <= 0:
+            print(f"{name}: not run, out of time")
+            continue
         peers = WORKLOADS[name].peers
         if options.peers is not None:
             peers = tuple(peer for peer in peers if any(word.lower() in peer.name.lower() for word in options.peers))
         pythons = {each: _python_with(each.needs, [sys.executable, *options.python]) for each in (OURS, *peers)}
-        results += _contest(name, pythons, options)
+        results += _contest(name, pythons, options, time.monotonic() + share)
         Path("out/bench/speed.json").write_text(json.dumps([vars(result) for result in results]))
     print(f"\n{CORES} cores, device {options.device}\n\n{table(results)}")
     options.chart.write_text(chart(results))
