@@ -139,14 +139,15 @@ def test_steps_before_the_features_keep_their_order_and_deliver_their_other_fiel
 
 
 @pytest.mark.parametrize("step", [Louder(), Map(louder_in_place), Map(lambda row: {"audio": row["audio"][:99]})])
-def test_a_change_of_the_audio_that_misses_the_features_is_refused(tones, step):
+def test_a_change_of_the_audio_that_misses_the_features_gives_a_warning(tones, step):
     spec = make_transform_spec(["tacotron", step])
-    with pytest.raises(OptionError, match=r"changes 'audio' after the recipe.*before_features=True"):
+    with pytest.warns(PetaudioWarning, match=r"changes 'audio' after the recipe.*before_features=True"):
         make_torch_dataloader(tones, spec, on_error="skip")
-    with pytest.raises(OptionError, match="before_features=True"):
+    with pytest.warns(PetaudioWarning, match="before_features=True"):
         spec.apply(np.full(4000, 0.1), 22050, text="a")
 
 
+@pytest.mark.filterwarnings("error::petaudio.PetaudioWarning")
 def test_a_function_may_deliver_the_audio_after_the_features_or_change_it_on_purpose(tones):
     same = batch_of(tones, ["tacotron", Map(lambda row: {"audio": row["audio"].copy()})])
     changed = batch_of(tones, ["tacotron", Map(lambda row: {"audio": -row["audio"]}, before_features=False)])

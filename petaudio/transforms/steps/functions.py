@@ -1,6 +1,7 @@
 """The adapter that runs users' functions of one row: `Map`, `Filter`, and subclasses of `Step`."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from petaudio.audio.arrays import Arrays
 from petaudio.base.checks import require_flag, require_names
-from petaudio.errors import OptionError, TransformError
+from petaudio.errors import OptionError, PetaudioWarning, TransformError
 from petaudio.transforms.fields import Field, Fields
 from petaudio.transforms.piece import NOT_SET, Piece
 from petaudio.transforms.steps.base import BuiltinStep, Step
@@ -69,7 +70,7 @@ class Map(_Function):
             declared.
         before_features: Where the function runs if it stands beside a recipe. With True it runs where a built-in
             augmentation does: once the recipe has loaded and resampled the audio, and before it makes features. With
-            False it runs where it stands. With None, the default, it does so too, but is refused if it changes a
+            False it runs where it stands. With None, the default, it does so too, but warns if it changes a
             waveform of which the recipe has already made features.
 
     Examples:
@@ -128,23 +129,13 @@ class Map(_Function):
         return str(self.function.__qualname__) if inspect.ismethod(self.function) else "Map's function"
 
 
-class _ChangedTooLateError(Exception):
-    """The signal that a function has changed a waveform whose features are made already."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class MapAfterFeatures(Map):
-    """A `Map` after a recipe that has made features of some `waveforms`, which it therefore may not change."""
+    """A `Map` after a recipe that has made features of some `waveforms`, which warns if it changes one of them."""
 
     waveforms: tuple[str, ...]
 
     title = "Map"
-
-    def run(self, piece: Piece) -> None:
-        super().run(piece)
-        for failure in piece.failures:
-            if isinstance(failure.error, _ChangedTooLateError):  # It is no fault of the row.
-                raise OptionError(str(failure.error))
 
     def _call(self, row: dict[str, Any], *random: np.random.Generator) -> Any:
         given = {name: row[name] for name in self.waveforms if isinstance(row.get(name), np.ndarray)}
@@ -156,10 +147,11 @@ class MapAfterFeatures(Map):
             if samples[..., ::_PROBE_STRIDE].tobytes() != probes[name] or not (
                 returned is samples or _same_samples(from_python(returned), samples)
             ):
-                raise _ChangedTooLateError(
+                message = (
                     f"{self._name} changes {name!r} after the recipe has made its features, so they miss the change; "
                     "set before_features=True on the step to run it before them, or False if that is what you want"
                 )
+                warnings.warn(message, PetaudioWarning, stacklevel=1)
         return result
 
 
