@@ -138,6 +138,13 @@ def test_a_failure_to_pin_costs_one_warning_and_no_row(dataset, gpu, on_error):
     assert len(heard) == 1 and not loader.stats.skipped_rows
 
 
+def test_a_failure_to_pin_is_not_left_for_the_threads_next_kernel(gpu):
+    gpu.refusing, device = True, torch.device("cuda:0")
+    with pytest.raises(RuntimeError, match="out of memory"):
+        cuda.pin(device, 4096, 4096)
+    assert torch.ones(1).to(device).item() == 1
+
+
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 def test_a_fork_neither_moves_pinned_pages_nor_uses_them(dataset, gpu):
     """The fork stands in for the GPU too: like it, it keeps the pages that the buffers had."""
