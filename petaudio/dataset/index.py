@@ -176,10 +176,10 @@ def _index(document: dict[str, Any]) -> Index:
     if len(set(schema.names)) < len(schema):
         raise ValueError("two columns have one name")
     if (audio := document["audio"]) is not None:
-        seconds = (_number(audio[key]) for key in ("seconds", "longest_seconds"))
+        seconds, longest_seconds = (_number(_typed(audio, dict)[key]) for key in ("seconds", "longest_seconds"))
         bins = None if audio.get("bins") is None else [Bin(*_counts(each)) for each in _typed(audio["bins"], list)]
         column, longest_row = _typed(audio["column"], str), _count(audio["longest_row"])
-        audio = AudioSummary(column, next(seconds), next(seconds), longest_row, bins)
+        audio = AudioSummary(column, seconds, longest_seconds, longest_row, bins)
         if max([longest_row, *(each.row for each in bins or ())]) >= max(1, rows) or not has_stored_audio(schema.names):
             raise ValueError("its audio is not that of its rows")
     plan = None if document["plan"] is None else _plan(_typed(document["plan"], dict))

@@ -56,6 +56,14 @@ def test_a_spoilt_index_gives_an_error_or_the_datasets_rows(index, data):
         assert sum(len(batch["audio_uri"]) for batch in batches) == 9
 
 
+@pytest.mark.parametrize("audio", [7, "text", [1]])
+def test_an_index_whose_audio_is_no_object_gives_an_error(index, audio):
+    path, content = index
+    path.write_text(json.dumps(json.loads(content) | {"audio": audio}))
+    with pytest.raises(PetaudioError, match=path.name):
+        petaudio.open_dataset(path.parent.parent)
+
+
 @pytest.fixture(scope="module")
 def draw_saved(tmp_path_factory):
     """Draws a loader, with a state from the start or the middle of its second epoch."""
