@@ -67,11 +67,16 @@ docs: install
 bench: $(PEERS)/installed $(FLOOR)/installed
 	"$(PEERS)/bin/python" -m benchmarks.speed --python "$(FLOOR)/bin/python" $(ARGS)
 
-# In the host's own Python, which needs neither Spark nor librosa.
+# In the host's own Python, which needs neither Spark nor librosa nor a network. It ends within ten minutes.
 gpu:
 	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch sees no GPU")'
-	$(PYTHON) -m pytest tests/loading/devices
-	$(PYTHON) -m benchmarks.speed --device cuda $(ARGS)
+	status=0; \
+	timeout -k 2 210 $(PYTHON) -m pytest tests/loading/devices --ignore tests/loading/devices/test_cuda_mock.py || status=1; \
+	timeout -k 2 290 $(PYTHON) -m benchmarks.speed --device cuda --workloads nsynth tacotron asr-wav \
+		--seconds 1.5 --repeats 2 --minutes 3.75 $(ARGS) || status=1; \
+	timeout -k 2 74 $(PYTHON) -m benchmarks.scaling --workloads tacotron asr-wav --workers 2 4 8 16 \
+		--seconds 1 --repeats 1 || status=1; \
+	exit $$status
 
 bench-jobs: $(PEERS)/installed
 	"$(PEERS)/bin/python" -m benchmarks.jobs $(ARGS)

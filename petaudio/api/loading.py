@@ -94,7 +94,8 @@ def make_torch_dataloader(
             stays on the host if a later one there reads its output, if its output varies in length and has no `Pad`,
             or if channels are kept. Default: True on CUDA, unless there is a `collate_fn`.
         device_memory_budget: The most that the loader holds on `device`, in bytes or as text. It must fit three
-            batches, and 64 MiB or more for making features. Default: a quarter of the GPU's memory.
+            batches, and 64 MiB or more for making features, with another 32 MiB for cuBLAS if they are mels.
+            Default: a quarter of the GPU's memory.
         shuffle: Whether to give each epoch a new random order. Runs of row groups are shuffled, and then the rows
             within windows of 32 MiB as stored, so a smaller dataset is shuffled uniformly. The rows of a group that is
             larger than that mix only with their neighbours. Default: False.

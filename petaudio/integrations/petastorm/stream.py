@@ -20,9 +20,9 @@ from petaudio.loading.execution.batch import Batch, TaskOptions
 from petaudio.loading.execution.counter import RowCounter
 from petaudio.loading.execution.engine import Engine
 from petaudio.loading.execution.rebatch import Batches, frame_options
-from petaudio.loading.memory.buffers import Pin
 from petaudio.loading.memory.estimate import MemoryEstimate, TaskShape
 from petaudio.loading.memory.footprint import LoaderInput
+from petaudio.loading.memory.shared import Pin
 from petaudio.loading.meter import Meter
 from petaudio.loading.options import Resources
 from petaudio.loading.sampling.jobs import Job, JobPlan, RowRange
