@@ -88,7 +88,7 @@ class SparkDatasetConverter:
             num_epochs: The epochs in one iteration. With the default of None the loader is endless.
             workers_count: The threads that transform rows. By default there is one for each core, up to 8.
             shuffling_queue_capacity: The least number of rows that are shuffled together, or the default of 0 for
-                none. They are shuffled before the transform, so this costs little memory.
+                none. They are shuffled before the transform, so they take only their stored size.
             data_loader_fn: A function that makes the loader from `reader`, `batch_size` and
                 `shuffling_queue_capacity`, such as a class of `petaudio.pytorch`. What any other function holds is
                 outside the budget.

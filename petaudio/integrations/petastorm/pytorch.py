@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import decimal
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -41,17 +41,17 @@ def decimal_friendly_collate(batch: Sequence[Any]) -> Any:
 
 
 class _StreamingLoader:
-    """What the two streaming loaders share. Each iteration is a new pass of the reader."""
+    """What the two streaming loaders share."""
 
     def __init__(self, reader: Reader, batch_size: int, shuffling_queue_capacity: int) -> None:
         require_int("batch_size", batch_size)
         require_int("shuffling_queue_capacity", shuffling_queue_capacity, 0)
         self.reader, self.batch_size, self.shuffling_queue_capacity = reader, batch_size, shuffling_queue_capacity
-        self._stream = Stream(_plan_of(reader), batch_size, shuffling_queue_capacity)
+        self._stream, self._iterated = Stream(_plan_of(reader), batch_size, shuffling_queue_capacity), False
 
-    def _batches(self, function: Callable[[Batch], Any] | None) -> Generator[Any, None, None]:
-        with contextlib.closing(self.reader._batches(self._stream)) as batches:
-            yield from map(function, batches) if function else batches
+    def _batches(self, function: Callable[[Batch], Any] | None) -> Iterator[Any]:
+        batches, self._iterated = self.reader._batches(self._stream, again=self._iterated), True
+        return map(function, batches) if function else batches
 
     def __enter__(self) -> Self:
         return self
@@ -63,7 +63,8 @@ class _StreamingLoader:
 class DataLoader(_StreamingLoader):
     """A loader that gives a reader's rows as dicts of tensors, with every batch full but the last.
 
-    Each iteration is a whole pass of the reader. Leaving a `with` block stops the reader.
+    Iterating again starts a new pass of the reader, except that an endless one goes on where it was. Leaving a `with`
+    block stops the reader.
 
     Args:
         reader: A reader from `petaudio.make_batch_reader`. Its memory budget covers this loader.
@@ -71,7 +72,7 @@ class DataLoader(_StreamingLoader):
         collate_fn: A function that makes a batch from a list of rows, each a dict of numpy values. What it makes is
             outside the budget. By default arrays are stacked, and text and arrays of uneven shape come as lists.
         shuffling_queue_capacity: The least number of rows that are shuffled together, or the default of 0 for none.
-            They are shuffled before the transform, so this costs little memory.
+            They are shuffled before the transform, so they take only their stored size.
 
     Examples:
         >>> from petaudio.pytorch import DataLoader
@@ -194,7 +195,7 @@ def _read_columns(
     resources = dataclasses.replace(plan.resources, budget_bytes=engine_bytes)
     stream = Stream(dataclasses.replace(plan, resources=resources), batch_size)
     capacity = min(capacity, stream.rows_in_pass() or capacity)
-    with contextlib.closing(reader._batches(stream)) as batches:
+    with contextlib.closing(reader._batches(stream, again=False)) as batches:
         for batch in map(convert, batches) if convert else batches:
             _require_alike(batch, columns)
             row_bytes = sum(each[0].nbytes for each in batch.values() if each.device.type == "cpu")

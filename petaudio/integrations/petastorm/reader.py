@@ -1,9 +1,9 @@
 """Petastorm's batch reader: plain Parquet as named tuples of numpy columns."""
 
 import collections
-import contextlib
 import dataclasses
 import datetime
+import warnings
 from collections.abc import Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.base.arrow import object_array
-from petaudio.errors import OptionError, TransformError
+from petaudio.errors import OptionError, PetaudioWarning, TransformError
 from petaudio.storage import urls
 from petaudio.transforms.values import Values
 
@@ -45,7 +45,8 @@ class Reader:
 
     def __init__(self, stream: "Stream") -> None:
         self._frame_stream = self._stream = stream
-        self._frames: Generator[Mapping[str, Values], None, None] | None = None
+        self._pass: Generator[Any, None, None] | None = None
+        self._gives_batches = False
         self._tuple: Any = None
         self.schema, self.num_epochs = stream.plan.schema, stream.plan.num_epochs
         self.last_row_consumed = self.stopped = False
@@ -60,14 +61,15 @@ class Reader:
 
     def __next__(self) -> Any:
         self._require_running()
-        if self._frames is None and not self.last_row_consumed:
-            self._use(self._frame_stream)
-            self._frames = self._stream.frames()
-        if self._frames is None or (frame := self._next_frame(self._frames)) is None:
-            self.last_row_consumed = True
+        if self.last_row_consumed:
             raise StopIteration
+        if self._pass is None or self._gives_batches:
+            self._begin(self._frame_stream, gives_batches=False)
+        if (frame := self._advance()) is None:
+            raise StopIteration
+        names = dict.fromkeys([*(name for name in self.schema.fields if name in frame), *frame])
         try:
-            self._tuple = self._tuple or collections.namedtuple("Frame", list(frame))
+            self._tuple = self._tuple or collections.namedtuple("Frame", list(names))
         except ValueError as error:
             raise TransformError(
                 f"a reader gives named tuples ({error}); leave that column out with schema_fields, rename it in a "
@@ -85,13 +87,13 @@ class Reader:
 
     def reset(self) -> None:
         """Begin another pass of `num_epochs` epochs, in a new order if the reader shuffles."""
-        self._end_frames()
+        self._end_pass()
         self.last_row_consumed = self.stopped = False
 
     def stop(self) -> None:
         """End the reader's threads and free its buffers."""
         self.stopped = True
-        self._end_frames()
+        self._end_pass()
         self._stream.close()
 
     def join(self) -> None:
@@ -103,34 +105,54 @@ class Reader:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def _next_frame(self, frames: Generator[Mapping[str, Values], None, None]) -> Mapping[str, Values] | None:
-        try:
-            return next(frames, None)
-        except BaseException:  # The pass cannot go on, and asking again must not look like its end.
-            self.stop()
-            raise
+    def _batches(self, stream: "Stream", *, again: bool) -> Generator[Any, None, None]:
+        """Yield the batches of another stream of the same plan, for the loaders in `petaudio.pytorch`.
 
-    def _batches(self, stream: "Stream") -> Generator[dict[str, Any], None, None]:
-        """Make one pass as the batches of another stream of the same plan, for the loaders in `petaudio.pytorch`."""
+        A pass that is under way in batches of that kind goes on, unless it is finite and the loader iterates `again`.
+        """
         self._require_running()
-        self.reset()
-        self._use(stream)
-        with contextlib.closing(stream.batches()) as batches:
-            for batch in batches:
-                yield batch
-                self._require_running()
-        self.last_row_consumed = True
+        alike = self._pass is not None and self._gives_batches and self._stream.batching == stream.batching
+        if alike and again and self.num_epochs:
+            self._end_pass()
+        if self._pass is None or not alike:
+            self._begin(stream, gives_batches=True)
+        own = self._pass
+        while not self.last_row_consumed and (batch := self._advance()) is not None:
+            yield batch
+            self._require_running()
+            if self._pass is not own and not self.last_row_consumed:
+                raise OptionError("the reader began another pass during this one; give each loop a reader of its own")
 
-    def _use(self, stream: "Stream") -> None:
-        """Change streams. Only one holds memory at a time, and each goes on from the last one's epoch."""
+    def _begin(self, stream: "Stream", *, gives_batches: bool) -> None:
+        """Begin a pass. Only one stream holds memory at a time, and each goes on from the last one's epoch."""
+        if self._pass is not None:
+            message = (
+                "the reader was partly read in frames or batches of another size, so it starts a new pass, in which "
+                "those rows come again; call reader.reset() first if that is what you want"
+            )
+            warnings.warn(message, PetaudioWarning, stacklevel=3)
+        self.reset()
         if stream is not self._stream:
             self._stream.close()
             self._stream, stream.next_epoch = stream, self._stream.next_epoch
+        self._pass, self._gives_batches = stream.batches() if gives_batches else stream.frames(), gives_batches
 
-    def _end_frames(self) -> None:
-        if self._frames:
-            self._frames.close()
-        self._frames = None
+    def _advance(self) -> Any:
+        """Take the next frame or batch of the pass, or None at its end."""
+        assert self._pass is not None
+        try:
+            taken = next(self._pass, None)
+        except BaseException:  # The pass cannot go on, and asking again must not look like its end.
+            self.stop()
+            raise
+        if taken is None:
+            self._pass, self.last_row_consumed = None, True
+        return taken
+
+    def _end_pass(self) -> None:
+        if self._pass is not None:
+            self._pass.close()
+        self._pass = None
 
     def _require_running(self) -> None:
         if self.stopped:
@@ -147,6 +169,8 @@ def _as_array(column: Values) -> np.ndarray:
         all(isinstance(value, np.ndarray) for value in column) and len({value.shape for value in column}) == 1
     ):
         return np.array(column)
+    if all(isinstance(value, list) and value and isinstance(value[0], str) for value in column):
+        return np.array(column, object)  # It has two axes if the lists are equally long.
     if (kinds := set(map(type, column)) - {type(None)}) and all(issubclass(kind, datetime.datetime) for kind in kinds):
         return pa.array(column, pa.timestamp("ns")).to_numpy(zero_copy_only=False)
     return object_array(column)

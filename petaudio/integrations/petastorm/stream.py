@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from petaudio.base.tolerance import Tolerance
-from petaudio.errors import NoDataAvailableError, OptionError, TransformError
+from petaudio.errors import MemoryBudgetError, NoDataAvailableError, OptionError, TransformError
 from petaudio.integrations.petastorm.unischema import Schema
 from petaudio.loading.devices.transfer import Destination, Transfer, make_transfer
 from petaudio.loading.execution.batch import Batch, TaskOptions
@@ -128,7 +128,21 @@ class Stream:
             rows = plan.frame_rows if isinstance(plan.frame_rows, int) else estimate.frame_rows()
             shape = TaskShape(rows, rows, batch_size or rows)
         self._batch_size = batch_size or shape.task_rows
-        self._engine = Engine(estimate, shuffle, dataclasses.replace(shape, repeats=True), plan.resources, plan.seed)
+        self.batching = (batch_size, queue_rows)
+        try:
+            self._engine = Engine(
+                estimate, shuffle, dataclasses.replace(shape, repeats=True), plan.resources, plan.seed
+            )
+        except MemoryBudgetError as error:
+            costly = {
+                "shuffling_queue_capacity": queue_rows,
+                "shuffle_rows": plan.shuffle_rows,
+                "frame_rows": plan.frame_rows,
+            }
+            if not (names := [name for name, value in costly.items() if value]):
+                raise
+            message = f"{error}. Lowering or dropping {' or '.join(names)} may also help"
+            raise MemoryBudgetError(message, error.needed_bytes) from None
         self._order_of = functools.lru_cache(2)(functools.partial(EpochOrder, Blocks(groups, shuffle), plan.seed))
         self.stats = self._engine.new_stats()
         self._meter = Meter(self.stats)

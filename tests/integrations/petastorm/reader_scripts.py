@@ -57,6 +57,10 @@ def script_a_transform(flat, parted):
     )
 
 
+def script_an_edited_field(flat, parted):
+    return read(parted, transform_spec=TransformSpec(lambda frame: frame, [edit_field("id", np.int64, ())]))
+
+
 def script_selected_fields_and_dropped_rows(flat, parted):
     spec = TransformSpec(lambda frame: frame[frame["id"] % 3 > 0][["text", "id"]], selected_fields=["text", "id"])
     return read(flat, transform_spec=spec)

@@ -26,7 +26,13 @@ from tests.support import REPOSITORY
 SCRIPTS = Path(__file__).with_name("reader_scripts.py").read_text()
 NAMES = re.findall(r"def script_(\w+)", SCRIPTS)
 # Petastorm gives the fields that patterns match in the order of a set.
-SAME_FIELD_ORDER = ("every_type", "fields_of_the_schema", "selected_fields_and_dropped_rows", "filters")
+SAME_FIELD_ORDER = (
+    "every_type",
+    "fields_of_the_schema",
+    "selected_fields_and_dropped_rows",
+    "filters",
+    "an_edited_field",
+)
 ALL = list(range(60))
 
 
@@ -40,6 +46,7 @@ def stores(tmp_path_factory):
         "vector": [np.arange(n, n + 3, dtype="f4") for n in ids],
         "text": [f"é{n}" for n in ids],
         "blob": [bytes([n, 0]) for n in ids],
+        "tags": [["a", f"b{n}"] for n in ids],
         "gaps": [None if n == 13 else n for n in ALL],
         "price": [decimal.Decimal(n) / 4 for n in ALL],
         "day": [datetime.date(2020, 1, 1) + datetime.timedelta(n) for n in ALL],
@@ -200,6 +207,29 @@ def test_each_pass_has_a_new_order_even_through_a_new_loader(flat):
     assert first == orders() and len(set(map(tuple, first))) == 3 and all(sorted(each) == ALL for each in first)
 
 
+@pytest.mark.filterwarnings("error::petaudio.PetaudioWarning")
+def test_a_pass_goes_on_in_a_new_loader_and_an_endless_one_in_any(flat):
+    read = functools.partial(make_batch_reader, flat, ["id"], shuffle_row_groups=False)
+    endless, finite = DataLoader(read(num_epochs=None), 5), DataLoader(read(), 5)
+    for loader, expected in ((endless, [0, 5, 10]), (finite, [0, 0, 5])):
+        assert [int(next(iter(each))["id"][0]) for each in (loader, loader, DataLoader(loader.reader, 5))] == expected
+
+
+def test_a_pass_that_cannot_go_on_says_that_rows_come_again(flat):
+    next(reader := make_batch_reader(flat, ["id"]))
+    with pytest.warns(PetaudioWarning, match="rows come again"):
+        assert len(list(DataLoader(reader))) == 60
+    next(first := iter(loader := DataLoader(reader)))
+    next(iter(loader))
+    with pytest.raises(PetaudioError, match="another pass"):
+        next(first)
+
+
+def test_a_refused_budget_names_the_options_that_cost_memory(flat):
+    with pytest.raises(petaudio.MemoryBudgetError, match="dropping shuffle_rows or frame_rows"):
+        make_batch_reader(flat, shuffle_rows=True, frame_rows=5, memory_budget="1MiB")
+
+
 def test_a_stopped_reader_says_so_and_leaves_no_thread(flat):
     before = set(threading.enumerate())
     with DataLoader(reader := make_batch_reader(flat, ["id"], num_epochs=None), 4) as loader:
@@ -290,14 +320,18 @@ def test_the_manuals_script_moves_a_real_unischema_store(spark, tmp_path):
     fields = [
         ("id", np.int32, (), codecs.ScalarCodec(IntegerType())),
         ("mel", np.float32, (2, 3), codecs.NdarrayCodec()),
+        ("extra", np.float32, (2, 3), codecs.NdarrayCodec()),
     ]
     schema, url = (
-        unischema.Unischema("Old", [unischema.UnischemaField(*each, False) for each in fields]),
+        unischema.Unischema("Old", [unischema.UnischemaField(*each, True) for each in fields]),
         f"file://{tmp_path}/store",
     )
     mels = np.arange(30, dtype="f4").reshape(5, 2, 3)
     with materialize_dataset(spark, url, schema):
-        rows = [unischema.dict_to_spark_row(schema, {"id": n, "mel": mel}) for n, mel in enumerate(mels)]
+        rows = [
+            unischema.dict_to_spark_row(schema, {"id": n, "mel": mel, "extra": mel if n else None})
+            for n, mel in enumerate(mels)
+        ]
         spark.createDataFrame(rows, schema.as_spark_schema()).coalesce(1).write.parquet(url)
     with pytest.raises(PetaudioError, match="is a Unischema store"):
         make_batch_reader(url)
@@ -305,3 +339,4 @@ def test_the_manuals_script_moves_a_real_unischema_store(spark, tmp_path):
     exec(script.replace("/data/", f"{tmp_path}/"), {})
     (frame,) = make_batch_reader(tmp_path / "plain")
     np.testing.assert_array_equal(frame.mel[np.argsort(frame.id)], mels)
+    assert [each is None for each in frame.extra] == list(frame.id == 0)
