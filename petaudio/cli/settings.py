@@ -31,7 +31,10 @@ def load_settings(
         for override in overrides:
             key, _, value = override.partition("=")
             if key.split(".")[0] not in {*known, *settings.keys()}:
-                raise OptionError(f"{override!r} sets no known key; {suggest(key, known)} (start a path with ./)")
+                raise OptionError(
+                    f"{override!r} sets no known key; write a recipe's option as transform.{key}=..., and start a "
+                    f"path with ./; otherwise {suggest(key, known)}"
+                )
             if key in _TEXT_KEYS and value != "null":
                 OmegaConf.update(settings, key, _literal(value))
             else:

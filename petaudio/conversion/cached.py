@@ -75,7 +75,10 @@ def convert_once(
                 folder.Control(url, storage).newest_index() or _convert(source, url, audio, tolerance, storage).index
             )
     if rejected := sum(part.rows for part in index.reject_parts) - index.counts.get("skipped", 0):
-        message = f"{rejected:,} row(s) of the source are left out; see petaudio.open_dataset({url!r}).rejects()"
+        message = (
+            f"{rejected:,} row(s) of the source are left out; see petaudio.open_dataset({url!r}).rejects(). "
+            "To try them again, as after an outage or once their audio is mended, delete that folder"
+        )
         warnings.warn(message, PetaudioWarning, stacklevel=4)
     return Stored(url, index, storage)
 

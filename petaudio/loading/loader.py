@@ -6,11 +6,12 @@ import dataclasses
 import functools
 import math
 import time
+import warnings
 from collections.abc import Generator, Iterator, Mapping, Sized
 from typing import Any, Self
 
 from petaudio.base.checks import require_int
-from petaudio.errors import OptionError
+from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.loading.config import LoaderConfig, make_schedule
 from petaudio.loading.devices.transfer import Destination, Transfer, as_numpy, make_transfer
 from petaudio.loading.execution.epochs import BatchRange, EpochRunner
@@ -184,6 +185,12 @@ class Loader:
         if (found := self._sharding.detection()) != self._reported:
             found.report()
             self._reported = found
+        if (layout := self._batching.layout).drop_last and layout.batch_size and not len(self):
+            message = (
+                f"there are too few rows for a batch of {layout.batch_size} on every rank, so drop_last leaves no "
+                "batch; lower batch_size, or set drop_last=False"
+            )
+            warnings.warn(message, PetaudioWarning, stacklevel=2)
         return self._meter.timed(self._iterate(self._progress.begin(*self._place()), make_transfer(self._destination)))
 
     def close(self) -> None:

@@ -27,6 +27,11 @@ def checked_ids(batches):
     return ids(batches)
 
 
+def test_drop_last_warns_if_it_leaves_no_batch(dataset):
+    with pytest.warns(petaudio.PetaudioWarning, match="drop_last leaves no batch"):
+        assert list(make_torch_dataloader(dataset, batch_size=24, drop_last=True, num_epochs=None)) == []
+
+
 @pytest.mark.parametrize(("drop_last", "rows"), [(False, 23), (True, 20)])
 def test_batches_come_in_source_order(dataset, drop_last, rows):
     loader = make_torch_dataloader(dataset, batch_size=4, drop_last=drop_last)

@@ -185,6 +185,7 @@ def _failed_throughout(
     label = row_label(row.to_pylist()[0])
     return TransformError(
         f"the transform failed on all {len(numbers)} rows that were tried, from all over the dataset, so the fault "
-        f"lies in the spec or the options, and skipping rows cannot help. The first: {stored.where(numbers[0])}"
+        "lies in the spec or the options, and skipping rows cannot help. They were tried one at a time. "
+        f"The first: {stored.where(numbers[0])}"
         f"{f' ({label})' if label else ''}: {reason_of(error)}"
     )

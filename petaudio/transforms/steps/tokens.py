@@ -5,6 +5,7 @@ import difflib
 import functools
 import numbers
 import threading
+import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes, packed_spans
 from petaudio.base.checks import require_flag, require_int, suggest
-from petaudio.errors import OptionError, TransformError
+from petaudio.errors import OptionError, PetaudioWarning, TransformError
 from petaudio.transforms.fields import Field, Fields, Inputs
 from petaudio.transforms.piece import Piece
 from petaudio.transforms.steps.base import BuiltinStep
@@ -39,7 +40,8 @@ class Tokenize(BuiltinStep):
         field: The text to read, "text" by default.
         into: The field to write, "tokens" by default.
         lowercase: Whether the text is lowered before it is looked up in `labels`. True by default.
-        unknown_id: The id of a character that is not among `labels`. By default such characters are dropped.
+        unknown_id: The id of a character that is not among `labels`. By default such characters are dropped, with a
+            warning if they are most of the text.
         max_tokens: The most ids to keep; later ones are cut off. By default all are kept.
 
     Examples:
@@ -118,6 +120,12 @@ class Tokenize(BuiltinStep):
             return _joined(list(map(self._with_words, texts)))
         ids, lengths = self._characters("".join(texts)), np.array(list(map(len, texts)), np.int64)
         if len(unknown := (ids < 0).nonzero()[0]):
+            if 2 * len(unknown) > len(ids):
+                message = (
+                    f"most characters of some rows' {self.field!r} are not among the labels, and are dropped; "
+                    "give labels that cover the text's alphabet, or set unknown_id"
+                )
+                warnings.warn(message, PetaudioWarning, stacklevel=1)
             lengths -= np.bincount(lengths.cumsum().searchsorted(unknown, "right"), minlength=len(texts))
             return np.delete(ids, unknown), lengths
         return ids, lengths

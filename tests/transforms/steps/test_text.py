@@ -31,6 +31,11 @@ def test_characters_become_their_positions(tmp_path, options, expected):
     assert column(dataset, [Tokenize(labels=[" ", "a", "b", "я", "<x>"], **options)], "tokens") == expected
 
 
+def test_labels_of_another_alphabet_give_a_warning(tmp_path):
+    with pytest.warns(petaudio.PetaudioWarning, match="not among the labels"):
+        assert column(numbered(tmp_path, 1, text=["a cab"]), [Tokenize(labels=list("жя"))], "tokens") == [[]]
+
+
 class Fragile:
     """Like a Hugging Face tokenizer: calling it gives more than ids, and it has state that two threads would spoil."""
 
