@@ -30,6 +30,8 @@ Batch = dict[str, Any]
 
 # torch can hold these but do next to nothing with them.
 _WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64}
+# The types of nearly all fields, which torch takes as they are.
+_READY = frozenset(map(np.dtype, (np.float32, np.float64, np.int16, np.int32, np.int64, np.uint8, np.bool_)))
 _FEATURE_THREAD = "petaudio-features"
 # Apple's GPUs have no numbers of double precision.
 _SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
@@ -110,7 +112,9 @@ class Transfer:
             return self.place(to.collate_fn(_as_rows(columns)), limit)
         columns = with_narrow_waves(to.deferred, columns) if to.deferred else columns
         batch = {
-            name: _to_tensor(each) if isinstance(each, np.ndarray) else map_leaves(each, np.ndarray, _to_tensor)
+            name: torch.from_numpy(each)
+            if isinstance(each, np.ndarray) and each.dtype in _READY
+            else map_leaves(each, np.ndarray, _to_tensor)
             for name, each in columns.items()
         }
         if not self.copies:

@@ -16,7 +16,7 @@ from petaudio.base.checks import (
 from petaudio.errors import OptionError
 from petaudio.transforms.fields import Fields
 from petaudio.transforms.piece import Piece
-from petaudio.transforms.steps.arguments import (
+from petaudio.transforms.steps.arguments import floats, (
     require_rates,
     sample_rates,
 )
@@ -98,7 +98,7 @@ class MelSpectrogram(LibrosaFraming):
         return super().output_shapes(known)
 
     def run(self, piece: Piece) -> None:
-        audio = self._waveforms(piece)
+        self._note_rates(audio := floats(piece, self.field))
         if len(distinct := set((rates := self._rates(audio)).tolist())) == 1:
             self._compute(piece, audio, self._filler(distinct.pop()))
         else:
@@ -106,7 +106,7 @@ class MelSpectrogram(LibrosaFraming):
         piece.columns.pop(_LOG_MEL, None)
 
     def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
-        audio = self._waveforms(piece)
+        self._note_rates(audio := floats(piece, self.field))
         return self.output_shapes({self.field: audio}), self._rates(audio)[:, None]
 
     def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:

@@ -85,10 +85,9 @@ class LibrosaFraming(Framing):
     def _rates_seen(self) -> set[int]:
         return set()
 
-    def _waveforms(self, piece: Piece) -> Arrays:
-        """Get the waveforms, and warn when the step first meets a second sample rate."""
-        audio, seen = floats(piece, self.field), self._rates_seen
-        if len(seen) < 2 and audio.rates is not None and audio.certain:
+    def _note_rates(self, audio: Arrays) -> None:
+        """Warn when the step first meets a second sample rate."""
+        if len(seen := self._rates_seen) < 2 and audio.rates is not None and audio.certain:
             seen.update(audio.rates.tolist())
             if len(rates := sorted(seen)) > 1:
                 message = (
@@ -96,7 +95,6 @@ class LibrosaFraming(Framing):
                     "frame mean another frequency and time from row to row; put Resample(rate) before it"
                 )
                 warnings.warn(message, PetaudioWarning, stacklevel=2)
-        return audio
 
     def _compute(self, piece: Piece, audio: Arrays, fill: Callable[..., None], *columns: Any) -> None:
         """Allocate the outputs, and have them filled by `fill(audio, *columns, *outputs)`."""
@@ -177,7 +175,9 @@ class Spectrogram(LibrosaFraming):
 
     def _long_enough(self, piece: Piece) -> Arrays:
         """Get the waveforms. A row fails if it is shorter than one frame."""
-        audio, fewest = self._waveforms(piece), self._fewest_samples
+        audio, fewest = floats(piece, self.field), self._fewest_samples
+        if audio.rates is not None and not self._rates_seen.issuperset(audio.rates.tolist()):
+            self._note_rates(audio)
         if not (short := (audio.lengths < fewest).nonzero()[0].tolist()):
             return audio
         message = "{} samples are fewer than n_fft={}; pad the clip first with CropOrPad, or set center=True"

@@ -29,7 +29,7 @@ class Cuda:
 
     def __init__(self):
         self.pinned, self.pins, self.copies, self.spoilt = {}, 0, [], []
-        self.capturing = self.refusing = False
+        self.unpinned, self.capturing, self.refusing = set(), False, False
         self._thread = threading.local()
 
     def unsafe(self, call):
@@ -46,6 +46,7 @@ class Cuda:
 
     def unregister(self, address):
         self.unsafe("unregister")
+        self.unpinned.add(address)
         if not self.pinned.pop(address, 0):
             self.spoilt.append("unpin what this process has not pinned")
         return 0
@@ -151,27 +152,29 @@ def test_a_fork_neither_moves_pinned_pages_nor_uses_them(dataset, gpu):
     loader = make_torch_dataloader(dataset, WIDE, batch_size=1, device="cuda", workers_count=1)
     batches = iter(loader)
     rows = rows_of(next(batches) for _ in range(10))
-    before, (asked, ask) = dict(gpu.pinned), os.pipe()
+    asked, ask = os.pipe()
     if not (pid := os.fork()):
         try:
             os.close(ask)
-            address = int.from_bytes(os.read(asked, 8))
-            current = ctypes.c_float.from_address(address).value == 39
+            address, row = map(int, os.read(asked, 64).split())
+            current = ctypes.c_float.from_address(address).value == row
             gpu.pinned.clear()
             own = rows_of(next(batches) for _ in range(10)) == list(range(10, 20))
             os._exit(0 if current and own and not gpu.spoilt else 1)
         finally:
             os._exit(2)
     try:
+        gpu.unpinned.clear()
+        before = set(gpu.pinned)  # The fork has stopped the loader, and freed what it had made ahead.
         assert rows + rows_of(batches) == list(range(40))
-        address = next(each for each in gpu.pinned if ctypes.c_float.from_address(each).value == 39)
-        assert address in before
-        os.write(ask, address.to_bytes(8))
+        row, address = max((int(ctypes.c_float.from_address(each).value), each) for each in before - gpu.unpinned)
+        assert row >= 20
+        os.write(ask, f"{address} {row}".encode())
     finally:
         os.close(asked), os.close(ask)
         status = os.waitpid(pid, 0)[1]
     assert status == 0
-    assert ctypes.c_float.from_address(address).value == 39
+    assert ctypes.c_float.from_address(address).value == row
 
 
 def test_one_thread_multiplies_and_its_workspace_is_in_the_budget(note_dataset, gpu, monkeypatch):
