@@ -16,7 +16,8 @@ from petaudio.base.checks import (
 from petaudio.errors import OptionError
 from petaudio.transforms.fields import Fields
 from petaudio.transforms.piece import Piece
-from petaudio.transforms.steps.arguments import floats, (
+from petaudio.transforms.steps.arguments import (
+    floats,
     require_rates,
     sample_rates,
 )
