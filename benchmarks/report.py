@@ -1,4 +1,4 @@
-"""The speed benchmark's results as a Markdown table and as an SVG chart."""
+"""The speed benchmark's results as a Markdown table and as SVG charts."""
 
 import itertools
 import statistics
@@ -56,7 +56,36 @@ def chart(results: list[Result]) -> str:
                 f'<rect x="{_LABEL_WIDTH}" y="{y - 10}" width="{width}" height="12" fill="{colour}"/>'
                 f'<text x="{_LABEL_WIDTH + width + 6}" y="{y}">{result.speed:,.0f}</text>'
             )
-    size = f'width="{_LABEL_WIDTH + _BAR_WIDTH + 80}" height="{y + _LINE}"'
+    return _svg(parts, y + _LINE)
+
+
+def ratio_chart(results: list[Result]) -> str:
+    """One bar for each workload: petaudio's speed as a multiple of that of its fastest peer."""
+    ratios = []
+    for ours, *others in _contests(results):
+        peer = next((each for each in others if each.speeds and each.loader != FFT_ALONE.name), None)
+        if peer and ours.speeds:
+            ratios.append((ours.workload, peer.loader, ours.speed / peer.speed))
+    unit, y = _BAR_WIDTH / max([1, *(times for *_, times in ratios)]), _LINE + _LINE // 2
+    parts = [f'<text x="8" y="{_LINE}">Rows per second, as a multiple of the fastest other loader (the line)</text>']
+    for workload, peer, times in ratios:
+        y, width = y + _LINE, round(unit * times)
+        parts.append(
+            f'<text x="8" y="{y}" font-weight="bold">{workload}</text>'
+            f'<text x="{_LABEL_WIDTH - 6}" y="{y}" text-anchor="end">{peer}</text>'
+            f'<rect x="{_LABEL_WIDTH}" y="{y - 10}" width="{width}" height="12" fill="{_COLOURS[OURS.name]}"/>'
+            f'<text x="{_LABEL_WIDTH + max(width, round(unit)) + 6}" y="{y}">{_ratio(times)}</text>'
+        )
+    parts.append(f'<path d="M{_LABEL_WIDTH + round(unit)} {_LINE + 10}V{y + 6}" stroke="black"/>')
+    return _svg(parts, y + _LINE)
+
+
+def _ratio(times: float) -> str:
+    return f"{times:.{2 if times < 2 else 1}f}x"
+
+
+def _svg(parts: list[str], height: int) -> str:
+    size = f'width="{_LABEL_WIDTH + _BAR_WIDTH + 80}" height="{height}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11">'
     return "\n".join([head, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
 
@@ -73,8 +102,7 @@ def _figures(result: Result, ours: Result) -> list[str]:
     if not result.speeds:
         return ["", f"not run: {result.absence}", "", "", ""]
     speed = f"{result.speed:,.0f} ({min(result.speeds):,.0f}-{max(result.speeds):,.0f})"
-    times = ours.speed / result.speed
-    ratio = "" if result is ours else f"{times:.{2 if times < 2 else 1}f}x"
+    ratio = "" if result is ours else _ratio(ours.speed / result.speed)
     if result.loader == FFT_ALONE.name:
         return [str(result.workers), speed, ratio, "", ""]
     first = f"{statistics.median(result.first_batch_seconds):.2f} + {result.warm_up_seconds:.1f} s"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.contests import OURS, WORKLOADS, Contender, Workload
 from benchmarks.corpora import SHARD_ROWS
-from benchmarks.report import Result, chart, table
+from benchmarks.report import Result, chart, ratio_chart, table
 from benchmarks.runner import Runner
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -110,6 +110,7 @@ def main() -> None:
         Path("out/bench/speed.json").write_text(json.dumps([vars(result) for result in results]))
     print(f"\n{CORES} cores, device {options.device}\n\n{table(results)}")
     options.chart.write_text(chart(results))
+    options.chart.with_stem(f"{options.chart.stem}-ratios").write_text(ratio_chart(results))
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks import contenders, corpora
-from benchmarks.contests import WORKLOADS
-from benchmarks.report import Result, chart, table
+from benchmarks.contests import FFT_ALONE, WORKLOADS
+from benchmarks.report import Result, chart, ratio_chart, table
 from benchmarks.values import check_batch
 from tests.support import REPOSITORY
 
@@ -19,7 +19,7 @@ sys.modules.update(librosa=None, pyspark=None)
 sys.path.insert(0, sys.argv[1])
 import petaudio
 from benchmarks import contenders, corpora, values
-from benchmarks.contests import WORKLOADS
+from benchmarks.contests import FFT_ALONE, WORKLOADS
 corpora.ROWS = corpora.SHARD_ROWS = 3
 for workload in (WORKLOADS[name]._replace(batch_size=3) for name in ("nsynth", "tacotron", "clap", "asr-mp3")):
     workload.corpus.write(workload.recipe)
@@ -66,3 +66,9 @@ def test_the_report_shows_a_loss_and_a_peer_that_did_not_run():
     assert "100 (90-130)" in ours and "| 0.50x |" in faster and "not run" in absent
     bars = ElementTree.fromstring(chart(results)).findall("{*}rect")[1:]
     assert [2 * int(bars[0].get("width"))] == [int(bar.get("width")) for bar in bars[1:]]
+
+
+def test_the_chart_of_ratios_compares_with_the_fastest_peer_and_not_with_the_fft():
+    speeds = {"petaudio": 100, FFT_ALONE.name: 900, "slower": 10, "faster": 200}
+    drawn = ElementTree.fromstring(ratio_chart([Result("clap", name, 2, [speed]) for name, speed in speeds.items()]))
+    assert [text.text for text in drawn.findall("{*}text")[1:]] == ["clap", "faster", "0.50x"]
