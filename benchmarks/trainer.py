@@ -9,7 +9,7 @@ import petaudio
 from benchmarks.notes import write_notes
 from petaudio.base.units import format_bytes
 
-ROWS, BATCH_SIZE, RUNS = 2048, 64, 3
+ROWS, BATCH_SIZE, RUNS = 2048, 64, 9
 STEP_SECONDS = 0.06
 
 
