@@ -43,8 +43,11 @@ def calls_in(dataset, spec, batches):
 
 
 def calls_per_row(dataset, spec):
-    """Of all threads, less what starting and ending an epoch take."""
-    _, few, many = (calls_in(dataset, spec, batches) for batches in (1, 4, 16))
+    """Of all threads, less what starting and ending an epoch take.
+
+    Each count is the least of three, as loading kernels, collecting garbage and waiting on a busy machine add calls.
+    """
+    few, many = (min(calls_in(dataset, spec, batches) for _ in range(3)) for batches in (4, 16))
     return (many - few) / (12 * BATCH_ROWS)
 
 
