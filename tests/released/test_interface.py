@@ -1,15 +1,14 @@
 import inspect
 from pathlib import Path
 
-from petaudio.report.report import Report
-from petaudio.transforms.step import Step
-
 import petaudio
 from petaudio.cli import commands, main
 from petaudio.integrations import lightning, nemo, pytorch_lightning
 from petaudio.loading.loader import Loader, Sampler
 from petaudio.loading.stats import LoaderStats
+from petaudio.report.report import Report
 from petaudio.transforms.recipes import RECIPES
+from petaudio.transforms.step import Step
 
 RETURNED = (
     Loader,
