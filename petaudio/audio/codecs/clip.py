@@ -21,12 +21,17 @@ _BLOCKS_KEPT = 3
 
 
 class Clip(NamedTuple):
-    """A recording's bytes: a file, `size_bytes` of it from `offset_bytes` (a tar member), or `encoded`, from `url`."""
+    """A recording's bytes: a file, `size_bytes` of it from `offset_bytes` (a tar member), or `encoded`, from `url`.
+
+    `checksum` and `head_checksum` are those that the bytes had when they were converted, or 0 where that is unknown.
+    """
 
     url: str
     offset_bytes: int = 0
     size_bytes: int | None = None
     encoded: bytes | None = None
+    checksum: int = 0
+    head_checksum: int = 0
 
     def __str__(self) -> str:
         return one_line(self.url) + ("" if self.size_bytes is None else f" (the member at byte {self.offset_bytes})")
