@@ -16,6 +16,12 @@ START_FRAME = "audio_start_frame"
 OFFSET_BYTES = "audio_offset_bytes"
 SIZE_BYTES = "audio_size_bytes"
 ENCODED = "audio_encoded"
+TAR = "audio_tar"
+CHECKSUM = "audio_checksum"
+HEAD_CHECKSUM = "audio_head_checksum"
+RECORDING_ID = "audio_recording_id"
+PROVENANCE = "audio_provenance"
+ROW_ID = "petaudio_row_id"
 WINDOW_START = "window_start_seconds"
 ROW_INDEX = "row_index"
 
@@ -29,7 +35,14 @@ AUDIO_TYPES = {
     OFFSET_BYTES: pa.int64(),
     SIZE_BYTES: pa.int64(),
     ENCODED: pa.binary(),
+    TAR: pa.string(),
+    CHECKSUM: pa.int64(),
+    HEAD_CHECKSUM: pa.int64(),
+    RECORDING_ID: pa.int64(),
+    PROVENANCE: pa.string(),
 }
+# Where a clip lies in the dataset's own tar files.
+POINTER_COLUMNS = (TAR, OFFSET_BYTES, SIZE_BYTES)
 RANGE_COLUMNS = (START_FRAME, OFFSET_BYTES, SIZE_BYTES)
 PROBED_COLUMNS = (URI, SAMPLE_RATE, CHANNELS, FRAMES)
 LENGTH_SCHEMA = pa.schema((name, AUDIO_TYPES[name]) for name in (SAMPLE_RATE, CHANNELS, FRAMES))
@@ -37,6 +50,47 @@ LENGTH_SCHEMA = pa.schema((name, AUDIO_TYPES[name]) for name in (SAMPLE_RATE, CH
 
 def has_stored_audio(names: Collection[str]) -> bool:
     return all(name in names for name in PROBED_COLUMNS)
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Whether petaudio keeps a column for its own use. Such a one is in a batch only if it is asked for by name."""
+    return name.endswith((TAR, CHECKSUM, HEAD_CHECKSUM, RECORDING_ID, PROVENANCE, ROW_ID))
+
+
+def pointer_prefixes(names: Collection[str]) -> list[str]:
+    """Give the prefix of each audio column whose clips lie in the dataset's tar files. The first column's is empty."""
+    return [prefix for prefix in audio_prefixes(names) if all(prefix + name in names for name in POINTER_COLUMNS)]
+
+
+def audio_prefixes(names: Collection[str]) -> list[str]:
+    return ["", *map(audio_prefix, other_audio_columns(names))] if has_stored_audio(names) else []
+
+
+def public_schema(schema: pa.Schema) -> pa.Schema:
+    """Give the columns that users see of those that files have: `audio_encoded` stands in place of a pointer."""
+    prefixes = pointer_prefixes(schema.names)
+    pointers = {prefix + name for prefix in prefixes for name in POINTER_COLUMNS}
+    encoded = {prefix + TAR: prefix + ENCODED for prefix in prefixes if prefix + ENCODED not in schema.names}
+    fields = []
+    for field in schema:
+        if field.name in encoded:
+            fields.append(pa.field(encoded[field.name], AUDIO_TYPES[ENCODED]))
+        elif field.name not in pointers:
+            fields.append(field)
+    return pa.schema(fields)
+
+
+def file_schema(schema: pa.Schema) -> pa.Schema:
+    """Give the columns that files have for prepared rows: a pointer and checksums stand in place of `audio_encoded`."""
+    prefixes = {prefix + ENCODED: prefix for prefix in audio_prefixes(schema.names)}
+    fields = []
+    for field in schema:
+        if (prefix := prefixes.get(field.name)) is None:
+            fields.append(field)
+            continue
+        added = [name for name in (*POINTER_COLUMNS, CHECKSUM, HEAD_CHECKSUM) if prefix + name not in schema.names]
+        fields += [pa.field(prefix + name, AUDIO_TYPES[name]) for name in added]
+    return pa.schema(fields)
 
 
 def audio_prefix(column: str) -> str:
