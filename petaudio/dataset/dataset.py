@@ -10,6 +10,7 @@ from petaudio.base.arrow import to_pandas
 from petaudio.base.checks import require_names, suggest
 from petaudio.base.display import as_html, as_text
 from petaudio.dataset import rejects
+from petaudio.dataset.columns import public_schema
 from petaudio.dataset.parquet.files import open_parquet, reading
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.summary import summary_lines
@@ -68,7 +69,7 @@ class BaseDataset:
     @property
     def schema(self) -> pa.Schema:
         """The names and types of the columns, as an Arrow schema."""
-        return self._stored.index.schema
+        return public_schema(self._stored.index.schema)
 
     @property
     def file_urls(self) -> list[str]:

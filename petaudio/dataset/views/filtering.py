@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from petaudio.base.checks import require_choice, suggest
-from petaudio.dataset.columns import FRAMES, SAMPLE_RATE, clip_seconds, has_stored_audio
+from petaudio.dataset.columns import FRAMES, SAMPLE_RATE, clip_seconds, has_stored_audio, public_schema
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.durations import DURATION
 from petaudio.dataset.views.selection import scan, scan_lengths, select
@@ -27,9 +27,48 @@ def filter_rows(stored: Stored, filters: Any) -> Stored:
     """Keep the rows that pass `filters`. `audio_seconds` is the probed length, as is `duration` if not a column."""
     if filters is None or (_is_list(filters) and not len(filters)):
         return stored
-    schema = stored.index.schema
-    derived = [name for name in (SECONDS, DURATION) if has_stored_audio(schema.names) and name not in schema.names]
-    empty = pa.schema([*schema, *(pa.field(name, pa.float64()) for name in derived)]).empty_table()
+    mask = matching_rows(stored, filters)
+    if stored.rows and not mask.any():
+        on_nulls = "null[" in str(_condition(stored, filters)[0])
+        remedy = _ON_NULLS if on_nulls else "check its values against the dataset's to_pandas()"
+        raise OptionError(f"filters={filters!r:.200} keeps none of the {stored.rows:,} rows of {stored.url}; {remedy}")
+    return stored if mask.all() else select(stored, mask)
+
+
+def filtered_columns(stored: Stored, filters: Any) -> list[str]:
+    """Name the columns that `filters` test."""
+    if filters is None or (_is_list(filters) and not len(filters)):
+        return []
+    condition, empty = _condition(stored, filters)
+    return _needed(empty, condition, 0, empty.num_columns)
+
+
+def matching_rows(stored: Stored, filters: Any) -> np.ndarray:
+    """Mark the rows that pass `filters`."""
+    condition, empty = _condition(stored, filters)
+    needed = _needed(empty, condition, 0, empty.num_columns)
+    mask, first = np.zeros(stored.rows, bool), 0
+    for table in _tables(stored, needed or empty.column_names[:1], _derived(stored)):
+        numbers = np.arange(first, first + table.num_rows)
+        first += table.num_rows
+        try:
+            mask[table.append_column(_ROW, pa.array(numbers)).filter(condition)[_ROW].to_numpy()] = True
+        except pa.ArrowInvalid as error:
+            raise OptionError(
+                f"filters={filters!r:.200} fails on {stored.url} ({error}); compare with a value of the column's type"
+            ) from None
+    return mask
+
+
+def _derived(stored: Stored) -> list[str]:
+    names = stored.index.schema.names
+    return [name for name in (SECONDS, DURATION) if has_stored_audio(names) and name not in names]
+
+
+def _condition(stored: Stored, filters: Any) -> tuple[pc.Expression, pa.Table]:
+    """Check `filters`, and give them as an expression, with an empty table of the columns that they may name."""
+    schema = public_schema(stored.index.schema)
+    empty = pa.schema([*schema, *(pa.field(name, pa.float64()) for name in _derived(stored))]).empty_table()
     condition = filters if isinstance(filters, pc.Expression) else _expression(filters, empty.schema)
     if fault := _fault(empty, condition):
         named = [field for field in empty.schema if field.name in str(condition) or "No match" in fault]
@@ -37,20 +76,7 @@ def filter_rows(stored: Stored, filters: Any) -> Stored:
             f"filters={filters!r:.200} does not fit the columns of {stored.url} ({fault}); name only columns that it "
             f"has, and compare each with a value of its type: {', '.join(f'{e.name} is {e.type}' for e in named):.300}"
         )
-    needed = _needed(empty, condition, 0, empty.num_columns)
-    mask, first = np.zeros(stored.rows, bool), 0
-    for table in _tables(stored, needed or schema.names[:1], derived):
-        numbers = np.arange(first, first := first + table.num_rows)
-        try:
-            mask[table.append_column(_ROW, pa.array(numbers)).filter(condition)[_ROW].to_numpy()] = True
-        except pa.ArrowInvalid as error:
-            raise OptionError(
-                f"filters={filters!r:.200} fails on {stored.url} ({error}); compare with a value of the column's type"
-            ) from None
-    if stored.rows and not mask.any():
-        remedy = _ON_NULLS if "null[" in str(condition) else "check its values against the dataset's to_pandas()"
-        raise OptionError(f"filters={filters!r:.200} keeps none of the {stored.rows:,} rows of {stored.url}; {remedy}")
-    return stored if mask.all() else select(stored, mask)
+    return condition, empty
 
 
 def _tables(stored: Stored, needed: Sequence[str], derived: Sequence[str]) -> Iterator[pa.Table]:
