@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from petaudio.base.arrow import LIST_TYPES
 from petaudio.clips import nsynth
 from petaudio.clips.locator import known_audio_key
 from petaudio.clips.names import is_audio_name
@@ -30,6 +31,19 @@ def is_bytes_struct(kind: pa.DataType) -> bool:
 def is_samples_struct(kind: pa.DataType) -> bool:
     """Whether a type is the struct in which Hugging Face stores audio that is decoded."""
     return pa.types.is_struct(kind) and {"array", "sampling_rate"} <= {member.name for member in kind}
+
+
+def is_samples(kind: pa.DataType) -> bool:
+    """Whether a type is that of floats as [frames] or as [channels, frames]."""
+    if kind.id not in LIST_TYPES:
+        return False
+    inner = kind.value_type
+    return bool(pa.types.is_floating(inner.value_type if inner.id in LIST_TYPES else inner))
+
+
+def is_waveform(field: pa.Field) -> bool:
+    """Whether a column is the waveform as `LoadAudio` names it."""
+    return field.name == AUDIO_COLUMN and is_samples(field.type)
 
 
 def is_binary(kind: pa.DataType) -> bool:

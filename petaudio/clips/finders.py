@@ -62,7 +62,8 @@ class StoredClips:
 
     @classmethod
     def of(cls, names: Collection[str], column: str | None, relocator: Relocator) -> "StoredClips":
-        wanted = [*stored.AUDIO_TYPES, *relocator.columns]
+        wanted = [name for name in stored.AUDIO_TYPES if name not in (stored.RECORDING_ID, stored.PROVENANCE)]
+        wanted += relocator.columns
         return cls(column or stored.URI, tuple(name for name in dict.fromkeys(wanted) if name in names), relocator)
 
     @property
@@ -81,12 +82,18 @@ class StoredClips:
             return None
 
     def find(self, row: Mapping[str, Any], folder: str | None = None) -> tuple[Clip, Segment]:
+        """Find a row's clip: in the row itself, else in a dataset's tar file, else where it came from."""
         if not isinstance(row[stored.URI], str):
             raise AudioError(f"{stored.URI} is {row[stored.URI]!r}, which names no audio file; fill it in")
+        checksums = [_count(row.get(name)) or 0 for name in (stored.CHECKSUM, stored.HEAD_CHECKSUM)]
         if (encoded := row.get(stored.ENCODED)) is not None:
-            return Clip(row[stored.URI], encoded=encoded), Segment()
+            return Clip(row[stored.URI], 0, None, encoded, *checksums), Segment()
+        offset_bytes = _count(row.get(stored.OFFSET_BYTES)) or 0
+        size_bytes = _count(row.get(stored.SIZE_BYTES)) or None
+        if isinstance(tar := row.get(stored.TAR), str):
+            return Clip(tar, offset_bytes, size_bytes, None, *checksums), Segment()
         url = self.relocator.url_of(row) if self.relocator else row[stored.URI]
-        clip = Clip(url, _count(row.get(stored.OFFSET_BYTES)) or 0, _count(row.get(stored.SIZE_BYTES)) or None)
+        clip = Clip(url, offset_bytes, size_bytes, None, *checksums)
         if (start := _count(row.get(stored.START_FRAME))) is None:
             return clip, Segment()
         rate = float(row[stored.SAMPLE_RATE])

@@ -18,6 +18,7 @@ from petaudio.audio.codecs.wav import WavDecoder
 from petaudio.base.checks import options_of, require_flag
 from petaudio.clips.bounds import BadValueError
 from petaudio.clips.finders import Segment
+from petaudio.clips.identity import identify
 from petaudio.clips.windows import Window, WindowCutter, Windows
 from petaudio.dataset import columns as stored
 from petaudio.errors import AudioError, StorageError
@@ -74,6 +75,19 @@ class AudioForm:
 
 def cut_recording(clip: Clip, rows: Sequence[Wanted], form: AudioForm, storage: Storage) -> Iterator[Cut | Ended]:
     """Yield each row's cuts in order, and then its end. Rows may be interleaved, and come in any order."""
+    try:
+        clip, identity = identify(clip, [each.segment for each in rows], storage, embeds=form.embed)
+    except AudioError as error:
+        yield from (Ended(each.row, error) for each in rows)
+        return
+    known_by = dict(zip((stored.CHECKSUM, stored.HEAD_CHECKSUM, stored.RECORDING_ID), identity, strict=True))
+    for outcome in _outcomes(clip, rows, form, storage):
+        if isinstance(outcome, Cut):
+            outcome.values.update(known_by)
+        yield outcome
+
+
+def _outcomes(clip: Clip, rows: Sequence[Wanted], form: AudioForm, storage: Storage) -> Iterator[Cut | Ended]:
     if len(rows) == 1 and not form.embed and not form.windows:  # Most rows are so, and need none of the bookkeeping.
         try:
             yield from _probe_only_row(clip, rows[0], storage)

@@ -17,7 +17,16 @@ from petaudio.clips.finders import Clips, NamedClips, StoredClips
 from petaudio.clips.locator import Locator
 from petaudio.clips.moves import Relocator
 from petaudio.clips.names import AUDIO_EXTENSIONS, FILE_COLUMNS, LABEL_COLUMNS, TRANSCRIPT_COLUMNS, is_audio_name
-from petaudio.dataset.columns import ENCODED, START_FRAME, URI, WINDOW_START, as_first, audio_prefix, has_stored_audio
+from petaudio.dataset.columns import (
+    ENCODED,
+    START_FRAME,
+    TAR,
+    URI,
+    WINDOW_START,
+    as_first,
+    audio_prefix,
+    has_stored_audio,
+)
 from petaudio.errors import AudioError, OptionError, PetaudioWarning
 from petaudio.sources.additions import Additions, text_file_column
 from petaudio.sources.base import Chunk, Source, spread
@@ -43,6 +52,11 @@ class Choice:
     held: bool = False
     additions: Additions = field(default_factory=Additions)
     others: dict[str, Clips] = field(default_factory=dict)
+
+    @property
+    def embeds(self) -> bool:
+        """Whether audio has to be embedded: it is in the rows, or in tar files that their dataset may delete."""
+        return self.held or any(TAR in clips.columns for clips in (self.clips, *self.others.values()) if clips)
 
     def understood(self, source: Source, names: Sequence[str], audio: AudioOptions) -> dict[str, Any]:
         """Make the record of what was inferred, for rows that have these `names` after their additions."""

@@ -144,7 +144,7 @@ def survey(
         option = next(iter(form.to_dict()), "embed_audio")
         raise OptionError(f"{option} is set, and no column is known to name audio; set audio_column")
     _warn_of_cuts(names, clips, form)
-    form = dataclasses.replace(form, embed=form.embed or held)
+    form = dataclasses.replace(form, embed=form.embed or choice.embeds)
     if form.windows and choice.others:
         raise OptionError("windows cuts one audio column; to cut several alike, give their rows a start and an end")
     beside_source = source.in_files and not root

@@ -60,9 +60,10 @@ class Preparation:
             return []
         names = [*([stored.WINDOW_START] if self.form.windows else []), *stored.PROBED_COLUMNS]
         if self.form.embed:
-            return [*names, stored.ENCODED]
+            return [*names, stored.ENCODED, stored.RECORDING_ID]
         names += [stored.START_FRAME] if self.clips.segmented or self.form.windows else []
-        return [*names, *((stored.OFFSET_BYTES, stored.SIZE_BYTES) if self.clips.ranged else ())]
+        names += [stored.OFFSET_BYTES, stored.SIZE_BYTES] if self.clips.ranged else []
+        return [*names, stored.CHECKSUM, stored.HEAD_CHECKSUM, stored.RECORDING_ID]
 
     def stored_name(self, name: str) -> str:
         """Give a column's stored name. Readers know the audio's columns by name, so a user's cannot keep such a one."""
@@ -198,10 +199,17 @@ class _Prepared:
     def _add_cut(self, cut: Cut, found: Found) -> None:
         if self._starts and found.clip and found.clip.encoded is not None:  # It is a window of an embedded window.
             cut.values[stored.WINDOW_START] += self._starts[cut.row] or 0.0
+        if isinstance(self._preparation.clips, StoredClips):
+            self._keep_origin(cut)
         self._cuts.append(cut)
         self._held_bytes, self._last_cut = self._held_bytes + len(cut.values.get(stored.ENCODED, b"")), cut.row
         if cut.clipped_samples:
             self._counts.update(clipped_rows=1, clipped_samples=cut.clipped_samples)
+
+    def _keep_origin(self, cut: Cut) -> None:
+        for name in (stored.RECORDING_ID, *[stored.URI] * (stored.TAR in self._chunk.table.column_names)):
+            if name in self._chunk.table.column_names and (value := self._chunk.table[name][cut.row].as_py()):
+                cut.values[name] = value if name == stored.URI else int(value)
 
     def _add_end(self, end: Ended) -> None:
         self._decoded_seconds += end.seconds * end.decoded

@@ -1,0 +1,43 @@
+"""Noting every file that reading a source looks at, so that a later change to any of them can be seen."""
+
+from dataclasses import dataclass, field
+from typing import IO
+
+import pyarrow as pa
+
+from petaudio.storage.files import Storage
+
+
+@dataclass(frozen=True)
+class NotingStorage(Storage):
+    """A storage that keeps in `stamps`, by URL, the stamp that each file had before it was first read.
+
+    A file that was looked for in vain has an empty stamp. Only work in this process is noted.
+    """
+
+    stamps: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+
+    def stamp(self, url: str) -> str:
+        stamp = super().stamp(url)
+        self.stamps.setdefault(url, stamp)
+        return stamp
+
+    def can_open(self, url: str) -> bool:
+        self._note(url)
+        return super().can_open(url)
+
+    def read_range(self, url: str, offset: int, size: int) -> bytes:
+        self._note(url)
+        return super().read_range(url, offset, size)
+
+    def open_native(self, url: str) -> pa.NativeFile:
+        self._note(url)
+        return super().open_native(url)
+
+    def open(self, url: str) -> IO[bytes]:
+        self._note(url)
+        return super().open(url)
+
+    def _note(self, url: str) -> None:
+        if url not in self.stamps:
+            self.stamp(url)
