@@ -18,7 +18,7 @@ from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError
 from petaudio.storage import urls
 from petaudio.storage.path_map import PathMap, parse_path_map
-from petaudio.transforms.binding import audio_loader, other_loaded_columns, require_spec
+from petaudio.transforms.binding import audio_loader, hidden_columns, other_loaded_columns, require_spec
 from petaudio.transforms.fields import Inputs, list_columns
 
 _INFERENCE_ROWS = 16
@@ -117,6 +117,7 @@ class AudioOptions:
             moved(stored),
             None,
             list_columns(schema),
+            hidden_columns(spec, schema.names),
         )
 
 

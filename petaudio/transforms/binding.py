@@ -1,5 +1,6 @@
 """Binding any spec, petaudio's or Petastorm's, to a dataset's columns."""
 
+import dataclasses
 import difflib
 import warnings
 from collections.abc import Sequence
@@ -7,7 +8,16 @@ from typing import Any
 
 from petaudio.clips.locator import Locator
 from petaudio.clips.moves import Relocator
-from petaudio.dataset.columns import ENCODED, ROW_INDEX, URI
+from petaudio.dataset.columns import (
+    ENCODED,
+    POINTER_COLUMNS,
+    ROW_INDEX,
+    TAR,
+    URI,
+    audio_prefixes,
+    is_bookkeeping,
+    pointer_prefixes,
+)
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.transforms.chain import Chain, ChainSpec
 from petaudio.transforms.deferred import defer
@@ -41,6 +51,15 @@ def other_loaded_columns(spec: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for name in later if name and name != first))
 
 
+def hidden_columns(spec: Any, names: Sequence[str]) -> frozenset[str]:
+    """Name the columns that a spec gets only by name: bookkeeping, and the clips' bytes if it decodes them anyway."""
+    hidden = {name for name in names if is_bookkeeping(name)}
+    hidden.update(prefix + name for prefix in pointer_prefixes(names) for name in POINTER_COLUMNS)
+    if audio_loader(spec):
+        hidden.update(prefix + ENCODED for prefix in audio_prefixes(names))
+    return frozenset(hidden)
+
+
 def wants_row_index(spec: Any, names: Sequence[str]) -> bool:
     return isinstance(spec, ChainSpec) and ROW_INDEX in spec.chain.outputs and ROW_INDEX not in names
 
@@ -51,12 +70,15 @@ def bind(spec: Any, inputs: Inputs, *, for_device: bool = False, last: Sequence[
     if isinstance(spec, ChainSpec) and spec.func is spec.chain:
         chain = defer(spec.chain.expanded(inputs).among(inputs.names)) if for_device else spec.chain
         (steps, outputs), removed = chain.bound(inputs), chain.removed
-        for name in removed.difference(inputs.names, outputs, describe_steps(steps)[1]):
+        for name in removed.difference(inputs.readable, outputs, describe_steps(steps)[1]):
             for close in difflib.get_close_matches(name, [each for each in outputs if each not in removed], 1, 0.8):
                 message = f"removed_fields names {name!r}, which is not a field; did you mean {close!r}?"
                 warnings.warn(message, PetaudioWarning, stacklevel=2)
     else:
-        (steps, outputs), removed = _of_frames(spec or TransformSpec(), inputs), frozenset()
+        spec = spec or TransformSpec()
+        inputs = dataclasses.replace(inputs, hidden=inputs.hidden.difference(spec.selected_fields or ()))
+        steps, outputs = _of_frames(spec, inputs)
+        removed = frozenset()
     return Transform([*_relocating(steps, outputs, inputs), *last], outputs, removed, inputs)
 
 
@@ -64,7 +86,7 @@ def _of_frames(spec: Any, inputs: Inputs) -> tuple[list[BuiltinStep], list[str]]
     removed, selected = frozenset(spec.removed_fields or ()), spec.selected_fields and tuple(spec.selected_fields)
     if spec.func is None:
         inputs.require(selected or (), "selected_fields")
-        return [], [name for name in inputs.names if name not in removed] if selected is None else list(selected)
+        return [], [name for name in inputs.visible if name not in removed] if selected is None else list(selected)
     declared = {
         name: Field(dtype, None if shape is None else tuple(shape))
         for name, dtype, shape, *_ in spec.edit_fields or ()
@@ -75,7 +97,7 @@ def _of_frames(spec: Any, inputs: Inputs) -> tuple[list[BuiltinStep], list[str]]
 
 def _relocating(steps: list[BuiltinStep], outputs: Sequence[str], inputs: Inputs) -> list[BuiltinStep]:
     """Add the step that keeps `audio_uri` true after the audio has moved, before the first that reads that column."""
-    if URI not in inputs.names or ENCODED in inputs.names:
+    if URI not in inputs.names or ENCODED in inputs.names or TAR in inputs.names:
         return steps
     column = inputs.audio_column if inputs.audio_column in inputs.names else URI
     locator = Locator(column or URI, inputs.audio_root, inputs.storage, inputs.path_map) if inputs.audio_root else None

@@ -62,7 +62,7 @@ class Chain:
     def bound(self, inputs: Inputs) -> tuple[list[BuiltinStep], list[str]]:
         """Make the steps ready for one dataset, and return them with the names of their outputs."""
         chain = self.expanded(inputs).among(inputs.names)
-        outputs = dict.fromkeys([*chain.outputs, *(inputs.names if chain.keep_all else ())])
+        outputs = dict.fromkeys([*chain.outputs, *(inputs.visible if chain.keep_all else ())])
         return with_crops([step.bind(inputs) for step in with_true_lengths(chain.steps)]), list(outputs)
 
     def __call__(self, frame: Any) -> Any:

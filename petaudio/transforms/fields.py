@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from petaudio.base.arrow import LIST_TYPES
 from petaudio.base.checks import suggest
+from petaudio.dataset.columns import ENCODED, TAR, pointer_prefixes
 from petaudio.errors import OptionError
 from petaudio.storage.files import Storage
 
@@ -34,6 +35,7 @@ class Inputs:
     `audio_root` was asked for and overrides `audio_uri`; `default_root` serves where there is neither.
     `path_map` has prefixes and what replaces them. A dataset that has `moved` has its folder then and now.
     A row fails if more than `most_samples` have to be decoded for it. `lists` are the columns of lists.
+    The `hidden` columns reach a batch or a user's function only if the spec names them.
     """
 
     names: Sequence[str]
@@ -45,12 +47,24 @@ class Inputs:
     moved: tuple[str, str] | None = None
     most_samples: int | None = None
     lists: frozenset[str] = frozenset()
+    hidden: frozenset[str] = frozenset()
+
+    @property
+    def readable(self) -> list[str]:
+        """The `names`, and beside each pointer to stored audio the `audio_encoded` that can be read through it."""
+        encoded = {prefix + TAR: prefix + ENCODED for prefix in pointer_prefixes(self.names)}
+        return list(dict.fromkeys(each for name in self.names for each in (encoded.get(name, name), name)))
+
+    @property
+    def visible(self) -> list[str]:
+        """The columns that are meant where a spec takes all of them."""
+        return [name for name in self.readable if name not in self.hidden]
 
     def require(self, wanted: Iterable[str], by: str) -> None:
-        names = set(self.names)
+        names = set(self.readable)
         for name in wanted:
             if name not in names:
-                raise OptionError(f"{by} needs {name!r}, which is not a column; {suggest(name, self.names)}")
+                raise OptionError(f"{by} needs {name!r}, which is not a column; {suggest(name, self.visible)}")
 
 
 def list_columns(schema: pa.Schema) -> frozenset[str]:

@@ -46,6 +46,8 @@ class Transform:
         self._titles = [step.title for step in steps]
         self.describe(frozenset())
         self._find_columns(inputs)
+        named = {name for step in steps if step.calls_user_code for name in step.needs() or ()}
+        self._hidden = inputs.hidden.difference(named, self.outputs)
         self._dead_after = self._find_dead_fields()
 
     def describe(self, replaced: frozenset[str]) -> None:
@@ -60,22 +62,23 @@ class Transform:
         open_ended = False
         for step, fields in zip(self.steps, self.described, strict=True):
             needs = step.needs()
-            columns = [name for name in (inputs.names if needs is None else needs) if name not in written]
+            columns = [name for name in (inputs.visible if needs is None else needs) if name not in written]
             needed.update(dict.fromkeys(columns))
             if not open_ended:
-                self._require(columns, step.title, [*written, *inputs.names])
+                self._require(columns, step.title, written, inputs)
                 if not (self.calls_user_code or self.drops_rows or step.accepts_nulls):  # Those may deal with a null.
                     self.required.extend(columns)
             written.update(fields)
             open_ended |= step.writes_more
         passed = {name: None for name in self.outputs if name not in written}
         if not open_ended:
-            self._require(passed, "the batch", [*written, *inputs.names])
-        self.columns = [name for name in inputs.names if name in needed or name in passed] or list(inputs.names[:1])
+            self._require(passed, "the batch", written, inputs)
+        self.columns = [name for name in inputs.readable if name in needed or name in passed] or list(inputs.names[:1])
 
-    def _require(self, wanted: Collection[str], by: str, present: Sequence[str]) -> None:
-        names = dict.fromkeys(present)
-        for name in (name for name in wanted if name not in names):
+    def _require(self, wanted: Collection[str], by: str, written: Collection[str], inputs: Inputs) -> None:
+        names = dict.fromkeys([*written, *inputs.visible])
+        present = {*written, *inputs.readable}
+        for name in (name for name in wanted if name not in present):
             makers = [
                 step.title
                 for step, fields in zip(self.steps, self.described, strict=True)
@@ -99,7 +102,12 @@ class Transform:
             touched = {*(step.needs() or ()), *fields}
             dead.append(list(touched - live))
             live |= touched
-        return [[]] * (len(self.steps) - len(dead)) + dead[::-1]
+        dead = [[] for _ in range(len(self.steps) - len(dead))] + dead[::-1]
+        # No function is to see what only a built-in step asked for. A step that loads audio may be handed its bytes.
+        readers = [number for number, step in enumerate(self.steps) if self._hidden.intersection(step.needs() or ())]
+        if readers:
+            dead[readers[-1]] += self._hidden
+        return dead
 
     @functools.cached_property
     def _copies_rows(self) -> list[bool]:
@@ -147,7 +155,7 @@ class Transform:
             self._run(piece, self.first_in_place, seconds)
             piece.places = places or {}
             self._run(piece, len(self.steps), seconds)
-        written = [name for name in piece.written if name not in self._removed]
+        written = [name for name in piece.written if name not in self._removed and name not in self._hidden]
         names = written if self.whole_frames else [*self.outputs, *written]
         ready = piece.columns
         piece.columns = {name: ready[name] if type(ready.get(name)) in _READY else piece.column(name) for name in names}

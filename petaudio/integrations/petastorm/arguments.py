@@ -4,7 +4,7 @@ import dataclasses
 import re
 import secrets
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import fsspec
@@ -13,6 +13,7 @@ import pyarrow.fs
 from petaudio.api.dataset import Dataset
 from petaudio.api.resolve_input import find_stored, open_for_loading
 from petaudio.base.checks import require_flag, require_frame_rows, require_int, suggest
+from petaudio.dataset.columns import AUDIO_TYPES, pointer_prefixes
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.integrations.petastorm import selection, unischema
 from petaudio.integrations.petastorm.stream import ReadPlan
@@ -23,7 +24,8 @@ from petaudio.loading.options import Resources, Sharding
 from petaudio.loading.sampling.order import Rank
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import has_remote_audio
-from petaudio.transforms.binding import bind
+from petaudio.transforms.binding import bind, hidden_columns
+from petaudio.transforms.fields import Inputs
 
 _HONOURED: dict[str, Any] = {
     "num_epochs": None,
@@ -76,14 +78,16 @@ def make_plan(dataset: Any, given: Mapping[str, Any], *, partitions_first: bool 
     resources, device = Resources.of(given["memory_budget"], given["workers_count"]), parse_device(given["device"])
     stored, inputs = open_for_loading(dataset, spec, given)
     first = selection.partition_names(stored) if partitions_first else []
-    names = _matching(list(dict.fromkeys([*first, *inputs.names])), given["schema_fields"])
-    transform = bind(spec, dataclasses.replace(inputs, names=names))
+    inputs = dataclasses.replace(inputs, names=list(dict.fromkeys([*first, *inputs.names])))
+    if given["schema_fields"] is not None:
+        inputs = _narrowed(inputs, given["schema_fields"])
+    transform = bind(spec, inputs)
     stored = selection.choose_rows(stored, given["filters"], given["predicate"])
     source = LoaderInput(stored, transform, has_remote_audio(spec, stored, inputs))
     return ReadPlan(
         source=source,
         estimate=MemoryEstimate([Footprint(source, resources.budget_bytes)]),
-        schema=unischema.describe(stored.index.schema, names, spec),
+        schema=unischema.describe(stored.index.schema, inputs, spec),
         resources=resources,
         device=device,
         num_epochs=given["num_epochs"],
@@ -133,16 +137,28 @@ def _options_of(filesystem: Any) -> Mapping[str, Any] | None:
     )
 
 
-def _matching(names: Sequence[str], patterns: Any) -> Sequence[str]:
-    """Pick the names that match `patterns`, which are regular expressions for whole names, or Petastorm's fields."""
-    if patterns is None:
-        return names
+def _narrowed(inputs: Inputs, patterns: Any) -> Inputs:
+    """Leave a spec only the columns that match `patterns`, and hidden from it those by which audio is found."""
+    bookkeeping = hidden_columns(None, inputs.names)
+    chosen = _matching(inputs.readable, patterns, bookkeeping)
+    in_tars = [prefix + name for prefix in pointer_prefixes(inputs.names) for name in AUDIO_TYPES]
+    hidden = [name for name in inputs.readable if name not in chosen and (name in bookkeeping or name in in_tars)]
+    names = [*chosen, *(name for name in hidden if name in inputs.names)]
+    return dataclasses.replace(inputs, names=names, hidden=frozenset(hidden))
+
+
+def _matching(names: Sequence[str], patterns: Any, bookkeeping: Collection[str]) -> Sequence[str]:
+    """Pick the names that match `patterns`, which are regular expressions for whole names, or Petastorm's fields.
+
+    A `bookkeeping` column matches only its own name.
+    """
     try:
         if isinstance(patterns, str):
             raise TypeError("it is not a list")
         compiled = [re.compile(item if isinstance(item, str) else re.escape(item.name)) for item in patterns]
     except (re.error, AttributeError, TypeError) as error:
         raise OptionError(f"schema_fields={patterns!r:.80} must be a list of regular expressions ({error})") from None
+    names = [name for name in names if name not in bookkeeping or any(each.pattern == name for each in compiled)]
     if not (matched := [name for name in names if any(pattern.fullmatch(name) for pattern in compiled)]):
         raise OptionError(f"schema_fields={patterns!r:.80} matches no column; the columns are {', '.join(names)}")
     ordered = [item.name for item in patterns if not isinstance(item, str) and item.name in matched]

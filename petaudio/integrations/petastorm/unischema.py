@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.base.arrow import LIST_TYPES
+from petaudio.dataset.columns import public_schema
 from petaudio.dataset.parquet.files import open_parquet, reading
 from petaudio.dataset.stored import Stored
 from petaudio.errors import DatasetError, OptionError
 from petaudio.storage import urls
+from petaudio.transforms.fields import Inputs
 
 _SCHEMA_KEY = b"dataset-toolkit.unischema.v1"
 _HOW_TO_MOVE = (
@@ -120,9 +122,11 @@ def refuse_unischema_store(stored: Stored) -> None:
             raise DatasetError(f"{stored.url} is a Unischema store: {_HOW_TO_MOVE}")
 
 
-def describe(columns: pa.Schema, names: Sequence[str], spec: Any) -> Schema:
-    """Describe the named columns as they are after a spec, going by what it declares."""
-    fields = {name: _field_of(columns.field(name)) for name in names}
+def describe(columns: pa.Schema, inputs: Inputs, spec: Any) -> Schema:
+    """Describe the columns that a spec gets as they are after it, going by what it declares."""
+    types = {field.name: field for field in [*public_schema(columns), *columns]}
+    hidden = inputs.hidden.difference(getattr(spec, "selected_fields", None) or ())
+    fields = {name: _field_of(types[name]) for name in inputs.readable if name not in hidden}
     if spec is None:
         return Schema(list(fields.values()))
     for name, dtype, shape, *rest in spec.edit_fields or ():

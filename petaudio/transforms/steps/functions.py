@@ -10,6 +10,7 @@ import numpy as np
 
 from petaudio.audio.arrays import Arrays
 from petaudio.base.checks import require_flag, require_names
+from petaudio.dataset.columns import ENCODED, is_bookkeeping
 from petaudio.errors import OptionError, PetaudioWarning, TransformError
 from petaudio.transforms.fields import Field, Fields
 from petaudio.transforms.piece import NOT_SET, Piece
@@ -44,12 +45,24 @@ class _Function(BuiltinStep):
 
         def call(number: int, *values: Any) -> Any:
             row = {name: value for name, value in zip(names, values, strict=True) if value is not NOT_SET}
-            return checked(self._call(row, piece.generator(number)) if self.random else self._call(row))
+            try:
+                return checked(self._call(row, piece.generator(number)) if self.random else self._call(row))
+            except KeyError as error:
+                _explain_hidden(error, row)
+                raise
 
         return piece.each(call, range(len(piece)), *map(piece.values, names))
 
     def _call(self, row: dict[str, Any], *random: np.random.Generator) -> Any:
         return self.function(row, *random)
+
+
+def _explain_hidden(error: KeyError, row: Mapping[str, Any]) -> None:
+    name = str(error.args[0]) if error.args else ""
+    if name not in row and (name.endswith(ENCODED) or is_bookkeeping(name)):
+        raise TransformError(
+            f"the function reads {name!r}, which it gets only by name; list it in the step's `reads`"
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -62,7 +75,8 @@ class Map(_Function):
     Args:
         function: A function that takes a dict of the row's fields, as numpy values and text, and returns a dict of the
             fields to set. It must return the same names for every row.
-        reads: The fields that the function uses, so that other columns need not be read. By default every column is.
+        reads: The fields that the function uses, so that other columns need not be read. By default every column is,
+            apart from petaudio's bookkeeping columns and, beside `LoadAudio` or a recipe, `audio_encoded`.
         random: Whether the call is `function(row, generator)`, with a numpy generator that depends on the seed, the
             epoch and the row alone. That keeps a run repeatable with any number of workers. False by default.
         writes: What the function returns, as `{name: (dtype, shape)}` with None for an axis that varies. Only those
@@ -169,7 +183,8 @@ class Filter(_Function):
 
     Args:
         function: A function that takes a dict of the row's fields, and returns whether to keep the row.
-        reads: The fields that the function uses, so that other columns need not be read. By default every column is.
+        reads: The fields that the function uses, so that other columns need not be read. By default every column is,
+            apart from petaudio's bookkeeping columns and, beside `LoadAudio` or a recipe, `audio_encoded`.
         random: Whether the call is `function(row, generator)`, with a numpy generator that depends on the seed, the
             epoch and the row alone. That keeps a run repeatable with any number of workers. False by default.
 
