@@ -6,10 +6,11 @@ The names listed here, those in `petaudio.steps` and `petaudio.recipes`, and Pet
 
 from petaudio import recipes, steps
 from petaudio.api.applying import apply, feature_statistics
-from petaudio.api.converting import convert, plan_row_groups
+from petaudio.api.converting import convert
 from petaudio.api.dataset import Dataset
 from petaudio.api.loading import make_torch_dataloader
 from petaudio.api.opening import inspect_dataset, open_dataset
+from petaudio.api.planning import plan_row_groups
 from petaudio.audio.synthesis import synthesize_note
 from petaudio.base.version import __version__
 from petaudio.dataset.views.balancing import balance

@@ -1,6 +1,5 @@
-"""The public functions `plan_row_groups` and `convert`."""
+"""The public function `convert`."""
 
-import dataclasses
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -13,15 +12,17 @@ from petaudio.base.messages import announce
 from petaudio.base.tolerance import Tolerance
 from petaudio.base.units import parse_bytes
 from petaudio.clips.recordings import AudioForm
-from petaudio.conversion.appending import as_before, fitted_schema
+from petaudio.conversion.appending import as_before
 from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.job import Output, write_dataset
+from petaudio.conversion.rewriting import is_own_source, rewritten_forms
+from petaudio.conversion.rows import group_rule
 from petaudio.conversion.run import check_output
 from petaudio.conversion.task import TaskInput
 from petaudio.dataset.dataset import stored_of
-from petaudio.dataset.stored import Stored
+from petaudio.dataset.stored import Stored, with_places
 from petaudio.errors import OptionError, PetaudioWarning
-from petaudio.sizing.plan import ReaderOptions, RowGroupPlan, make_plan, recorded_rule
+from petaudio.sizing.plan import ReaderOptions, RowGroupPlan, make_plan
 from petaudio.sizing.row_size import fit_row_size
 from petaudio.sizing.survey import survey
 from petaudio.sources.given import Reading
@@ -30,92 +31,6 @@ from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.audio_options import AudioOptions
-
-
-def plan_row_groups(
-    source: Any,
-    transform_spec: Any = None,
-    *,
-    memory_budget: int | str = "1GiB",
-    workers_count: int = 4,
-    batch_size: int = 64,
-    reader: str = "petastorm",
-    audio_root: PathLike | Sequence[PathLike] | None = None,
-    audio_column: str | Sequence[str] | Literal[False] | None = None,
-    path_map: Mapping[str, PathLike] | None = None,
-    engine: str = "auto",
-    embed_audio: bool = False,
-    transcode: Mapping[str, Any] | None = None,
-    windows: Mapping[str, Any] | None = None,
-    segments: Mapping[str, str] | Literal[False] | None = None,
-    column_names: Sequence[str] | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-) -> RowGroupPlan:
-    """Work out how many rows a Parquet row group may hold, from the size of a row after the transform.
-
-    A reader such as Petastorm transforms a whole row group at once, so a group must be sized by what its rows become.
-    This probes the audio of about 128 rows from all over the source, and of the row that declares the longest
-    `duration`. It runs the transform on up to 16 of them, the longest included, and writes nothing. Only memory that
-    numpy allocates is seen. `petaudio.convert` makes the same plan by itself; call this to see the arithmetic, or to
-    write the files with Spark's own writer.
-
-    Args:
-        source: The rows, in any form that `petaudio.convert` takes.
-        transform_spec: The spec that training will use, from `petaudio.make_transform_spec`, or a `TransformSpec`.
-            Default: None, which measures the rows as they are stored.
-        memory_budget: The memory that the reader will have, in bytes or as text. "1GiB" and "1g" count in 1024s, and
-            "1GB" in 1000s. Default: "1GiB".
-        workers_count: The number of workers that Petastorm will have. Default: 4.
-        batch_size: The number of rows in Petastorm's batches. Default: 64.
-        reader: The reader to plan for. A group is at most about 4 MiB as stored with either, since larger ones shuffle
-            less well. Default: "petastorm".
-
-            - "petastorm": 90% of the budget, less 4 batches and the workers' scratch memory, is shared by 5 groups for
-              each worker and 3 more. If even one row to a group does not fit, the plan is for "petaudio", with a
-              warning.
-            - "petaudio": one transformed group may take the whole budget. petaudio's loader is safe at any group size,
-              and larger groups suit large datasets.
-        audio_root: The folder that relative audio names start from, or a tarred manifest's tar files. Default: the
-            folder of the file that the row is in; for a table in memory, the working directory.
-        audio_column: The column that names or holds the audio, a list of such columns, or False if there is no audio.
-            Default: inferred.
-        path_map: Replacements for the start of audio paths, such as `{"/old/wavs": "/data/wavs"}`. Default: None.
-        engine: What reads the source: "spark", "local" or "auto", as for `petaudio.convert`. Default: "auto".
-        embed_audio: Whether to measure the rows with their audio embedded. The plan then also predicts the size of all
-            the stored audio. Default: False.
-        transcode: The form to store audio in, as for `petaudio.convert`. The plan then predicts the size of all the
-            audio before and after. Default: None.
-        windows: The windows to cut recordings into, as for `petaudio.convert`. Default: None.
-        segments: The columns that bound each row's part of its recording, as for `petaudio.convert`. Default: inferred.
-        column_names: The names of the columns of a list that has no header. Default: inferred.
-        storage_options: An object store's settings, as for `petaudio.convert`. Default: None.
-
-    Returns:
-        The plan. Print it to see the arithmetic, or give it to `petaudio.convert` as `plan`.
-
-    Examples:
-        >>> spec = petaudio.make_transform_spec("nsynth")
-        >>> petaudio.plan_row_groups("nsynth/examples.json", spec, memory_budget="1GiB")
-        <petaudio.RowGroupPlan: 9 rows of 1.96 MiB for petastorm>
-    """
-    refuse_sampled(source)
-    options = ReaderOptions(parse_bytes(memory_budget), workers_count, batch_size, reader)
-    audio, form = (
-        AudioOptions.of(audio_root, audio_column, path_map, segments),
-        AudioForm.of(embed_audio, transcode, windows),
-    )
-    chosen, storage = choose_engine(engine, source), Storage(storage_options)
-    with chosen.doing("sampling the source"):
-        opened = open_source(
-            source,
-            storage,
-            Reading.of(chosen, None, column_names, segments, audio.column),
-            on_spark=chosen.name == "spark",
-        )
-        surveyed = survey(opened, transform_spec, audio, storage, form)
-    before, after = surveyed.predict_audio_bytes(opened.rows)
-    size = dataclasses.replace(fit_row_size(surveyed), source_bytes=before, embedded_bytes=after)
-    return make_plan(size, options, surveyed.understood)
 
 
 def convert(
@@ -268,7 +183,50 @@ def convert(
         AudioOptions.of(audio_root, audio_column, path_map, segments),
         Tolerance(on_error, max_error_rate),
     )
-    form = AudioForm.of(embed_audio, transcode, windows)
+    form, given = AudioForm.of(embed_audio, transcode, windows), {"transcode": transcode, "windows": windows}
+    _check_options(plan, rows_per_group, shuffle, seed, limit, overwrite=overwrite, append=append)
+    url, storage = urls.normalize(output), Storage(storage_options)
+    before = check_output(url, storage, overwrite=overwrite, append=append)
+    base = with_places(Stored(url, before, storage), ()) if before else None
+    if base and append:
+        audio, form = as_before(base, audio, form, given)
+    chosen, shuffled = choose_engine(engine, source), form.embed if shuffle is None else shuffle
+    with chosen.doing("sampling the source"):
+        reading = Reading.of(chosen, limit, column_names, audio.segments, audio.column)
+        opened = open_source(source, storage, reading, on_spark=chosen.name == "spark")
+        kept = base if append or (base and is_own_source(source, opened, base)) else None
+        recorded = form
+        if kept and not append and audio.column is not False:
+            form, recorded = rewritten_forms(kept.index, opened.schema, form, given)
+        surveyed = survey(opened, transform_spec, audio, storage, form)
+    if rows_per_group is not None:
+        record = {"rows_per_group": int(rows_per_group)}
+    elif kept and kept.rows and kept.index.plan and plan is None and transform_spec is None:
+        record = kept.index.plan
+    else:
+        record = (plan or make_plan(fit_row_size(surveyed), options, surveyed.understood)).to_dict()
+    embeds = surveyed.preparation.form.embed
+    target = Output(
+        url,
+        storage,
+        group_rule(record, small=embeds or not shuffled),
+        record,
+        shuffle_seed=seed if shuffled else None,
+        resumable=True,
+        base=base,
+        sample=surveyed.sample if append else None,
+        form=recorded.to_dict(),
+    )
+    dataset = Dataset(write_dataset(opened, TaskInput.of(surveyed), chosen, target, tolerance, progress=progress))
+    _warn_if_empty(dataset)
+    done = f"Appended {len(dataset) - base.rows:,} rows" if base and append else "Converted"
+    announce(f"{done} in {time.monotonic() - started:,.1f} s with the {chosen.name} engine\n{dataset}", shown=progress)
+    return dataset
+
+
+def _check_options(
+    plan: Any, rows_per_group: Any, shuffle: Any, seed: Any, limit: Any, *, overwrite: Any, append: Any
+) -> None:
     for name, flag in (("overwrite", overwrite), ("append", append), ("shuffle", shuffle is not None and shuffle)):
         require_flag(name, flag)
     if append and overwrite:
@@ -285,46 +243,11 @@ def convert(
         raise OptionError("plan and rows_per_group both set the size of a group; pass only one of them")
     if rows_per_group is not None:
         require_int("rows_per_group", rows_per_group)
-    url, storage = urls.normalize(output), Storage(storage_options)
-    before = check_output(url, storage, overwrite=overwrite, append=append)
-    if base := Stored(url, before, storage) if before else None:
-        audio, form = as_before(base, audio, form, {"transcode": transcode, "windows": windows})
-    chosen = choose_engine(engine, source)
-    with chosen.doing("sampling the source"):
-        opened = open_source(
-            source,
-            storage,
-            Reading.of(chosen, limit, column_names, audio.segments, audio.column),
-            on_spark=chosen.name == "spark",
-        )
-        surveyed = survey(opened, transform_spec, audio, storage, form)
-    task_input = TaskInput.of(surveyed)
-    if base:
-        task_input = dataclasses.replace(task_input, schema=fitted_schema(base, surveyed.sample))
-    if rows_per_group is not None:
-        record = {"rows_per_group": int(rows_per_group)}
-    elif base and base.rows and base.index.plan and plan is None and transform_spec is None:
-        record = base.index.plan
-    else:
-        record = (plan or make_plan(fit_row_size(surveyed), options, surveyed.understood)).to_dict()
-    target = Output(
-        url,
-        storage,
-        recorded_rule(record),
-        record,
-        overwrite,
-        compression="none" if surveyed.preparation.form.embed else "snappy",  # Audio gains little, and reads slower.
-        shuffle_seed=seed if (form.embed if shuffle is None else shuffle) else None,
-        resumable=True,
-        append=append,
-        base=base,
-    )
-    dataset = Dataset(write_dataset(opened, task_input, chosen, target, tolerance, progress=progress))
+
+
+def _warn_if_empty(dataset: Dataset) -> None:
     if not len(dataset):
         rejected = stored_of(dataset).index.reject_parts
         remedy = "its rejects() say why each row was left out" if rejected else "check the source's path or query"
-        message = f"the source gave no rows, so the dataset {url} is empty; {remedy}"
-        warnings.warn(message, PetaudioWarning, stacklevel=2)
-    done = f"Appended {len(dataset) - base.rows:,} rows" if base else "Converted"
-    announce(f"{done} in {time.monotonic() - started:,.1f} s with the {chosen.name} engine\n{dataset}", shown=progress)
-    return dataset
+        message = f"the source gave no rows, so the dataset {dataset.url} is empty; {remedy}"
+        warnings.warn(message, PetaudioWarning, stacklevel=3)

@@ -13,7 +13,8 @@ from petaudio.base.shuffling import hashes
 def row_hashes(table: pa.Table) -> np.ndarray:
     """Hash each row by its values and their columns' names.
 
-    The order of the columns makes no difference, and a null counts the same as a column that is not there.
+    The order of the columns makes no difference, and a null or NaN counts the same as a column that is not there.
+    7 and 7.0 are one value, since pandas makes floats of whole numbers once one of them is blank.
     """
     total = np.zeros(table.num_rows, np.uint64)
     for name, column in zip(table.column_names, table.columns, strict=True):
@@ -24,7 +25,7 @@ def row_hashes(table: pa.Table) -> np.ndarray:
 
 def _named(name: str, values: pa.Array) -> np.ndarray:
     named = hashes(_value_hashes(values) ^ np.uint64(_hash_of(name.encode())), 0)
-    return np.where(values.is_null().to_numpy(zero_copy_only=False), np.uint64(0), named)
+    return np.where(values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False), np.uint64(0), named)
 
 
 def _value_hashes(values: pa.Array) -> np.ndarray:
@@ -37,7 +38,11 @@ def _value_hashes(values: pa.Array) -> np.ndarray:
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return values.cast(pa.int64(), safe=False).fill_null(0).to_numpy().view(np.uint64)
     if pa.types.is_floating(kind):
-        return values.to_numpy(zero_copy_only=False).astype(np.float64).view(np.uint64)
+        numbers = values.to_numpy(zero_copy_only=False).astype(np.float64)
+        is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
+        return np.where(is_whole, np.where(is_whole, numbers, 0).astype(np.int64), numbers.view(np.int64)).view(
+            np.uint64
+        )
     contents = (each if isinstance(each, bytes) else str(each).encode() for each in values.to_pylist())
     return np.fromiter(map(_hash_of, contents), np.uint64, len(values))
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from petaudio.api import converting, loading, opening
+from petaudio.api import converting, loading, opening, planning
 from petaudio.api.resolve_input import find_stored
 from petaudio.base.checks import require_flag
 from petaudio.dataset.dataset import stored_of
@@ -45,10 +45,10 @@ def convert(settings: dict[str, Any], *, as_json: bool) -> None:
 
 
 def size(settings: dict[str, Any], *, as_json: bool) -> None:
-    plan = converting.plan_row_groups(
+    plan = planning.plan_row_groups(
         _at_version(_required(settings, "source"), settings),
         _spec(settings),
-        **_options(settings, converting.plan_row_groups),
+        **_options(settings, planning.plan_row_groups),
     )
     print(json.dumps(plan.to_dict(), indent=2) if as_json else plan)
 

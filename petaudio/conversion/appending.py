@@ -1,30 +1,32 @@
-"""Adding rows to a dataset: fitting them to its columns, and knowing a delivery that it has already."""
+"""Adding rows to a dataset: taking over its settings, fitting the rows to its columns, and the index that results."""
 
 import dataclasses
-import hashlib
-import json
-from collections.abc import Iterable, Iterator
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from petaudio.base.arrow import LIST_TYPES, flat_rows
 from petaudio.clips.recordings import AudioForm
+from petaudio.conversion.known_rows import stored_keys
 from petaudio.conversion.shapes import check_shapes, shape_ranges
 from petaudio.dataset.columns import (
     AUDIO_TYPES,
     ENCODED,
     RANGE_COLUMNS,
     has_stored_audio,
+    is_bookkeeping,
     missing_column,
     other_audio_columns,
+    public_schema,
 )
-from petaudio.dataset.stored import Stored
+from petaudio.dataset.histogram import merged
+from petaudio.dataset.index import AudioSummary, Index
+from petaudio.dataset.stored import Stored, with_places
+from petaudio.dataset.views.selection import length_bins
 from petaudio.errors import ConversionError
+from petaudio.sources.base import Runner
 from petaudio.transforms.audio_options import AudioOptions
-
-_DIGEST_MODULUS = 1 << 128
 
 
 def as_before(
@@ -52,36 +54,40 @@ def as_before(
         audio = dataclasses.replace(
             audio, segments=AudioOptions.of(None, None, None, index.source["segments_option"]).segments
         )
-    given = index.form | {name: {**index.form.get(name, {}), **own} for name, own in given.items() if own is not None}
-    return audio, AudioForm.of(
-        form.embed or ENCODED in index.schema.names, given.get("transcode"), given.get("windows")
-    )
+    return audio, kept_form(index, form.embed or ENCODED in public_schema(index.schema).names, given)
+
+
+def kept_form(index: Index, embed: bool, given: dict[str, Any]) -> AudioForm:
+    """Give the form that a dataset's audio is stored in, as far as the options that were `given` leave it alone."""
+    options = index.form | {name: {**index.form.get(name, {}), **own} for name, own in given.items() if own is not None}
+    return AudioForm.of(embed, options.get("transcode"), options.get("windows"))
 
 
 def fitted_schema(base: Stored, sample: pa.Table) -> pa.Schema:
     """Give the schema for a dataset and new rows like `sample`: its columns, and then theirs that it lacks."""
-    index, names = base.index, sample.column_names
+    index, names, own = base.index, sample.column_names, public_schema(base.index.schema)
     if base.rows and index.audio and not has_stored_audio(names):
         raise ConversionError(
             f"{base.url} has audio, from {index.audio.column!r}, and the new rows are read with none; "
             "set audio_column to their column of audio"
         )
-    if base.rows and (ENCODED in names) != (ENCODED in index.schema.names):
+    if base.rows and (ENCODED in names) != (ENCODED in own.names):
         raise ConversionError(
             f"the new rows embed their audio (in the column {ENCODED!r}), and {base.url} does not; "
             "append rows that name audio files, without embed_audio and transcode, "
             "or first convert the dataset again with embed_audio=True"
         )
-    first_columns = index.earlier[0].columns if index.earlier else len(index.schema)
-    for field in list(index.schema)[:first_columns]:
-        if field.name not in names and not field.name.endswith(RANGE_COLUMNS):
+    for field in (field for field in own if field.name in index.required):
+        if field.name not in names and not (field.name.endswith(RANGE_COLUMNS) or is_bookkeeping(field.name)):
             theirs = ", ".join(name for name in names if name not in AUDIO_TYPES)
             raise ConversionError(
                 f"the new rows have no column {field.name!r}, which {base.url} has (they have {theirs:.200}); "
                 "rename theirs, or add that column with nulls"
             )
-    schema = joined_schema(index.schema, sample.schema)
-    check_shapes(base, shape_ranges(fitted(sample, schema)), warn=False)  # The tasks look at every row.
+    # The rows of format 1 have no identity, and a recording must have one key in all of its rows.
+    new = pa.schema(field for field in sample.schema if not (base.rows and is_bookkeeping(field.name)))
+    schema = joined_schema(own, new)
+    check_shapes(base, shape_ranges(fitted(sample, schema)))  # The tasks look at every row.
     return schema
 
 
@@ -121,34 +127,41 @@ def _may_become(kind: pa.DataType, wanted: pa.DataType) -> bool:
     return kind == wanted or all(pa.types.is_integer(each) or pa.types.is_floating(each) for each in (kind, wanted))
 
 
-def digest_of(values: Iterable[Any]) -> int:
-    """Sum the hashes of rows or stamps. The sum depends neither on their order nor on how tasks shared them."""
-
-    def plain(value: Any) -> str:
-        return hashlib.sha256(value).hexdigest() if isinstance(value, bytes) else str(value)
-
-    as_json = json.JSONEncoder(default=plain).encode
-    hashed = (hashlib.sha256(as_json(value).encode()).digest()[:16] for value in values)
-    return sum(map(int.from_bytes, hashed)) % _DIGEST_MODULUS
-
-
-def plain_rows(table: pa.Table) -> Iterator[list[Any]]:
-    """Yield a table's rows for `digest_of`, whatever the order of its columns. Lists of numbers stay bytes."""
-    columns = []
-    for name in sorted(table.column_names):
-        if table[name].type.id in LIST_TYPES and (flat := flat_rows(table[name])):
-            columns.append([each.tobytes() for each in np.split(flat[0], flat[1].prod(axis=1).cumsum()[:-1])])
-        else:
-            columns.append(table[name].to_pylist())
-    return map(list, zip(*columns, strict=True)) if table.num_rows else iter(())
-
-
-def delivery_name(digests: Iterable[int], options: Any) -> str:
-    """Name a delivery by the digests of all its tasks, and the options that decide which rows it gives."""
-    return f"{(sum(digests) + digest_of([options])) % _DIGEST_MODULUS:032x}"
+def appended(base: Stored, more: Index) -> Index:
+    """Make the index that has the rows of `more` after those of `base`."""
+    old, audio = base.index, more.audio
+    if old.audio and audio:
+        bins = merged([*length_bins(base), *(each._replace(row=base.rows + each.row) for each in audio.bins or ())])
+        audio = AudioSummary.of(old.audio.column, old.audio.seconds + audio.seconds, bins)
+    values, row = more.largest_row
+    return dataclasses.replace(
+        more,
+        schema=joined_schema(old.schema, more.schema),
+        required=old.required,
+        parts=[*old.parts, *more.parts],
+        reject_parts=[*old.reject_parts, *more.reject_parts],
+        tars=[*old.tars, *more.tars],
+        column_bytes=dict(Counter(old.column_bytes) + Counter(more.column_bytes)),
+        counts=dict(Counter(old.counts) + Counter(more.counts)),
+        largest_row=max(old.largest_row, (values, base.rows + row)) if values else old.largest_row,
+        audio=audio,
+        written_to=old.written_to,
+    )
 
 
-def version_with(base: Stored, delivery: str) -> int | None:
-    """Find the version that added a delivery, if one did."""
-    added = {each.delivery: each.version for each in base.index.earlier} | {base.index.delivery: base.index.version}
-    return added.get(delivery)
+def may_follow(more: Index, base: Index | None, current: Stored, runner: Runner) -> bool:
+    """Whether rows that were fitted to `base` may follow the `current` version, which another commit made meanwhile."""
+    now = current.index
+    if base is None:
+        fits = now.schema == more.schema
+    else:
+        schema = joined_schema(now.schema, more.schema)
+        fits = base.version in dict(now.earlier) and all(schema.field(each.name) == each for each in more.schema)
+    if not fits or now.form not in (more.form, base and base.form):
+        return False
+    known = {part.name for part in base.parts} if base else set()
+    theirs = dataclasses.replace(now, parts=[part for part in now.parts if part.name not in known])
+    both = (with_places(Stored(current.url, index, current.storage), ()) for index in (theirs, more))
+    shared = set(now.schema.names) & set(more.schema.names)
+    their_keys, new_keys = (stored_keys(each, shared, runner) for each in both)
+    return not np.intersect1d(their_keys, new_keys).size

@@ -12,14 +12,16 @@ from collections.abc import Iterator
 from petaudio.conversion.result import TaskResult
 from petaudio.conversion.run import Run
 from petaudio.conversion.shuffle import Staged
+from petaudio.dataset import folder
 from petaudio.dataset.histogram import Bin
-from petaudio.dataset.index import parse_part
+from petaudio.dataset.index import Part, Tar
+from petaudio.dataset.index_json import parse_part, parse_tar
 from petaudio.dataset.parquet.checksums import file_fault
 from petaudio.sources.base import Chunk
 from petaudio.sources.tables.memory import to_ipc
 from petaudio.storage import urls
 
-_PARTS = ("parts", "reject_parts", "length_parts")
+_PARTS = ("parts", "reject_parts")
 
 
 class InputDigest:
@@ -50,6 +52,7 @@ def earlier_results(run: Run, name: str) -> Iterator[tuple[str, TaskResult]]:
             document = json.loads(earlier.read_receipt(name))
             values = document["result"]
             values |= {key: [parse_part(entry) for entry in values[key]] for key in _PARTS}
+            values |= {"tars": [parse_tar(entry) for entry in values["tars"]]}
             values |= {key: Counter(values[key]) for key in ("column_bytes", "counts")}
             values |= {"staged": values["staged"] and Staged(**values["staged"]), "kept": True}
             yield document["evidence"], TaskResult(**values | {"bins": [Bin(*each) for each in values["bins"]]})
@@ -62,5 +65,5 @@ def files_are_whole(run: Run, result: TaskResult) -> bool:
         entry = run.storage.entry(staged.url)
         if not entry or entry.size_bytes != sum(staged.sizes):
             return False
-    parts = (part for key in _PARTS for part in getattr(result, key))
-    return not any(file_fault(urls.join(run.url, part.name), part, run.storage) for part in parts)
+    files: list[Part | Tar] = [*result.parts, *result.reject_parts, *result.tars]
+    return not any(file_fault(urls.join(run.url, folder.places(file.name)[0]), file, run.storage) for file in files)

@@ -1,5 +1,6 @@
 """The result that a conversion's task returns."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from petaudio.conversion.shuffle import Staged
 from petaudio.dataset import rejects
 from petaudio.dataset.columns import clip_seconds
 from petaudio.dataset.histogram import Bin, bins_of, merged
-from petaudio.dataset.index import Part
+from petaudio.dataset.index import Part, Tar
 from petaudio.sources.base import Chunk
 
 EXAMPLES = 3
@@ -36,11 +37,10 @@ class TaskResult:
     parts: list[Part] = field(default_factory=list)
     reject_parts: list[Part] = field(default_factory=list)
     column_bytes: Counter[str] = field(default_factory=Counter)
-    length_parts: list[Part] = field(default_factory=list)
+    tars: list[Tar] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     largest_row: Sequence[int] = (0, 0)
     shapes: ShapeRanges = field(default_factory=dict)
-    digest: int = 0
     staged: Staged | None = None
     complete: bool = False
     kept: bool = False
@@ -58,6 +58,10 @@ class TaskResult:
         self.rejected += len(faults)
         self.missing_audio += sum(reject.kind == rejects.MISSING_AUDIO for reject in faults)
         self.examples += map(str, faults[: EXAMPLES - len(self.examples)])
+
+    def without_rows(self) -> "TaskResult":
+        """Give the rejects and the counts of a task whose rows a later one has written, and counted again."""
+        return dataclasses.replace(self, rows=0, source_rows=0, seconds=0.0, bins=[], largest_row=(0, 0))
 
     @property
     def rows_read(self) -> int:

@@ -1,15 +1,15 @@
-"""Checking that the arrays of appended rows have the shapes of the dataset's, such as the same number of bands."""
+"""Checking that the arrays of new or updated rows have the dataset's shapes, such as the same number of bands."""
 
-import warnings
 from collections.abc import Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from petaudio.base.arrow import LIST_TYPES, NUMBER_TYPES
+from petaudio.dataset.columns import FRAMES
 from petaudio.dataset.parquet.reader import RowReader
 from petaudio.dataset.stored import Stored
-from petaudio.errors import ConversionError, PetaudioWarning
+from petaudio.errors import ConversionError
 from petaudio.sources.base import spread
 
 # By column, the smallest and the largest size of each axis.
@@ -19,7 +19,10 @@ _SAMPLED_ROWS = 32
 
 
 def shape_ranges(table: pa.Table) -> ShapeRanges:
-    """Find the sizes of the axes of a table's arrays. Null and empty ones do not count."""
+    """Find the sizes of the axes of a table's arrays. Null and empty ones do not count.
+
+    Beside them goes the range of the clips' lengths, which an axis of time follows.
+    """
     found = {}
     for name in _array_columns(table.schema):
         column, axes = table[name], []
@@ -31,6 +34,8 @@ def shape_ranges(table: pa.Table) -> ShapeRanges:
             column = pc.list_flatten(column)
         else:
             found[name] = axes
+    if found and FRAMES in table.column_names and table[FRAMES].null_count < table.num_rows:
+        found[FRAMES] = [[pc.min(table[FRAMES]).as_py(), pc.max(table[FRAMES]).as_py()]]
     return found
 
 
@@ -42,31 +47,24 @@ def joined_ranges(several: Iterable[ShapeRanges]) -> ShapeRanges:
     return joined
 
 
-def check_shapes(base: Stored, new: ShapeRanges, *, warn: bool) -> None:
-    """Refuse new rows that change an axis which has one size in the dataset, unless that axis may be time.
+def check_shapes(base: Stored, new: ShapeRanges) -> None:
+    """Refuse new rows that change an axis which has one size in the dataset, unless that axis is time.
 
-    Nothing says which axis is time. It may be the one that changes only if no other varies, and that is a warning.
+    Nothing says which axis is time. It is taken for time if no other axis varies, and the dataset's clips have one
+    length, which the new rows change as well.
     """
-    for name, old in _sampled_ranges(base, [name for name in new if name in base.index.schema.names]).items():
+    sampled = _sampled_ranges(base, [name for name in new if name in base.index.schema.names])
+    lengths = sampled.pop(FRAMES, None)
+    lengths_change = lengths is not None and lengths[0][0] == lengths[0][1] and lengths != new[FRAMES]
+    for name, old in sampled.items():
         varying = [least < most for least, most in old]
         changed = [not varies and was != now for varies, was, now in zip(varying, old, new[name], strict=True)]
-        if not any(changed):
-            continue
-        found = (
-            f"the column {name!r} has the shape {_shown(new[name])} in the new rows, "
-            f"and {_shown(old)} in the rows sampled from {base.url}"
-        )
-        if sum(varying) + sum(changed) > 1:
+        if any(changed) and not (lengths_change and sum(varying) + sum(changed) == 1):
             raise ConversionError(
-                f"{found}; make it with the settings that the dataset's was made with, "
-                "or convert the new rows into a folder of their own"
+                f"the column {name!r} has the shape {_shown(new[name])} in the new rows, and {_shown(old)} in the rows "
+                f"sampled from {base.url}; make it with the settings that the dataset's was made with, or give it "
+                "another name. If that axis is time, convert the old rows and the new together, with overwrite=True"
             )
-        if warn:
-            message = (
-                f"{found}. The rows are added, since that axis may be time. If it is not, leave them out with "
-                f"open_dataset({base.url!r}, version={base.index.version})"
-            )
-            warnings.warn(message, PetaudioWarning, stacklevel=4)
 
 
 def _array_columns(schema: pa.Schema) -> list[str]:
@@ -82,10 +80,10 @@ def _array_columns(schema: pa.Schema) -> list[str]:
 
 
 def _sampled_ranges(base: Stored, names: list[str]) -> ShapeRanges:
-    """Look at rows from all over a dataset, its largest, and the first of its last appends, which may add columns."""
+    """Look at rows from all over a dataset, its largest, and the first of its last files, which may add columns."""
     if not (names and base.rows):
         return {}
-    appended = (base.part_starts[each.files[0]] for each in base.index.earlier[-_SAMPLED_ROWS:])
+    appended = base.part_starts[-_SAMPLED_ROWS:]
     rows = sorted({*spread(base.rows, _SAMPLED_ROWS), base.index.largest_row[1], *appended} - {base.rows})
     with RowReader(base, names) as reader:
         return joined_ranges(shape_ranges(reader.read(row, row + 1)) for row in rows)

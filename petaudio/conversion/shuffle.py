@@ -1,10 +1,15 @@
 """Shuffling a conversion's rows on any engine, at a cost that is linear in their size.
 
-Tasks first put their prepared rows by, in the run's own folder. Short runs of rows are then dealt at random into
-windows, and each window is shuffled in memory. A dataset that fits one window is shuffled uniformly.
+Tasks first put their rows by, in the run's own folder. Short runs of rows are then dealt at random into windows, and
+each window is shuffled in memory. A dataset that fits one window is shuffled uniformly.
+
+Rows that name whole clips are put by as they are read, and their audio is copied once, in the shuffled order. Other
+rows are put by once they are prepared, since a recording is decoded once for all of its pieces.
 """
 
+import base64
 import contextlib
+import json
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -29,28 +34,42 @@ RUN_BYTES = 128 * KIB
 _TASKS_WANTED = 64
 _MAX_TASK_WINDOWS = 8
 _CHUNK_BYTES = 8 * MIB
+_PLACE = "petaudio_place"
+# Such rows are fetched one at a time, each with its whole batch.
+_UNPREPARED_BATCH_ROWS = 8
 
 
 @dataclass
 class Staged:
-    """A file of Arrow record batches, one after another, with the rows and the size of each."""
+    """A file of Arrow record batches, one after another, with the rows and the size of each, and their `schema`."""
 
     url: str
+    schema: str = ""
     rows: list[int] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
 
 
 class StageWriter:
-    def __init__(self, run: Run, number: int) -> None:
+    """A writer of rows to put by. Rows that are `unprepared` take their places in the source with them."""
+
+    def __init__(self, run: Run, number: int, *, unprepared: bool) -> None:
         self.staged, self._storage = Staged(run.staged_url(f"{number}-{secrets.token_hex(4)}")), run.storage
+        self._unprepared = unprepared
         self._file: pa.NativeFile | None = None
 
-    def write(self, table: pa.Table) -> None:
+    def write(self, chunk: Chunk) -> None:
+        table = chunk.table
+        if not table.num_rows:
+            return
         step = max(1, table.num_rows * RUN_BYTES // max(1, table.nbytes))
+        if self._unprepared:
+            table = table.append_column(_PLACE, pa.array([json.dumps(place) for place in chunk.places]))
+            step = min(step, _UNPREPARED_BATCH_ROWS)
+        self.staged.schema = self.staged.schema or base64.b64encode(table.schema.serialize()).decode()
         with explained("write", self.staged.url):
-            for batch in table.combine_chunks().to_batches(step):
+            self._file = self._file or self._storage.create(self.staged.url)
+            for batch in (table if step == 1 else table.combine_chunks()).to_batches(step):
                 if batch.num_rows:
-                    self._file = self._file or self._storage.create(self.staged.url)
                     self.staged.rows.append(batch.num_rows)
                     self.staged.sizes.append(self._file.write(batch.serialize()))
 
@@ -87,15 +106,14 @@ class ShuffledSplit:
 
     def read(self) -> Iterator[Chunk]:
         for reads in self.windows:
-            table = pa.concat_tables(
-                map_requests(self._fetch, reads, remote=urls.is_distant(reads[0].url))
-            ).combine_chunks()
+            table = pa.concat_tables(map_requests(self._fetch, reads, remote=urls.is_distant(reads[0].url)))
             ids = np.concatenate([np.arange(read.first_row, read.first_row + read.rows) for read in reads])
             order = np.argsort(hashes(ids, self.seed))
             step = max(1, min(CHUNK_ROWS, len(ids) * _CHUNK_BYTES // max(1, table.nbytes)))
+            table = table if step == 1 else table.combine_chunks()  # Rows that large are not copied.
             for start in range(0, len(ids), step):
                 chosen = order[start : start + step]
-                yield Chunk(table.take(chosen), [Place("the shuffled rows", None, row) for row in ids[chosen].tolist()])
+                yield _as_chunk(table.slice(chosen[0], 1) if step == 1 else table.take(chosen), ids[chosen])
             del table
 
     def _fetch(self, read: _Read) -> pa.Table:
@@ -106,9 +124,13 @@ class ShuffledSplit:
         return pa.Table.from_batches(batches, self.schema).slice(read.skip, read.rows)
 
 
-def shuffled_splits(
-    files: Sequence[Staged], schema: pa.Schema, storage: Storage, rule: GroupRule, seed: int
-) -> list[ShuffledSplit]:
+def _as_chunk(table: pa.Table, ids: np.ndarray) -> Chunk:
+    if _PLACE in table.column_names:
+        return Chunk(table.drop_columns([_PLACE]), [Place(*json.loads(each)) for each in table[_PLACE].to_pylist()])
+    return Chunk(table, [Place("the shuffled rows", None, row) for row in ids.tolist()])
+
+
+def shuffled_splits(files: Sequence[Staged], storage: Storage, rule: GroupRule, seed: int) -> list[ShuffledSplit]:
     """Deal staged rows at random into splits.
 
     Runs and windows are counted in rows, so the order does not depend on how tasks shared the source.
@@ -116,7 +138,10 @@ def shuffled_splits(
     batches = _Batches(files)
     if not (rows := int(batches.row_edges[-1])):
         return []
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(next(file.schema for file in files if file.rows))))
     row_bytes = 1 << round(np.log2(max(1.0, batches.byte_edges[-1] / rows)))
+    if _PLACE in schema.names:  # Such a row stands for its clip, which a task has yet to copy.
+        row_bytes = RUN_BYTES
     run_rows = max(1, RUN_BYTES // row_bytes)
     rows_per_group = max(1, int(min(rule.rows, rule.stored_bytes / row_bytes)))
     window_rows = -(-max(1, WINDOW_BYTES // row_bytes) // rows_per_group) * rows_per_group

@@ -3,24 +3,27 @@
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 
-from petaudio.base.units import MIB
 from petaudio.base.version import __version__
-from petaudio.conversion.appending import digest_of, fitted, plain_rows
+from petaudio.conversion.appending import fitted
+from petaudio.conversion.known_rows import KnownRows
 from petaudio.conversion.receipts import InputDigest, earlier_results, files_are_whole, write_receipt
 from petaudio.conversion.result import TaskResult
+from petaudio.conversion.rows import RowWriter, reject_writer
 from petaudio.conversion.run import Run
 from petaudio.conversion.shapes import joined_ranges, shape_ranges
 from petaudio.conversion.shuffle import StageWriter
-from petaudio.dataset import folder, rejects
-from petaudio.dataset.columns import LENGTH_SCHEMA, URI
-from petaudio.dataset.parquet.writer import GroupRule, PartWriter
+from petaudio.dataset import rejects
+from petaudio.dataset.columns import URI, file_schema
+from petaudio.dataset.parquet.writer import GroupRule
 from petaudio.errors import ConversionError
 from petaudio.sizing.survey import Survey
 from petaudio.sources.base import Chunk, Split
@@ -29,9 +32,6 @@ from petaudio.sources.tables.memory import rereadable
 from petaudio.sources.tasks import Workload
 
 _REPORT_SECONDS = 2.0
-_REJECTS_PER_GROUP = 4096
-_LENGTHS_PER_GROUP = 1 << 16
-_SIDE_GROUP_BYTES = 8 * MIB
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class TaskInput:
 
     `sampled_url` is an audio file that the driver found: an executor that does not is on the wrong disk.
     `audio_column` is the stored name of the column that the audio came from. Where the `schema` is that of
-    a dataset being appended to, the rows are fitted to it. `understood` goes into the index.
+    a dataset being appended to, the rows are fitted to it. `understood` goes into the index. Rows that
+    `name_whole_clips` can have their audio copied in any order at no extra cost.
     """
 
     preparation: Preparation
@@ -49,6 +50,11 @@ class TaskInput:
     audio_column: str | None = None
     understood: dict[str, Any] = dataclasses.field(default_factory=dict)
     workload: Workload = dataclasses.field(default_factory=lambda: Workload(1))
+    name_whole_clips: bool = False
+
+    @property
+    def file_schema(self) -> pa.Schema:
+        return file_schema(self.schema) if self.audio_column else self.schema
 
     @classmethod
     def of(cls, survey: Survey) -> "TaskInput":
@@ -57,15 +63,17 @@ class TaskInput:
             return cls(preparation, sample.schema, None, None, survey.understood, survey.workload)
         sampled_url = sample[URI][0].as_py() if sample.num_rows and not survey.audio_is_held else None
         column = preparation.stored_name(clips.column)
-        return cls(preparation, sample.schema, sampled_url, column, survey.understood, survey.workload)
+        form = preparation.form
+        whole = form.embed and not (form.windows or clips.segmented or survey.audio_is_held)
+        return cls(preparation, sample.schema, sampled_url, column, survey.understood, survey.workload, whole)
 
 
 @dataclass(frozen=True)
 class WriteTask:
     """The task that writes one split. With `staging`, rows are put by for a shuffle, and not yet written as parts.
 
-    A `resumable` task takes a digest of its rows, leaves a receipt, and keeps the files of an earlier run that had the
-    same work. One that is `appending` numbers its files from `first_number` on.
+    A `resumable` task leaves a receipt, and keeps the files of an earlier run that had the same work and began from
+    the same `base_version`. An append's task leaves out the `known` rows, and numbers its files from `first_number` on.
     """
 
     run: Run
@@ -73,9 +81,11 @@ class WriteTask:
     rule: GroupRule
     compression: str
     allowed_rejects: int
-    staging: bool = False
+    staging: Literal["unprepared", "prepared"] | None = None
     resumable: bool = False
+    base_version: int | None = None
     appending: bool = False
+    known: KnownRows | None = None
     first_number: int = 0
 
     def __call__(self, number: int, split: Split) -> TaskResult:
@@ -107,7 +117,7 @@ class WriteTask:
             self.compression,
             self.staging,
         )
-        options += (self.appending, self.first_number)
+        options += (self.base_version, self.appending, self.first_number)
         return f"{number}-{hashlib.sha256(ascii(options).encode() + task_input.schema.serialize()).hexdigest()[:32]}"
 
     def _keep(self, split: Split, earlier: list[tuple[str, TaskResult]], heartbeat: "_Heartbeat") -> TaskResult | None:
@@ -125,75 +135,49 @@ class WriteTask:
 
     def _write(self, number: int, split: Split, heartbeat: "_Heartbeat") -> TaskResult:
         result, evidence = TaskResult(number), InputDigest()
-        stage = StageWriter(self.run, number) if self.staging else None
-        writer = self.writer(number)
-        reject_writer = self._side_writer(number, folder.REJECTS, rejects.SCHEMA, _REJECTS_PER_GROUP)
-        length_writer = self._side_writer(number, folder.LENGTHS, LENGTH_SCHEMA, _LENGTHS_PER_GROUP)
-        writers: list[StageWriter | PartWriter] = [stage or writer, reject_writer, length_writer]
+        stage = StageWriter(self.run, number, unprepared=self.staging == "unprepared")
+        rows, rejected = self.writer(number), reject_writer(self.run, self.first_number + number)
         with contextlib.ExitStack() as unless_finished:
-            for each in writers:
+            for each in (stage, rows, rejected):
                 unless_finished.callback(each.discard)
             for chunk in self._chunks(split, result, evidence, heartbeat):
-                (stage or writer).write(chunk.table)
+                stage.write(chunk) if self.staging else rows.write(chunk.table)
                 if chunk.rejects:
-                    reject_writer.write(rejects.to_table(chunk.rejects))
-                if self.task_input.audio_column and not stage:
-                    length_writer.write(chunk.table.select(LENGTH_SCHEMA.names))
+                    rejected.write(rejects.to_table(chunk.rejects))
             if not result.complete:  # The run will fail, and keeps these for the user.
-                reject_writer.finish()
-                result.reject_parts = reject_writer.hand_over()
+                rejected.finish()
+                result.reject_parts = rejected.hand_over()
                 return result
-            for each in writers:
+            for each in (stage, rows, rejected):
                 each.finish()
             self.run.require_claim()
             unless_finished.pop_all()
-        result.parts, result.column_bytes, result.staged = (
-            writer.parts,
-            writer.column_bytes,
-            stage.staged if stage else None,
-        )
-        result.reject_parts, result.length_parts = reject_writer.parts, length_writer.parts
+        result.parts, result.tars, result.column_bytes = rows.parts, rows.tars, rows.column_bytes
+        result.reject_parts, result.staged = rejected.parts, stage.staged
         if self.resumable:
             write_receipt(self.run, self._receipt_name(number), evidence, result)
         return result
 
-    def writer(self, number: int) -> PartWriter:
-        run = self.run
-        return PartWriter(
-            run.url,
-            run.storage,
-            lambda file: folder.part_name(run.run_id, self.first_number + number, file),
-            self.task_input.schema,
-            self.rule,
-            self.compression,
-        )
-
-    def _side_writer(self, number: int, subfolder: str, schema: pa.Schema, rows_per_group: int) -> PartWriter:
-        run = self.run
-        return PartWriter(
-            run.url,
-            run.storage,
-            lambda file: f"{subfolder}/{folder.part_name(run.run_id, self.first_number + number, file)}",
-            schema,
-            GroupRule(rows_per_group, stored_bytes=_SIDE_GROUP_BYTES),
-        )
+    def writer(self, number: int) -> RowWriter:
+        schema = self.task_input.file_schema
+        return RowWriter(self.run, self.first_number + number, schema, self.rule, compression=self.compression)
 
     def _chunks(
         self, split: Split, result: TaskResult, evidence: InputDigest, heartbeat: "_Heartbeat"
     ) -> Iterator[Chunk]:
         """Yield and count the prepared rows. Unless the task has to stop first, `result` is then complete."""
+        prepares = self.staging != "unprepared"
+        keys = self.known.load() if self.known and prepares else None
         for raw in split.read():
             if self.resumable:
                 evidence.add_rows(raw)
-                result.digest += digest_of([*plain_rows(raw.table), *(reject.record for reject in raw.rejects)])
-            for chunk in self.task_input.preparation.apply(raw):
+            for chunk in self.task_input.preparation.apply(raw) if prepares else [raw]:
                 for stamp in chunk.stamps:
                     evidence.add_text(stamp)
-                result.digest += digest_of(chunk.stamps)
-                if self.appending:
-                    chunk = dataclasses.replace(chunk, table=fitted(chunk.table, self.task_input.schema))
+                if self.appending and prepares:
+                    chunk = self._to_append(chunk, keys)
                     result.shapes = joined_ranges([result.shapes, shape_ranges(chunk.table)])
-                result.count(chunk, has_audio=self.task_input.audio_column is not None)
+                result.count(chunk, has_audio=prepares and self.task_input.audio_column is not None)
                 yield chunk
                 if result.rejected > self.allowed_rejects:
                     self.run.stop_after(result.number)
@@ -201,6 +185,23 @@ class WriteTask:
                 if not heartbeat.should_continue(result):
                     return
         result.complete = True
+
+    def _to_append(self, chunk: Chunk, keys: np.ndarray | None) -> Chunk:
+        """Fit rows to the dataset's columns, and leave out those that it has."""
+        table = fitted(chunk.table, self.task_input.schema)
+        if not self.known or keys is None or not table.num_rows:
+            return dataclasses.replace(chunk, table=table)
+        table = self.known.with_known_recordings(table, keys)
+        if (is_new := ~self.known.are_there(table, keys)).all():
+            return dataclasses.replace(chunk, table=table)
+        counts = {name: round(count * is_new.mean()) for name, count in chunk.counts.items()}
+        return dataclasses.replace(
+            chunk,
+            table=table.filter(is_new),
+            places=list(itertools.compress(chunk.places, is_new)),
+            counts=counts | {"already_there": int(np.count_nonzero(~is_new))},
+            source_rows=table.num_rows if chunk.source_rows is None else chunk.source_rows,
+        )
 
 
 class _Heartbeat:

@@ -83,7 +83,7 @@ class BaseDataset:
                 "this is a split, whose files hold the other splits' rows too; "
                 "give it to petaudio's loader, or to petaudio.convert for files of its own"
             )
-        return [urls.with_scheme(urls.join(self._stored.url, part.name)) for part in self._stored.index.parts]
+        return [urls.with_scheme(self._stored.part_url(number)) for number in range(len(self._stored.index.parts))]
 
     def split(
         self, fractions: Mapping[str, float], *, seed: int = 0, by: str | None = None, stable: bool = False
@@ -179,7 +179,7 @@ class BaseDataset:
         """
         tables = [rejects.SCHEMA.empty_table()]
         for part in self._stored.index.reject_parts:
-            with reading(url := urls.join(self.url, part.name)), self._stored.storage.open_native(url) as file:
+            with reading(url := self._stored.locate(part)), self._stored.storage.open_native(url) as file:
                 tables.append(open_parquet(file).read())
         return pa.concat_tables(tables).to_pandas()
 

@@ -1,21 +1,31 @@
-"""The names of the files in a dataset's folder. A name tells whether petaudio wrote the file, and in which run."""
+"""The files in a dataset's folder. A name tells whether petaudio wrote the file, and in which run.
+
+Only the current version's files of rows lie at the top and end in `.parquet`, so other readers of the folder see just
+those. Such a file moves one way: it is written to STAGED, its commit brings it to the top, and the commit that replaces
+it takes it to HISTORY. An index always calls it by its name at the top.
+"""
 
 import re
 import secrets
 
-from petaudio.dataset.index import Index, parse_index
+from petaudio.dataset.index import Index, Part
+from petaudio.dataset.index_json import parse_index
 from petaudio.errors import MissingFileError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 
 CONTROL = "_petaudio"
-REJECTS = "_rejects"
-LENGTHS = "_lengths"
-FAILED_REJECTS = f"{CONTROL}/rejects-of-failed-run.parquet"
+# Spark and pandas pass over a folder whose name starts with one underscore. Hugging Face's datasets needs two.
+STAGED = "__staged"
+HISTORY = "__history"
+AUDIO = "__audio"
+REJECTS = "__rejects"
+SUBFOLDERS = (STAGED, HISTORY, AUDIO, REJECTS, "_rejects", "_lengths")  # The last two are format 1's.
+FAILED_REJECTS = f"{CONTROL}/rejects-of-failed-run"
 
 _INDEX = re.compile(r"index-(\d{6,})\.json")
 _MARKER = re.compile(r"run-(\d{6,})-([0-9a-f]{12})\.started")
-_PART = re.compile(r"part-(\d{6,})-\d{5,}-([0-9a-f]{12})-[0-9a-f]{8}\.parquet")
+_FILE = re.compile(r"part-(\d{6,})-\d{5,}-([0-9a-f]{12})-[0-9a-f]{8}\.(parquet|rows|tar|rejects|index)")
 
 
 def new_run_id() -> str:
@@ -30,18 +40,30 @@ def index_name(number: int) -> str:
     return f"{CONTROL}/index-{number:06}.json"
 
 
-def part_name(run_id: str, task: int, number: int) -> str:
-    """Make a part's file name, which sorts in row order, and differs between two attempts at one task."""
-    return f"part-{task:06}-{number:05}-{run_id}-{secrets.token_hex(4)}.parquet"
+def part_name(run_id: str, task: int, number: int, ending: str = "parquet") -> str:
+    """Make a file's name, which sorts in row order, and differs between two attempts at one task."""
+    return f"part-{task:06}-{number:05}-{run_id}-{secrets.token_hex(4)}.{ending}"
+
+
+def tar_name(run_id: str, task: int, number: int) -> str:
+    return f"{AUDIO}/{part_name(run_id, task, number, 'tar')}"
+
+
+def rejects_name(run_id: str, task: int, number: int) -> str:
+    return f"{REJECTS}/{part_name(run_id, task, number, 'rejects')}"
+
+
+def earlier_index_name(run_id: str, version: int) -> str:
+    return f"{HISTORY}/{part_name(run_id, version, 0, 'index')}"
 
 
 def run_of_part(name: str) -> str | None:
-    match = _PART.fullmatch(urls.name(name))
+    match = _FILE.fullmatch(urls.name(name))
     return match[2] if match else None
 
 
 def task_of_part(name: str) -> int:
-    match = _PART.fullmatch(urls.name(name))
+    match = _FILE.fullmatch(urls.name(name))
     return int(match[1]) if match else 0
 
 
@@ -49,12 +71,38 @@ def is_parquet_name(name: str) -> bool:
     return name.lower().endswith((".parquet", ".parq", ".pq"))
 
 
-def part_sizes(url: str, storage: Storage) -> dict[str, int]:
-    """Give the size of each file in the places where a conversion puts parts."""
+def home_of(url: str) -> str:
+    """Give the dataset's folder, from the URL of one of its files."""
+    parent = urls.parent(url)
+    return urls.parent(parent) if urls.name(parent) in SUBFOLDERS else parent
+
+
+def places(url: str) -> list[str]:
+    """List the places that a file passes through, in that order, from its URL at any of them. Most files have one."""
+    if not (run_of_part(url) and url.endswith((".parquet", ".rows"))):
+        return [url]
+    home, stem = home_of(url), urls.name(url).partition(".")[0]
+    top = url if url.endswith(".parquet") else urls.join(home, f"{stem}.parquet")
+    return [urls.join(home, STAGED, f"{stem}.rows"), top, urls.join(home, HISTORY, f"{stem}.rows")]
+
+
+def locate(url: str, part: Part, storage: Storage) -> str:
+    """Find where a file of the dataset in `url` is now. One that is missing or cut short is said to be at the top."""
+    named = urls.join(url, part.name)
+    if len(candidates := places(named)) > 1:
+        for place in candidates:
+            if (entry := storage.entry(place)) and entry.size_bytes == part.size_bytes:
+                return place
+    return named
+
+
+def file_sizes(url: str, storage: Storage) -> dict[str, int]:
+    """Give the size of each file that is named as petaudio's are, by its name within the folder."""
     return {
         urls.join(subfolder, entry.name): entry.size_bytes
-        for subfolder in ("", REJECTS, LENGTHS)
+        for subfolder in (STAGED, "", *SUBFOLDERS[1:])  # In the order that files move in, so that none is missed.
         for entry in storage.list(urls.join(url, subfolder) if subfolder else url)
+        if run_of_part(entry.name)
     }
 
 

@@ -1,18 +1,22 @@
 """Opening folders and files as stored rows: petaudio's datasets, Delta tables and plain Parquet."""
 
 import dataclasses
+import itertools
 import posixpath
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow.compute as pc
 
 from petaudio.dataset import delta, folder
+from petaudio.dataset.columns import ENCODED, SIZE_BYTES, pointer_prefixes
 from petaudio.dataset.index import Part
 from petaudio.dataset.parquet import plain
-from petaudio.dataset.stored import Stored
+from petaudio.dataset.stored import Stored, with_places
 from petaudio.dataset.versions import at_version
-from petaudio.dataset.views.selection import row_mask, select
+from petaudio.dataset.views.selection import row_mask, scan, select
 from petaudio.errors import DatasetError, PetaudioWarning
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
@@ -26,8 +30,9 @@ def open_stored(url: str, storage: Storage, version: int | None = None) -> Store
         storage.require_allowed([url])
         raise DatasetError(f"there is no dataset at {url}: no such file or folder; {_remedy(url, 'check the path')}")
     elif index := (control := folder.Control(url, storage)).newest_index():
-        stored = Stored(url, index, storage)
-        _warn_of_other_files(stored)
+        at_top = {entry.name for entry in storage.list(url)}
+        stored = with_places(Stored(url, index, storage), at_top)
+        _warn_of_other_files(url, sorted(at_top))
     elif control.runs or control.index_numbers:
         raise DatasetError(
             f"there is no dataset at {url}: a conversion started there and has not finished; run it again"
@@ -40,7 +45,7 @@ def open_stored(url: str, storage: Storage, version: int | None = None) -> Store
             raise DatasetError(
                 f"there is no dataset at {url}: it holds no Parquet files; make one with petaudio.convert"
             )
-        stored = Stored(url, plain.describe(url, names, storage), storage)
+        stored = _with_audio_bytes(Stored(url, plain.describe(url, names, storage), storage))
     return stored if version is None else at_version(stored, version)
 
 
@@ -87,14 +92,27 @@ def _described(file_urls: Sequence[str], storage: Storage) -> Stored:
     prefix = prefix[: prefix.rfind("/") + 1]
     url = prefix.rstrip("/") or prefix
     index = plain.describe(url, [name[len(prefix) :] for name in file_urls], storage)
-    return Stored(url, dataclasses.replace(index, single_file=len(file_urls) == 1), storage)
+    return _with_audio_bytes(Stored(url, dataclasses.replace(index, single_file=len(file_urls) == 1), storage))
 
 
-def _warn_of_other_files(stored: Stored) -> None:
-    names = (entry.name for entry in stored.storage.list(stored.url))
+def _with_audio_bytes(stored: Stored) -> Stored:
+    """Count the stored audio that the rows of a dataset's files point to, where those are opened without the index."""
+    parts, column_bytes = list(stored.index.parts), Counter(stored.index.column_bytes)
+    for prefix in pointer_prefixes(stored.index.schema.names):
+        for number, (start, stop) in enumerate(itertools.pairwise(stored.part_starts)):
+            sizes = (table[0] for table in scan(stored, [prefix + SIZE_BYTES], start, stop))
+            size = sum(pc.sum(each).as_py() or 0 for each in sizes)
+            parts[number] = dataclasses.replace(parts[number], audio_bytes=parts[number].audio_bytes + size)
+            column_bytes[prefix + ENCODED] += size
+    return Stored(
+        stored.url, dataclasses.replace(stored.index, parts=parts, column_bytes=dict(column_bytes)), stored.storage
+    )
+
+
+def _warn_of_other_files(url: str, names: Sequence[str]) -> None:
     if others := [name for name in names if folder.is_parquet_name(name) and not folder.run_of_part(name)]:
         warnings.warn(
-            f"{stored.url} has {len(others):,} Parquet file(s) that petaudio did not write, such as {others[0]}, and "
+            f"{url} has {len(others):,} Parquet file(s) that petaudio did not write, such as {others[0]}, and "
             "their rows are not part of the dataset; move them away, and add them with convert(..., append=True)",
             PetaudioWarning,
             stacklevel=4,

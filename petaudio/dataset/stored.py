@@ -1,13 +1,16 @@
 """A folder of Parquet with its index."""
 
 import bisect
+import dataclasses
 import hashlib
 import itertools
+from collections.abc import Collection
 
 import numpy as np
 
 from petaudio.base.units import KIB
-from petaudio.dataset.index import Index
+from petaudio.dataset import folder
+from petaudio.dataset.index import Index, Part
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.storage.waiting import map_requests
@@ -29,7 +32,13 @@ class Stored:
         return self.part_url(0) if self.index.single_file else self.url
 
     def part_url(self, number: int) -> str:
-        return urls.join(self.url, self.index.parts[number].name)
+        """Give the URL that a file of rows had when the dataset was opened."""
+        part = self.index.parts[number]
+        return urls.join(self.url, part.place or part.name)
+
+    def locate(self, part: Part) -> str:
+        """Find where a file of rows or of rejects is now. A commit may have moved it."""
+        return folder.locate(self.url, part, self.storage)
 
     def find(self, row: int) -> tuple[int, int]:
         """Find the number of the file that holds `row`, and its position in that file."""
@@ -54,7 +63,7 @@ class Stored:
         """Make a hash that stands for the rows and their groups, wherever the folder is."""
         digest = hashlib.sha256()
         for part in self.index.parts:
-            digest.update(repr((part.sha256 or (part.name, part.size_bytes), part.group_rows)).encode())
+            digest.update(repr((part.digest or part.sha256 or (part.name, part.size_bytes), part.group_rows)).encode())
             digest.update(part.kept.bits if part.kept else b"")
         return digest.hexdigest()[:32]
 
@@ -71,3 +80,14 @@ class Stored:
 
         hashes = map_requests(sampled, range(len(self.index.parts)), remote=urls.is_distant(self.url))
         return hashlib.sha256(b"".join(hashes)).hexdigest()[:32]
+
+
+def with_places(stored: Stored, at_top: Collection[str]) -> Stored:
+    """Note the place of each file of rows that is not `at_top`: an earlier version's, or one not yet published."""
+    if all(part.name in at_top for part in stored.index.parts):
+        return stored
+    sizes, parts = folder.file_sizes(stored.url, stored.storage), []
+    for part in stored.index.parts:
+        place = next((name for name in folder.places(part.name) if sizes.get(name) == part.size_bytes), None)
+        parts.append(dataclasses.replace(part, place=place))
+    return Stored(stored.url, dataclasses.replace(stored.index, parts=parts), stored.storage)

@@ -10,6 +10,7 @@ from petaudio.dataset.parquet.writer import MAX_STORED_GROUP_BYTES
 _COUNTS = {
     "skipped": "of the rejects are no errors: lines with no data, rows marked _skipme, clips too short for a window",
     "segments": "rows are parts of longer recordings",
+    "already_there": "rows were left out of appends, since the dataset had them",
     "wrong_durations": "rows declare a duration that their audio does not have; the probed one is used",
 }
 _AUDIO_COUNTS = ("windowed", "source_bytes", "embedded_bytes", "clipped_rows", "clipped_samples")
@@ -23,10 +24,10 @@ def summarize(url: str, index: Index) -> dict[str, Any]:
         "version": index.version,
         "rows": sum(part.rows for part in index.parts),
         "rejects": sum(part.rows for part in index.reject_parts),
-        "files": len(index.parts),
-        "size_bytes": sum(part.size_bytes for part in index.parts),
+        "files": len(index.parts) + len(index.tars),
+        "size_bytes": sum(part.size_bytes for part in index.parts) + sum(tar.size_bytes for tar in index.tars),
         "row_groups": group_rows.total(),
-        "rows_per_group": (index.plan or {}).get("rows_per_group") or max(group_rows, default=0),
+        "rows_per_group": max(group_rows, default=0),
         "audio_seconds": index.audio and index.audio.seconds,
         **{name: index.counts.get(name, 0) for name in (*_COUNTS, *_AUDIO_COUNTS)},
         **index.form,
@@ -84,8 +85,8 @@ def source_lines(understood: dict[str, Any]) -> list[tuple[str, str]]:
         lines.append(("bounds", f"from {bounds.get('start')!r} {how}, in {bounds.get('unit')}{cut}"))
     if isinstance(splits := understood.get("splits"), list) and splits:
         first = next((name for name in splits if "train" in str(name).lower()), splits[0])
-        advice = f"load one with filters=('split', '=', {first!r})"
-        lines.append(("splits", f"{', '.join(map(str, splits))} are joined, and told apart by 'split'; {advice}"))
+        advice = f"take one with dataset.split()[{first!r}]"
+        lines.append(("splits", f"{', '.join(map(str, splits))} are told apart by 'split'; {advice}"))
     return lines
 
 

@@ -187,6 +187,37 @@ class Storage:
         with self._changing("delete", url) as (filesystem, path), contextlib.suppress(FileNotFoundError):
             filesystem.delete_file(path)
 
+    def copy(self, url: str, to: str) -> None:
+        """Copy a file within one disk or store."""
+        with self._changing("copy", url) as (filesystem, path), self._changing("write", to) as (_, new_path):
+            if urls.is_local(to):
+                os.makedirs(urls.parent(to), exist_ok=True)
+            filesystem.copy_file(path, new_path)
+
+    def move(self, url: str, to: str) -> None:
+        """Move a file within one disk or store. Volumes and object stores cannot rename, so it is copied there."""
+        if urls.is_distant(url):
+            self.copy(url, to)
+            self.delete(url)
+            return
+        with explained("move", url):
+            os.makedirs(urls.parent(to), exist_ok=True)
+            os.replace(url, to)
+
+    def sync(self, url: str) -> None:
+        """Make a file, or a folder's list of names, outlast a power cut. A store has done so when the write ends."""
+        if urls.is_distant(url):
+            return
+        with explained("sync", url):
+            descriptor = os.open(url, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # These say that the filesystem has no such call.
+                    raise
+            finally:
+                os.close(descriptor)
+
     def delete_if_empty(self, folder: str) -> None:
         """Delete a local folder if it is empty. Object stores have no folders."""
         if urls.is_local(folder):

@@ -20,13 +20,13 @@ import soundfile
 
 import petaudio
 from petaudio.dataset.dataset import stored_of
-from petaudio.dataset.parquet.writer import _HashedSink
+from petaudio.dataset.parquet.writer import HashedSink
 from petaudio.inspection.verification.verify import verify
 from petaudio.sources import tasks
 from petaudio.storage.files import Storage
 
 OLD, NEW = range(1000, 1020), [number for number in range(120) if number != 50]
-WRITING = [(Storage, "create"), (Storage, "delete"), (_HashedSink, "write"), (_HashedSink, "close")]
+WRITING = [(Storage, "create"), (Storage, "delete"), (Storage, "move"), (HashedSink, "write"), (HashedSink, "close")]
 
 
 def write_sources(folder):

@@ -3,13 +3,13 @@
 import hashlib
 
 from petaudio.base.units import MIB
-from petaudio.dataset.index import Part
+from petaudio.dataset.index import Part, Tar
 from petaudio.storage.files import Storage
 
 _STEP_BYTES = 4 * MIB
 
 
-def file_fault(url: str, part: Part, storage: Storage) -> str | None:
+def file_fault(url: str, part: Part | Tar, storage: Storage) -> str | None:
     """Say what is wrong with a file, if anything, in words to follow its name in a message."""
     if not (entry := storage.entry(url)):
         return "is missing"

@@ -69,8 +69,8 @@ class _ReadAhead(RowReader):
         self._queue.clear()
         self._plan = self._pieces(ranges)
 
-    def read(self, start: int, stop: int) -> pa.Table:
-        tables = [self.schema.empty_table()]
+    def _read_files(self, start: int, stop: int) -> pa.Table:
+        tables = [self._file_schema.empty_table()]
         while start < stop:
             self._queue.extend(itertools.islice(self._plan, self._requests - len(self._queue)))
             piece = self._queue[0] if self._queue else _Piece(start, stop, None)
@@ -81,7 +81,9 @@ class _ReadAhead(RowReader):
             while piece.rows and not futures.wait([piece.rows], _RECHECK_SECONDS).done:
                 self._check()
             tables.append(
-                piece.rows.result()[start - piece.start : end - piece.start] if piece.rows else super().read(start, end)
+                piece.rows.result()[start - piece.start : end - piece.start]
+                if piece.rows
+                else super()._read_files(start, end)
             )
             start = end
         return pa.concat_tables(tables)
@@ -106,5 +108,5 @@ class _ReadAhead(RowReader):
                 )
 
     def _fetch(self, start: int, stop: int) -> pa.Table:
-        with RowReader(self._stored, self.schema.names, self._footers) as reader:
+        with RowReader(self._stored, self._file_schema.names, self._footers) as reader:
             return reader.read(start, stop)

@@ -1,7 +1,6 @@
 """Reading runs of rows, in memory that does not depend on the size of a row group."""
 
 import bisect
-import contextlib
 import heapq
 import itertools
 import threading
@@ -11,16 +10,26 @@ from typing import Any, Self
 import cachetools
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from petaudio.base.units import KIB, MIB
 from petaudio.dataset import folder
-from petaudio.dataset.columns import ENCODED, missing_column
+from petaudio.dataset.columns import (
+    CHECKSUM,
+    ENCODED,
+    POINTER_COLUMNS,
+    TAR,
+    missing_column,
+    pointer_prefixes,
+    public_schema,
+)
 from petaudio.dataset.index import Part
 from petaudio.dataset.kept import RowNumbers
 from petaudio.dataset.parquet.files import BUFFER_BYTES, leaf_columns, open_parquet, reading
 from petaudio.dataset.parquet.pages import chunk_pages
 from petaudio.dataset.parquet.remote_part import HELD_BYTES, RemotePart
 from petaudio.dataset.stored import Stored
+from petaudio.dataset.stored_audio import read_clips, with_tars_in
 from petaudio.errors import DatasetError
 from petaudio.storage import urls
 
@@ -48,11 +57,19 @@ class Footers:
 
 
 class RowReader:
-    """A reader of rows. It keeps one file open, and its place in a group read in part, so reading on costs no extra."""
+    """A reader of rows. It keeps one file open, and its place in a group read in part, so reading on costs no extra.
+
+    The `columns` may be those of the files, and `audio_encoded`, which is then read from the dataset's tar files.
+    """
 
     def __init__(self, stored: Stored, columns: Sequence[str], footers: Footers | None = None) -> None:
         self._stored, self._footers = stored, footers
-        self.schema = pa.schema([stored.index.schema.field(name) for name in columns])
+        in_files, public = stored.index.schema, public_schema(stored.index.schema)
+        self.schema = pa.schema((in_files if name in in_files.names else public).field(name) for name in columns)
+        self._clip_prefixes = [prefix for prefix in pointer_prefixes(in_files.names) if prefix + ENCODED in columns]
+        for_clips = (prefix + name for prefix in self._clip_prefixes for name in (*POINTER_COLUMNS, CHECKSUM))
+        names = dict.fromkeys([*columns, *for_clips])
+        self._file_schema = pa.schema(in_files.field(name) for name in names if name in in_files.names)
         self._part: _OpenPart | None = None
 
     def __enter__(self) -> Self:
@@ -66,35 +83,46 @@ class RowReader:
 
     def read(self, start: int, stop: int) -> pa.Table:
         """Read rows `start` to `stop` of the dataset."""
-        tables: list[pa.Table] = []
-        while start < stop:
-            number, first = self._stored.find(start)
-            rows = min(stop, self._stored.part_starts[number + 1]) - start
-            with self._unless_replaced(number), reading(self._stored.part_url(number)):
-                if not self._part or self._part.number != number:
-                    self._close_part()
-                    self._part = _OpenPart(self._stored, number, self.schema, self._footers)
-                tables.extend(self._part.read(first, first + rows))
-            start += rows
-        return pa.concat_tables(tables) if tables else self.schema.empty_table()
+        table, stored = self._read_files(start, stop), self._stored
+        if not self._clip_prefixes:
+            return table
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        for prefix in self._clip_prefixes:
+            clips = read_clips(table, prefix, stored.storage, lambda row: stored.where(start + row))
+            in_rows = columns.get(prefix + ENCODED)  # Those of a format 1 dataset that was opened with this one.
+            columns[prefix + ENCODED] = clips if in_rows is None else pc.coalesce(in_rows, clips)
+        return pa.Table.from_arrays([columns[name] for name in self.schema.names], schema=self.schema)
 
     def close(self) -> None:
         self._close_part()
 
-    @contextlib.contextmanager
-    def _unless_replaced(self, number: int) -> Iterator[None]:
-        """Explain a file that cannot be read because its dataset has been overwritten."""
-        try:
-            yield
-        except DatasetError as error:
-            url, name = self._stored.url, self._stored.index.parts[number].name
-            newest = folder.run_of_part(name) and folder.Control(url, self._stored.storage).newest_index()
-            if newest and all(part.name != name for part in newest.files):
-                raise DatasetError(
-                    f"the dataset in {url} was replaced, with overwrite=True, after it was opened; open it again. "
-                    "Converting with append=True, or into a new folder, leaves running loaders alone"
-                ) from error
-            raise
+    def _read_files(self, start: int, stop: int) -> pa.Table:
+        tables: list[pa.Table] = []
+        while start < stop:
+            number, first = self._stored.find(start)
+            rows = min(stop, self._stored.part_starts[number + 1]) - start
+            tables += self._read_part(number, first, first + rows)
+            start += rows
+        return pa.concat_tables(tables) if tables else self._file_schema.empty_table()
+
+    def _read_part(self, number: int, start: int, stop: int) -> list[pa.Table]:
+        """Read rows of one file, and follow the file if a commit moves it."""
+        stored, part = self._stored, self._stored.index.parts[number]
+        url = self._part.url if self._part and self._part.number == number else stored.part_url(number)
+        tried = set[str]()
+        while True:
+            try:
+                with reading(url):
+                    if not self._part or self._part.number != number:
+                        self._close_part()
+                        self._part = _OpenPart(stored, number, url, self._file_schema, self._footers)
+                    return list(self._part.read(start, stop))
+            except DatasetError as error:
+                self._close_part()
+                tried.add(url)
+                if (url := stored.locate(part)) in tried:
+                    _explain_if_removed(stored, part, error)
+                    raise
 
     def _close_part(self) -> None:
         if self._part:
@@ -102,10 +130,22 @@ class RowReader:
             self._part = None
 
 
+def _explain_if_removed(stored: Stored, part: Part, error: DatasetError) -> None:
+    """Explain a file that cannot be read because no version of its dataset has it any more."""
+    home = folder.home_of(named := urls.join(stored.url, part.name))
+    newest = folder.Control(home, stored.storage).newest_index() if folder.run_of_part(named) else None
+    if newest and not {urls.name(place) for place in folder.places(named)} & newest.kept_names:
+        raise DatasetError(
+            f"the dataset in {home} was replaced, with overwrite=True or by compact(), after it was opened; open it "
+            "again. Appends, updates and deletes leave running loaders alone"
+        ) from error
+
+
 class _OpenPart:
-    def __init__(self, stored: Stored, number: int, schema: pa.Schema, footers: Footers | None) -> None:
-        part, url = stored.index.parts[number], stored.part_url(number)
-        self.number, self._schema, self._entry, self._kept = number, schema, part.physical, part.kept
+    def __init__(self, stored: Stored, number: int, url: str, schema: pa.Schema, footers: Footers | None) -> None:
+        part = stored.index.parts[number]
+        self.number, self.url, self._schema, self._entry, self._kept = number, url, schema, part.physical, part.kept
+        self._pointers = [name for name in schema.names if name.endswith(TAR) and folder.run_of_part(url)]
         self._remote = None if urls.is_local(url) else RemotePart(url, stored.storage, _chunks(stored, part))
         self.file = stored.storage.open_native(url) if self._remote is None else pa.PythonFile(self._remote, "r")
         if (size := self.file.size()) != part.size_bytes:
@@ -114,11 +154,8 @@ class _OpenPart:
                 f"{url} has {size:,} bytes where the index says {part.size_bytes:,}; "
                 "restore the file, or write the dataset again"
             )
-        self._parquet = open_parquet(
-            self.file,
-            footers and footers.get(number, lambda: open_parquet(self.file).metadata),
-            checked=ENCODED not in schema.names,  # That would take a pass over all the audio in every epoch.
-        )
+        footer = footers and footers.get(number, lambda: open_parquet(self.file).metadata)
+        self._parquet = open_parquet(self.file, footer)
         present = self._parquet.schema_arrow
         self._columns = [name for name in schema.names if name in present.names]
         if self._remote is not None:
@@ -158,7 +195,10 @@ class _OpenPart:
             else:
                 end = min(stop, starts[group + 1])
                 table = pa.Table.from_batches(list(self._read_in_group(group, start, end)))
-            yield self._conform(table, start, end)
+            table = self._conform(table, start, end)
+            for name in self._pointers:  # A folder that was copied or moved reads its own audio.
+                table = with_tars_in(table, name, urls.join(folder.home_of(self.url), folder.AUDIO))
+            yield table
             start = end
 
     def _read_in_group(self, group: int, start: int, stop: int) -> Iterator[pa.RecordBatch]:
@@ -217,7 +257,7 @@ def _chunks(stored: Stored, part: Part) -> int:
 def _page_bytes(stored: Stored, number: int, columns: Sequence[str]) -> int:
     """Estimate the pages held for a file's largest group: each compressed and not, and a dictionary decoded as well."""
     sizes = stored.index.parts[number].physical.group_bytes
-    with reading(url := stored.part_url(number)), stored.storage.open_native(url) as file:
+    with reading(url := stored.locate(stored.index.parts[number])), stored.storage.open_native(url) as file:
         parquet = open_parquet(file)
         group = parquet.metadata.row_group(sizes.index(max(sizes)))
         pages = [

@@ -14,10 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from petaudio.base.row_hashes import row_hashes
 from petaudio.base.units import KIB, MIB
-from petaudio.dataset.columns import clip_seconds
+from petaudio.dataset import folder
+from petaudio.dataset.columns import ENCODED, OFFSET_BYTES, SIZE_BYTES, TAR, clip_seconds, pointer_prefixes
 from petaudio.dataset.index import Part
 from petaudio.dataset.parquet.files import HAS_PAGE_CHECKSUMS
+from petaudio.dataset.stored_audio import with_tars_in
 from petaudio.errors import StorageError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage, explained
@@ -27,6 +30,8 @@ _GROUPS_PER_FILE = 256
 _FILE_BYTES = 512 * MIB
 # A shuffled reader parses a footer for every group that it takes, so a file that is large enough ends sooner.
 _LARGE_FILE = (64, 64 * MIB)
+# What is allowed in memory for the folder in a pointer's URL.
+_FOLDER_URL_BYTES = 128
 _PAGE_BYTES = 256 * KIB
 # The least and the greatest of longer texts would fill the footers, and nobody filters by them.
 _STATISTICS_TEXT_BYTES = 64
@@ -61,11 +66,15 @@ class GroupRule:
 
 
 class PartWriter:
-    """A writer that cuts the tables that it is given into groups and files. `next_name(n)` names file number n."""
+    """A writer that cuts the tables that it is given into groups and files. `next_name(n)` names file number n.
+
+    A file is written to the first of its places. A row's pointer comes with its tar file's bare name, so that groups do
+    not depend on where the folder is, and is stored with the whole URL, for readers that know nothing of the folder.
+    """
 
     def __init__(
         self,
-        folder: str,
+        url: str,
         storage: Storage,
         next_name: Callable[[int], str],
         schema: pa.Schema,
@@ -74,11 +83,12 @@ class PartWriter:
     ) -> None:
         self.parts: list[Part] = []
         self.column_bytes: Counter[str] = Counter()
-        self._folder, self._storage, self._next_name = folder, storage, next_name
+        self._folder, self._storage, self._next_name = url, storage, next_name
         self._rule, self._compression = rule, compression
         self._pending, self._pending_rows, self._pending_bytes = [schema.empty_table()], 0, 0
         self._file: _PartFile | None = None
-        self._names: list[str] = []
+        self._places: list[str] = []
+        self._prefixes = pointer_prefixes(schema.names)
 
     def write(self, table: pa.Table) -> None:
         self._pending.append(table)
@@ -98,7 +108,7 @@ class PartWriter:
 
     def hand_over(self) -> list[Part]:
         """Give the finished parts, which `discard` then leaves alone."""
-        self._names = []
+        self._places = []
         return self.parts
 
     def discard(self) -> None:
@@ -107,22 +117,31 @@ class PartWriter:
             with contextlib.suppress(OSError, ValueError):
                 self._file.close()
         with contextlib.suppress(StorageError):
-            for name in self._names:
+            for name in self._places:
                 self._storage.delete(urls.join(self._folder, name))
 
     def _write_group(self, group: pa.Table) -> None:
         with explained("write to", self._folder):
             if not self._file:
-                self._names.append(name := self._next_name(len(self.parts)))
-                sink = self._storage.create(urls.join(self._folder, name))
+                name = self._next_name(len(self.parts))
+                self._places.append(place := folder.places(name)[0])
+                sink = self._storage.create(urls.join(self._folder, place))
                 self._file = _PartFile(name, sink, group, self._compression)
             if group.num_rows:
                 sizes = dict(zip(group.column_names, (column.nbytes for column in group.columns), strict=True))
-                self._file.write(group, sum(sizes.values()))
+                for prefix in self._prefixes:
+                    sizes[prefix + TAR] += group.num_rows * _FOLDER_URL_BYTES
+                    self.column_bytes[prefix + ENCODED] += self._file.count_clips(group, prefix)
+                self._file.write(self._with_urls(group), sum(sizes.values()))
                 self.column_bytes.update(sizes)
         groups, size = len(self._file.group_rows), sum(self._file.group_bytes)
         if groups >= _GROUPS_PER_FILE or size >= _FILE_BYTES or (groups >= _LARGE_FILE[0] and size >= _LARGE_FILE[1]):
             self._close_file()
+
+    def _with_urls(self, group: pa.Table) -> pa.Table:
+        for prefix in self._prefixes:
+            group = with_tars_in(group, prefix + TAR, urls.join(self._folder, folder.AUDIO))
+        return group
 
     def _close_file(self) -> None:
         if self._file:
@@ -135,7 +154,8 @@ class _PartFile:
     def __init__(self, name: str, sink: pa.NativeFile, first_group: pa.Table, compression: str) -> None:
         self.group_rows: list[int] = []
         self.group_bytes: list[int] = []
-        self._name, self._hashed = name, _HashedSink(sink)
+        self._clips, self._audio_bytes, self._digest = Counter[str](), 0, hashlib.sha256()
+        self._name, self._hashed = name, HashedSink(sink)
         self._buffered = pa.BufferedOutputStream(pa.PythonFile(self._hashed, "w"), MIB)
         # Arrow looks at the size of a page only once in `write_batch_size` values, however large they are.
         blobs = (column for column in first_group.columns if column.type in (pa.binary(), pa.string()))
@@ -151,7 +171,18 @@ class _PartFile:
             write_batch_size=min(1024, 1 + _PAGE_BYTES // (1 + value_bytes)),
         )
 
+    def count_clips(self, group: pa.Table, prefix: str) -> int:
+        """Note the clips that one audio column of a group points to, and return their size."""
+        for each in group[prefix + TAR].drop_null().value_counts().to_pylist():
+            self._clips[urls.join(folder.AUDIO, each["values"])] += each["counts"]
+        size = int(pc.sum(group[prefix + SIZE_BYTES]).as_py() or 0)
+        self._audio_bytes += size
+        return size
+
     def write(self, group: pa.Table, stored_bytes: int) -> None:
+        if self._clips:
+            without_places = [name for name in group.column_names if not name.endswith((TAR, OFFSET_BYTES))]
+            self._digest.update(row_hashes(group.select(without_places)).tobytes())
         self._writer.write_table(group, row_group_size=group.num_rows)
         self.group_rows.append(group.num_rows)
         self.group_bytes.append(stored_bytes)
@@ -159,8 +190,16 @@ class _PartFile:
     def close(self) -> Part:
         with contextlib.closing(self._buffered):
             self._writer.close()
-        sink = self._hashed
-        return Part(self._name, sink.size_bytes, self.group_rows, self.group_bytes, sink.hash.hexdigest())
+        return Part(
+            self._name,
+            self._hashed.size_bytes,
+            self.group_rows,
+            self.group_bytes,
+            self._hashed.hash.hexdigest(),
+            clips=dict(self._clips),
+            audio_bytes=self._audio_bytes,
+            digest=self._digest.hexdigest() if self._clips else None,
+        )
 
 
 def _has_statistics(column: pa.ChunkedArray) -> bool:
@@ -170,7 +209,7 @@ def _has_statistics(column: pa.ChunkedArray) -> bool:
     return bool(pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type))
 
 
-class _HashedSink:
+class HashedSink:
     """A sink that takes the checksum on the way out, so that no file is read back."""
 
     def __init__(self, sink: pa.NativeFile) -> None:

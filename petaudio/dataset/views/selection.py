@@ -36,23 +36,13 @@ def run_of_rows(stored: Stored, start: int, stop: int) -> tuple[Stored, int, int
     parts, before = stored.index.parts[first : last + 1], stored.part_starts[first]
     share = sum(part.rows for part in parts) / stored.rows
     column_bytes = {name: int(size * share) for name, size in stored.index.column_bytes.items()}
-    return (
-        Stored(stored.url, Index(stored.index.schema, parts, column_bytes), stored.storage),
-        start - before,
-        stop - before,
-    )
+    index = Index(stored.index.schema, parts, column_bytes, format_version=stored.index.format_version)
+    return Stored(stored.url, index, stored.storage), start - before, stop - before
 
 
 def scan_lengths(stored: Stored) -> Iterator[pa.Table]:
-    """Yield each row's rate, channels and frames; from the files that hold only those, where the dataset has them."""
-    if not stored.index.length_parts:
-        yield from scan(stored, LENGTH_SCHEMA.names)
-        return
-    mask = np.concatenate([row_mask(part) for part in stored.index.parts]) if stored.is_view else None
-    sidecar, start = Stored(stored.url, Index(LENGTH_SCHEMA, stored.index.length_parts, {}), stored.storage), 0
-    for table in scan(sidecar, LENGTH_SCHEMA.names):
-        yield table if mask is None else table.filter(mask[start : start + table.num_rows])
-        start += table.num_rows
+    """Yield each row's rate, channels and frames."""
+    return scan(stored, LENGTH_SCHEMA.names)
 
 
 def select(stored: Stored, mask: np.ndarray) -> Stored:
@@ -103,6 +93,12 @@ def _narrowed(part: Part, chosen: np.ndarray) -> Part:
     rows = np.array(whole.group_rows, np.int64)
     kept = count_runs(mask, np.cumsum(rows) - rows)
     sizes = np.ceil(np.array(whole.group_bytes) * (kept / np.maximum(1, rows))).astype(np.int64)
+    audio_bytes = whole.audio_bytes * int(kept.sum()) // max(1, whole.rows)
     return dataclasses.replace(
-        whole, group_rows=kept.tolist(), group_bytes=sizes.tolist(), kept=RowMask(mask), whole=whole
+        whole,
+        group_rows=kept.tolist(),
+        group_bytes=sizes.tolist(),
+        audio_bytes=audio_bytes,
+        kept=RowMask(mask),
+        whole=whole,
     )

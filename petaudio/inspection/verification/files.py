@@ -2,7 +2,7 @@
 
 from petaudio.base.units import MIB
 from petaudio.dataset import folder
-from petaudio.dataset.index import Part
+from petaudio.dataset.index import Part, Tar
 from petaudio.dataset.parquet.checksums import file_fault
 from petaudio.dataset.parquet.files import open_parquet, reading
 from petaudio.dataset.stored import Stored
@@ -25,8 +25,10 @@ def check_files(stored: Stored, verdict: Verdict) -> set[str]:
         if fault:
             damaged.add(part.name)
             verdict.add(urls.join(stored.url, part.name), None, fault)
-    for entry in stored.storage.list(stored.url) if stored.index.written_to else ():
-        if folder.is_parquet_name(entry.name) and entry.name not in rows_files:
+    newest = folder.Control(stored.url, stored.storage).newest_index() if stored.index.written_to else None
+    current = {part.name for part in newest.parts} if newest else set()
+    for entry in stored.storage.list(stored.url) if newest else ():
+        if folder.is_parquet_name(entry.name) and entry.name not in current:
             message = (
                 "it is not of this dataset, and other readers would take its rows too; "
                 "give them dataset.file_urls (Spark, dataset.to_spark()), or remove it once no conversion is running"
@@ -37,17 +39,18 @@ def check_files(stored: Stored, verdict: Verdict) -> set[str]:
 
 def _has_columns(names: list[str], stored: Stored) -> bool:
     """Whether a file has the columns of the dataset's first version, and none that the dataset lacks."""
-    index = stored.index
-    first = index.schema.names[: index.earlier[0].columns if index.earlier else None]
-    return names[: len(first)] == first and set(names) <= set(index.schema.names)
+    known = set(stored.index.schema.names)
+    return known & set(stored.index.required) <= set(names) <= known
 
 
-def _fault(stored: Stored, part: Part, *, has_rows: bool) -> str | None:
+def _fault(stored: Stored, part: Part | Tar, *, has_rows: bool) -> str | None:
     """Say what is wrong with a file, if anything. A file with no checksum is read to its end instead."""
-    url = urls.join(stored.url, part.name)
+    url = stored.locate(part) if isinstance(part, Part) else urls.join(stored.url, part.name)
     try:
         if fault := file_fault(url, part, stored.storage):
             return f"it {fault}; {_REMEDY}"
+        if isinstance(part, Tar):
+            return None
         with reading(url), stored.storage.open_native(url) as file:
             parquet = open_parquet(file)
             groups = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]

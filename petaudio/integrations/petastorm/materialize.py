@@ -92,7 +92,7 @@ def materialize(table: Any, url: str, options: MaterializeOptions) -> Stored:
     source = FloatSource(opened, options.dtype, vectors)
     rows, record = _plan(source, options)
     output = Output(
-        url, options.storage, GroupRule(rows, stored_bytes=options.group_bytes), record, False, options.compression
+        url, options.storage, GroupRule(rows, stored_bytes=options.group_bytes), record, options.compression
     )
     return write_dataset(
         source,

@@ -1,0 +1,100 @@
+"""Knowing the rows that a dataset has already, so that an append leaves them out.
+
+Rows are compared by their keys, over the columns that the dataset and the new rows both have, so a score that was added
+later makes no difference. A row that an update changed is also known by the key that it had before.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from petaudio.base.units import MIB
+from petaudio.conversion.run import Run
+from petaudio.dataset.columns import AUDIO_TYPES, RECORDING_ID, ROW_ID, public_schema
+from petaudio.dataset.recordings import recording_ids
+from petaudio.dataset.row_keys import row_keys
+from petaudio.dataset.stored import Stored
+from petaudio.dataset.views.selection import run_of_rows, scan
+from petaudio.sources.base import Runner
+from petaudio.storage.files import Storage
+
+_TASK_BYTES = 64 * MIB
+
+
+@dataclass(frozen=True)
+class KnownRows:
+    """A file, for tasks to read, of a dataset's recording ids and of its rows' keys over the columns `names`."""
+
+    url: str
+    storage: Storage
+    names: list[str]
+    audio_column: str | None
+
+    @classmethod
+    def of(cls, run: Run, base: Stored, names: Collection[str], runner: Runner) -> "KnownRows":
+        """Take the keys of a dataset, for new rows that have the columns `names`."""
+        keys = stored_keys(base, names, runner)
+        if RECORDING_ID in base.index.schema.names:
+            keys = np.union1d(keys, _gathered(base, [RECORDING_ID], _recordings, runner))
+        run.storage.write(url := run.staged_url("known-rows"), keys.tobytes())
+        compared = [name for name in public_schema(base.index.schema).names if _is_compared(name, names)]
+        return cls(url, run.storage, compared, base.index.audio.column if base.index.audio else None)
+
+    def load(self) -> np.ndarray:
+        return np.frombuffer(self.storage.read(self.url), np.int64)
+
+    def with_known_recordings(self, table: pa.Table, known: np.ndarray) -> pa.Table:
+        """Give rows their recording's id in the dataset, where that comes from format 1 and so goes by the URI."""
+        if RECORDING_ID not in self.names:
+            return table
+        by_uri = recording_ids(table.drop_columns([RECORDING_ID]), self.audio_column)
+        ids = np.where(_among(by_uri, known) & (by_uri != 0), by_uri, table[RECORDING_ID].fill_null(0).to_numpy())
+        return table.set_column(table.column_names.index(RECORDING_ID), RECORDING_ID, pa.array(ids))
+
+    def are_there(self, table: pa.Table, known: np.ndarray) -> np.ndarray:
+        """Mark the rows that the dataset has, of a table with its columns."""
+        return _among(row_keys(table.select(self.names), self.audio_column), known)
+
+
+def stored_keys(stored: Stored, names: Collection[str], runner: Runner) -> np.ndarray:
+    """Give the sorted keys, present and former, of a dataset's rows, over those of its columns that are in `names`."""
+    read = [name for name in stored.index.schema.names if _is_compared(name, names) or name == ROW_ID]
+    audio_column = stored.index.audio.column if stored.index.audio else None
+    return _gathered(stored, read, functools.partial(_keys, audio_column), runner)
+
+
+def _is_compared(name: str, names: Collection[str]) -> bool:
+    return name in names or name.endswith(tuple(AUDIO_TYPES))
+
+
+def _among(keys: np.ndarray, known: np.ndarray) -> np.ndarray:
+    return known[np.searchsorted(known, keys).clip(max=len(known) - 1)] == keys
+
+
+def _keys(audio_column: str | None, table: pa.Table) -> np.ndarray:
+    former = [table[ROW_ID].drop_null().to_numpy()] if ROW_ID in table.column_names else []
+    return np.concatenate([row_keys(table, audio_column), *former])
+
+
+def _recordings(table: pa.Table) -> np.ndarray:
+    return table[RECORDING_ID].drop_null().unique().to_numpy()
+
+
+def _gathered(
+    stored: Stored, names: Sequence[str], take: Callable[[pa.Table], np.ndarray], runner: Runner
+) -> np.ndarray:
+    """Take numbers from all of a dataset's rows, in tasks, and give them sorted."""
+    size = sum(stored.index.column_bytes.get(name, 0) for name in names)
+    step = max(1, stored.rows * _TASK_BYTES // max(1, size))
+    runs = (run_of_rows(stored, start, min(stored.rows, start + step)) for start in range(0, stored.rows, step))
+    found = runner.run([functools.partial(_from_run, *run, names, take) for run in runs])
+    return np.sort(np.concatenate([np.zeros(0, np.int64), *found]))
+
+
+def _from_run(
+    stored: Stored, start: int, stop: int, names: Sequence[str], take: Callable[[pa.Table], np.ndarray]
+) -> np.ndarray:
+    return np.concatenate([take(table) for table in scan(stored, names, start, stop)])
