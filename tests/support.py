@@ -12,6 +12,7 @@ import soundfile
 
 import petaudio
 from benchmarks.workloads import worst_errors
+from petaudio.dataset.columns import is_bookkeeping
 from petaudio.storage.files import Storage
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -42,8 +43,25 @@ def paths(dataset):
     return [url.removeprefix("file://") for url in dataset.file_urls]
 
 
-def rows_of(dataset):
+def file_rows(dataset):
+    """The rows as plain Parquet has them."""
     return [row for path in paths(dataset) for row in pq.ParquetFile(path).read().to_pylist()]
+
+
+def rows_of(dataset):
+    """The rows with `audio_encoded` in place of each pointer, and without petaudio's bookkeeping."""
+    rows = file_rows(dataset)
+    for row in rows:
+        for prefix in [name.removesuffix("audio_tar") for name in row if name.endswith("audio_tar")]:
+            with open(row[f"{prefix}audio_tar"], "rb") as file:
+                file.seek(row.pop(f"{prefix}audio_offset_bytes"))
+                row[f"{prefix}audio_encoded"] = file.read(row.pop(f"{prefix}audio_size_bytes"))
+    return [{name: value for name, value in row.items() if not is_bookkeeping(name)} for row in rows]
+
+
+def staged_parts(folder):
+    """The names that the files of rows which no commit has published yet will have."""
+    return {folder / f"{path.stem}.parquet" for path in folder.glob("__staged/*.rows")}
 
 
 def group_rows(files):

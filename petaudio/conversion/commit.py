@@ -60,7 +60,7 @@ def require_unchanged(url: str, base: Index | None, newest: Index | None) -> Non
     if newest and base and not newest.is_same_version(base):
         raise ConversionError(
             f"this began from version {base.version} of {url}, and another commit has made version {newest.version}, "
-            "which it would erase. Nothing was changed; open the dataset again, and run this on the newest version"
+            f"which it would erase. Nothing was changed; open the dataset again and repeat this, and {ONE_AT_A_TIME}"
         )
 
 

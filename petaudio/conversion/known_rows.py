@@ -13,11 +13,13 @@ import pyarrow as pa
 
 from petaudio.base.units import MIB
 from petaudio.conversion.run import Run
-from petaudio.dataset.columns import AUDIO_TYPES, RECORDING_ID, ROW_ID, public_schema
+from petaudio.dataset.columns import AUDIO_TYPES, RANGE_COLUMNS, RECORDING_ID, ROW_ID, is_bookkeeping, public_schema
 from petaudio.dataset.recordings import recording_ids
+from petaudio.dataset.rejects import Place
 from petaudio.dataset.row_keys import row_keys
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.selection import run_of_rows, scan
+from petaudio.errors import ConversionError
 from petaudio.sources.base import Runner
 from petaudio.storage.files import Storage
 
@@ -54,9 +56,18 @@ class KnownRows:
         ids = np.where(_among(by_uri, known) & (by_uri != 0), by_uri, table[RECORDING_ID].fill_null(0).to_numpy())
         return table.set_column(table.column_names.index(RECORDING_ID), RECORDING_ID, pa.array(ids))
 
-    def are_there(self, table: pa.Table, known: np.ndarray) -> np.ndarray:
-        """Mark the rows that the dataset has, of a table with its columns."""
-        return _among(row_keys(table.select(self.names), self.audio_column), known)
+    def are_there(self, table: pa.Table, places: Sequence[Place], known: np.ndarray) -> np.ndarray:
+        """Mark the rows that the dataset has, of a table with its columns. None may bring a column that it lacks."""
+        there = _among(row_keys(table.select(self.names), self.audio_column), known)
+        for name in (name for name in table.column_names if name not in self.names and not is_bookkeeping(name)):
+            valued = table[name].is_valid().to_numpy() & there
+            if valued.any() and not name.endswith(RANGE_COLUMNS):
+                raise ConversionError(
+                    f"{places[int(valued.argmax())]} is in the dataset already, but for the column {name!r}, whose "
+                    "value would be lost; first add that column to the old rows with dataset.update(), "
+                    "or append only the new rows"
+                )
+        return there
 
 
 def stored_keys(stored: Stored, names: Collection[str], runner: Runner) -> np.ndarray:

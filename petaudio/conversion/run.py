@@ -22,7 +22,7 @@ from petaudio.storage.files import Storage, explained
 from petaudio.storage.waiting import map_requests
 
 _CLAIMS = 20
-ONE_AT_A_TIME = "run one conversion at a time"
+ONE_AT_A_TIME = "run one conversion or edit at a time"
 
 
 def check_output(url: str, storage: Storage, *, overwrite: bool, append: bool = False) -> Index | None:

@@ -192,7 +192,7 @@ class WriteTask:
         if not self.known or keys is None or not table.num_rows:
             return dataclasses.replace(chunk, table=table)
         table = self.known.with_known_recordings(table, keys)
-        if (is_new := ~self.known.are_there(table, keys)).all():
+        if (is_new := ~self.known.are_there(table, chunk.places, keys)).all():
             return dataclasses.replace(chunk, table=table)
         counts = {name: round(count * is_new.mean()) for name, count in chunk.counts.items()}
         return dataclasses.replace(

@@ -24,6 +24,7 @@ from petaudio.dataset.parquet.writer import HashedSink
 from petaudio.inspection.verification.verify import verify
 from petaudio.sources import tasks
 from petaudio.storage.files import Storage
+from tests.support import staged_parts
 
 OLD, NEW = range(1000, 1020), [number for number in range(120) if number != 50]
 WRITING = [(Storage, "create"), (Storage, "delete"), (Storage, "move"), (HashedSink, "write"), (HashedSink, "close")]
@@ -108,7 +109,7 @@ def trial(folder, seed):
     steps, seconds = LENGTHS[kind]
     while not attempt(**{"seconds": chance.uniform(0, seconds)} if by_time else {"step": chance.randrange(steps)})[0]:
         pass
-    left, before = state_of(output), set(output.glob("*.parquet"))
+    left, before = state_of(output), {*output.glob("*.parquet"), *staged_parts(output)}
     assert left in ("old" if overwriting else "none", "new"), seed
     with warnings.catch_warnings(action="ignore"):  # An append that had committed says that it adds nothing.
         rows = len(convert(source, output, **options))

@@ -19,6 +19,7 @@ from pyspark.sql import SparkSession
 
 from petaudio.sources import tasks
 from tests.conversion.killing import convert, require_only_the_new, state_of, write_sources
+from tests.support import staged_parts
 
 
 def own_processes(word):
@@ -38,11 +39,11 @@ def kill(processes):
 @contextlib.contextmanager
 def once_written(output, files, action):
     """Act when a conversion has begun that many files."""
-    before, ended, acted = set(output.glob("*.parquet")), threading.Event(), []
+    before, ended, acted = staged_parts(output), threading.Event(), []
 
     def watch():
         while not ended.wait(0.002):
-            if len(set(output.glob("*.parquet")) - before) >= files:
+            if len(staged_parts(output) - before) >= files:
                 return acted.append(action())
 
     (thread := threading.Thread(target=watch)).start()

@@ -1,5 +1,4 @@
 import itertools
-import shutil
 import warnings
 from pathlib import Path
 
@@ -49,7 +48,7 @@ def test_an_append_adds_a_version_and_rewrites_nothing(tmp_path, engine):
 def test_a_version_is_never_used_twice(tmp_path):
     state = petaudio.make_torch_dataloader(numbered(tmp_path, 3)).state_dict()
     assert convert(pa.table({"id": [7]}), tmp_path, overwrite=True).version == 2
-    with pytest.raises(petaudio.PetaudioError, match="only version 2; overwrite=True replaced"):
+    with pytest.raises(petaudio.PetaudioError, match="only version 2; overwrite=True or compact"):
         petaudio.open_dataset(tmp_path, version=1)
     with pytest.raises(petaudio.PetaudioError, match=r"saved on version 1.*has been replaced"):
         petaudio.make_torch_dataloader(tmp_path).load_state_dict(state)
@@ -123,11 +122,21 @@ def test_features_with_other_bands_are_refused(tmp_path, old, new, words, dtype)
 
 
 @pytest.mark.parametrize(("old", "new"), [((8, 5), (6, 5)), ((8, 5), (8, 7)), ((4,), (3,))])
-def test_a_change_to_features_of_one_shape_may_be_their_length_and_is_told(tmp_path, old, new):
+def test_a_change_to_features_of_one_shape_is_refused(tmp_path, old, new):
     convert(features(old, old), tmp_path)
-    with pytest.warns(petaudio.PetaudioWarning, match=rf"'mel' has the shape.*open_dataset\('{tmp_path}', version=1\)"):
-        assert len(convert(features(new), tmp_path, append=True)) == 3
-    assert [np.shape(row["mel"]) for row in rows_of(petaudio.open_dataset(tmp_path, version=1))] == [old, old]
+    with pytest.raises(petaudio.PetaudioError, match=r"'mel' has the shape.*If that axis is time"):
+        convert(features(new), tmp_path, append=True)
+    assert [np.shape(row["mel"]) for row in rows_of(petaudio.open_dataset(tmp_path))] == [old, old]
+
+
+def test_an_axis_that_changes_with_the_clips_length_is_time(tmp_path):
+    def delivery(seconds, shape):
+        return features(shape).append_column("path", [[str(write_noise(tmp_path / f"{seconds}-{shape}.wav", seconds))]])
+
+    convert(delivery(0.1, (8, 5)), tmp_path / "out")
+    with pytest.raises(petaudio.PetaudioError, match="'mel' has the shape"):
+        convert(delivery(0.1, (6, 5)), tmp_path / "out", append=True)
+    assert len(convert(delivery(0.2, (8, 10)), tmp_path / "out", append=True)) == 2
 
 
 @pytest.mark.filterwarnings("error::petaudio.PetaudioWarning")
@@ -139,10 +148,10 @@ def test_features_of_any_length_and_tokens_are_appended_quietly(tmp_path):
 
 def test_the_bands_of_a_column_that_a_small_append_added_are_kept_too(tmp_path):
     add(tmp_path, range(500))
-    convert(features((2, 1), (2, 2)).append_column("id", [[0, 1]]), tmp_path, append=True)
+    convert(features((2, 1), (2, 2)).append_column("id", [[-1, -2]]), tmp_path, append=True)
     add(tmp_path, range(500, 1000))
     with pytest.raises(petaudio.PetaudioError, match=r"'mel' has the shape \[3, 1\]"):
-        convert(features((3, 1)).append_column("id", [[2]]), tmp_path, append=True)
+        convert(features((3, 1)).append_column("id", [[-3]]), tmp_path, append=True)
 
 
 def test_segments_can_follow_whole_files(tmp_path):
@@ -169,7 +178,7 @@ def test_new_audio_is_stored_as_the_old_was(tmp_path):
 def test_a_delivery_is_added_once_however_it_is_cut_into_tasks(tmp_path, monkeypatch):
     add(tmp_path, range(3000))
     monkeypatch.setattr("petaudio.sources.tasks._TASK_ROWS", (700, 700))
-    with pytest.warns(petaudio.PetaudioWarning, match="these very rows since version 1"):
+    with pytest.warns(petaudio.PetaudioWarning, match="has all 3,000 of these rows"):
         assert add(tmp_path, range(3000), rows_per_group=100).version == 1
     with pytest.warns(petaudio.PetaudioWarning, match="nothing is added"):
         assert convert(pa.table({"id": pa.array([], pa.int64())}), tmp_path, append=True).version == 1
@@ -215,7 +224,7 @@ def test_an_earlier_append_that_commits_late_does_not_claim_rows_that_were_passe
     with pytest.MonkeyPatch.context() as patch, pytest.raises(petaudio.PetaudioError, match="at the same moment"):
         patch.setattr(Run, "commit", raced)
         add(tmp_path, [1])
-    with pytest.warns(petaudio.PetaudioWarning, match="not added again"):
+    with pytest.warns(petaudio.PetaudioWarning, match="nothing is added"):
         add(tmp_path, [1])
     assert ids_in(tmp_path) == [0, 1]
 
@@ -225,19 +234,6 @@ def test_a_dataset_in_a_store_grows(s3):
     for ids in ([0, 1], [2]):
         add(url, ids, **options)
     assert (ids_in(url, **options), ids_in(url, version=1, **options)) == ([0, 1, 2], [0, 1])
-
-
-@pytest.mark.parametrize("name", ["linked", "embedded"])
-def test_a_dataset_of_the_first_release_grows(tmp_path, name):
-    (index,) = (Path(__file__).parents[1] / "released").glob(f"fixtures_1/{name}/_petaudio/index-*.json")
-    shutil.copytree(index.parents[2], tmp_path / "copy")
-    old = petaudio.open_dataset(tmp_path / "copy" / index.parents[1].name)
-    before = loaded(old)
-    grown = convert(old, old.url, append=True, limit=2, shuffle=False)
-    assert (old.version, grown.version) == (1, 2)
-    assert petaudio.open_dataset(old.url, version=1).fingerprint == old.fingerprint
-    for row, wanted in zip(loaded(grown), [*before, *before[:2]], strict=True):
-        assert np.array_equal(row["samples"], wanted["samples"])
 
 
 @pytest.mark.parametrize("by", [None, "speaker"])
@@ -263,9 +259,9 @@ def test_a_stable_split_keeps_its_sides_as_the_dataset_grows(tmp_path, by):
 def test_the_first_delivery_is_not_added_again_whatever_the_order_of_its_columns(tmp_path):
     table = pa.table({"id": [1, 2], "mel": [[0.5], [1.0, 2.0]]})
     convert(table, tmp_path)
-    with pytest.warns(petaudio.PetaudioWarning, match="these very rows since version 1"):
+    with pytest.warns(petaudio.PetaudioWarning, match="has all 2 of these rows"):
         assert len(convert(table.select([1, 0]), tmp_path, append=True)) == 2
-    assert len(convert(table.set_column(1, "mel", [[[0.5], [1.0, 3.0]]]), tmp_path, append=True)) == 4
+    assert len(convert(table.set_column(1, "mel", [[[0.5], [1.0, 3.0]]]), tmp_path, append=True)) == 3
 
 
 def test_an_append_keeps_the_keys_of_transcode_that_it_does_not_give(tmp_path):

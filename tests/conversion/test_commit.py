@@ -10,7 +10,7 @@ import pytest
 import petaudio
 from petaudio.conversion.engines import LocalEngine
 from petaudio.conversion.run import Run
-from tests.support import convert, numbered, paths, rows_of, write_lines
+from tests.support import convert, numbered, paths, rows_of, staged_parts, write_lines
 
 DIES = """
 import os, signal, sys, pyarrow as pa, petaudio
@@ -33,7 +33,7 @@ def assert_only_live_parts(folder, rows):
 
 def test_a_first_conversion_that_dies_leaves_no_dataset_and_can_be_run_again(tmp_path):
     die_in("commit", tmp_path)
-    assert list(tmp_path.glob("*.parquet"))
+    assert staged_parts(tmp_path) and not list(tmp_path.rglob("*.parquet"))
     with pytest.raises(petaudio.PetaudioError, match="there is no dataset"):
         petaudio.open_dataset(tmp_path)
     numbered(tmp_path, 5)
@@ -45,6 +45,7 @@ def test_an_overwrite_that_dies_leaves_one_dataset_whole(tmp_path, step, rows):
     numbered(tmp_path, 9)
     die_in(step, tmp_path)
     assert [row["id"] for row in rows_of(petaudio.open_dataset(tmp_path))] == list(range(rows))
+    assert len(pd.read_parquet(tmp_path)) == 9
     convert(pa.table({"id": range(4)}), tmp_path, overwrite=True)
     assert_only_live_parts(tmp_path, 4)
 
@@ -86,6 +87,6 @@ def test_a_run_overtaken_by_another_commits_nothing(tmp_path, monkeypatch):
         commit(*arguments, **options)
 
     monkeypatch.setattr(Run, "commit", overtaken)
-    with pytest.raises(petaudio.PetaudioError, match="one conversion at a time"):
+    with pytest.raises(petaudio.PetaudioError, match="one conversion or edit at a time"):
         convert(pa.table({"id": range(9)}), tmp_path, overwrite=True)
     assert_only_live_parts(tmp_path, 4)

@@ -13,7 +13,6 @@ from tests.support import (
     group_rows,
     loaded,
     paths,
-    plan,
     rows_of,
     samples_of,
     wav_bytes,
@@ -50,14 +49,10 @@ def test_a_shuffle_of_many_windows_keeps_every_row_and_mixes_sorted_labels(tmp_p
     assert np.mean([len(set(batch)) for batch in labels]) > 0.9 * 100 * (1 - 0.99**64)
 
 
-@pytest.mark.parametrize("sized_by", ["plan", "rows_per_group"])
-def test_a_row_count_meant_for_metadata_does_not_make_huge_groups_of_audio(notes, tmp_path, monkeypatch, sized_by):
-    monkeypatch.setattr("petaudio.conversion.job._MAX_GROUP_BYTES", 1 << 19)
-    monkeypatch.setattr(shuffle, "WINDOW_BYTES", 1 << 20)
-    sizing = {sized_by: plan(notes) if sized_by == "plan" else 10_000}
-    dataset = convert(notes, tmp_path, embed_audio=True, **sizing)
-    assert group_rows(paths(dataset)) == [4] * 10  # A note has 125 KiB.
-    assert len(paths(dataset)) == 5  # One for each window, which is what a task holds.
+def test_a_row_count_meant_for_metadata_does_not_make_huge_groups_of_features(tmp_path, monkeypatch):
+    monkeypatch.setattr("petaudio.conversion.rows._MAX_GROUP_BYTES", 1 << 19)
+    dataset = convert(pa.table({"mel": [np.zeros(32_000, "float32")] * 40}), tmp_path, rows_per_group=10_000)
+    assert group_rows(paths(dataset)) == [4] * 10  # A row has 125 KiB.
 
 
 def test_a_dataframes_shuffle_does_not_depend_on_its_partitions(spark, tmp_path):

@@ -23,9 +23,20 @@ from petaudio.dataset.dataset import stored_of
 from petaudio.inspection.verification.verify import verify
 from petaudio.storage.files import Storage
 from tests.conversion import killing
-from tests.support import REPOSITORY, convert, flat, loaded, numbered, rows_of, upload, wav_bytes, write_tar
+from tests.support import (
+    REPOSITORY,
+    convert,
+    flat,
+    loaded,
+    numbered,
+    rows_of,
+    staged_parts,
+    upload,
+    wav_bytes,
+    write_tar,
+)
 
-STORAGE_CALLS = ("list", "create", "delete", "read")
+STORAGE_CALLS = ("list", "create", "delete", "read", "move")
 
 
 def run_program(name, *arguments):
@@ -67,7 +78,7 @@ def test_spark_outlives_its_executors_and_a_dead_drivers_work_is_kept(tmp_path, 
     assert len(struck) == 6 and all(struck)
     assert killing.state_of(output) == "old"
     monkeypatch.setattr("petaudio.sources.tasks._TASK_ROWS", (15, 15))
-    before = set(output.glob("*.parquet"))
+    before = staged_parts(output)
     convert(tmp_path / "new.json", output, rows_per_group=5, overwrite=True)
     killing.require_only_the_new(output)
     assert before & set(output.glob("*.parquet"))
@@ -113,7 +124,7 @@ def test_a_rival_conversion_at_any_step_leaves_one_dataset_whole(tmp_path, rival
                 outcomes.add("both commit")
             except petaudio.PetaudioError as error:
                 outcomes.add("overtaken")
-                assert "one conversion at a time" in str(error) and ids_in(output) == rival_ids
+                assert "one conversion or edit at a time" in str(error) and ids_in(output) == rival_ids
         assert ids_in(output) in ([1], rival_ids) and len(list(output.glob("*.parquet"))) == 1, step
         if not rival:
             break
@@ -185,7 +196,7 @@ def test_a_damaged_index_can_be_overwritten_and_a_newer_one_cannot(tmp_path):
     with pytest.raises(petaudio.PetaudioError, match=r"damaged.*overwrite=True"):
         petaudio.open_dataset(tmp_path)
     assert len(convert(pa.table({"id": [0]}), tmp_path, overwrite=True)) == 1
-    (tmp_path / "_petaudio/index-000002.json").write_text('{"format_version": 2}')
+    (tmp_path / "_petaudio/index-000002.json").write_text('{"format_version": 3}')
     with pytest.raises(petaudio.PetaudioError, match="upgrade petaudio"):
         convert(pa.table({"id": [0]}), tmp_path, overwrite=True)
 

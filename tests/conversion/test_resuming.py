@@ -9,7 +9,7 @@ from petaudio.conversion.run import Run
 from petaudio.conversion.task import WriteTask
 from petaudio.sources import probing
 from petaudio.storage.files import Storage
-from tests.support import convert, paths, rows_of, upload, wav_bytes, write_lines, write_noise, write_tar
+from tests.support import convert, paths, rows_of, staged_parts, upload, wav_bytes, write_lines, write_noise, write_tar
 
 ROWS = 2100  # Three tasks.
 
@@ -37,12 +37,12 @@ def interrupt(source, output, at=(Run, "commit"), **options):
 
 def finish(source, output, **options):
     """Convert again, compare with a fresh conversion, and say for each part whether it was there before."""
-    before, options = set(map(str, output.glob("*.parquet"))), {"rows_per_group": 8} | options
+    before, options = set(map(str, staged_parts(output))), {"rows_per_group": 8} | options
     dataset, fresh = (convert(source, folder, **options) for folder in (output, output.with_name("fresh")))
     assert rows_of(dataset) == rows_of(fresh) and dataset.rejects().equals(fresh.rejects())
     assert str(dataset).splitlines()[1:] == str(fresh).splitlines()[1:]
     assert sorted(map(str, output.glob("*.parquet"))) == paths(dataset)
-    assert len(list(output.glob("_*/*.parquet"))) == len(list(output.with_name("fresh").glob("_*/*.parquet")))
+    assert len(list(output.glob("__*/*"))) == len(list(output.with_name("fresh").glob("__*/*")))
     assert not list(output.glob("_petaudio/*/*"))
     return [path in before for path in paths(dataset)]
 
@@ -71,7 +71,7 @@ def test_work_adds_up_over_interruptions_and_its_audio_is_not_read_again(manifes
 
 
 def spoil_last_part(folder):
-    with max((folder / "../out").glob("*.parquet")).open("r+b") as file:
+    with max((folder / "../out").glob("__staged/*")).open("r+b") as file:
         file.seek(100)
         file.write(b"spoilt")
 
@@ -130,7 +130,8 @@ def test_in_a_store_a_clip_is_known_by_its_version(s3, tmp_path, changed):
     write_noise(tmp_path / "in/a.wav", 0.05)
     source, given = upload(tmp_path / "in", f"{bucket}/in", options), {"storage_options": options, "rows_per_group": 8}
     interrupt(source, f"{bucket}/out", **given)
-    before = storage.list(f"{bucket}/out")
+    (before,) = storage.list(f"{bucket}/out/__staged")
     storage.write(f"{source}/a.wav", wav_bytes(seed=int(changed)))
     convert(source, f"{bucket}/out", **given)
-    assert (storage.list(f"{bucket}/out") == before) != changed
+    (after,) = storage.list(f"{bucket}/out")
+    assert (after.name == before.name.replace(".rows", ".parquet")) != changed
