@@ -13,9 +13,11 @@ nav:
   - Tutorial: tutorial.md
   - How to:
       - Convert a corpus: convert-a-corpus.md
-      - Check, split and extend a dataset: manage-a-dataset.md
+      - Check, extend and edit a dataset: manage-a-dataset.md
+      - A month in a dataset's life: a-month.md
       - Compute features and augment audio: transform-audio.md
       - Load batches: load-batches.md
+      - Hold rows out: hold-rows-out.md
       - Train on several GPUs: train-on-gpus.md
       - Train with Lightning, Accelerate or Transformers: use-a-trainer.md
       - Train a NeMo model: nemo.md

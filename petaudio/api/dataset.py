@@ -2,11 +2,17 @@
 
 import math
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 from petaudio.clips.finders import StoredClips
 from petaudio.clips.moves import Relocator
 from petaudio.clips.reading import Stretch, read_row
+from petaudio.conversion.editing.compacting import compact
+from petaudio.conversion.editing.deleting import delete
+from petaudio.conversion.editing.restoring import restore
+from petaudio.conversion.editing.updating import update
+from petaudio.conversion.engines import choose_engine
 from petaudio.dataset.columns import ENCODED, as_first, audio_prefix, has_stored_audio, other_audio_columns
 from petaudio.dataset.dataset import BaseDataset
 from petaudio.dataset.parquet.reader import RowReader
@@ -18,6 +24,9 @@ class Dataset(BaseDataset):
 
     It holds no rows in memory. `len(dataset)` is its number of rows, and printing it gives a summary. To train on it,
     give it to `petaudio.make_torch_dataloader`.
+
+    A dataset stays at the version that was opened. `update`, `delete`, `restore` and `compact` each commit a new
+    version and return it. They take the newest version of a whole dataset, and fail if another commit comes first.
 
     Examples:
         >>> len(dataset), dataset.version
@@ -64,3 +73,94 @@ class Dataset(BaseDataset):
             )
             row |= {f"{prefix}audio": samples[0] if len(samples) == 1 else samples, f"{prefix}sample_rate": rate}
         return row
+
+    def update(self, table: Any, on: str | Sequence[str], *, engine: str = "auto") -> Self:
+        """Set or add columns in the rows that match a table's, as a new version.
+
+        No audio is written. Only the files with matching rows are written again, or all of them for a new column,
+        which is null in the rows that do not match.
+
+        These are refused before anything is written: a key that is null, matches no row or comes twice; a value that
+        its column's type cannot hold exactly; an array of another shape than the column's other rows have; and a change
+        to a column that decides a row's audio, such as its path or its bounds. `petaudio.convert` makes such a change.
+
+        Args:
+            table: The keys and the new values, as a Spark, pandas or Arrow table, a dataset, or the path or URL of
+                Parquet files. The Spark engine evaluates a DataFrame twice, so persist one that is slow to compute.
+            on: The column, or the list of columns, to match by. A key may match several rows of the dataset.
+                "row_index" matches the table's column of that name with the `i` of `dataset[i]`.
+            engine: "spark", which joins on the executors; "local", which holds the table in memory and streams the
+                dataset; or "auto", which is Spark for a Spark DataFrame or if a session is active. Default: "auto".
+
+        Returns:
+            The new version.
+
+        Examples:
+            >>> import pandas as pd
+            >>> corpus = petaudio.convert("speech/manifest.json", "out/corpus", progress=False)
+            >>> fixes = pd.DataFrame({"audio_filepath": ["01.wav"], "text": ["oh one"], "checked": [True]})
+            >>> corpus = corpus.update(fixes, on="audio_filepath")
+            >>> corpus.version, corpus[1]["text"], corpus[1]["checked"], corpus[2]["checked"]
+            (2, 'oh one', True, None)
+        """
+        return type(self)(update(self._stored, table, on, choose_engine(engine, table)))
+
+    def delete(self, filters: Any, *, engine: str = "auto") -> Self:
+        """Remove the rows that pass some filters, as a new version.
+
+        Earlier versions keep the rows and their audio until `compact` erases them. Filters that match no row are
+        refused.
+
+        Args:
+            filters: The rows to remove, in any form that the `filters` of `petaudio.make_torch_dataloader` take. They
+                may name "row_index", the `i` of `dataset[i]`.
+            engine: "spark", "local", or "auto", which is Spark if a session is active. Default: "auto".
+
+        Returns:
+            The new version, which has the other rows in the same order.
+
+        Examples:
+            >>> corpus = petaudio.convert("speech/manifest.json", "out/corpus", progress=False)
+            >>> len(corpus.delete([("speaker", "=", "bob")]))
+            12
+        """
+        return type(self)(delete(self._stored, filters, choose_engine(engine, None)))
+
+    def restore(self, version: int, *, engine: str = "auto") -> Self:
+        """Make a new version with the rows and columns of an earlier one. The versions between them stay.
+
+        Args:
+            version: The number of a version since the last `compact` or overwrite.
+            engine: "spark", "local", or "auto", which is Spark if a session is active. Default: "auto".
+
+        Returns:
+            The new version.
+
+        Examples:
+            >>> corpus = petaudio.convert("speech/manifest.json", "out/corpus", progress=False)
+            >>> corpus = corpus.delete([("speaker", "=", "bob")]).restore(1)
+            >>> corpus.version, len(corpus)
+            (3, 16)
+        """
+        return type(self)(restore(self._stored, version, choose_engine(engine, None)))
+
+    def compact(self, *, engine: str = "auto") -> Self:
+        """Join small files, forget the earlier versions, and erase stored audio that no row uses.
+
+        This cannot be undone, and a loader that is reading an earlier version may fail. Each tar file that holds a
+        deleted clip is written again without it. After a delete, the rejects lose their `key`, `reason` and `record`,
+        which may quote a deleted row. Audio files that the rows only name are never deleted.
+
+        Args:
+            engine: "spark", "local", or "auto", which is Spark if a session is active. Default: "auto".
+
+        Returns:
+            The new version, which has the same rows in the same order.
+
+        Examples:
+            >>> corpus = petaudio.convert("speech/manifest.json", "out/corpus", embed_audio=True, progress=False)
+            >>> corpus = corpus.delete([("speaker", "=", "bob")]).compact()
+            >>> corpus.version, len(corpus)
+            (3, 12)
+        """
+        return type(self)(compact(self._stored, choose_engine(engine, None)))

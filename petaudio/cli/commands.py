@@ -8,8 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from petaudio.api import converting, loading, opening, planning
+from petaudio.api.dataset import Dataset
 from petaudio.api.resolve_input import find_stored
 from petaudio.base.checks import require_flag
+from petaudio.cli.where import typed_filters
+from petaudio.conversion.engines import choose_engine
 from petaudio.dataset.dataset import stored_of
 from petaudio.dataset.summary import summarize
 from petaudio.errors import DatasetError, OptionError
@@ -30,8 +33,10 @@ def _keywords(function: Callable[..., Any]) -> list[str]:
 
 # One file serves every command, so each accepts all keys and uses its own.
 _OWN_KEYS = ("source", "output", "dataset", "recipe", "transform", "html", "audio", "batches", "dataset_version")
+_EDIT_KEYS = ("table", "on", "where", "version")
 _FUNCTIONS = (converting.convert, loading.make_torch_dataloader, opening.inspect_dataset)
-KEYS = tuple(dict.fromkeys([*_OWN_KEYS, *(key for function in _FUNCTIONS for key in _keywords(function))]))
+_FUNCTION_KEYS = [key for function in _FUNCTIONS for key in _keywords(function)]
+KEYS = tuple(dict.fromkeys([*_OWN_KEYS, *_EDIT_KEYS, *_FUNCTION_KEYS]))
 
 
 def convert(settings: dict[str, Any], *, as_json: bool) -> None:
@@ -71,6 +76,29 @@ def verify_dataset(settings: dict[str, Any], *, as_json: bool) -> None:
         raise DatasetError(f"{stored.url} is not sound")
 
 
+def update(settings: dict[str, Any], *, as_json: bool) -> None:
+    table, on = _required(settings, "table"), settings.get("on")
+    if on is None:
+        raise OptionError("no key is given; name the column to match rows by, as in --on uid")
+    _edit(settings, lambda dataset, engine: dataset.update(table, on, engine=engine), as_json=as_json)
+
+
+def delete(settings: dict[str, Any], *, as_json: bool) -> None:
+    def without_rows(dataset: Dataset, engine: str) -> Dataset:
+        return dataset.delete(typed_filters(settings.get("where"), dataset.schema), engine=engine)
+
+    _edit(settings, without_rows, as_json=as_json)
+
+
+def restore(settings: dict[str, Any], *, as_json: bool) -> None:
+    version = _required(settings, "version")
+    _edit(settings, lambda dataset, engine: dataset.restore(version, engine=engine), as_json=as_json)
+
+
+def compact(settings: dict[str, Any], *, as_json: bool) -> None:
+    _edit(settings, lambda dataset, engine: dataset.compact(engine=engine), as_json=as_json)
+
+
 def bench(settings: dict[str, Any], *, as_json: bool) -> None:
     from petaudio.cli.bench import run_loader  # It imports torch.
 
@@ -103,6 +131,18 @@ def _dataset(settings: dict[str, Any]) -> Any:
     """Give the dataset to work on: by default, the one that the same configuration converts."""
     dataset = _required({"dataset": settings.get("output")} | settings, "dataset")
     return _at_version(dataset, settings)
+
+
+def _edit(settings: dict[str, Any], change: Callable[[Dataset, str], Dataset], *, as_json: bool) -> None:
+    """Call `change` with the dataset and an engine's name, and report the version that it commits."""
+    before = Dataset(find_stored(_dataset(settings), Storage(settings.get("storage_options"))))
+    engine = choose_engine(settings.get("engine", "auto"), None).name
+    after = change(before, engine)
+    if as_json:
+        print(json.dumps(summarize(after.url, stored_of(after).index), indent=2))
+    else:
+        rows = f"{len(after):,} rows, where there were {len(before):,}"
+        print(f"Committed version {after.version} with the {engine} engine: {rows}\n{after}")
 
 
 def _at_version(paths: Any, settings: dict[str, Any]) -> Any:

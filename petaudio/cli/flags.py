@@ -59,6 +59,26 @@ def verify(add: Add) -> None:
     _audio(add, choose_column=False)
 
 
+def edit(add: Add) -> None:
+    add("--dataset-version", type=int, metavar="N", help="fail unless this is the newest version")
+    add("--engine", help="auto (default), local or spark")
+
+
+def update(add: Add) -> None:
+    add("--on", action=_Names, metavar="NAME", help="the column to match by, or row_index; repeat for more")
+    edit(add)
+
+
+def delete(add: Add) -> None:
+    add(
+        "--where",
+        action="append",
+        metavar="'COLUMN OP VALUE'",
+        help="such as 'speaker = 7' or 'uid in [a, b]'; repeat for tests that must all hold",
+    )
+    edit(add)
+
+
 def bench(add: Add) -> None:
     _audio(add)
     _recipe(add)

@@ -20,6 +20,15 @@ _COMMANDS = {
     "size": (commands.size, flags.size, "SOURCE...", "measure a recipe, and show how many rows a group may hold"),
     "inspect": (commands.inspect_dataset, flags.inspect, "DATASET", "show what a dataset holds"),
     "verify": (commands.verify_dataset, flags.verify, "DATASET", "check a dataset's files, and list what is wrong"),
+    "update": (
+        commands.update,
+        flags.update,
+        "DATASET TABLE...",
+        "set or add columns, from Parquet files",
+    ),
+    "delete": (commands.delete, flags.delete, "DATASET", "remove the rows that pass some filters"),
+    "restore": (commands.restore, flags.edit, "DATASET VERSION", "bring back the rows of an earlier version"),
+    "compact": (commands.compact, flags.edit, "DATASET", "join small files, and erase earlier versions for good"),
     "bench": (commands.bench, flags.bench, "DATASET", "time a loader over a dataset, and name its bottleneck"),
     "recipes": (commands.recipes, flags.recipes, "", "list the recipes with their options and fields, or explain one"),
 }
@@ -31,13 +40,9 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, Any] | N
     name = _top_parser().parse_args(words[:1]).command
     options = vars(command_parser(name).parse_intermixed_args(words[1:]))
     given, config, as_json = options.pop("arguments", []), options.pop("config", None), options.pop("json", False)
-    paths = [word for word in given if not is_override(word)]
-    if name == "convert" and len(paths) > 1:
-        options["output"] = paths.pop()
+    options |= _named_paths(name, [word for word in given if not is_override(word)])
     if "path_map" in options:
         options["path_map"] = dict(options["path_map"])
-    if paths:
-        options["dataset" if _COMMANDS[name][2] == "DATASET" else "source"] = paths
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -55,6 +60,19 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, Any] | N
         print("petaudio: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+def _named_paths(command: str, paths: list[str]) -> dict[str, Any]:
+    """Give each of a command's paths the key that it has in the settings."""
+    if not paths:
+        return {}
+    if command == "convert" and len(paths) > 1:
+        return {"source": paths[:-1], "output": paths[-1]}
+    if command == "update" and len(paths) > 1:
+        return {"dataset": paths[:1], "table": paths[1:]}
+    if command == "restore" and len(paths) > 1:
+        return {"dataset": paths[:-1], "version": int(paths[-1]) if paths[-1].isdecimal() else paths[-1]}
+    return {"dataset" if _COMMANDS[command][2].startswith("DATASET") else "source": paths}
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -15,7 +15,7 @@ from petaudio.storage.files import Storage
 
 _OVERRIDE = re.compile(r"[A-Za-z_][\w.]*=")
 # Taken as typed: read as YAML, a path would lose all that follows " #".
-_TEXT_KEYS = ("source", "output", "dataset", "html", "audio_root", "transform.audio_root")
+_TEXT_KEYS = ("source", "output", "dataset", "table", "where", "html", "audio_root", "transform.audio_root")
 
 
 def is_override(argument: str) -> bool:
@@ -58,7 +58,8 @@ def _read(config: str) -> DictConfig:
     document = yaml.safe_load(Storage().read(urls.normalize(config)))
     if not isinstance(document, dict | None):
         raise OptionError(f"{config} must hold keys and values, a line for each, such as `recipe: asr`")
-    return OmegaConf.create(document or {})
+    # YAML reads the key `on` as True.
+    return OmegaConf.create({"on" if key is True else key: value for key, value in (document or {}).items()})
 
 
 def _literal(value: Any) -> Any:

@@ -24,16 +24,16 @@ class SparkEngine:
     name = "spark"
 
     def __init__(self, session: Any) -> None:
-        self._session = session
+        self.session = session
 
     @functools.cached_property
     def cores(self) -> int:
         """The cluster's cores. Connect does not tell them, but Spark makes a partition of a range for each."""
-        numbers = self._session.range(1 << 16).select(functions.spark_partition_id().alias("partition"))
+        numbers = self.session.range(1 << 16).select(functions.spark_partition_id().alias("partition"))
         return int(numbers.agg(functions.max("partition")).first()[0]) + 1
 
     def doing(self, description: str) -> contextlib.AbstractContextManager[None]:
-        return described(self._session, f"petaudio: {description}")
+        return described(self.session, f"petaudio: {description}")
 
     def run(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
         if not tasks:
@@ -45,7 +45,7 @@ class SparkEngine:
                 for row in batch.to_pylist():
                     yield call(row["number"], row["task"])
 
-        return _results(task_frame(self._session, tasks).mapInArrow(run_tasks, _OUTCOME))
+        return _results(task_frame(self.session, tasks).mapInArrow(run_tasks, _OUTCOME))
 
     def run_on_partitions(self, frame: Any, work: Callable[[int, Iterator[pa.RecordBatch]], Result]) -> list[Result]:
         """Call `work` with a number and the rows of each partition that has any. The numbers rise with the rows."""
