@@ -78,12 +78,12 @@ corpus
 # COMMAND ----------
 
 # MAGIC %md
-# MAGIC With `stable=True`, a speaker's side depends on that speaker alone, so it holds as the corpus grows.
+# MAGIC A speaker's side depends on that speaker alone, so it holds as the corpus grows.
 
 # COMMAND ----------
 
 fractions = {"train": 0.8, "validation": 0.2}
-before = corpus.split(fractions, by="client_id", stable=True)
+before = corpus.split(fractions, by="client_id")
 print({name: len(part) for name, part in before.items()}, corpus.version, corpus.fingerprint)
 
 # COMMAND ----------
@@ -96,7 +96,7 @@ print({name: len(part) for name, part in before.items()}, corpus.version, corpus
 
 new = usable(measured(delivery, "delivery")).join(corpus.to_spark(["samples_hash"]), "samples_hash", "left_anti")
 grown = petaudio.convert(new, corpus.url, append=True)
-after = grown.split(fractions, by="client_id", stable=True)
+after = grown.split(fractions, by="client_id")
 grown
 
 # COMMAND ----------

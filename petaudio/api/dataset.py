@@ -2,9 +2,10 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from petaudio.api.splitting import SplitOptions, split_rows
 from petaudio.clips.finders import StoredClips
 from petaudio.clips.moves import Relocator
 from petaudio.clips.reading import Stretch, read_row
@@ -13,7 +14,7 @@ from petaudio.conversion.editing.deleting import delete
 from petaudio.conversion.editing.restoring import restore
 from petaudio.conversion.editing.updating import update
 from petaudio.conversion.engines import choose_engine
-from petaudio.dataset.columns import ENCODED, as_first, audio_prefix, has_stored_audio, other_audio_columns
+from petaudio.dataset.columns import ENCODED, as_first, audio_prefixes, is_bookkeeping
 from petaudio.dataset.dataset import BaseDataset
 from petaudio.dataset.parquet.reader import RowReader
 from petaudio.transforms.audio_options import moved
@@ -34,6 +35,50 @@ class Dataset(BaseDataset):
         >>> dataset.schema.names
         ['audio_filepath', 'duration', 'text', 'speaker', 'label', 'audio_uri', 'audio_rate_hz', 'audio_channels', ...]
     """
+
+    def split(
+        self,
+        fractions: Mapping[str, float] | None = None,
+        *,
+        seed: int = 0,
+        by: str | None = None,
+        stable: bool = True,
+        join_splits: bool = False,
+    ) -> dict[str, Self]:
+        """Divide the rows among named splits, such as training and validation, without writing anything.
+
+        A recording's windows, segments and captions stay together, and so do files with the same bytes. A row keeps its
+        side through appends, edits, embedding and converting again. Rows with no audio go by their values.
+
+        Args:
+            fractions: Each split's name and its share of the rows. The shares must add up to 1. Default: None, for the
+                corpus's own splits, by its column `split` or the names of its Parquet files.
+            seed: The seed of the choice. The same seed gives the same splits. Default: 0.
+            by: A column, such as the speaker, whose values must each stay within one split. 7 and 7.0 are one value.
+                "row_index" goes row by row, and so parts recordings. Default: None, for the recording.
+            stable: Whether each recording or value gets its side by its own hash, so that it stays there as the dataset
+                changes. The shares then hold on average, and with few values can be far off. False gives shares that
+                are as exact as can be, and sides that hold only for this version of the dataset. Default: True.
+            join_splits: Whether `fractions` may deal out a corpus's held-out rows, such as those whose `split` is
+                "test", together with its others. Default: False.
+
+        Returns:
+            A dataset for each name. Together they hold every row once, each in the order that it has here. Give one to
+            a loader, or to `petaudio.convert` for files of its own.
+
+        Raises:
+            PetaudioError: If a split would be empty.
+
+        Examples:
+            >>> splits = dataset.split({"train": 0.75, "validation": 0.25}, by="speaker", stable=False)
+            >>> len(splits["train"]), len(splits["validation"])
+            (12, 4)
+            >>> splits["validation"].to_pandas()["speaker"].nunique()
+            1
+        """
+        options = SplitOptions(fractions, seed, by, stable, join_splits)
+        views = split_rows(self._stored, options, self._divisions)
+        return {name: type(self)(view, (*self._divisions, options.division(name))) for name, view in views.items()}
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         """Read one row with its audio, to look at it or listen to it.
@@ -63,9 +108,9 @@ class Dataset(BaseDataset):
             raise IndexError(f"there is no row {number} among the {stored.rows:,} of {self.url}")
         with RowReader(stored, names := self.schema.names) as reader:
             table = reader.read(number := number % stored.rows, number + 1)
-        row = {name: value for name, value in table.to_pylist()[0].items() if not name.endswith(ENCODED)}
-        prefixes = ["", *map(audio_prefix, other_audio_columns(names))] if has_stored_audio(names) else []
-        for prefix in prefixes:
+        shown = [name for name in names if not (name.endswith(ENCODED) or is_bookkeeping(name))]
+        row = table.select(shown).to_pylist()[0] if shown else {}
+        for prefix in audio_prefixes(names):
             own = as_first(table, prefix)
             clips = StoredClips.of(own.column_names, None, Relocator(None, (), moved(stored), stored.storage))
             samples, rate = read_row(

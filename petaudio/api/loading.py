@@ -56,6 +56,7 @@ def make_torch_dataloader(
     max_batch_seconds: float | None = None,
     steps_per_epoch: int | None = None,
     filters: Any = None,
+    join_splits: bool = False,
     output: str = "dict",
     collate_fn: Callable[[list[dict[str, Any]]], Any] | None = None,
     on_error: str = "raise",
@@ -78,7 +79,8 @@ def make_torch_dataloader(
     Args:
         dataset: The rows to load. It may be a dataset, a split, a list of datasets, a path or URL, plain Parquet, a
             Delta table, a Spark converter, or what `petaudio.mix` or `petaudio.balance` returns. Any other source that
-            `petaudio.convert` takes is converted once into `cache_dir`, while the machine's other ranks wait.
+            `petaudio.convert` takes is converted into `cache_dir`, while the machine's other ranks wait, and again
+            only when a file that was read for it changes.
         transform_spec: What to make of each row: a spec from `petaudio.make_transform_spec`, or a `TransformSpec`.
             Default: None, which delivers the columns as they are.
         batch_size: The number of rows in each rank's batch. Default: 32. With `max_batch_seconds` it is only a cap, and
@@ -132,6 +134,10 @@ def make_torch_dataloader(
             - a list of tests that must all hold;
             - a list of such lists, of which one must hold;
             - a `pyarrow.compute.Expression`.
+        join_splits: Whether a loader that shuffles, or whose spec is for training, may take a corpus's held-out rows,
+            such as those whose `split` is "test" or "dev-clean", together with its others. Without it they are refused,
+            unless `filters` name each held-out split, as in `("split", "in", ["train", "dev"])`. Plain Parquet whose
+            files are named for splits has a `split` for `filters` too. Default: False.
         output: The form of a batch: a "dict" of fields, a "tuple" of their values in order, or "numpy" for a dict with
             arrays in place of tensors. Default: "dict".
         collate_fn: A function that makes the batch from a list of rows. These are dicts, unpadded and unsorted, with
@@ -196,6 +202,7 @@ def make_torch_dataloader(
     if balance := dataset if isinstance(dataset, Balance) else None:
         dataset, shuffle = balance.dataset, True
     require_flag("process", process)
+    require_flag("join_splits", join_splits)
     batch_size = 32 if batch_size is None and max_batch_seconds is None else batch_size
     layout = Layout(1, batch_size, max_batch_seconds, steps_per_epoch, drop_last, even_batches)
     # With one dataset more than a batch has rows, their fixed turns still bring any two together.
@@ -214,8 +221,12 @@ def make_torch_dataloader(
         "tolerance": tolerance,
     }
     given |= {"storage_options": storage_options, "cache_dir": cache_dir, "cache_limit": cache_limit}
-    opened = open_and_bind(dataset, transform_spec, filters, given, for_device=device_options.features)
-    if getattr(transform_spec, "training", False) and not shuffle:
+    training = getattr(transform_spec, "training", False)
+    keep_held_out = (training or shuffle) and not join_splits
+    opened = open_and_bind(
+        dataset, transform_spec, filters, given, for_device=device_options.features, keep_held_out=keep_held_out
+    )
+    if training and not shuffle:
         warnings.warn("the spec is for training and shuffle is off; pass shuffle=True", PetaudioWarning, stacklevel=2)
     deferred, padded = deferred_steps(opened[0].transform), opened[0].transform.collation.padded
     weighted = None

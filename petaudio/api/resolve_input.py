@@ -15,19 +15,18 @@ from petaudio.base.units import parse_bytes
 from petaudio.conversion.cached import convert_once, default_cache_dir
 from petaudio.dataset import folder
 from petaudio.dataset.columns import ROW_INDEX
-from petaudio.dataset.dataset import stored_of
+from petaudio.dataset.dataset import is_split, stored_of
 from petaudio.dataset.opening import open_stored, open_together
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.balancing import Balance
-from petaudio.dataset.views.filtering import filter_rows
+from petaudio.dataset.views.filtering import filter_rows, named_values
 from petaudio.dataset.views.mixture import Mix, with_row_index, with_source
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.loading.memory.footprint import LoaderInput
 from petaudio.sources.formats import find_format, parquet
 from petaudio.sources.given import Given
 from petaudio.sources.opening import as_table, open_datasets
-from petaudio.sources.splits import SPLIT
-from petaudio.sources.tables.parquet import ParquetSource
+from petaudio.sources.splits import SPLIT, refuse_joined_splits, with_split_column
 from petaudio.storage import urls
 from petaudio.storage.cache import RangeCache
 from petaudio.storage.files import Storage
@@ -38,18 +37,29 @@ from petaudio.transforms.fields import Inputs
 from petaudio.transforms.steps import whisper
 from petaudio.transforms.steps.columns import Constant
 
+_FOR_TRAINING = "a loader that shuffles or has a training spec would train on both"
+_CHOOSE_A_SPLIT = (
+    "load one with filters=('split', '=', {train!r}) or dataset.split()[{train!r}], or pass join_splits=True"
+)
+
 
 def open_and_bind(
-    dataset: Any, spec: Any, filters: Any, given: Mapping[str, Any], *, for_device: bool
+    dataset: Any, spec: Any, filters: Any, given: Mapping[str, Any], *, for_device: bool, keep_held_out: bool
 ) -> list[LoaderInput]:
-    """Open one dataset, or each of a mix, and bind the spec to it. `for_device` defers the steps that can run there."""
+    """Open one dataset, or each of a mix, and bind the spec to it. `for_device` defers the steps that can run there.
+
+    With `keep_held_out`, a corpus's held-out rows are refused beside its others.
+    """
     mix = dataset if isinstance(dataset, Mix) else Mix((dataset,), None, ("",), None)
     opened: list[LoaderInput] = []
     columns: dict[str, None] = {}
     for each, name in zip(mix.datasets, mix.names, strict=True):
         stored, inputs = open_for_loading(each, spec, given)
         names = [*inputs.names, *[ROW_INDEX] * wants_row_index(spec, inputs.names)]
-        stored = filter_rows(with_row_index(stored) if len(names) > len(inputs.names) else stored, filters)
+        stored = with_row_index(stored) if len(names) > len(inputs.names) else stored
+        stored = filter_rows(stored if mix.source_field == SPLIT else with_split_column(stored), filters)
+        if keep_held_out and not is_split(each):
+            refuse_joined_splits(stored, _FOR_TRAINING, _CHOOSE_A_SPLIT, named_values(filters, SPLIT))
         if mix is dataset and not stored.rows:
             raise OptionError(f"{stored.url} has no rows; leave it out of the mix")
         if mix.source_field:
@@ -147,14 +157,7 @@ def _stored_or_raw(dataset: Any, storage: Storage) -> Any:
         return joined
     if (found := find_format(Given(dataset, storage))).format is not parquet:
         return found
-    stored = open_together(found.files, storage)
-    if splits := SPLIT not in stored.index.schema.names and ParquetSource(stored).hints.splits:
-        message = (
-            f"{stored.url} holds the splits {', '.join(splits.names)}, which are loaded as one; give the files of one, "
-            f"or convert them all, which adds the column {SPLIT!r} for filters to choose by"
-        )
-        warnings.warn(message, PetaudioWarning, stacklevel=5)
-    return stored
+    return open_together(found.files, storage)
 
 
 def _version(stored: Stored) -> str:

@@ -20,6 +20,7 @@ def run_loader(
         require_int("batches", most_batches)
     if options.get("device") == "cuda" and (local_rank := os.environ.get("LOCAL_RANK")):
         options = options | {"device": f"cuda:{local_rank}"}
+    options = {"join_splits": True} | options  # Nothing is trained.
     rank = Sharding(options.get("cur_shard"), options.get("shard_count")).rank()
     with loading.make_torch_dataloader(dataset, spec, **options) as loader:
         total = min(len(loader), most_batches or len(loader))

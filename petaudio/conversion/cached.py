@@ -1,9 +1,14 @@
-"""Converting a raw source that a loader was given, once, into the cache."""
+"""Converting a raw source that a loader was given into the cache, once for as long as its files stay the same.
 
+A source that has changed gets a new folder, its next generation, since a running loader may be reading the last one.
+"""
+
+import copy
 import hashlib
 import os
 import sys
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +28,14 @@ from petaudio.dataset.stored import Stored
 from petaudio.dataset.summary import source_lines
 from petaudio.errors import PetaudioWarning
 from petaudio.sizing.survey import survey
+from petaudio.sources.base import Source
+from petaudio.sources.files_read import NotingStorage
 from petaudio.sources.formats import Recognised
+from petaudio.sources.freshness import is_fresh, write_record
 from petaudio.sources.given import Reading
 from petaudio.sources.tables.memory import TableSource, to_ipc
 from petaudio.storage.cache import locked
 from petaudio.storage.files import Storage, explained
-from petaudio.storage.patterns import entries
 from petaudio.transforms.audio_options import AudioOptions
 from petaudio.transforms.binding import audio_loader
 
@@ -51,7 +58,7 @@ def convert_once(
     storage: Storage,
     cache_dir: Path,
 ) -> Stored:
-    """Open a source's conversion in the cache, making it if there is none.
+    """Open a source's conversion in the cache, making it if there is none or a file that it read has changed.
 
     Whichever process takes the lock converts, and the others wait. If it fails or dies, the next one tries.
     """
@@ -63,39 +70,80 @@ def convert_once(
     if isinstance(source, pa.Table):
         key.update(os.getcwd().encode(errors="replace") + to_ipc(source))  # Its relative paths start there.
     else:
-        for found in zip(source.files, entries(source.files, storage), strict=True):
-            key.update(ascii(found).encode())
-    url = str(cache_dir / "sources" / key.hexdigest()[:32])
-    if not (index := folder.Control(url, storage).newest_index()):
-        with (
-            explained("write to", str(cache_dir), remedy="set cache_dir to another folder"),
-            locked(Path(f"{url}.lock")),
-        ):
-            index = (
-                folder.Control(url, storage).newest_index() or _convert(source, url, audio, tolerance, storage).index
-            )
+        key.update(ascii((source.given.folders, source.files)).encode())
+    generations = _Generations(cache_dir / "sources", key.hexdigest()[:32], storage)
+    seen = generations.newest()
+    stored = generations.open_if_fresh(seen)
+    if stored is None:
+        with explained("write to", str(cache_dir), remedy="set cache_dir to another folder"), locked(generations.lock):
+            newest = generations.newest()
+            stored = generations.open_if_fresh(newest) if newest != seen else None
+            if stored is None:
+                noting, number = NotingStorage(storage.options), generations.unused(newest + 1)
+                stored = _convert(source, generations.url(number), audio, tolerance, noting)
+                write_record(generations.record(number), noting.stamps, storage)
+    index = stored.index
     if rejected := sum(part.rows for part in index.reject_parts) - index.counts.get("skipped", 0):
         message = (
-            f"{rejected:,} row(s) of the source are left out; see petaudio.open_dataset({url!r}).rejects(). "
-            "To try them again, as after an outage or once their audio is mended, delete that folder"
+            f"{rejected:,} row(s) of the source are left out; see petaudio.open_dataset({stored.url!r}).rejects(). "
+            "They are tried again when their files change, or if you delete that folder"
         )
         warnings.warn(message, PetaudioWarning, stacklevel=4)
-    return Stored(url, index, storage)
+    return stored
 
 
-def _convert(source: Any, url: str, audio: AudioOptions, tolerance: Tolerance, storage: Storage) -> Stored:
+@dataclass(frozen=True)
+class _Generations:
+    """The conversions of one source, numbered from 1. One counts once the record of its files is written."""
+
+    parent: Path
+    key: str
+    storage: Storage
+
+    @property
+    def lock(self) -> Path:
+        return self.parent / f".{self.key}.lock"
+
+    def url(self, number: int) -> str:
+        return str(self.parent / f"{self.key}-{number}")
+
+    def record(self, number: int) -> Path:
+        return self.parent / f".{self.key}-{number}.files"
+
+    def newest(self) -> int:
+        numbers = (path.stem.rpartition("-")[2] for path in self.parent.glob(f".{self.key}-*.files"))
+        return max((int(number) for number in numbers if number.isdecimal()), default=0)
+
+    def unused(self, number: int) -> int:
+        """Find the first folder with no dataset. A process may have died between its commit and its record."""
+        while folder.Control(self.url(number), self.storage).newest_index():
+            number += 1
+        return number
+
+    def open_if_fresh(self, number: int) -> Stored | None:
+        index = folder.Control(self.url(number), self.storage).newest_index() if number else None
+        if index is None or not is_fresh(self.record(number), self.storage):
+            return None
+        return Stored(self.url(number), index, self.storage)
+
+
+def _convert(
+    source: pa.Table | Recognised, url: str, audio: AudioOptions, tolerance: Tolerance, noting: Storage
+) -> Stored:
+    """Read a source through `noting`, and write its dataset without noting that."""
     engine = LocalEngine()
-    opened = (
-        TableSource(source)
-        if isinstance(source, pa.Table)
-        else source.open(Reading(engine, as_written=audio.column is False))
-    )
-    surveyed = survey(opened, None, audio, storage)
+    if isinstance(source, pa.Table):
+        opened: Source = TableSource(source)
+    else:
+        given = copy.copy(source.given)
+        given.storage = noting
+        opened = source._replace(given=given).open(Reading(engine, as_written=audio.column is False))
+    surveyed = survey(opened, None, audio, noting)
     announce(
         as_text(f"Converting the source once, into {url}", source_lines(surveyed.understood)),
         shown=True,
         file=sys.stderr,
     )
     rows = max(1, _GROUP_BYTES * surveyed.sample.num_rows // max(1, surveyed.sample.nbytes)) if surveyed.sample else 256
-    output = Output(url, storage, GroupRule(rows, stored_bytes=64 * _GROUP_BYTES), None, resumable=True)
+    output = Output(url, Storage(noting.options), GroupRule(rows, stored_bytes=64 * _GROUP_BYTES), None, resumable=True)
     return write_dataset(opened, TaskInput.of(surveyed), engine, output, tolerance, progress=opened.rows > _QUIET_ROWS)

@@ -1,8 +1,8 @@
 """A dataset as users see it."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,7 +15,6 @@ from petaudio.dataset.parquet.files import open_parquet, reading
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.summary import summary_lines
 from petaudio.dataset.views.selection import scan
-from petaudio.dataset.views.splitting import split
 from petaudio.errors import DatasetError, OptionError
 from petaudio.storage import urls
 
@@ -23,11 +22,23 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+class Division(NamedTuple):
+    """A call of `split` that a dataset came from, and the range of draws that it got, from 0 to 1.
+
+    The corpus's own splits have no `seed`.
+    """
+
+    by: str | None
+    seed: int | None
+    draws: tuple[float, float] = (0.0, 1.0)
+
+
 class BaseDataset:
     """All of `petaudio.Dataset` that needs no audio."""
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: Stored, divisions: tuple[Division, ...] = ()) -> None:
         self._stored = stored
+        self._divisions = divisions
 
     def __len__(self) -> int:
         return self._stored.rows
@@ -84,33 +95,6 @@ class BaseDataset:
                 "give it to petaudio's loader, or to petaudio.convert for files of its own"
             )
         return [urls.with_scheme(self._stored.part_url(number)) for number in range(len(self._stored.index.parts))]
-
-    def split(
-        self, fractions: Mapping[str, float], *, seed: int = 0, by: str | None = None, stable: bool = False
-    ) -> dict[str, Self]:
-        """Divide the rows at random among named splits, such as training and validation, without writing anything.
-
-        Args:
-            fractions: Each split's name and its share of the rows. The shares must add up to 1.
-            seed: The seed of the choice. The same seed gives the same splits. Default: 0.
-            by: A column, such as the speaker, whose values must each stay within one split. The shares are then as near
-                as those values allow. Split windows by their recording's column. Default: None, for row by row.
-            stable: Whether each row must stay in its split as the dataset grows. The split is then chosen by a hash of
-                the value in `by`, or else of the row's place, so the shares hold only on average, and with few values
-                can be far off. Plain Parquet and Delta tables need `by` for this. Default: False.
-
-        Returns:
-            A dataset for each name. Together they hold every row once, each in the order that it has here. Give one to
-            a loader, or to `petaudio.convert` for files of its own.
-
-        Examples:
-            >>> splits = dataset.split({"train": 0.75, "validation": 0.25}, by="speaker")
-            >>> len(splits["train"]), len(splits["validation"])
-            (12, 4)
-            >>> splits["validation"].to_pandas()["speaker"].nunique()
-            1
-        """
-        return {name: type(self)(view) for name, view in split(self._stored, fractions, seed, by, stable).items()}
 
     def to_pandas(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
         """Read the rows into memory as a pandas DataFrame.
@@ -194,3 +178,9 @@ class BaseDataset:
 
 def stored_of(dataset: BaseDataset) -> Stored:
     return dataset._stored
+
+
+def is_split(dataset: Any) -> bool:
+    """Whether this is what `split` returned, or a list of such, and so has only the rows that the user has chosen."""
+    listed = dataset if isinstance(dataset, list | tuple) else [dataset]
+    return all(isinstance(each, BaseDataset) and each._divisions for each in listed)

@@ -7,6 +7,11 @@ from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError
 
 _AFRESH = "to start an epoch afresh on these rows, call set_epoch"
+_SAME_SPLIT = (
+    "open the same dataset, with the same filters and the same split. A state from before dataset format 2 meets a new "
+    "default: split() keeps each recording on one side, by its hash. For the earlier sides, pass it stable=False, or "
+    "stable=True if it had that, and by='row_index' if it had no by"
+)
 
 
 def identity_of(datasets: Sequence[Stored]) -> dict[str, Any]:
@@ -34,8 +39,10 @@ def require_same_rows(state: Any, datasets: Sequence[Stored], fingerprints: str,
         oldest = min(each.version for each in stored.index.earlier) if stored.index.earlier else now
         remedy = f"open that one, with petaudio.open_dataset({stored.url!r}, version={then})"
         if stored.index.written_to and then < oldest:
-            remedy = "that one has been replaced, with overwrite=True"
+            remedy = "that one has been replaced, with overwrite=True or by compact()"
         raise OptionError(
             f"the loader's state is of other rows: it was saved on version {then}, and this loader has version {now} "
             f"of {stored.url}; {remedy}; or {_AFRESH}"
         )
+    if any(stored.is_view for stored in datasets):
+        raise OptionError(f"the loader's state is of other rows; {_SAME_SPLIT}; or {_AFRESH}")

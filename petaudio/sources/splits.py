@@ -1,15 +1,25 @@
-"""Telling from the names of folders and files that they hold a corpus's splits, such as train and test."""
+"""A corpus's own splits, such as train and test: finding them by their names, and keeping them apart."""
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from petaudio.dataset.stored import Stored
+from petaudio.dataset.views.mixture import with_labels
+from petaudio.dataset.views.selection import scan
+from petaudio.errors import OptionError
 
 SPLIT = "split"
 _NAME = re.compile(
     r"(?:.*?[-_.])??((train(?:ing)?|test(?:ing)?|dev(?:el(?:opment)?)?|val(?:id(?:ation)?)?|eval(?:uation)?)(?:[-_.\d].*)?)",
     re.IGNORECASE,
 )
+# These also mean held out as a value of the column, though they do not make a folder or a file a split.
+_HELD_OUT = re.compile(r"(?<![a-z])(h[eo]ld[-_ ]?out|tst)(?![a-z])", re.IGNORECASE)
 _SHARD_NUMBER = re.compile(r"[-_](\d+-of-\d+.*|0\d+|\d{4,})$")
 
 
@@ -36,6 +46,54 @@ class Splits:
 
     def of(self, url: str) -> str:
         return _in_name(url) if self.depth is None else url[len(self.prefix) :].split("/")[self.depth]
+
+
+def with_split_column(stored: Stored) -> Stored:
+    """Give the same rows with the column `split`, if they lack it and their files are named for splits."""
+    files = [stored.part_url(number) for number in range(len(stored.index.parts))]
+    if SPLIT in stored.index.schema.names or stored.index.written_to or not files:
+        return stored
+    splits = Splits.among(files, by_name=True)
+    return with_labels(stored, SPLIT, [splits.of(url) for url in files]) if splits else stored
+
+
+def has_split_column(stored: Stored) -> bool:
+    schema = stored.index.schema
+    return SPLIT in schema.names and not pa.types.is_nested(schema.field(SPLIT).type)
+
+
+def is_held_out(name: str | None) -> bool:
+    """Whether a split's name says that it is not for training."""
+    match = _NAME.fullmatch(re.sub(r"[\s/:]+", "_", (name or "").strip()))
+    if match:
+        return not match[2].lower().startswith("train")
+    return bool(_HELD_OUT.search(name or ""))
+
+
+def refuse_joined_splits(stored: Stored, doing: str, remedy: str, named: Collection[str] = ()) -> None:
+    """Refuse rows of which some are held out and others are not, unless the user has `named` the held-out splits.
+
+    `remedy` may have `{train}` in it, for the name of a split that is not held out.
+    """
+    if not has_split_column(stored):
+        return
+    names: set[str | None] = set()
+    for table in scan(stored, [SPLIT]):
+        names.update(value if value is None else str(value) for value in pc.unique(table[SPLIT]).to_pylist())
+    others = sorted(
+        (name for name in names if not is_held_out(name)), key=lambda name: ("train" not in str(name), name or "")
+    )
+    held_out = sorted(name for name in names if name and is_held_out(name) and name not in named)
+    if others and held_out:
+        raise OptionError(
+            f"{stored.location} has rows of the corpus's held-out {_listed(held_out)} beside those of "
+            f"{_listed(others)}, and {doing}; " + remedy.format(train=others[0] or "train")
+        )
+
+
+def _listed(names: Sequence[str | None]) -> str:
+    shown = ", ".join("no split" if name is None else f"split {name!r}" for name in names[:4])
+    return shown + ", and more" * (len(names) > 4)
 
 
 def _are_splits(names: set[str]) -> bool:

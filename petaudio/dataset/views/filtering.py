@@ -1,6 +1,7 @@
 """Selecting the rows whose metadata meets a condition."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
@@ -35,12 +36,18 @@ def filter_rows(stored: Stored, filters: Any) -> Stored:
     return stored if mask.all() else select(stored, mask)
 
 
-def filtered_columns(stored: Stored, filters: Any) -> list[str]:
-    """Name the columns that `filters` test."""
-    if filters is None or (_is_list(filters) and not len(filters)):
-        return []
-    condition, empty = _condition(stored, filters)
-    return _needed(empty, condition, 0, empty.num_columns)
+def named_values(filters: Any, column: str) -> set[str]:
+    """Give, as texts, the values that `filters` ask a column to have. `filters` have been checked."""
+    if isinstance(filters, pc.Expression):
+        text = str(filters)  # An Expression tells of itself in no other way.
+        tests = re.findall(rf'\({re.escape(column)} == (".*?")\)|is_in\({re.escape(column)}, (.*?)\]', text, re.DOTALL)
+        return {value for equal, among in tests for value in re.findall(r'"(.*?)"', equal + among)}
+    if not _is_test(filters):
+        return {value for each in filters or () for value in named_values(each, column)}
+    name, operator, value = filters
+    if name != column or operator not in ("==", "=", "in"):
+        return set()
+    return {str(each) for each in value} if operator == "in" else {str(value)}
 
 
 def matching_rows(stored: Stored, filters: Any) -> np.ndarray:

@@ -57,7 +57,7 @@ def mix(
         The mix, to give to `petaudio.make_torch_dataloader` in place of a dataset.
 
     Examples:
-        >>> splits = dataset.split({"large": 0.75, "small": 0.25})
+        >>> splits = dataset.split({"large": 0.75, "small": 0.25}, stable=False)
         >>> both = petaudio.mix([splits["large"], splits["small"]], [0.5, 0.5], names=["large", "small"])
         >>> [batch["source"].count("small") for batch in petaudio.make_torch_dataloader(both, batch_size=8)]
         [4, 4]
@@ -108,12 +108,18 @@ def with_source(stored: Stored, field: str, name: str) -> Stored:
     """Give the same rows with one more column that has `name` throughout."""
     if field in stored.index.schema.names:
         raise OptionError(f"{stored.url} has a column {field!r} already; give mix another source_field, or None")
+    return with_labels(stored, field, [name] * len(stored.index.parts))
 
-    def labelled(part: Part) -> Part:
-        whole = part.whole and labelled(part.whole)
-        return dataclasses.replace(part, partition=part.partition | {field: name}, whole=whole)
 
-    schema, parts = stored.index.schema.append(pa.field(field, pa.string())), list(map(labelled, stored.index.parts))
+def with_labels(stored: Stored, field: str, labels: Sequence[str]) -> Stored:
+    """Give the same rows with one more column, which has a text of `labels` for each file."""
+
+    def labelled(part: Part, label: str) -> Part:
+        whole = part.whole and labelled(part.whole, label)
+        return dataclasses.replace(part, partition=part.partition | {field: label}, whole=whole)
+
+    schema = stored.index.schema.append(pa.field(field, pa.string()))
+    parts = [labelled(part, label) for part, label in zip(stored.index.parts, labels, strict=True)]
     return Stored(stored.url, dataclasses.replace(stored.index, schema=schema, parts=parts), stored.storage)
 
 
