@@ -216,6 +216,7 @@ def convert(
         base=base,
         sample=surveyed.sample if append else None,
         form=recorded.to_dict(),
+        optional=set(surveyed.sample.column_names) - set(kept.index.required) if kept and not append else (),
     )
     dataset = Dataset(write_dataset(opened, TaskInput.of(surveyed), chosen, target, tolerance, progress=progress))
     _warn_if_empty(dataset)

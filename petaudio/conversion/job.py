@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from petaudio.base.messages import announce
 from petaudio.base.tolerance import Tolerance
 from petaudio.conversion.appending import appended, fitted_schema, may_follow
 from petaudio.conversion.commit import commit, finish_last_commit, require_unchanged
+from petaudio.conversion.editing.migration import migrated
 from petaudio.conversion.engines import Engine
 from petaudio.conversion.known_rows import KnownRows
 from petaudio.conversion.result import EXAMPLES, TaskResult
@@ -44,6 +45,7 @@ class Output:
 
     With a `shuffle_seed`, the rows are stored in random order. A `resumable` run keeps interrupted work. `base` is the
     dataset that the folder has, if any. The new one replaces it, unless there is a `sample` of rows to append to it.
+    Later appends need not have the `optional` columns.
     """
 
     url: str
@@ -56,6 +58,7 @@ class Output:
     base: Stored | None = None
     sample: pa.Table | None = None
     form: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    optional: Collection[str] = ()
 
     @property
     def append(self) -> bool:
@@ -92,7 +95,7 @@ class _Job:
 
     def write(self, source: Source, task_input: TaskInput) -> Stored:
         output = self.output
-        base = output.base if output.append else None
+        base = migrated(self.run, output.base, self.engine) if output.append and output.base else None
         task = self._task(task_input, base)
         with self._running(task, self.rows, "reading" if task.staging == "unprepared" else "converting"):
             workload = dataclasses.replace(task_input.workload, rows_per_group=output.rule.rows)
@@ -257,5 +260,5 @@ def _index(results: list[TaskResult], task: WriteTask, output: Output) -> Index:
         form=output.form,
         largest_row=largest,
         source=task.task_input.understood,
-        required=schema.names,
+        required=[name for name in schema.names if name not in output.optional],
     )

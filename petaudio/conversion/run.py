@@ -7,6 +7,7 @@ files. A run's marker stays for as long as any of its files do, which is how oth
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -224,7 +225,7 @@ class Run:
         """Move the files that only earlier versions have out of other readers' sight, and then the new ones into it."""
 
         def move(path: list[str]) -> None:
-            for place in path[:-1]:
+            for place in itertools.dropwhile(lambda place: place not in present, path[:-1]):
                 with contextlib.suppress(MissingFileError):  # The run before or after this one is moving it too.
                     self.storage.move(urls.join(self.url, place), urls.join(self.url, path[-1]))
 

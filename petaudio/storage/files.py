@@ -189,10 +189,15 @@ class Storage:
 
     def copy(self, url: str, to: str) -> None:
         """Copy a file within one disk or store."""
-        with self._changing("copy", url) as (filesystem, path), self._changing("write", to) as (_, new_path):
-            if urls.is_local(to):
-                os.makedirs(urls.parent(to), exist_ok=True)
-            filesystem.copy_file(path, new_path)
+        try:
+            with self._changing("write", to) as (filesystem, path):
+                if urls.is_local(to):
+                    os.makedirs(urls.parent(to), exist_ok=True)
+                filesystem.copy_file(url if urls.is_local(url) else self._locate(url)[1], path)
+        except StorageError as error:
+            if self.is_file(url):
+                raise
+            raise MissingFileError(f"cannot copy {url}: not found") from error
 
     def move(self, url: str, to: str) -> None:
         """Move a file within one disk or store. Volumes and object stores cannot rename, so it is copied there."""

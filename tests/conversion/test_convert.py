@@ -56,7 +56,7 @@ def test_groups_follow_the_plan_and_the_index_describes_the_files(notes, tmp_pat
     (index,) = [json.loads(path.read_text()) for path in tmp_path.glob("_petaudio/index-*")]
     (part,) = index["parts"]
     assert part["sha256"] == hashlib.sha256((tmp_path / part["name"]).read_bytes()).hexdigest()
-    assert (index["format_version"], index["plan"]["rows_per_group"], part["group_rows"]) == (1, 7, [7] * 5 + [5])
+    assert (index["format_version"], index["plan"]["rows_per_group"], part["group_rows"]) == (2, 7, [7] * 5 + [5])
 
 
 def test_groups_in_a_file_are_capped(tmp_path):

@@ -14,7 +14,7 @@ from tests.support import convert, write_noise
 FORMS = {
     "linked": {},
     "embedded": {"embed_audio": True},
-    "opus": {"transcode": {"format": "opus"}},
+    "opus": {"transcode": {"format": "opus", "sample_rate": 16000}},
     "windows": {"windows": {"seconds": 0.05}},
 }
 

@@ -38,11 +38,11 @@ def interrupt(source, output, at=(Run, "commit"), **options):
 def finish(source, output, **options):
     """Convert again, compare with a fresh conversion, and say for each part whether it was there before."""
     before, options = set(map(str, staged_parts(output))), {"rows_per_group": 8} | options
-    dataset, fresh = (convert(source, folder, **options) for folder in (output, output.with_name("fresh")))
+    dataset, fresh = (convert(source, folder, **options) for folder in (output, output.with_name("new")))
     assert rows_of(dataset) == rows_of(fresh) and dataset.rejects().equals(fresh.rejects())
     assert str(dataset).splitlines()[1:] == str(fresh).splitlines()[1:]
     assert sorted(map(str, output.glob("*.parquet"))) == paths(dataset)
-    assert len(list(output.glob("__*/*"))) == len(list(output.with_name("fresh").glob("__*/*")))
+    assert len(list(output.glob("__*/*"))) == len(list(output.with_name("new").glob("__*/*")))
     assert not list(output.glob("_petaudio/*/*"))
     return [path in before for path in paths(dataset)]
 

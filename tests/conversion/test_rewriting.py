@@ -39,8 +39,7 @@ def test_the_settings_outlast_a_rewrite(tmp_path, kind):
     before = first.to_pandas()
     again = convert(OWN_ROWS[kind](first), tmp_path / "out", overwrite=True)
     assert again.to_pandas()["audio_encoded"].tolist() == before["audio_encoded"].tolist()
-    more = clips(tmp_path, range(2, 4)).assign(**{"score": 1.0} if kind == "pandas" else {})
-    grown = convert(more, tmp_path / "out", append=True)
+    grown = convert(clips(tmp_path, range(2, 4)), tmp_path / "out", append=True)
     rows = grown.to_pandas()
     assert len(rows) == 2 * len(before) and set(rows["audio_rate_hz"]) == {8000}
     assert {clip[:4] for clip in rows["audio_encoded"]} == {b"fLaC"} and max(group_rows(paths(grown))) == 2

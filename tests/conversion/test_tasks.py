@@ -85,7 +85,9 @@ def test_messages_go_to_logging_where_that_is_set_up(tmp_path, caplog, capsys):
 def test_a_task_has_one_progress_file_however_long_it_runs(tmp_path, monkeypatch):
     monkeypatch.setattr("petaudio.conversion.task._REPORT_SECONDS", -1)
     counts, tidy = [], Run.tidy
-    monkeypatch.setattr(Run, "tidy", lambda run: counts.append(len(list(tmp_path.glob("*/*/progress/*")))) or tidy(run))
+    monkeypatch.setattr(
+        Run, "tidy", lambda *given: counts.append(len(list(tmp_path.glob("*/*/progress/*")))) or tidy(*given)
+    )
     convert(pa.table({"id": range(20_000)}), tmp_path, rows_per_group=10_000)
     assert counts == [2]
 

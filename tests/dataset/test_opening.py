@@ -67,8 +67,8 @@ def test_the_newest_whole_index_wins_and_a_newer_format_is_refused(tmp_path):
     index = (tmp_path / "_petaudio/index-000001.json").read_text()
     (newer := tmp_path / "_petaudio/index-000002.json").write_text(index[:100])
     assert len(petaudio.open_dataset(tmp_path)) == 9
-    newer.write_text(json.dumps(json.loads(index) | {"format_version": 2}))
-    with pytest.raises(petaudio.PetaudioError, match=r"format version 2.*upgrade"):
+    newer.write_text(json.dumps(json.loads(index) | {"format_version": 3}))
+    with pytest.raises(petaudio.PetaudioError, match=r"format version 3.*upgrade"):
         petaudio.open_dataset(tmp_path)
 
 

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import petaudio
 from petaudio.cli import commands, main
+from petaudio.inspection.report import Report
 from petaudio.integrations import lightning, nemo, pytorch_lightning
 from petaudio.loading.loader import Loader, Sampler
 from petaudio.loading.stats import LoaderStats
-from petaudio.report.report import Report
 from petaudio.transforms.recipes import RECIPES
-from petaudio.transforms.step import Step
+from petaudio.transforms.steps.base import BuiltinStep
 
 RETURNED = (
     Loader,
@@ -45,7 +45,7 @@ def interface():
             name, value = f"{module.__name__}.{key}", getattr(module, key)
             made = inspect.isclass(value) and inspect.isfunction(value.__init__) and value not in RETURNED
             yield from arguments(name, value) if made or inspect.isfunction(value) else [name]
-            if inspect.isclass(value) and module is petaudio.steps and not issubclass(value, Step):
+            if inspect.isclass(value) and module is petaudio.steps and not issubclass(value, BuiltinStep):
                 yield from members(name, value)
     for kind in RETURNED:
         yield from members(kind.__name__, kind)

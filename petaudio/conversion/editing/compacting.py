@@ -19,7 +19,7 @@ from petaudio.conversion.rows import reject_writer
 from petaudio.conversion.run import Run
 from petaudio.dataset import rejects
 from petaudio.dataset.index import Index, Part, Tar
-from petaudio.dataset.parquet.writer import _GROUPS_PER_FILE
+from petaudio.dataset.parquet.writer import GROUPS_PER_FILE
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.selection import run_of_rows, scan
 
@@ -71,7 +71,7 @@ def _runs_to_join(parts: list[Part]) -> list[range]:
             continue
         groups += len(part.group_rows)
         size_bytes += sum(part.group_bytes)
-        if runs and groups <= _GROUPS_PER_FILE and size_bytes <= _JOINED_BYTES:
+        if runs and groups <= GROUPS_PER_FILE and size_bytes <= _JOINED_BYTES:
             runs[-1] = range(runs[-1].start, number + 1)
         else:
             runs.append(range(number, number + 1))

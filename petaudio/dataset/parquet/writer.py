@@ -26,7 +26,7 @@ from petaudio.storage import urls
 from petaudio.storage.files import Storage, explained
 
 # Every reader parses a file's whole footer, which grows with its groups; Petastorm does so for each group.
-_GROUPS_PER_FILE = 256
+GROUPS_PER_FILE = 256
 _FILE_BYTES = 512 * MIB
 # A shuffled reader parses a footer for every group that it takes, so a file that is large enough ends sooner.
 _LARGE_FILE = (64, 64 * MIB)
@@ -135,7 +135,7 @@ class PartWriter:
                 self._file.write(self._with_urls(group), sum(sizes.values()))
                 self.column_bytes.update(sizes)
         groups, size = len(self._file.group_rows), sum(self._file.group_bytes)
-        if groups >= _GROUPS_PER_FILE or size >= _FILE_BYTES or (groups >= _LARGE_FILE[0] and size >= _LARGE_FILE[1]):
+        if groups >= GROUPS_PER_FILE or size >= _FILE_BYTES or (groups >= _LARGE_FILE[0] and size >= _LARGE_FILE[1]):
             self._close_file()
 
     def _with_urls(self, group: pa.Table) -> pa.Table:
