@@ -1,3 +1,3 @@
 """The release, which the driver and its executors must share."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
