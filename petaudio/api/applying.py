@@ -14,6 +14,7 @@ from petaudio.base.arrow import to_pandas
 from petaudio.base.checks import require_int, suggest
 from petaudio.base.tolerance import Tolerance
 from petaudio.conversion.applying import EXECUTOR_ROW_BYTES, Applier
+from petaudio.conversion.applying_extras import Extras
 from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.statistics import FeatureStatistics, measure_features
 from petaudio.errors import OptionError, PetaudioWarning, TransformError
@@ -68,6 +69,10 @@ def apply(
     Returns:
         The rows in order, with nothing padded. An array keeps its shape, as lists of lists, or in pandas as a numpy
         array. A pandas table keeps an unnamed index unless rows are left out, and a named one becomes a column.
+        Rows with audio always keep `audio_recording_id`, by which `Dataset.split` holds a recording together. A
+        waveform that comes out beside its row's audio column gets its rate in `<field>_sample_rate`, and
+        `petaudio.convert` then stores it as the row's audio. The rate is null where a function of yours has changed
+        the waveform's length, unless the function returns that field too.
 
     Examples:
         Measure each clip, and keep those that are neither silent nor clipped:
@@ -86,14 +91,15 @@ def apply(
         column = audio.choose_column(transform_spec, sample) if loader else None
         inputs = Inputs(sample.column_names, column, audio.root, os.getcwd(), Storage(storage_options), audio.path_map)
         inputs = dataclasses.replace(inputs, lists=list_columns(sample.schema))
-        return _applier(transform_spec, inputs, seed, most_row_bytes)
+        applier = _applier(transform_spec, inputs, seed, most_row_bytes)
+        return dataclasses.replace(applier, extras=Extras.of(transform_spec, sample.schema, column))
 
     if is_spark_frame(table):
         from petaudio.conversion.applying_spark import apply_to_frame
         from petaudio.sources.tables.dataframe import DataFrameSource
 
         applier = bound(sample := DataFrameSource(table).head(_SAMPLE_ROWS), EXECUTOR_ROW_BYTES)
-        schema, read = applier.output_schema(sample), sample.select(applier.transform.columns).schema
+        schema, read = applier.output_schema(sample), sample.select(applier.columns).schema
         return apply_to_frame(table, read, applier, schema, skips=skips)
     if (rows := as_table(table)) is None:
         raise OptionError(

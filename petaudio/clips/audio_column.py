@@ -1,5 +1,7 @@
 """Telling which column is the audio."""
 
+from collections.abc import Collection
+
 import pyarrow as pa
 
 from petaudio.base.arrow import LIST_TYPES
@@ -44,6 +46,37 @@ def is_samples(kind: pa.DataType) -> bool:
 def is_waveform(field: pa.Field) -> bool:
     """Whether a column is the waveform as `LoadAudio` names it."""
     return field.name == AUDIO_COLUMN and is_samples(field.type)
+
+
+def rate_column(column: str) -> str:
+    """Name the column that has the rate of a column of samples, as `petaudio.apply` writes it."""
+    return f"{column}_sample_rate"
+
+
+def processed_column(schema: pa.Schema, names: Collection[str]) -> str | None:
+    """Find among a schema's columns the one of samples that has its rate among `names`."""
+    found = [field.name for field in schema if is_samples(field.type) and rate_column(field.name) in names]
+    if len(found) > 1 and AUDIO_COLUMN not in found:
+        raise OptionError(
+            f"the columns {', '.join(found)} all hold samples; choose one with audio_column, or list several"
+        )
+    return AUDIO_COLUMN if AUDIO_COLUMN in found else next(iter(found), None)
+
+
+def audio_like_columns(sample: pa.Table) -> list[str]:
+    """Name the user's columns that hold audio or samples, or that name audio files."""
+    names = sample.column_names
+    return [
+        field.name
+        for field in sample.schema
+        if not field.name.endswith(tuple(AUDIO_TYPES))
+        and (
+            holds_audio(field)
+            or is_waveform(field)
+            or (is_samples(field.type) and rate_column(field.name) in names)
+            or _has_audio_names(sample[field.name])
+        )
+    ]
 
 
 def is_binary(kind: pa.DataType) -> bool:

@@ -65,9 +65,13 @@ class Span(NamedTuple):
     start: float
     length: float
 
+    @property
+    def end(self) -> float:
+        return self.start + self.length
+
     def fits(self, header: Header, *, exactly: bool = False) -> bool:
         allowed = header.seconds * (1 + _LOSSY_OVERSHOOT_SHARE * (header.lossy and not exactly))
-        end = self.start + self.length
+        end = self.end
         return self.start < allowed and (end == math.inf or end <= allowed + (0.001 if exactly else _OVERSHOOT_SECONDS))
 
     def is_cut_already(self, header: Header) -> bool:
@@ -77,16 +81,22 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Bounds:
-    """The columns with a segment's `start` and its `end` or `duration`, and their `unit`. None is to be inferred."""
+    """The columns with a segment's `start` and its `end` or `duration`, and their `unit`. None is to be inferred.
+
+    In rows that were cut before, they are `counted_from` the start of the "recording" or of the "clip".
+    """
 
     start: str | None = None
     end: str | None = None
     duration: str | None = None
     unit: str | None = None
+    counted_from: str | None = None
 
     def __post_init__(self) -> None:
         if self.unit is not None:
             require_choice("segments.unit", self.unit, UNITS)
+        if self.counted_from is not None:
+            require_choice("segments.counted_from", self.counted_from, ("recording", "clip"))
         if len(self.columns) != 2 * bool(self.start) or not all(isinstance(name, str) for name in self.columns):
             raise OptionError(
                 f"segments={self.to_dict()} must name two columns: `start`, and either `end` or `duration`"
@@ -101,7 +111,7 @@ class Bounds:
 
     def values(self, row: Mapping[str, Any]) -> tuple[float, float]:
         """Read a row's start and length, in their own unit. No end, or Kaldi's -1, is the recording's end."""
-        (first, start), (second, other) = ((name, _number(name, row.get(name))) for name in self.columns)
+        (first, start), (second, other) = ((name, number_of(name, row.get(name))) for name in self.columns)
         start = start or 0.0
         length = math.inf if other in (None, -1) else (other or 0.0) - start * bool(self.end)
         if start < 0 or length <= 0:
@@ -164,7 +174,8 @@ def _parse(name: str) -> _Name | None:
     return _Name(_ROLES.get(word, word), unit, frozenset(words) - {word, "time", *_UNIT_WORDS})
 
 
-def _number(name: str, value: Any) -> float | None:
+def number_of(name: str, value: Any) -> float | None:
+    """Read a number, or a time on a clock as seconds. None for a missing value."""
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
     if isinstance(value, str) and (clock := _CLOCK.fullmatch(value.strip())):

@@ -13,7 +13,7 @@ import soundfile
 from petaudio.audio.codecs.clip import Clip
 from petaudio.audio.codecs.encode import wav_of
 from petaudio.clips import nemo
-from petaudio.clips.audio_column import PATH_COLUMN
+from petaudio.clips.audio_column import PATH_COLUMN, rate_column
 from petaudio.clips.bounds import ROUNDING_SECONDS, BadValueError, Bounds, Header
 from petaudio.clips.locator import FOLD, Locator
 from petaudio.clips.moves import Relocator
@@ -102,7 +102,7 @@ class StoredClips:
 
 @dataclass(frozen=True)
 class NamedClips:
-    """A finder of clips for a source's own rows, given a name, bytes, Hugging Face's struct or a shard's member.
+    """A finder of clips for a source's own rows, given a name, bytes, samples, Hugging Face's struct or a member.
 
     Rows are cut by their `bounds`, or `by_offset` and duration as in NeMo. Where the clips are mostly `cut_already`,
     one that its bounds do not fit in is taken whole.
@@ -127,6 +127,7 @@ class NamedClips:
         column = locator.column
         by_offset = nemo.has_segments(names, column) and not (held or members)
         others = [*(nemo.AUDIO_KEYS if column in nemo.AUDIO_KEYS else ()), nemo.SHARD, PATH_COLUMN if held else FOLD]
+        others += [rate_column(column)] if held else []
         others += [nemo.OFFSET, nemo.DURATION] if by_offset else []
         named_by = (column, *(name for name in others if name in names))
         return cls(locator, named_by, members or locator.in_tars or (nemo.SHARD in names and not held), by_offset)
@@ -159,9 +160,10 @@ class NamedClips:
                 "the shard has no audio file with this key; add one. If the tar is a packed folder, and its files do "
                 "not pair up by name as in a WebDataset, unpack it and give that folder"
             )
-        if isinstance(value, bytes):
+        if isinstance(value, bytes | np.ndarray):
             label = row.get(PATH_COLUMN)
-            return Clip(redact(label) if isinstance(label, str) else self.column, encoded=value)
+            encoded = value if isinstance(value, bytes) else self._encoded_samples(value, row)
+            return Clip(redact(label) if isinstance(label, str) else self.column, encoded=encoded)
         if isinstance(value, dict):
             if "shard" in value and value.get("bytes") is None:
                 return Clip(value["shard"], value["offset_bytes"], value["size_bytes"])
@@ -172,6 +174,14 @@ class NamedClips:
                 return Clip(label, encoded=_as_wav(value["array"], value["sampling_rate"]))
             value = value.get("path")
         return self.locator.find(value, folder, _count(row.get(nemo.SHARD)), _count(row.get(FOLD)))
+
+    def _encoded_samples(self, samples: Any, row: Mapping[str, Any]) -> bytes:
+        if not (rate := _count(row.get(rate_column(self.column)))):
+            raise BadValueError(
+                f"{self.column} holds samples whose rate is not known; give that in the column "
+                f"{rate_column(self.column)}, or pass another audio_column to store them as a feature"
+            )
+        return _as_wav(samples, rate)
 
     def segment(self, row: Mapping[str, Any], clip: Clip) -> Segment:
         if self.bounds:
@@ -186,7 +196,7 @@ class NamedClips:
                         "give petaudio.convert segments= with their unit, or segments=False if the clips "
                         "are cut already"
                     )
-        return _segment(row) if self.by_offset and clip.encoded is None else Segment()
+        return nemo_segment(row) if self.by_offset and clip.encoded is None else Segment()
 
     def header(self, clip: Clip) -> Header:
         return self._headers(clip) if clip.encoded is None else Header.of(clip, self.locator.storage)
@@ -205,7 +215,7 @@ def seconds_of(value: Any) -> float | None:
     return None if math.isnan(number) else min(number, _MAX_SECONDS)
 
 
-def _segment(row: Mapping[str, Any]) -> Segment:
+def nemo_segment(row: Mapping[str, Any]) -> Segment:
     found = {}
     for name in (nemo.OFFSET, nemo.DURATION):
         try:
@@ -222,7 +232,7 @@ def _segment(row: Mapping[str, Any]) -> Segment:
 def _as_wav(array: Any, sample_rate: Any) -> bytes:
     """Store decoded samples, which Hugging Face has as [frames] or [channels, frames]."""
     try:
-        samples = np.array([*array] if len(array) and np.ndim(array[0]) else array)
+        samples = np.asarray([*array] if len(array) and np.ndim(array[0]) else array)
         if samples.dtype.kind != "f" and samples.size:
             raise TypeError("its samples are not floats")
         return wav_of(samples.T.astype(np.float32), int(sample_rate))

@@ -31,7 +31,7 @@ class Identity(NamedTuple):
 def identify(clip: Clip, segments: Sequence[Segment], storage: Storage, *, embeds: bool) -> tuple[Clip, Identity]:
     """Identify a clip of which rows want some `segments`. One that it `embeds` gets its checksums as it is stored.
 
-    The clip comes back with its bytes, if they had to be fetched whole, so that decoding does not fetch them again.
+    The clip comes back with its bytes, if they were read whole and are needed again or are far away.
     """
     with open_clip(clip, storage, 0.0) as opened:
         size = opened.size_bytes
@@ -44,7 +44,7 @@ def identify(clip: Clip, segments: Sequence[Segment], storage: Storage, *, embed
         if size <= sums.WHOLE_BYTES:
             content = bytes(read(0, size)) if size else b""
             identity = _of_content(content, embeds=embeds)
-            held = clip._replace(encoded=content) if urls.is_distant(clip.url) else clip
+            held = clip._replace(encoded=content) if embeds or urls.is_distant(clip.url) else clip
             return held, _unchanged(clip, identity)
         is_summed = not embeds and _share(clip, segments, storage) >= _WHOLE_SHARE
         whole = _checksum(read, size) if is_summed else clip.checksum

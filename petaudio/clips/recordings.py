@@ -36,10 +36,11 @@ class Wanted(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """A row to store, made of source row `row`: its `values` by stored column."""
+    """A row to store, made of source row `row`: its `values` by stored column, and whether it `is_part` of a clip."""
 
     row: int
     values: dict[str, Any]
+    is_part: bool
     clipped_samples: int = 0
 
 
@@ -121,7 +122,8 @@ def _probe_only_row(clip: Clip, wanted: Wanted, storage: Storage) -> tuple[Cut, 
     if start and not frames:
         raise _past_the_end(clip, segment)
     is_part, decoded = start > 0 or frames < found, not isinstance(decoder, WavDecoder)
-    return Cut(row, _probed_values(clip, decoder, start, frames)), Ended(row, None, frames / rate, 0, is_part, decoded)
+    cut = Cut(row, _probed_values(clip, decoder, start, frames), is_part)
+    return cut, Ended(row, None, frames / rate, 0, is_part, decoded)
 
 
 def _probed_values(clip: Clip, decoder: Decoder, start: int, frames: int) -> dict[str, Any]:
@@ -251,7 +253,8 @@ class _Row:
         elif self._form.embed:
             values[stored.ENCODED] = read_clip(clip, self._storage)
         self.cuts += 1
-        return Cut(self.wanted.row, values, encoder.clipped_samples if encoder else 0)
+        is_part = bool(self._form.windows or self.start) or window.frames < self._found
+        return Cut(self.wanted.row, values, is_part, encoder.clipped_samples if encoder else 0)
 
     def _encoded_start(self, frames: int) -> Encoder:
         with open_decoder(self._clip, self._storage) as decoder:

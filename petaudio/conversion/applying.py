@@ -1,5 +1,6 @@
 """Running a transform over a table's rows, with no torch and in bounded memory: the work of `petaudio.apply`."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from petaudio.base.arrow import nested_lists
 from petaudio.base.units import MIB, format_bytes
+from petaudio.conversion.applying_extras import Extras
 from petaudio.dataset.columns import LENGTH_SCHEMA, URI, row_label
 from petaudio.errors import AudioError, TransformError, reason_of
 from petaudio.sources.base import spread
@@ -35,13 +37,19 @@ OnFailure = Callable[[str, Exception], None]
 class Applier:
     """A transform with the `seed` of its draws. A row for which it would take over `most_row_bytes` fails.
 
-    Where `loads_audio`, rows whose lengths are unknown are taken one at a time.
+    Where `loads_audio`, rows whose lengths are unknown are taken one at a time. A table gains its `extras` too.
     """
 
     transform: Transform
     seed: int
     loads_audio: bool
     most_row_bytes: float = np.inf
+    extras: Extras = dataclasses.field(default_factory=Extras)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of a table that are read."""
+        return list(dict.fromkeys([*self.transform.columns, *self.extras.columns]))
 
     def pieces(self, table: pa.Table, keys: np.ndarray, on_failure: OnFailure) -> Iterator[Piece]:
         """Yield finished pieces, whose positions are rows of `table`. `keys` stand for the rows in random draws."""
@@ -82,18 +90,18 @@ class Applier:
                 )
             self.transform.describe(frozenset(name for piece in tried for name in piece.written))
         names = list(tried[0].columns) if tried else self.transform.outputs
-        return pa.schema((name, self._type_of(name, sample, tried)) for name in names)
+        return self.extras.added_to(pa.schema((name, self._type_of(name, sample, tried)) for name in names))
 
     def tables(self, table: pa.Table, keys: np.ndarray, schema: pa.Schema, on_failure: OnFailure) -> Iterator[pa.Table]:
         """Yield the outputs for a table's rows, in order, in tables of a bounded size."""
         held, held_bytes = list[pa.Table](), 0
         for piece in self.pieces(table, keys, on_failure):
-            require_same_fields(schema.names, piece.columns)
+            extras = self.extras.values(schema.names, piece, table)
+            require_same_fields(
+                [name for name in schema.names if name in piece.columns or name not in extras], piece.columns
+            )
             columns = [
-                table[field.name].take(piece.positions).cast(field.type)
-                if self._passes(field.name)
-                else _to_arrow(piece.values(field.name), field)
-                for field in schema
+                extras[each.name] if each.name in extras else self._column(each, piece, table) for each in schema
             ]
             held.append(pa.Table.from_arrays(columns, schema=schema))
             if (held_bytes := held_bytes + held[-1].nbytes) >= _BATCH_BYTES:
@@ -101,6 +109,11 @@ class Applier:
                 held, held_bytes = [], 0
         if held:
             yield pa.concat_tables(held).combine_chunks()
+
+    def _column(self, output: pa.Field, piece: Piece, table: pa.Table) -> pa.Array | pa.ChunkedArray:
+        if self._passes(output.name):
+            return table[output.name].take(piece.positions).cast(output.type)
+        return _to_arrow(piece.values(output.name), output)
 
     def _row_bytes(self, table: pa.Table) -> np.ndarray:
         """Find what built-in steps write for each row, as far as its clip's length tells."""

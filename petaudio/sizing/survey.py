@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,23 +13,21 @@ import pyarrow as pa
 from petaudio.base.shuffling import permutation
 from petaudio.base.units import MIB
 from petaudio.clips import nemo
-from petaudio.clips.edits import EditedClips
-from petaudio.clips.finders import Clips
-from petaudio.clips.names import TRANSCRIPT_COLUMNS
 from petaudio.clips.recordings import AudioForm, measure_header
-from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, ROW_INDEX, URI, WINDOW_START, as_first, clip_seconds
+from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, ROW_INDEX, TAR, URI, as_first, clip_seconds
 from petaudio.dataset.rejects import MISSING_AUDIO, WITHOUT_AUDIO, Place, Reject
 from petaudio.errors import AudioError, OptionError, PetaudioWarning, SourceError, TransformError
-from petaudio.sizing.columns import choose_columns
+from petaudio.sizing.columns import Choice, choose_columns
 from petaudio.sizing.measure import MeasuredRow, clip_samples, measure, most_samples
 from petaudio.sources.base import Chunk, Source, spread
 from petaudio.sources.other_audio import OtherAudio
 from petaudio.sources.preparation import Preparation
 from petaudio.sources.tables.memory import has_durations
 from petaudio.sources.tasks import Workload
+from petaudio.sources.window_columns import WindowColumns
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions
-from petaudio.transforms.binding import audio_loader, bind, require_spec, wants_row_index
+from petaudio.transforms.binding import audio_loader, bind, hidden_columns, require_spec, wants_row_index
 from petaudio.transforms.fields import Inputs, list_columns
 from petaudio.transforms.steps.columns import Constant
 from petaudio.transforms.transform import Transform
@@ -63,15 +61,24 @@ class Survey:
     understood: dict[str, Any]
     loads_audio: bool
 
+    @property
+    def sampled_url(self) -> str | None:
+        """A file that the driver has read audio from, if there is one."""
+        if self.audio_is_held or not self.preparation.clips or not self.sample.num_rows:
+            return None
+        if TAR in self.rows.table.column_names:  # The files that such clips came from may be long gone.
+            return next(filter(None, self.rows.table[TAR].to_pylist()), None)
+        return str(self.sample[URI][0].as_py())
+
     def predict_audio_bytes(self, source_rows: int) -> tuple[int, int]:
         """Predict the size of all of the source's audio now, and once it is embedded, from the sample's headers."""
         preparation, measured = self.preparation, list[tuple[float, float]]()
         if not preparation.form.embed or not (stored_seconds := clip_seconds(self.sample).sum()):
             return 0, 0
         for found in preparation.prober.find(preparation.usable(self.rows)):
-            for each in (each for each in found if each.clip):
+            for audio in (each.audio for each in found if each.audio):
                 with contextlib.suppress(AudioError):
-                    measured.append(measure_header(each.clip, each.segment, preparation.storage))  # type: ignore[arg-type]
+                    measured.append(measure_header(audio.clip, audio.segment, preparation.storage))
         if measured[1:] and source_rows > self.rows.table.num_rows:  # A sample has the longest row on purpose.
             measured.remove(max(measured))
         seconds, sizes = np.array(measured or [(0, 0)], float).T
@@ -143,15 +150,9 @@ def survey(
     if not clips and form != AudioForm():
         option = next(iter(form.to_dict()), "embed_audio")
         raise OptionError(f"{option} is set, and no column is known to name audio; set audio_column")
-    _warn_of_cuts(names, clips, form)
-    form = dataclasses.replace(form, embed=form.embed or choice.embeds)
-    if form.windows and choice.others:
-        raise OptionError("windows cuts one audio column; to cut several alike, give their rows a start and an end")
-    beside_source = source.in_files and not root
-    others = tuple(
-        OtherAudio(name, Preparation(each, storage, (), beside_source, form)) for name, each in choice.others.items()
+    preparation = _preparation(
+        choice, raw, storage, form, beside_source=source.in_files and not root, as_it_is=as_it_is
     )
-    preparation = Preparation(clips, storage, (), beside_source, form, as_it_is, choice.additions, others)
     schema = preparation.schema(raw.table.schema)
     for name in names:
         if (stored_name := preparation.stored_name(name)) != name:
@@ -161,11 +162,12 @@ def survey(
             warnings.warn(message, PetaudioWarning, stacklevel=4)
     column = preparation.stored_name(clips.column) if clips else None
     inputs = Inputs(schema.names, column, audio.root, root, storage, audio.path_map, lists=list_columns(schema))
+    inputs = dataclasses.replace(inputs, hidden=hidden_columns(spec, schema.names))
     transform = bind(spec, inputs, last=[Constant(ROW_INDEX, 0)] * wants_row_index(spec, schema.names))
     optional = [
         *(clips.columns if clips else ()),
         *choice.others,
-        *(other.prefix + name for other in others for name in AUDIO_TYPES),
+        *(other.prefix + name for other in preparation.others for name in AUDIO_TYPES),
     ]
     required = [name for name in dict.fromkeys(transform.required) if name in names and name not in optional]
     preparation = dataclasses.replace(preparation, required=required)
@@ -173,8 +175,28 @@ def survey(
     seconds = sample.decoded_seconds / max(1, sample.source_rows or 0)
     row_bytes = raw.table.nbytes // max(1, raw.table.num_rows)
     workload = Workload(1, clips is not None, seconds, row_bytes, _passed_seconds(preparation, raw, sample.table))
-    places, rejects, understood = list(sample.places), list(sample.rejects), choice.understood(source, names, audio)
+    places, rejects = list(sample.places), list(sample.rejects)
+    understood = choice.understood(source, schema.names, audio)
     return Survey(preparation, transform, sample.table, places, rejects, held, raw, workload, understood, bool(loader))
+
+
+def _preparation(
+    choice: Choice, raw: Chunk, storage: Storage, form: AudioForm, *, beside_source: bool, as_it_is: bool
+) -> Preparation:
+    form = dataclasses.replace(form, embed=form.embed or choice.embeds)
+    if form.windows and choice.others:
+        raise OptionError("windows cuts one audio column; to cut several alike, give their rows a start and an end")
+    others = tuple(
+        OtherAudio(name, Preparation(each.clips, storage, (), beside_source, form, watched=each.watched))
+        for name, each in choice.others.items()
+    )
+    columns = WindowColumns() if as_it_is else WindowColumns.of(raw.table, choice.clips, form.windows)
+    watched = choice.watched._replace(
+        bounds=tuple(name for name in choice.watched.bounds if name not in columns.renamed)
+    )
+    return Preparation(
+        choice.clips, storage, (), beside_source, form, as_it_is, choice.additions, others, watched, columns
+    )
 
 
 def _prepared(preparation: Preparation, raw: Chunk, schema: pa.Schema) -> Chunk:
@@ -211,23 +233,7 @@ def _passed_seconds(preparation: Preparation, raw: Chunk, prepared: pa.Table) ->
     if not any(url.lower().endswith(".mp3") for url in prepared[URI].to_pylist()):
         return 0.0
     found = [each for some in preparation.prober.find(preparation.usable(raw)) for each in some]
-    return float(np.mean([each.segment.offset_seconds for each in found]))
-
-
-def _warn_of_cuts(names: Sequence[str], clips: Clips | None, form: AudioForm) -> None:
-    if form.windows and (texts := [name for name in TRANSCRIPT_COLUMNS if name in names]):
-        message = (
-            f"each window keeps the {texts[0]!r} of its whole recording, which no longer matches its audio; "
-            "to train on that text, cut the recordings by offset and duration instead"
-        )
-        warnings.warn(message, PetaudioWarning, stacklevel=4)
-    if isinstance(clips, EditedClips) and clips.named.segmented and (clips.windowed or ENCODED in names):
-        stored = [name for name in names if name.endswith(tuple(AUDIO_TYPES)) or name == WINDOW_START]
-        message = (
-            "these rows were cut when they were first converted, so a change to their offset or duration has no "
-            f"effect; to cut the recordings anew, drop the columns {', '.join(stored)}"
-        )
-        warnings.warn(message, PetaudioWarning, stacklevel=4)
+    return float(np.mean([each.audio.segment.offset_seconds if each.audio else 0.0 for each in found]))
 
 
 def _joined(schema: pa.Schema, chunks: Iterable[Chunk]) -> Chunk:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from petaudio.clips.locator import Locator
 from petaudio.clips.names import TRANSCRIPT_COLUMNS
+from petaudio.dataset.columns import as_first
 from petaudio.errors import AudioError
 from petaudio.sources.base import Chunk, Split
 from petaudio.sources.side_files import WHOLE, read_texts
@@ -21,13 +22,19 @@ _TEXT_FILE = re.compile(r"[^\n]*\w\.(txt|lab)", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Additions:
-    """What to add. `text_files` finds the files of its column as it would audio, and from the row's `own_folder`."""
+    """What to add. `text_files` finds the files of its column as it would audio, and from the row's `own_folder`.
+
+    A dataset's further audio column that is to be the first has its stored columns' `first_prefix` taken off.
+    """
 
     splits: Splits | None = None
     text_files: Locator | None = None
     own_folder: bool = False
+    first_prefix: str = ""
 
     def apply(self, chunk: Chunk) -> Chunk:
+        if self.first_prefix:
+            chunk = dataclasses.replace(chunk, table=as_first(chunk.table, self.first_prefix))
         if self.splits:
             names = {url: self.splits.of(url) for url in {place.source for place in chunk.places}}
             column = pa.array([names[place.source] for place in chunk.places], pa.string())

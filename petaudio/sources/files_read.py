@@ -22,6 +22,16 @@ class NotingStorage(Storage):
         self.stamps.setdefault(url, stamp)
         return stamp
 
+    def is_file(self, url: str) -> bool:
+        self._note(url)
+        return super().is_file(url)
+
+    def is_folder(self, url: str) -> bool:
+        found = super().is_folder(url)
+        if not found:  # One that is there changes with every file put in it, whether or not that is read.
+            self._note(url)
+        return found
+
     def can_open(self, url: str) -> bool:
         self._note(url)
         return super().can_open(url)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from petaudio.dataset.columns import as_first, audio_prefix
+from petaudio.dataset.columns import RECORDING_ID, as_first, audio_prefix
 from petaudio.sources.base import Chunk
 
 if TYPE_CHECKING:
@@ -29,8 +29,9 @@ class OtherAudio:
         return audio_prefix(self.column)
 
     def alone(self, chunk: Chunk) -> Chunk:
-        assert self.preparation.clips
-        return Chunk(as_first(chunk.table, self.prefix).select(self.preparation.clips.columns), chunk.places)
+        table = as_first(chunk.table, self.prefix)
+        wanted = [*self.preparation.prober.columns, RECORDING_ID]
+        return Chunk(table.select([name for name in wanted if name in table.column_names]), chunk.places)
 
     def joined(self, table: pa.Table, own: pa.Table) -> pa.Table:
         """Give a table this column's stored columns, and the column itself as it is stored."""

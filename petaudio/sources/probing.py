@@ -4,12 +4,19 @@ import itertools
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from petaudio.audio.codecs.clip import Clip
+from petaudio.base.arrow import flat_rows
 from petaudio.base.units import KIB, MIB
-from petaudio.clips.finders import Clips, Segment
+from petaudio.clips.audio_column import is_samples
+from petaudio.clips.finders import NamedClips
+from petaudio.clips.provenance.edits import EditedClips
+from petaudio.clips.provenance.record import Watched
+from petaudio.clips.provenance.tracing import Traced, trace_named
 from petaudio.clips.recordings import AudioForm, Cut, Ended, Wanted, cut_recording, size_bytes
 from petaudio.dataset.columns import ENCODED
 from petaudio.dataset.rejects import Place
@@ -25,6 +32,10 @@ _REMOTE_FILES = 4 * MAX_REQUESTS
 _PROBED_AT_ONCE_BYTES = 128 * MIB
 _MOST_BYTES_PER_SECOND = 400 * KIB
 
+SourceClips = NamedClips | EditedClips
+# The rows of one recording are worked on together, where they are to have the same form.
+_Recording = tuple[Clip, AudioForm]
+
 
 class Found(NamedTuple):
     """Where the audio of row `row` is, or the `error` that says why that is unknown.
@@ -34,38 +45,42 @@ class Found(NamedTuple):
 
     row: int
     stamp: str
-    clip: Clip | None = None
-    segment: Segment = Segment()
+    audio: Traced | None = None
     error: AudioError | None = None
 
     @property
     def is_remote(self) -> bool:
-        if self.clip is None:
+        if self.audio is None:
             return "://" in str(self.error)
-        return self.clip.encoded is None and urls.is_distant(self.clip.url)
+        return self.audio.clip.encoded is None and urls.is_distant(self.audio.clip.url)
 
 
 @dataclass(frozen=True)
 class Prober:
     """A prober of rows' audio. With `beside_source`, that is looked for from the folder of the row's own file."""
 
-    clips: Clips
+    clips: SourceClips
     form: AudioForm
     storage: Storage
     beside_source: bool = False
+    watched: Watched = field(default_factory=Watched)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.clips.columns, *self.watched.bounds]))
 
     def find(self, chunk: Chunk) -> Iterator[list[Found]]:
         """Find the audio of a chunk's rows, and yield as many at a time as may be held or kept open."""
-        table, start, remote = chunk.table.select(self.clips.columns), 0, False
+        table, start, remote = chunk.table.select(self.columns), 0, False
         most_rows = max(1, table.num_rows * _HELD_BYTES // max(1, table.nbytes))
         found: list[Found] = []
         while start < table.num_rows:
             # The first row shows whether the audio is far away, and so whether many should be looked for at once.
             count = min(most_rows - len(found), 1 if not start else MAX_REQUESTS if remote else 256)
-            rows = list(zip(itertools.count(start), table.slice(start, count).to_pylist(), chunk.places[start:]))
+            rows = list(zip(itertools.count(start), row_values(table.slice(start, count)), chunk.places[start:]))
             found += (more := map_requests(lambda each: self._find(*each), rows, remote=remote))
             start, remote = start + len(rows), remote or any(each.is_remote for each in more)
-            files = {each.clip.url for each in found if each.clip} if remote else ()
+            files = {each.audio.clip.url for each in found if each.audio} if remote else ()
             if start == table.num_rows or len(found) >= most_rows or len(files) >= _REMOTE_FILES:
                 yield found
                 found = []
@@ -75,49 +90,69 @@ class Prober:
         return _in_row_order(self._outcomes(found), found[0].row)
 
     def _find(self, row: int, values: dict[str, Any], place: Place) -> Found:
+        folder = urls.parent(place.source) if self.beside_source else None
         try:
-            clip, segment = self.clips.find(values, urls.parent(place.source) if self.beside_source else None)
+            if isinstance(self.clips, EditedClips):
+                audio = self.clips.trace(values, folder, self.form)
+            else:
+                audio = trace_named(self.clips, values, folder, self.form)
         except AudioError as error:
             return Found(row, str(error), error=error)
+        audio = audio._replace(provenance=self.watched.noted(audio.provenance, values, self.clips.column))
+        clip = audio.clip
         if clip.encoded is None:
-            return Found(row, f"{clip} {self.storage.stamp(clip.url)}", clip, segment)
+            return Found(row, f"{clip} {self.storage.stamp(clip.url)}", audio)
         if not self.form.embed:
             raise SourceError(
                 f"the audio of {clip} is held in its row, unlike the sampled rows'; "
                 "give petaudio.convert embed_audio=True"
             )
-        return Found(row, "", clip, segment)
+        return Found(row, "", audio)
 
     def _outcomes(self, found: list[Found]) -> Iterator[Cut | Ended]:
         """Work through the recordings. Small remote ones are fetched several at once, and any other is streamed."""
-        recordings: dict[Clip, list[Wanted]] = defaultdict(list)
+        recordings: dict[_Recording, list[Wanted]] = defaultdict(list)
         for each in found:
-            if each.clip:
-                recordings[each.clip].append(Wanted(each.row, each.segment))
+            if each.audio:
+                recordings[each.audio.clip, each.audio.form].append(Wanted(each.row, each.audio.segment))
             else:
                 yield Ended(each.row, each.error)
 
-        def cut(clip: Clip) -> Iterator[Cut | Ended]:
-            return cut_recording(clip, recordings[clip], self.form, self.storage)
+        def cut(recording: _Recording) -> Iterator[Cut | Ended]:
+            clip, form = recording
+            return cut_recording(clip, recordings[recording], form, self.storage)
 
         remote = any(each.is_remote for each in found)
-        for clips in self._at_once(recordings) if remote else ([clip] for clip in recordings):
-            for outcomes in map_requests(lambda clip: list(cut(clip)), clips) if clips[1:] else [cut(clips[0])]:
+        for some in self._at_once(recordings) if remote else ([each] for each in recordings):
+            for outcomes in map_requests(lambda each: list(cut(each)), some) if some[1:] else [cut(some[0])]:
                 yield from outcomes
 
-    def _at_once(self, recordings: dict[Clip, list[Wanted]]) -> Iterator[list[Clip]]:
-        clips, total, limit = list[Clip](), 0.0, _HELD_BYTES if self.form.embed else _PROBED_AT_ONCE_BYTES
+    def _at_once(self, recordings: dict[_Recording, list[Wanted]]) -> Iterator[list[_Recording]]:
+        limit = _HELD_BYTES if self.form.embed else _PROBED_AT_ONCE_BYTES
         overlap = windows.seconds / windows.hop if (windows := self.form.windows) else 1
-        for clip, rows in recordings.items():
+        some, total = list[_Recording](), 0.0
+        for recording, rows in recordings.items():
+            clip_bytes = size_bytes(recording[0], self.storage)
             seconds = sum(each.segment.seconds for each in rows)
-            size = overlap * min(size_bytes(clip, self.storage) * len(rows), seconds * _MOST_BYTES_PER_SECOND)
-            if clips and total + size > limit:
-                yield clips
-                clips, total = [], 0
-            clips.append(clip)
+            size = overlap * min(clip_bytes * len(rows), seconds * _MOST_BYTES_PER_SECOND)
+            if some and total + size > limit:
+                yield some
+                some, total = [], 0
+            some.append(recording)
             total += size
-        if clips:
-            yield clips
+        if some:
+            yield some
+
+
+def row_values(table: pa.Table) -> list[dict[str, Any]]:
+    """Give a table's rows, with samples as arrays. As lists, they would take eight times the memory."""
+    samples = [field.name for field in table.schema if is_samples(field.type)]
+    rows = table.drop_columns(samples).to_pylist() if len(samples) < table.num_columns else [{} for _ in table[0]]
+    for name in samples:
+        for number, row in enumerate(rows):
+            flat = flat_rows(table[name].slice(number, 1))
+            row[name] = flat.arrays()[0] if flat else table[name][number].as_py()
+    return rows
 
 
 def _in_row_order(outcomes: Iterable[Cut | Ended], due: int) -> Iterator[Cut | Ended]:

@@ -5,7 +5,7 @@ import dataclasses
 import math
 import statistics
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
@@ -15,9 +15,11 @@ from petaudio.clips import nemo
 from petaudio.clips.bounds import ROUNDING_SECONDS, UNITS, BadValueError, Bounds, Header, Span, find_bounds
 from petaudio.clips.finders import NamedClips, StoredClips
 from petaudio.clips.moves import Relocator
-from petaudio.dataset.columns import URI, has_stored_audio
+from petaudio.clips.provenance.record import NEMO_BOUNDS
+from petaudio.dataset.columns import URI, WINDOW_START, has_stored_audio
 from petaudio.errors import AudioError, OptionError, PetaudioWarning, SourceError
 from petaudio.sources.base import Chunk, spread
+from petaudio.sources.probing import row_values
 from petaudio.storage import urls
 from petaudio.storage.waiting import map_requests
 
@@ -31,31 +33,38 @@ _DATE = 1e9
 _UNITS = "'seconds', 'ms' or 'samples'; convert any other first"
 
 
-class _Row(NamedTuple):
+class SampledRow(NamedTuple):
     values: dict[str, Any]
     header: Header
 
 
 def with_segments(
-    clips: NamedClips, sample: Chunk, given: Bounds | Literal[False] | None, *, beside_source: bool, held: bool
+    clips: NamedClips,
+    sample: pa.Table,
+    given: Bounds | Literal[False] | None,
+    opened: Callable[[], list[SampledRow]],
+    *,
+    held: bool,
 ) -> NamedClips:
-    """Make a finder cut rows as `given` says, or else as the columns do. Audio that is `held` in rows may be cut."""
-    names = sample.table.column_names
+    """Make a finder cut rows as `given` says, or else as the columns do. Audio that is `held` in rows may be cut.
+
+    `opened` gives sampled rows with the headers of their recordings.
+    """
+    names = sample.column_names
     if given is False:
         return dataclasses.replace(clips, by_offset=False)
     if given and given.start:
-        for name in set(given.columns) - set(names):
-            raise OptionError(f"segments names {name!r}, which is not a column; {suggest(name, names)}")
-        pairs, others = [given], list[Bounds]()
+        require_columns(given, names)
+        pairs, others = [dataclasses.replace(given, counted_from=None)], list[Bounds]()
     else:
-        pairs, others = _pairs(sample.table, unit=given.unit if given else None, held=held)
+        pairs, others = _pairs(sample, unit=given.unit if given else None, held=held)
     if pairs and pairs[0].columns == [nemo.OFFSET, nemo.DURATION] and pairs[0].unit == "seconds" and clips.by_offset:
         return clips
     chosen = clips
     if clips.by_offset and given is None and nemo.OFFSET in names and nemo.DURATION in names:
-        chosen = _by_offset(clips, sample, beside_source=beside_source)
+        chosen = _by_offset(clips, sample, opened)
     elif pairs:
-        rows = _opened(clips, sample, beside_source=beside_source)
+        rows = opened()
         settled = [each for pair in pairs if (each := _settled(pair, rows, told=given is not None, held=held))]
         others += pairs * (not settled)
         if any(not _agree(settled[0][0], bounds, rows) for bounds, _ in settled[1:]):
@@ -74,11 +83,32 @@ def with_segments(
     return chosen
 
 
-def _by_offset(clips: NamedClips, sample: Chunk, *, beside_source: bool) -> NamedClips:
+def require_columns(given: Bounds, names: Sequence[str]) -> None:
+    if missing := [name for name in given.columns if name not in names]:
+        raise OptionError(f"segments names {missing[0]!r}, which is not a column; {suggest(missing[0], names)}")
+
+
+def bound_pairs(sample: pa.Table, clips: NamedClips, given: Bounds | Literal[False] | None) -> list[Bounds]:
+    """List every pair of columns that could bound a source's rows, whether or not they are cut by it."""
+    names = sample.column_names
+    pairs = [pair for pair in find_bounds(names)[0] if WINDOW_START not in pair.columns and _has_times(sample, pair)]
+    if nemo.has_segments(names, clips.column):
+        pairs = [NEMO_BOUNDS, *(pair for pair in pairs if pair.columns != NEMO_BOUNDS.columns)]
+    chosen = [pair for pair in (clips.bounds, given) if pair and pair.start]
+    return [*(dataclasses.replace(pair, counted_from=None) for pair in chosen), *pairs]
+
+
+def columns_of(pairs: Sequence[Bounds], names: Sequence[str]) -> tuple[str, ...]:
+    """Name the columns of some pairs, of those that a table has. NeMo's rows may lack either of theirs."""
+    return tuple(name for name in names if any(name in pair.columns for pair in pairs))
+
+
+def _by_offset(clips: NamedClips, sample: pa.Table, opened: Callable[[], list[SampledRow]]) -> NamedClips:
     """Keep NeMo's reading of `offset` and `duration`, unless the clips are cut already or none of them fits it."""
-    if not any(sample.table[nemo.OFFSET].to_pylist()):
+    if not any(sample[nemo.OFFSET].to_pylist()):
         return clips
-    pair, rows = Bounds(nemo.OFFSET, duration=nemo.DURATION), _opened(clips, sample, beside_source=beside_source)
+    pair = Bounds(nemo.OFFSET, duration=nemo.DURATION)
+    rows = opened()
     seconds = dataclasses.replace(pair, unit="seconds")
     # Two rows must show it, since one may just have a wrong offset.
     if sum(bool(span.start) for span, _ in _spans(seconds, rows)) > 1 and _are_cut_already(seconds, rows):
@@ -89,7 +119,7 @@ def _by_offset(clips: NamedClips, sample: Chunk, *, beside_source: bool) -> Name
     return clips
 
 
-def _are_cut_already(bounds: Bounds, rows: Sequence[_Row]) -> bool:
+def _are_cut_already(bounds: Bounds, rows: Sequence[SampledRow]) -> bool:
     """Whether most clips are as long as bounds that start later than they do; or nearly, for bounds past their end."""
     later = [
         span.is_cut_already(header)
@@ -125,22 +155,26 @@ def _has_times(table: pa.Table, pair: Bounds) -> bool:
     return 2 * good >= table.num_rows
 
 
-def _opened(clips: NamedClips, sample: Chunk, *, beside_source: bool) -> list[_Row]:
+def open_rows(clips: NamedClips, sample: Chunk, *, beside_source: bool) -> list[SampledRow]:
+    """Read the headers of some sampled rows' recordings."""
     converted = has_stored_audio(sample.table.column_names)
 
-    def open_row(number: int) -> _Row | None:
-        (values,), place = sample.table.slice(number, 1).to_pylist(), sample.places[number]
+    def open_row(number: int) -> SampledRow | None:
+        (values,) = row_values(sample.table.slice(number, 1))
+        place = sample.places[number]
         with contextlib.suppress(AudioError):
             if converted and values[URI]:
-                return _Row(values, clips.header(StoredClips.of(values, None, Relocator()).find(values)[0]))
-            return _Row(values, clips.header(clips.clip(values, urls.parent(place.source) if beside_source else None)))
+                return SampledRow(values, clips.header(StoredClips.of(values, None, Relocator()).find(values)[0]))
+            return SampledRow(
+                values, clips.header(clips.clip(values, urls.parent(place.source) if beside_source else None))
+            )
         return None
 
     remote = not clips.locator.in_tars and any(urls.is_distant(place.source) for place in sample.places[:1])
     return list(filter(None, map_requests(open_row, spread(len(sample.places), _OPENED_ROWS), remote=remote)))
 
 
-def _settled(pair: Bounds, rows: Sequence[_Row], *, told: bool, held: bool) -> tuple[Bounds, bool] | None:
+def _settled(pair: Bounds, rows: Sequence[SampledRow], *, told: bool, held: bool) -> tuple[Bounds, bool] | None:
     """Give the bounds with their unit, and whether the clips are cut already. None if held audio is not theirs."""
     rows = [row for row in rows if _spans(dataclasses.replace(pair, unit="seconds"), [row])]
     readings = [dataclasses.replace(pair, unit=unit) for unit in ([pair.unit] if pair.unit else UNITS)]
@@ -167,7 +201,7 @@ def _settled(pair: Bounds, rows: Sequence[_Row], *, told: bool, held: bool) -> t
     )
 
 
-def _is_shown(bounds: Bounds, rows: Sequence[_Row]) -> bool:
+def _is_shown(bounds: Bounds, rows: Sequence[SampledRow]) -> bool:
     """Whether the sample shows a unit, under which the bounds fit their recordings, to be the right one."""
     spans, raw = _spans(bounds, rows), [bounds.values(row.values) for row in rows]
     whole = all(number == math.inf or number.is_integer() for pair in raw for number in pair)
@@ -183,7 +217,7 @@ def _is_shown(bounds: Bounds, rows: Sequence[_Row]) -> bool:
     return any(_REACH * header.seconds <= sum(span) < math.inf for span, header in spans if span.fits(header))
 
 
-def _spans(bounds: Bounds, rows: Sequence[_Row]) -> list[tuple[Span, Header]]:
+def _spans(bounds: Bounds, rows: Sequence[SampledRow]) -> list[tuple[Span, Header]]:
     spans = []
     for values, header in rows:
         with contextlib.suppress(BadValueError):
@@ -191,7 +225,7 @@ def _spans(bounds: Bounds, rows: Sequence[_Row]) -> list[tuple[Span, Header]]:
     return spans
 
 
-def _agree(first: Bounds, second: Bounds, rows: Sequence[_Row]) -> bool:
+def _agree(first: Bounds, second: Bounds, rows: Sequence[SampledRow]) -> bool:
     return all(
         math.isclose(one, other, abs_tol=ROUNDING_SECONDS)
         for row in rows
