@@ -13,8 +13,8 @@ from petaudio.api.resolve_input import open_for_loading
 from petaudio.base.arrow import to_pandas
 from petaudio.base.checks import require_int, suggest
 from petaudio.base.tolerance import Tolerance
-from petaudio.conversion.applying import EXECUTOR_ROW_BYTES, Applier
-from petaudio.conversion.applying_extras import Extras
+from petaudio.conversion.applying.applier import EXECUTOR_ROW_BYTES, Applier
+from petaudio.conversion.applying.extras import Extras
 from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.statistics import FeatureStatistics, measure_features
 from petaudio.errors import OptionError, PetaudioWarning, TransformError
@@ -95,7 +95,7 @@ def apply(
         return dataclasses.replace(applier, extras=Extras.of(transform_spec, sample.schema, column))
 
     if is_spark_frame(table):
-        from petaudio.conversion.applying_spark import apply_to_frame
+        from petaudio.conversion.applying.spark import apply_to_frame
         from petaudio.sources.tables.dataframe import DataFrameSource
 
         applier = bound(sample := DataFrameSource(table).head(_SAMPLE_ROWS), EXECUTOR_ROW_BYTES)

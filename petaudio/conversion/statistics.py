@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from petaudio.conversion.applying import Applier
+from petaudio.conversion.applying.applier import Applier
 from petaudio.conversion.engines import Engine
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.selection import run_of_rows, scan

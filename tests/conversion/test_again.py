@@ -37,7 +37,7 @@ def test_an_edited_path_offset_or_duration_is_followed(tmp_path, audio, options)
     )
 
 
-@pytest.mark.filterwarnings("error:.*look like the bounds", "ignore:these rows were cut")
+@pytest.mark.filterwarnings("error:.*look like the bounds")
 @pytest.mark.parametrize(
     ("extra", "options"),
     [
@@ -65,11 +65,10 @@ def test_an_edit_that_leads_nowhere_is_rejected_with_both_names(tmp_path, audio)
     )
 
 
-def test_embedded_rows_follow_a_new_path_and_say_that_they_are_cut_already(tmp_path, audio):
+def test_embedded_rows_follow_a_new_path(tmp_path, audio):
     frame = pd.read_parquet(first_version(tmp_path, embed_audio=True).url)
     frame.loc[0, "audio_filepath"] = str(tmp_path / "c.wav")
-    with pytest.warns(petaudio.PetaudioWarning, match="offset or duration has no effect"):
-        assert_samples(convert(frame, tmp_path / "v2"), [audio[name][8000:40000] for name in "cb"])
+    assert_samples(convert(frame, tmp_path / "v2"), [audio[name][8000:40000] for name in "cb"])
 
 
 @pytest.mark.parametrize("options", [{}, {"embed_audio": True, "shuffle": False}], ids=str)

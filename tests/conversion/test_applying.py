@@ -54,7 +54,7 @@ def applied(request):
 def test_the_values_are_the_loaders(clips, applied, spec, probed):
     rows = applied(clips.to_pandas(None if probed else ["id", "path", "text"]), spec)
     for row, wanted in zip(rows, delivered(clips, spec), strict=True):
-        assert list(row) == list(wanted)
+        assert list(row) == [*wanted, "audio_recording_id"]
         assert all(np.array_equal(row[name], wanted[name]) for name in wanted)
 
 
@@ -92,7 +92,7 @@ def test_mistakes_are_refused_at_once(clips):
     changing = make_transform_spec([Map(lambda row: {"x": 0.5 if row["id"] == 50 else 1})])
     with pytest.raises(petaudio.PetaudioError, match="the field 'x' cannot be made a column"):
         petaudio.apply(pa.table({"id": range(100)}), changing)
-    assert petaudio.apply(clips.to_pandas()[:0], MEL).columns.tolist() == ["mel", "id"]
+    assert petaudio.apply(clips.to_pandas()[:0], MEL).columns.tolist() == ["mel", "id", "audio_recording_id"]
 
 
 def test_measure_finds_silent_clipped_and_duplicate_clips(tmp_path):

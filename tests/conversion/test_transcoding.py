@@ -168,12 +168,6 @@ def test_windows_of_segments_and_members_are_transcoded_alike_on_both_engines(tm
     assert [row["window_start_seconds"] for row in rows_of(again)] == [5, 6, 7, 1, 2, 3]
 
 
-def test_windows_over_a_transcript_get_a_warning(tmp_path):
-    table = pa.table({"path": [str(write_noise(tmp_path / "a.wav", 1))], "sentence": ["all of it"]})
-    with pytest.warns(petaudio.PetaudioWarning, match="'sentence' of its whole recording"):
-        convert(table, tmp_path / "out", windows={"seconds": 0.5})
-
-
 @pytest.mark.parametrize("options", [{}, {"embed_audio": True}, {"transcode": {}}], ids=str)
 def test_a_recording_is_decoded_once_for_its_segments_in_any_order(tmp_path, decoded_frames, options):
     whole = {

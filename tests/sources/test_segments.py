@@ -86,8 +86,8 @@ def test_a_unit_that_the_lengths_do_not_tell_is_refused_with_the_option(tmp_path
 def test_any_columns_can_be_named_from_the_command_line_and_an_append_keeps_them(folder, tmp_path):
     source, output = table(folder, "a", "b", 1000), tmp_path / "out"
     assert main(["convert", str(source), str(output), "--engine", "local", "--segments", "start=a,end=b,unit=ms"]) == 0
-    dataset = convert(table(folder, "a", "b", 1000, PARTS[:1]), output, append=True)
-    assert_audio(dataset, folder, [*PARTS, PARTS[0]])
+    dataset = convert(table(folder, "a", "b", 1000, added := [("a.wav", 0.25, 0.75)]), output, append=True)
+    assert_audio(dataset, folder, [*PARTS, *added])
 
 
 @pytest.mark.parametrize(

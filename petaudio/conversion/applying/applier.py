@@ -1,4 +1,4 @@
-"""Running a transform over a table's rows, with no torch and in bounded memory: the work of `petaudio.apply`."""
+"""Running a transform over a table's rows, with no torch and in bounded memory."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from petaudio.base.arrow import nested_lists
 from petaudio.base.units import MIB, format_bytes
-from petaudio.conversion.applying_extras import Extras
+from petaudio.conversion.applying.extras import Extras
 from petaudio.dataset.columns import LENGTH_SCHEMA, URI, row_label
 from petaudio.errors import AudioError, TransformError, reason_of
 from petaudio.sources.base import spread

@@ -10,7 +10,7 @@ from pyspark.sql import functions
 
 from petaudio.base.messages import logger
 from petaudio.base.spark import make_unpickler, spark_schema
-from petaudio.conversion.applying import Applier
+from petaudio.conversion.applying.applier import Applier
 from petaudio.errors import TransformError
 
 

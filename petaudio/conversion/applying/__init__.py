@@ -1,0 +1,1 @@
+"""Running a spec over a table: the work of `petaudio.apply`."""
