@@ -1,38 +1,126 @@
 """Decoding the audio of one row, whatever its format and wherever it is."""
 
-import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from petaudio.audio.codecs.decode import open_decoder, read_blocks
-from petaudio.audio.codecs.decoder import between, mix_channels
-from petaudio.clips.finders import Clips
-from petaudio.dataset.columns import SAMPLE_RATE
+from petaudio.audio.codecs.clip import Clip
+from petaudio.audio.codecs.decode import count_frames, open_decoder, read_blocks, require_short
+from petaudio.audio.codecs.decoder import Decoder, mix_channels
+from petaudio.clips.finders import Clips, Segment, StoredClips
+from petaudio.dataset.columns import CHANNELS, FRAMES, OFFSET_BYTES, SAMPLE_RATE, SIZE_BYTES, TAR
 from petaudio.errors import AudioError
-from petaudio.storage import urls
 from petaudio.storage.files import Storage
 
-# Another encoding of a recording, or another version of a decoder, may give a few frames fewer.
-_SHORTFALL_SECONDS = 0.1
-# A seek costs about as much as decoding a few crops.
-_LEAST_CROPS_TO_SEEK = 8
+# Another version of a lossy decoder may give a few frames more or fewer.
+_LOSSY_SLACK_SECONDS = 0.1
 
 
 class Stretch(NamedTuple):
-    """The part of a row's clip to read: `most_frames(rate)` from its start, or else a crop after `skipped` frames.
+    """The part of a row's audio to read: `most_frames(rate)` from its start, or after the `skipped` frames of a crop.
 
-    Where a conversion has probed the clip, `frames` are expected of its `stored_frames`. Decoding more than
-    `most_samples` is an error.
+    Decoding more than `most_samples` is an error.
     """
 
-    most_frames: Callable[[int], float]
+    most_frames: Callable[[int], float] = lambda _: math.inf
     skipped: int | None = None
-    frames: int = 0
-    stored_frames: int = 0
     most_samples: int | None = None
+
+
+class ProbedClip(NamedTuple):
+    """A row's clip and its segment, with the rate, the channels and the frames that a conversion found there."""
+
+    clip: Clip
+    segment: Segment
+    sample_rate: int
+    channels: int
+    frames: int
+
+    @classmethod
+    def of(cls, clips: Clips, row: Mapping[str, Any]) -> "ProbedClip | None":
+        """Find a row's clip, or return None if no conversion has probed it."""
+        numbers: list[Any] = [row.get(name) for name in (SAMPLE_RATE, CHANNELS, FRAMES)]
+        if not isinstance(clips, StoredClips) or any(value is None or math.isnan(value) for value in numbers):
+            return None
+        clip, segment = clips.find(row)
+        if clip.encoded is not None and isinstance(row.get(TAR), str):  # An error should name where it was read from.
+            clip = clip._replace(url=row[TAR], offset_bytes=int(row[OFFSET_BYTES]), size_bytes=int(row[SIZE_BYTES]))
+        return cls(clip, segment, *map(int, numbers))
+
+    @property
+    def is_whole(self) -> bool:
+        return self.segment == Segment()
+
+    def read(
+        self, storage: Storage, stretch: Stretch, channels: str | int, place: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Decode a stretch into `place`, which must fit it, or into new memory. A clip that has changed is refused."""
+        skipped = stretch.skipped or 0
+        frames = int(max(0, min(self.frames - skipped, stretch.most_frames(self.sample_rate))))
+        start = self.segment.start(self.sample_rate) + skipped
+        share = self._share(storage, stretch.skipped, frames)
+        with open_decoder(self.clip, storage, share, seeks=start > 0, compiled=True) as decoder:
+            self._check_form(decoder)
+            require_short(frames * self.channels, stretch.most_samples)
+            if place is None:
+                place = np.empty((self.channels, frames) if channels == "keep" else frames, np.float32)
+            # Asking for more than a whole clip had shows whether it goes on, and never decodes much of a longer one.
+            slack = _slack_frames(decoder)
+            reaches_end = self.is_whole and skipped + frames == self.frames
+            stop = start + frames + (slack + 1 if reaches_end else 0)
+            if not reaches_end:
+                self._check_length(decoder, storage)
+            found = 0
+            for block in decoder.blocks(start, stop):
+                target = place[..., found : found + len(block)]
+                target[...] = mix_channels(self.clip, channels, block[: target.shape[-1]])
+                found += len(block)
+        if abs(found - frames) > slack:
+            raise self._other_length(skipped + found)
+        place[..., found:] = 0
+        return place
+
+    def check(self, storage: Storage) -> None:
+        """Decode all of the row's audio in little memory, and refuse it if it has changed."""
+        start = self.segment.start(self.sample_rate)
+        with open_decoder(self.clip, storage, 0.0 if start else 1.0) as decoder:
+            self._check_form(decoder)
+            slack = _slack_frames(decoder)
+            stop = start + self.frames + (slack + 1 if self.is_whole else 0)
+            found = sum(map(len, decoder.blocks(start, stop)))
+        if abs(found - self.frames) > slack:
+            raise self._other_length(found)
+
+    def _check_form(self, decoder: Decoder) -> None:
+        if (decoder.sample_rate, decoder.channels) != (self.sample_rate, self.channels):
+            raise self.clip.changed(
+                f"it has {decoder.channels} channel(s) at {decoder.sample_rate} Hz, "
+                f"and had {self.channels} at {self.sample_rate} Hz"
+            )
+
+    def _check_length(self, decoder: Decoder, storage: Storage) -> None:
+        """Check the length of a clip that has no checksum, and will not be decoded to its end."""
+        slack = _slack_frames(decoder)
+        if self.clip.head_checksum or not self.is_whole or abs(decoder.frames - self.frames) <= slack:
+            return
+        with open_decoder(self.clip, storage) as again:  # The header may have been wrong all along.
+            found = count_frames(again, 0, self.frames + slack + 1)
+        if abs(found - self.frames) > slack:
+            raise self._other_length(found)
+
+    def _share(self, storage: Storage, skipped: int | None, frames: int) -> float:
+        """Estimate how much of the clip lies before the end of what is read. It is 0 where that is not known."""
+        if self.segment.offset_seconds:
+            return 0.0
+        if skipped is not None and storage.cache:  # The cache then sees the same requests in every epoch.
+            return 1.0
+        return ((skipped or 0) + frames) / max(1, self.frames)
+
+    def _other_length(self, found: int) -> AudioError:
+        had = f"{self.frames:,} frames ({self.frames / self.sample_rate:,.2f} s)"
+        return self.clip.changed(f"it is {'longer' if found > self.frames else 'shorter'} than the {had} that it had")
 
 
 def read_row(
@@ -41,47 +129,30 @@ def read_row(
     storage: Storage,
     stretch: Stretch,
     channels: str | int,
-    place: np.ndarray | None,
+    place: np.ndarray | None = None,
 ) -> tuple[np.ndarray, int]:
-    """Decode a row's audio, and return it with its rate. The result is `place` itself if it fills that exactly.
+    """Decode a row's audio, and return it with its rate. Where a conversion has probed it, it may be given a `place`.
 
     `channels` is "mean", "keep" or the number of the one to take.
     """
-    (clip, segment), (_, skipped, expected, stored_frames, most_samples) = clips.find(row), stretch
-    # A distant clip is read from its start, so that a cache sees the same requests in every epoch.
-    near = clip.encoded is not None or not urls.is_distant(clip.url)
-    seeks = bool(skipped) and near and stored_frames >= _LEAST_CROPS_TO_SEEK * expected
-    share = (
-        0.0 if segment.offset_seconds or seeks else expected / stored_frames if expected and skipped is None else 1.0
-    )
-    with open_decoder(clip, storage, share, compiled=True) as decoder:
+    probed = ProbedClip.of(clips, row)
+    if probed:
+        return probed.read(storage, stretch, channels, place), probed.sample_rate
+    clip, segment = clips.find(row)
+    with open_decoder(clip, storage, 0.0 if segment.offset_seconds else 1.0, compiled=True) as decoder:
         rate = decoder.sample_rate
-        origin, most = segment.start(rate), stretch.most_frames(rate) if skipped is None else expected
-        start, slack = origin + (skipped or 0), segment.slack_frames(rate)
-        stop = min(segment.span(rate)[1], start + most + slack + 1) - (not slack)
-        first = start if seeks else origin
-        blocks = between(read_blocks(decoder, first, stop, most_samples), first, start, stop)
-        mixed = functools.partial(mix_channels, clip, channels)
-        samples = _gathered(map(mixed, blocks), mixed(np.empty((0, decoder.channels), np.float32)), place)
+        start = segment.start(rate)
+        most = stretch.most_frames(rate)
+        slack = segment.slack_frames(rate)
+        stop = min(segment.span(rate)[1], start + most + slack + 1) - (0 if slack else 1)
+        mixed = [mix_channels(clip, channels, np.empty((0, decoder.channels), np.float32))]
+        for block in read_blocks(decoder, start, stop, stretch.most_samples):
+            mixed.append(mix_channels(clip, channels, block))
+    samples = np.concatenate(mixed, axis=-1)
     if slack and segment.seconds < math.inf:
-        samples = samples[..., : int(min(segment.kept(samples.shape[-1], rate), most))]
-    elif samples.shape[-1] > most:
-        samples = samples[..., : int(most)]
-    seconds, expected_seconds = samples.shape[-1] / rate, expected and expected / int(row[SAMPLE_RATE])
-    if seconds < expected_seconds - _SHORTFALL_SECONDS or (skipped and not seconds):
-        raise AudioError(
-            f"audio file {clip} gives {seconds:.2f} s where it gave {expected_seconds:.2f} s when it was converted; "
-            "restore it, or convert again"
-        )
-    return samples, rate
+        most = min(most, segment.kept(samples.shape[-1], rate))
+    return samples[..., : int(min(most, samples.shape[-1]))], rate
 
 
-def _gathered(blocks: Iterator[np.ndarray], empty: np.ndarray, place: np.ndarray | None) -> np.ndarray:
-    """Join blocks along their last axis, in `place` for as long as they fit there."""
-    place, done = place if place is not None and place.shape[:-1] == empty.shape[:-1] else empty, 0
-    for block in blocks:
-        if done + block.shape[-1] > place.shape[-1]:
-            return np.concatenate([place[..., :done], block, *blocks], axis=-1)
-        place[..., done : done + block.shape[-1]] = block
-        done += block.shape[-1]
-    return place if done == place.shape[-1] else place[..., :done]
+def _slack_frames(decoder: Decoder) -> int:
+    return round(_LOSSY_SLACK_SECONDS * decoder.sample_rate) if decoder.lossy else 0

@@ -5,7 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from petaudio.dataset.columns import AUDIO_TYPES, CHANNELS, FRAMES, SAMPLE_RATE, URI, has_stored_audio
+from petaudio.dataset.columns import (
+    AUDIO_TYPES,
+    PROBED_COLUMNS,
+    SAMPLE_RATE,
+    audio_prefixes,
+    has_stored_audio,
+    is_bookkeeping,
+)
 from petaudio.dataset.parquet.reader import RowReader
 from petaudio.dataset.stored import Stored
 from petaudio.sources.base import spread
@@ -34,7 +41,8 @@ def find_examples(stored: Stored, count: int, audio: AudioOptions) -> list[Examp
     names = stored.index.schema.names
     spec = make_transform_spec([LoadAudio(max_seconds=HEARD_SECONDS)], keep=[])
     transform = bind(spec, audio.inputs(spec, stored)) if has_stored_audio(names) else None
-    shown = [name for name in names if name not in AUDIO_TYPES or name in (URI, SAMPLE_RATE, CHANNELS, FRAMES)]
+    hidden = {prefix + name for prefix in audio_prefixes(names) for name in AUDIO_TYPES if name not in PROBED_COLUMNS}
+    shown = [name for name in names if name not in hidden and not is_bookkeeping(name)]
     examples = []
     with RowReader(stored, names) as reader:
         for number in sorted(set(map(int, spread(stored.rows, count)))) if count else ():

@@ -6,6 +6,7 @@ import numpy as np
 
 from petaudio.base.display import Lines, as_text
 from petaudio.base.units import format_bytes
+from petaudio.dataset.columns import public_schema
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.summary import summarize, summary_lines
 from petaudio.inspection import page
@@ -68,7 +69,7 @@ class Report:
         return page.fragment(self._title, self._lines(), self._columns(), self._findings, examples)
 
     def _columns(self) -> Lines:
-        return [(field.name, str(field.type)) for field in self._stored.index.schema]
+        return [(field.name, str(field.type)) for field in public_schema(self._stored.index.schema)]
 
     def _lines(self) -> Lines:
         findings, lines = self._findings, []

@@ -1,6 +1,5 @@
 """A dataset of noises or room responses, from which a step reads a little at a time."""
 
-import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,15 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from petaudio.audio.codecs.decode import open_decoder
-from petaudio.audio.codecs.decoder import mix_channels
 from petaudio.audio.resample import resample, resampled_lengths
 from petaudio.base.units import MIB
 from petaudio.clips.audio_column import infer_audio_column
 from petaudio.clips.finders import NamedClips, StoredClips
 from petaudio.clips.locator import Locator
 from petaudio.clips.moves import Relocator
-from petaudio.dataset.columns import AUDIO_TYPES, CHANNELS, ENCODED, FRAMES, SAMPLE_RATE, has_stored_audio
+from petaudio.clips.reading import Stretch, read_row
+from petaudio.dataset.columns import CHANNELS, ENCODED, FRAMES, SAMPLE_RATE, has_stored_audio
 from petaudio.dataset.dataset import BaseDataset
 from petaudio.dataset.parquet.reader import RowReader, reader_bytes
 from petaudio.dataset.views.selection import length_bins, scan
@@ -53,10 +51,12 @@ class Sounds:
         source = open_source(given, Storage(), Reading(_Here()), on_spark=False)
         self.name = given.url if isinstance(given, BaseDataset) else f"{given!s:.200}"
         self._table, self.reading_bytes, relocator = None, 0, Relocator()
-        if isinstance(source, ParquetSource) and has_stored_audio(names := source.schema.names):
+        if isinstance(source, ParquetSource) and has_stored_audio(source.schema.names):
             self._stored = stored = source.stored
+            names = stored.index.schema.names
             self._storage, self.rows, bins = stored.storage, stored.rows, length_bins(stored)
-            relocator, columns = Relocator(None, (), moved(stored), stored.storage), [*filter(AUDIO_TYPES.get, names)]
+            relocator = Relocator(None, (), moved(stored), stored.storage)
+            columns = list(StoredClips.of(names, None, relocator).columns)
             if ENCODED in names or sum(stored.index.column_bytes.get(name, 0) for name in columns) > _HELD_BYTES:
                 largest = 4 * max((each.samples for each in bins), default=0) * (ENCODED in names)
                 self.reading_bytes = reader_bytes(stored, columns) + 2 * largest
@@ -99,26 +99,16 @@ class Sounds:
 
     def _read(self, row: dict[str, Any], start: int, frames: int, rate: int, channels: str | int) -> np.ndarray:
         try:
-            clip, segment = self._clips.find(row)
-            with open_decoder(clip, self._storage, 0.0) as decoder:
-                start += segment.start(source_rate := decoder.sample_rate)
-                blocks = list(
-                    map(functools.partial(mix_channels, clip, channels), decoder.blocks(start, start + frames))
-                )
+            samples, source_rate = read_row(self._clips, row, self._storage, Stretch(lambda _: frames, start), channels)
         except AudioError as error:  # It is not the fault of the row that is being changed.
             raise OptionError(
                 f"a clip of {self.name} cannot be used: {error}. The loader's options do not reach these clips, so "
                 "restore that one, or convert them again and give the step the new dataset"
             ) from error
-        samples = np.concatenate([np.empty(0, np.float32), *blocks])
         if source_rate == rate:
             return samples
-        resample(
-            samples,
-            source_rate,
-            rate,
-            result := np.empty(resampled_lengths(np.array(len(samples)), source_rate, rate), np.float32),
-        )
+        result = np.empty(resampled_lengths(np.array(len(samples)), source_rate, rate), np.float32)
+        resample(samples, source_rate, rate, result)
         return result
 
     def _probed(self, source: Source) -> pa.Table:

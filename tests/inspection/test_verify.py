@@ -79,7 +79,9 @@ def test_audio_that_was_deleted_or_changed_is_listed_by_row(clips, tmp_path, ver
     assert not verify(clips.url)["problems"]
     problems = verify(clips.url, "--audio")["problems"]
     assert [(each["file"], each["row"]) for each in problems] == [(paths(clips)[0], row) for row in (1, 2, 3, 4)]
-    for each, words in zip(problems, ("1.wav not found", "32,000 frames", "8000 Hz", "4.flac"), strict=True):
+    for each, words in zip(
+        problems, ("1.wav not found", "2.wav was replaced", "3.wav was replaced", "4.flac"), strict=True
+    ):
         assert words in each["message"]
 
 
@@ -107,11 +109,6 @@ def test_a_loader_names_audio_that_was_deleted_or_spoilt(clips, tmp_path, conten
         loaded(clips)
     with pytest.warns(petaudio.PetaudioWarning):
         assert len(loaded(clips, on_error="skip")) == 5
-
-
-def test_a_loader_takes_audio_that_has_grown_as_it_now_is(clips, tmp_path):
-    write_noise(tmp_path / "in/2.wav", 2)
-    assert [len(row["samples"]) for row in loaded(clips)] == [8000, 8000, 32000, 8000, 8000, 8000]
 
 
 @pytest.mark.skipif(pa.__version__.startswith("14."), reason="pyarrow 14 has no page checksums")

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 from petaudio import PetaudioError
 from petaudio.audio.codecs import wav
 from petaudio.audio.codecs.clip import Clip
-from petaudio.audio.codecs.decode import probe
 from petaudio.base.units import format_bytes, parse_bytes
 from petaudio.clips import tars
 from petaudio.conversion.engines import LocalEngine
@@ -22,7 +21,7 @@ from petaudio.sources.given import Given, Reading
 from petaudio.sources.records.source import RecordSource
 from petaudio.sources.tasks import Workload
 from petaudio.storage.files import Storage
-from tests.audio.support import decode
+from tests.audio.support import decode, probe
 from tests.properties.damage import spoilt_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::petaudio.PetaudioWarning")

@@ -1,14 +1,15 @@
 """The interface of the decoders, and the code that they share."""
 
+import abc
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from petaudio.audio.codecs.clip import Clip, ClipBytes
 from petaudio.errors import AudioError
-from petaudio.storage.range_file import RangeFile
+from petaudio.storage.range_file import RangeFile, ReadAt
 
 # A decoder holds about this many samples at a time, however long the clip is.
 BLOCK_SAMPLES = 1 << 18
@@ -18,25 +19,53 @@ class UndecodableError(Exception):
     """A decoder's failure on a clip, with the reason in the decoder's own words."""
 
 
-class Decoder(Protocol):
+class Decoder(abc.ABC):
     """An open clip. `frames` is the length that its header declares, or 0; only decoding tells the true one."""
 
     sample_rate: int
     channels: int
     frames: int
-    lossy: bool
+    lossy = False
+
+    def __init__(self, opened: ClipBytes) -> None:
+        self.opened = opened
 
     def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
-        """Yield the frames from `start` to `stop` or the end, as float32 [frames, channels]. Call it only once."""
+        """Yield the frames from `start` to `stop` or the end, as float32 [frames, channels]. Call it only once.
 
-    def close(self) -> None: ...
+        If they are more than half of the clip, all of it is checked before the last block is given.
+        """
+        if not self.opened.clip.checksum:
+            yield from self._blocks(start, stop)
+            return
+        is_most = 2 * (min(stop, self.frames or stop) - start) > self.frames
+        if is_most:
+            self.opened.expect_whole()
+        last = None
+        frames = 0
+        for block in self._blocks(start, stop):
+            if last is not None:
+                yield last
+            last = block
+            frames += len(block)
+        # A header may overstate the length, which shows when the clip ends before `stop`.
+        if is_most or start < frames < stop - start:
+            self.opened.check_whole()
+        if last is not None:
+            yield last
+
+    @abc.abstractmethod
+    def _blocks(self, start: int, stop: float) -> Iterator[np.ndarray]: ...
+
+    def close(self) -> None:  # noqa: B027
+        """Free what a library holds."""
 
 
 class CallbackFile(RangeFile):
     """A file for a C library, which would take an exception for the end of the file. `check` raises it afterwards."""
 
-    def __init__(self, opened: ClipBytes) -> None:
-        super().__init__(opened.read_at, opened.size_bytes)
+    def __init__(self, read_at: ReadAt, size_bytes: int) -> None:
+        super().__init__(read_at, size_bytes)
         self._error: BaseException | None = None
 
     def readinto(self, buffer: Any) -> int:

@@ -5,6 +5,8 @@ still gets every file that is unusual or damaged.
 """
 
 import contextlib
+import ctypes
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,7 +15,7 @@ import pyarrow as pa
 
 from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.codecs.clip import ClipBytes
-from petaudio.audio.codecs.decoder import BLOCK_SAMPLES, Decoder, UndecodableError
+from petaudio.audio.codecs.decoder import BLOCK_SAMPLES, CallbackFile, Decoder, UndecodableError
 from petaudio.audio.kernels.clip_table import (
     ADDRESS,
     CHANNELS,
@@ -23,19 +25,25 @@ from petaudio.audio.kernels.clip_table import (
     IS_FLAC,
     KEEP,
     MEAN,
-    OFFSET,
     RATE,
+    READER,
     SIZE,
+    make_table,
 )
 
 _PICKS = {"mean": MEAN, "keep": KEEP}
+# The address to fill, the bytes to read and their offset, as for pread. It returns the bytes read.
+_Reader = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+# One type serves for any size, since ctypes makes a class for each.
+_Memory = ctypes.c_char * (1 << 30)
 _thread = threading.local()
 
 
 def read_clips(paths: Sequence[bytes], clips: np.ndarray, channels: str | int, output: Arrays) -> list[int]:
     """Fill `output` from a table of `clips`, and return the rows that are left for another decoder.
 
-    A clip with no ADDRESS is in the file at its path. `channels` is "mean", "keep" or the number of the one to take.
+    A clip with no ADDRESS or READER is in the file at its path. `channels` is "mean", "keep" or the number of the one
+    to take. A clip that fails its checksum is left too, and the other decoder then says what is wrong with it.
     """
     from petaudio.audio.kernels.reading import make_scratch, read_flacs, read_wavs
 
@@ -50,36 +58,42 @@ def read_clips(paths: Sequence[bytes], clips: np.ndarray, channels: str | int, o
     return (outcomes != DONE).nonzero()[0].tolist()
 
 
-class FlacDecoder:
-    """A decoder of one FLAC clip, which hands over to a `fallback` where the kernel stops.
+class KernelDecoder(Decoder):
+    """A decoder of one open WAV or FLAC clip, which hands over to a `fallback` where the kernel stops."""
 
-    Of a remote clip, the kernel has only the `head` that has been fetched.
-    """
-
-    lossy = False
-
-    def __init__(self, opened: ClipBytes, head: bytes | memoryview, fallback: Callable[[ClipBytes], Decoder]) -> None:
+    def __init__(self, opened: ClipBytes, fallback: Callable[[ClipBytes], Decoder]) -> None:
+        super().__init__(opened)
         self._fallback = fallback
-        self._opened, clip, self._table = opened, opened.clip, np.zeros((1, 7), np.int64)
-        self._held = pa.py_buffer(head if clip.encoded is None else clip.encoded)
-        self._path = clip.url.encode(errors="surrogateescape") if opened.is_local else b""
-        if opened.is_local:
-            self._table[0, [OFFSET, SIZE]] = clip.offset_bytes, opened.size_bytes
+        self._file = CallbackFile(opened.read, opened.size_bytes)
+        self._table = make_table(1)
+        self._table[0, SIZE] = opened.size_bytes
+        if len(opened.head) == opened.size_bytes:
+            self._table[0, ADDRESS] = pa.py_buffer(opened.head).address
         else:
-            self._table[0, [ADDRESS, SIZE]] = self._held.address, self._held.size
-        if read_clips([self._path], self._table, "mean", Arrays.empty(Shapes.alike(1, (0,)))):
-            raise UndecodableError("it is not common FLAC")
+            self._reader = _Reader(functools.partial(_read_into, self._file))
+            self._table[0, READER] = ctypes.cast(self._reader, ctypes.c_void_p).value
+        if not self._decode("mean", Arrays.empty(Shapes.alike(1, (0,)))):
+            raise UndecodableError("it is not common WAV or FLAC")
         self.sample_rate, self.channels, self.frames = self._table[0, [RATE, CHANNELS, FRAMES]].tolist()
 
-    def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
-        while (frames := int(min(stop, self.frames, start + BLOCK_SAMPLES // self.channels) - start)) > 0:
-            block, self._table[0, FIRST_FRAME] = np.empty((1, self.channels, frames), np.float32), start
-            if read_clips([self._path], self._table, "keep", Arrays.of_block(block)):
-                with contextlib.closing(self._fallback(self._opened)) as rest:
-                    yield from rest.blocks(start, stop)
+    def _blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
+        end = int(min(stop, self.frames))
+        step = max(1, BLOCK_SAMPLES // self.channels)
+        for first in range(start, end, step):
+            block = np.empty((1, self.channels, min(step, end - first)), np.float32)
+            self._table[0, FIRST_FRAME] = first
+            if not self._decode("keep", Arrays.of_block(block)):
+                with contextlib.closing(self._fallback(self.opened)) as rest:
+                    yield from rest._blocks(first, stop)
                 return
             yield block[0].T
-            start += frames
 
-    def close(self) -> None:
-        pass
+    def _decode(self, channels: str, output: Arrays) -> bool:
+        left = read_clips([b""], self._table, channels, output)
+        self._file.check()
+        return not left
+
+
+def _read_into(file: CallbackFile, address: int, size: int, offset: int) -> int:
+    file.seek(offset)
+    return file.readinto(memoryview(_Memory.from_address(address))[:size])

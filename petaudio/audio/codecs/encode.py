@@ -1,6 +1,7 @@
 """Encoding decoded samples as a file again: as they are, or transcoded to another rate, channels and format."""
 
 import io
+import zlib
 from collections import deque
 from dataclasses import dataclass
 
@@ -20,6 +21,11 @@ _FULL_SCALE = np.float32(32768)
 _FORMATS = {"wav": ("WAV", "PCM_16"), "flac": ("FLAC", "PCM_16"), "opus": ("OGG", "OPUS")}
 _OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
 _MAX_RATE = 384_000
+# The places of an Ogg page's fields, as in RFC 3533.
+_OGG_SERIAL = slice(14, 18)
+_OGG_CRC = slice(22, 26)
+_OGG_SEGMENTS = 26
+_REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,8 @@ class Encoder:
                 f"{self._clip} cannot be stored as {self._transcode.format} ({error}); "
                 "choose another format, or fewer channels"
             ) from error
+        if container == "OGG":
+            return _with_fixed_serial(file)
         return file.getvalue() if exact else _undated(file)
 
     def _hold(self, block: np.ndarray) -> None:
@@ -125,4 +133,19 @@ def _undated(file: io.BytesIO) -> bytes:
     """Clear the time of writing from a float WAV, so that the same samples always give the same bytes."""
     if (peak := bytes(file.getbuffer()[:128]).find(b"PEAK")) >= 0:
         file.getbuffer()[peak + 12 : peak + 16] = bytes(4)
+    return file.getvalue()
+
+
+def _with_fixed_serial(file: io.BytesIO) -> bytes:
+    """Replace an Ogg stream's random serial number, so that the same samples always give the same bytes."""
+    rest = file.getbuffer()
+    while rest:
+        body = _OGG_SEGMENTS + 1 + rest[_OGG_SEGMENTS]
+        page = rest[: body + sum(rest[_OGG_SEGMENTS + 1 : body])]
+        page[_OGG_SERIAL] = (1).to_bytes(4, "little")
+        page[_OGG_CRC] = bytes(4)
+        # Ogg's CRC is zlib's with each byte's bits in the other order, and no inversion before or after.
+        crc = zlib.crc32(bytes(page).translate(_REVERSED_BITS), 0xFFFFFFFF) ^ 0xFFFFFFFF
+        page[_OGG_CRC] = crc.to_bytes(4, "big").translate(_REVERSED_BITS)
+        rest = rest[len(page) :]
     return file.getvalue()

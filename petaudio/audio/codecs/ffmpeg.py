@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from petaudio.audio.codecs.clip import ClipBytes
-from petaudio.audio.codecs.decoder import CallbackFile, UndecodableError, between, finite
+from petaudio.audio.codecs.decoder import CallbackFile, Decoder, UndecodableError, between, finite
 
 # FFmpeg also knows playlists, which would make it open whatever files and URLs they name.
 _CONTAINERS = "aac,ac3,aiff,amr,ape,asf,au,caf,eac3,flac,matroska,mov,mp3,nistsphere,ogg,shn,tta,w64,wav,wv"
@@ -16,7 +16,7 @@ _SEEK_FROM_SECONDS = 30
 _LEAD_SECONDS = 2
 
 
-class FfmpegDecoder:
+class FfmpegDecoder(Decoder):
     def __init__(self, opened: ClipBytes, why: str, *, libopus: bool = False) -> None:
         """Open a clip and decode its first frame. `why` is the reason that libsndfile will not do.
 
@@ -26,7 +26,9 @@ class FfmpegDecoder:
             import av
         except ImportError:
             raise UndecodableError(f"{why}; the extra [ffmpeg] reads more formats") from None
-        self._av, self._file = av, CallbackFile(opened)
+        super().__init__(opened)
+        self._av = av
+        self._file = CallbackFile(opened.read_at, opened.size_bytes)
         with self._explained(f"libsndfile: {why}; FFmpeg: "), contextlib.ExitStack() as stack:
             container: Any = av.open(
                 self._file, "r", options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore"
@@ -48,7 +50,7 @@ class FfmpegDecoder:
         self.frames = (container.duration or 0) * self.sample_rate // av.time_base
         self.lossy = not self._codec.codec.lossless
 
-    def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
+    def _blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
         first, frames, position, time_base = self._first, self._frames, 0, self._stream.time_base
         # Only time stamps that count single frames are exact enough to seek by.
         if (

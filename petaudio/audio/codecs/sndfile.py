@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 
 from petaudio.audio.codecs.clip import ClipBytes
-from petaudio.audio.codecs.decoder import BLOCK_SAMPLES, CallbackFile, UndecodableError, between, finite
+from petaudio.audio.codecs.decoder import BLOCK_SAMPLES, CallbackFile, Decoder, UndecodableError, between, finite
 from petaudio.audio.codecs.ffmpeg import FfmpegDecoder
 
 # A lossy frame depends on those before it, so decoding starts this far ahead of a segment.
@@ -25,9 +25,10 @@ class _Sound(soundfile.SoundFile):
         return False
 
 
-class SndfileDecoder:
+class SndfileDecoder(Decoder):
     def __init__(self, opened: ClipBytes) -> None:
-        self._opened, self._file = opened, CallbackFile(opened)
+        super().__init__(opened)
+        self._file = CallbackFile(opened.read_at, opened.size_bytes)
         # Given a descriptor, libsndfile reads without calling back into Python. It gets its own, because some
         # versions close it on a failed open whatever `closefd` says.
         with self._explained():
@@ -36,15 +37,15 @@ class SndfileDecoder:
         self.frames = self._sound.frames if self._sound.frames < _UNKNOWN_FRAMES else 0
         self.lossy = self._sound.format in _LEAD_FRAMES
 
-    def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
+    def _blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
         if self._is_full_band_opus and start <= _LEAD_FRAMES["OGG"]:
             # PyAV's build of libopus gives the same samples in less time. What it leaves is decoded below.
             stop = min(stop, self._sound.frames)
             with (
                 contextlib.suppress(UndecodableError),
-                contextlib.closing(FfmpegDecoder(self._opened, "", libopus=True)) as faster,
+                contextlib.closing(FfmpegDecoder(self.opened, "", libopus=True)) as faster,
             ):
-                for block in faster.blocks(start, stop):
+                for block in faster._blocks(start, stop):
                     start += len(block)
                     yield block
             if start >= stop:
@@ -60,8 +61,8 @@ class SndfileDecoder:
             if len(block) < wanted:
                 break
         if position < stop and self._stopped_at_a_guess(position):
-            with contextlib.closing(FfmpegDecoder(self._opened, "it is VBR MP3 with no length in its header")) as rest:
-                yield from rest.blocks(max(start, position), stop)
+            with contextlib.closing(FfmpegDecoder(self.opened, "it is VBR MP3 with no length in its header")) as rest:
+                yield from rest._blocks(max(start, position), stop)
 
     def close(self) -> None:
         self._sound.close()
@@ -84,12 +85,12 @@ class SndfileDecoder:
         """Whether libsndfile stopped early, at the length that it estimated from an MP3's first bit rate."""
         if self._sound.format != "MP3" or position != self._sound.frames:
             return False
-        descriptor = self._opened.descriptor
+        descriptor = self.opened.descriptor
         read_bytes = self._file.tell() if descriptor is None else os.lseek(descriptor, 0, os.SEEK_CUR)
-        return self._opened.size_bytes - read_bytes > _MP3_TAIL_BYTES and not self._has_length_tag()
+        return self.opened.size_bytes - read_bytes > _MP3_TAIL_BYTES and not self._has_length_tag()
 
     def _has_length_tag(self) -> bool:
-        head = bytes(self._opened.read_at(0, 10))
+        head = bytes(self.opened.head[:10])
         skipped = sum(byte << 7 * place for place, byte in enumerate(head[:5:-1])) if head[:3] == b"ID3" else 0
         self._file.seek(skipped)
         first_frame = self._file.read(256) or b""

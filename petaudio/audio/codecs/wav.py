@@ -1,4 +1,4 @@
-"""16-bit PCM WAV without numba or libsndfile, for conversions and for remote clips."""
+"""16-bit PCM WAV without numba or libsndfile, for conversions and for clips that the kernel does not open."""
 
 import struct
 from collections.abc import Iterator
@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from petaudio.audio.checksum import HEAD_BYTES
 from petaudio.audio.codecs.clip import ClipBytes
-from petaudio.audio.codecs.decoder import BLOCK_SAMPLES
+from petaudio.audio.codecs.decoder import BLOCK_SAMPLES, Decoder
 
-HEAD_BYTES = 4096
 _PCM = 1
 _SCALE = np.float32(1 / 32768)
 
@@ -42,22 +42,17 @@ def parse_header(head: bytes | memoryview, file_bytes: int) -> Pcm16 | None:
     return None
 
 
-class WavDecoder:
+class WavDecoder(Decoder):
     """A decoder of 16-bit PCM that reads just the bytes of the frames wanted."""
 
-    lossy = False
-
     def __init__(self, opened: ClipBytes, layout: Pcm16) -> None:
-        self._opened = opened
+        super().__init__(opened)
         self.sample_rate, self.channels, self.frames, self._data_offset = layout
 
-    def blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
-        end, step, frame_bytes = int(min(stop, self.frames)), max(1, BLOCK_SAMPLES // self.channels), 2 * self.channels
+    def _blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
+        end = int(min(stop, self.frames))
+        step = max(1, BLOCK_SAMPLES // self.channels)
+        frame_bytes = 2 * self.channels
         for first in range(start, end, step):
-            size = min(step, end - first) * frame_bytes
-            if len(content := self._opened.read(self._data_offset + first * frame_bytes, size)) < size:
-                raise OSError("the file became shorter while it was read")
+            content = self.opened.read(self._data_offset + first * frame_bytes, min(step, end - first) * frame_bytes)
             yield np.frombuffer(content, "<i2").reshape(-1, self.channels) * _SCALE
-
-    def close(self) -> None:
-        pass

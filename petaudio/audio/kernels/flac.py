@@ -6,7 +6,7 @@ import numpy as np
 
 from petaudio.audio.kernels.bits import unsigned
 from petaudio.audio.kernels.clip_bytes import bytes_at, target_of
-from petaudio.audio.kernels.clip_table import MEAN, SIZE
+from petaudio.audio.kernels.clip_table import FIRST_FRAME, LAST_BLOCK_BYTE, LAST_BLOCK_FRAME, MEAN, SIZE
 from petaudio.audio.kernels.compiled import inner
 from petaudio.audio.kernels.flac_frames import MAX_ORDER, decode_frame, frame_header
 
@@ -42,13 +42,18 @@ def parse_flac(source: Any) -> tuple[int, int, int, int, int]:
 
 
 @inner
-def _seek(source: Any, layout: Any, block_frames: int, frame_bytes: int, start: int) -> tuple[int, int]:
-    """Find a frame that begins at most a block or two before sample `start`: its byte, and its first sample.
+def _seek(source: Any, layout: Any, block_frames: int, frame_bytes: int, clip: Any) -> tuple[int, int]:
+    """Find a frame that begins at most a block or two before the FIRST_FRAME: its byte, and its first sample.
 
     Other bytes may look like a header. The search then ends in the wrong place, where decoding fails its checksum.
     """
     _, channels, high_sample, low, bits = layout
-    low_sample, high = 0, source[SIZE]
+    start = clip[FIRST_FRAME]
+    low_sample = 0
+    high = source[SIZE]
+    if 0 < clip[LAST_BLOCK_FRAME] <= start:
+        low = clip[LAST_BLOCK_BYTE]
+        low_sample = clip[LAST_BLOCK_FRAME]
     for attempt in range(_MAX_SEEKS):
         if start - low_sample < 2 * block_frames or high <= low + 1:
             break
@@ -80,16 +85,22 @@ def _to_floats(values: Any, bits: int, target: Any, add: bool) -> bool:
 
 
 @inner
-def decode_flac(source: Any, layout: Any, start: int, data: Any, span: Any, pick: int, scratch: Any) -> bool:
-    """Fill a row of `Arrays` with the frames from `start` on. False unless all were there and valid."""
+def decode_flac(source: Any, layout: Any, clip: Any, data: Any, span: Any, pick: int, scratch: Any) -> bool:
+    """Fill a row of `Arrays` with the frames from the clip's FIRST_FRAME on. False unless all were there and valid."""
     _, channels, total, _, bits = layout
-    block_frames, stop = unsigned(bytes_at(source, 0, 12, 0), 80, 16), start + span[2]
+    start = clip[FIRST_FRAME]
+    stop = start + span[2]
+    head = bytes_at(source, 0, 18, 0)
+    block_frames = unsigned(head, 80, 16)
     if block_frames > _MAX_BLOCK_FRAMES:
         return False
     frame_bytes = 64 + channels * (8 + block_frames * (bits + 1) // 8)  # That of samples stored as they are.
-    at, position = _seek(source, layout, block_frames, frame_bytes, start)
+    stated_bytes = unsigned(head, 120, 24)  # The largest frame's, or 0.
+    if stated_bytes:
+        frame_bytes = min(frame_bytes, stated_bytes)
+    at, position = _seek(source, layout, block_frames, frame_bytes, clip)
     while position < stop:
-        likely = frame_bytes + int(1.1 * source[SIZE] * (stop - position) / total)
+        likely = frame_bytes + int(source[SIZE] * (stop - position) / total)
         content = bytes_at(source, at, frame_bytes, likely)
         used, frames = decode_frame(content, bits, channels, block_frames, position, stop, scratch)
         if not used:
@@ -100,5 +111,8 @@ def decode_flac(source: Any, layout: Any, start: int, data: Any, span: Any, pick
             values = scratch[channel][MAX_ORDER + first - position :]
             if not _to_floats(values, bits, target, pick == MEAN and channel > 0):
                 return False
-        at, position = at + used, position + frames
+        clip[LAST_BLOCK_BYTE] = at
+        clip[LAST_BLOCK_FRAME] = position
+        at += used
+        position += frames
     return True

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -16,6 +17,17 @@ realloc = types.ExternalFunction("realloc", _LONG(_LONG, _LONG))
 free = types.ExternalFunction("free", types.void(_LONG))
 memmove = types.ExternalFunction("memmove", _LONG(_LONG, _LONG, _LONG))
 memset = types.ExternalFunction("memset", _LONG(_LONG, _INT, _LONG))
+
+
+@intrinsic
+def call_reader(_: Any, function: Any, address: Any, count: Any, offset: Any) -> Any:
+    """Call the C function at an address, which takes the last three arguments of `pread`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 3)
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
+
+    return _LONG(_LONG, _LONG, _LONG, _LONG), generate
 
 
 @intrinsic

@@ -6,20 +6,32 @@ from typing import Any
 import numpy as np
 
 from petaudio.audio.kernels.bits import unsigned
-from petaudio.audio.kernels.clip_bytes import CAPACITY, DESCRIPTOR, HELD, WINDOW, bytes_at
+from petaudio.audio.kernels.clip_bytes import (
+    CAPACITY,
+    DESCRIPTOR,
+    SOURCE_FIELDS,
+    SUMMING,
+    WINDOW,
+    bytes_at,
+    head_checksum,
+    whole_checksum,
+)
 from petaudio.audio.kernels.clip_table import (
     ADDRESS,
     ANY_FRAMES,
     CHANNELS,
+    CHECKSUM,
     DONE,
     FIRST_FRAME,
     FRAMES,
+    HEAD_CHECKSUM,
     IS_FLAC,
     KEEP,
     LEFT,
     MEAN,
     OFFSET,
     RATE,
+    READER,
     SIZE,
 )
 from petaudio.audio.kernels.compiled import inner, kernel
@@ -35,7 +47,7 @@ _WINDOW_BYTES = 1 << 18
 
 def make_scratch() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Make a source, its window, and room for a FLAC frame's samples."""
-    return np.zeros(8, np.int64), np.empty(_WINDOW_BYTES, np.uint8), make_samples()
+    return np.zeros(SOURCE_FIELDS, np.int64), np.empty(_WINDOW_BYTES, np.uint8), make_samples()
 
 
 @inner
@@ -44,9 +56,12 @@ def _open(path: Any, clip: Any, source: Any, window: Any) -> int:
 
     The `path` of a file must be absolute, and be followed by zeros alone.
     """
-    source[ADDRESS], source[OFFSET], source[SIZE] = clip[ADDRESS], clip[OFFSET], clip[SIZE]
-    source[DESCRIPTOR], source[WINDOW], source[CAPACITY], source[HELD] = -1, address_of(window), window.size, 0
-    if not source[ADDRESS]:
+    for field in range(source.size):
+        source[field] = clip[field] if field <= READER else 0
+    source[DESCRIPTOR] = -1
+    source[WINDOW] = address_of(window)
+    source[CAPACITY] = window.size
+    if not (source[ADDRESS] or source[READER]):
         for at in range(1, path.size):
             if path[at] and not path[at - 1]:
                 return 0
@@ -57,7 +72,23 @@ def _open(path: Any, clip: Any, source: Any, window: Any) -> int:
         source[SIZE] = source[SIZE] or file_bytes
         if source[OFFSET] < 0 or not 0 < source[SIZE] <= file_bytes - source[OFFSET]:
             return 0
-    return unsigned(bytes_at(source, 0, 4, 1024), 0, 32)
+    return unsigned(bytes_at(source, 0, 4, 64), 0, 32)
+
+
+@inner
+def _has_head(source: Any, clip: Any) -> bool:
+    return not clip[HEAD_CHECKSUM] or head_checksum(source) == clip[HEAD_CHECKSUM]
+
+
+@inner
+def _expect_whole(source: Any, clip: Any, frames: int, span: Any) -> None:
+    """Have a clip summed as it is decoded, if more than half of its `frames` are."""
+    source[SUMMING] = clip[CHECKSUM] != 0 and 2 * span[2] > frames
+
+
+@inner
+def _is_sound(source: Any, clip: Any) -> bool:
+    return not source[SUMMING] or whole_checksum(source) == clip[CHECKSUM]
 
 
 @inner
@@ -87,14 +118,17 @@ def read_wavs(paths: Any, clips: Any, data: Any, spans: Any, pick: int, scratch:
     """Fill the rows of `Arrays` whose clips are WAV, and note each row's outcome."""
     source, window, _ = scratch
     for row in range(len(clips)):
-        magic = _open(paths[row], clips[row], source, window)
+        clip = clips[row]
+        span = spans[row]
+        magic = _open(paths[row], clip, source, window)
         outcomes[row] = IS_FLAC if magic == FLAC else LEFT
-        if magic == RIFF:
+        if magic == RIFF and _has_head(source, clip):
             layout = parse_wav(source)
-            fits = _fits(layout, clips[row], spans[row], pick)
-            if fits and decode_wav(source, layout, clips[row, FIRST_FRAME], data, spans[row], pick):
+            _expect_whole(source, clip, layout[2], span)
+            fits = _fits(layout, clip, span, pick)
+            if fits and decode_wav(source, layout, clip[FIRST_FRAME], data, span, pick) and _is_sound(source, clip):
                 outcomes[row] = DONE
-        _finish(source, clips[row, CHANNELS] * (outcomes[row] == DONE), data, spans[row], pick)
+        _finish(source, clip[CHANNELS] * (outcomes[row] == DONE), data, span, pick)
 
 
 @kernel
@@ -105,9 +139,12 @@ def read_flacs(paths: Any, clips: Any, data: Any, spans: Any, pick: int, scratch
         if outcomes[row] != IS_FLAC:
             continue
         outcomes[row] = LEFT
-        if _open(paths[row], clips[row], source, window) == FLAC:
+        clip = clips[row]
+        span = spans[row]
+        if _open(paths[row], clip, source, window) == FLAC and _has_head(source, clip):
             layout = parse_flac(source)
-            fits = _fits(layout, clips[row], spans[row], pick)
-            if fits and decode_flac(source, layout, clips[row, FIRST_FRAME], data, spans[row], pick, samples):
+            _expect_whole(source, clip, layout[2], span)
+            fits = _fits(layout, clip, span, pick)
+            if fits and decode_flac(source, layout, clip, data, span, pick, samples) and _is_sound(source, clip):
                 outcomes[row] = DONE
-        _finish(source, clips[row, CHANNELS] * (outcomes[row] == DONE), data, spans[row], pick)
+        _finish(source, clip[CHANNELS] * (outcomes[row] == DONE), data, span, pick)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import math
 import os
 import warnings
@@ -25,7 +24,7 @@ from petaudio.clips.moves import Relocator
 from petaudio.clips.reading import Stretch, read_row
 from petaudio.clips.shards import normalize_root
 from petaudio.dataset import columns as stored
-from petaudio.dataset.columns import CHANNELS, ENCODED, FRAMES, SAMPLE_RATE, URI, has_stored_audio
+from petaudio.dataset.columns import CHANNELS, ENCODED, FRAMES, SAMPLE_RATE, TAR, URI, has_stored_audio
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
@@ -34,11 +33,11 @@ from petaudio.transforms.piece import Piece
 from petaudio.transforms.steps.base import BuiltinStep, Known
 from petaudio.transforms.steps.channels import ChooseChannels
 from petaudio.transforms.steps.waveforms import CropOrPad, Resample
-from petaudio.transforms.work import ChangedClipError, NeedsValuesError, for_each
+from petaudio.transforms.work import NeedsValuesError, for_each
 
 # The resampler looks ahead, by up to this many samples of the lower of its two rates.
 _RESAMPLER_MARGIN = 2048
-_INTEGERS = frozenset(map(np.dtype, (np.int8, np.int16, np.int32, np.int64)))
+_UNLIMITED_FRAMES = 1 << 62
 _TABLE_COLUMNS = {
     SAMPLE_RATE: clip_table.RATE,
     CHANNELS: clip_table.CHANNELS,
@@ -47,6 +46,7 @@ _TABLE_COLUMNS = {
     stored.OFFSET_BYTES: clip_table.OFFSET,
     stored.SIZE_BYTES: clip_table.SIZE,
 }
+_CHECKSUM_COLUMNS = {stored.CHECKSUM: clip_table.CHECKSUM, stored.HEAD_CHECKSUM: clip_table.HEAD_CHECKSUM}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,14 +108,13 @@ class LoadAudio(BuiltinStep):
             names = [name.removeprefix(prefix) for name in inputs.names if name not in stored.AUDIO_TYPES]
             finder = Locator(column, root, inputs.storage, inputs.path_map) if root else None
             relocator = Relocator(finder, inputs.path_map, inputs.moved, inputs.storage)
-            clips = StoredClips.of([*names, column], column, Relocator() if ENCODED in names else relocator)
+            clips = StoredClips.of([*names, column], column, Relocator() if _holds_audio(names) else relocator)
             return _Load(self, clips, inputs.storage, inputs.most_samples, prefix)
         if has_stored_audio(inputs.names) and inputs.audio_column in (None, column):
             named = column if column and column in inputs.names else URI
-            moved = (
-                own_root and ENCODED not in inputs.names and Locator(named, own_root, inputs.storage, inputs.path_map)
-            )
-            clips = StoredClips.of(inputs.names, column, Relocator(moved or None))
+            root = None if _holds_audio(inputs.names) else own_root
+            finder = Locator(named, root, inputs.storage, inputs.path_map) if root else None
+            clips = StoredClips.of(inputs.names, column, Relocator(finder))
             return _Load(self, clips, inputs.storage, inputs.most_samples)
         column = column or next((name for name in (URI, self.field) if name in inputs.names), None)
         if column is None:
@@ -165,7 +164,7 @@ class _Load(BuiltinStep):
     @functools.cached_property
     def _names(self) -> dict[str, str]:
         """The dataset's name for each column that the finder of clips reads."""
-        return {name: self.prefix * (name in stored.AUDIO_TYPES) + name for name in self.clips.columns}
+        return {name: self.prefix + name if name in stored.AUDIO_TYPES else name for name in self.clips.columns}
 
     def needs(self) -> Collection[str]:
         return self._names.values()
@@ -184,29 +183,34 @@ class _Load(BuiltinStep):
         if self.options.channels == "keep":
             channels = np.maximum(known[CHANNELS], 0, dtype=np.int64)
             return {self.options.field: Shapes(list(zip(channels.tolist())), channels, lengths, rates)}
-        return {self.options.field: Shapes([()] * len(rates), 0 * rates + 1, lengths, rates)}
+        return {self.options.field: Shapes([()] * len(rates), np.ones_like(rates), lengths, rates)}
 
     def run(self, piece: Piece) -> None:
-        names, field = self._names, self.options.field
-        columns = {name: piece.columns[own] if name == ENCODED else piece.values(own) for name, own in names.items()}
-        numbers: dict[str, Any] = {name: columns[name] for name in names if name in _TABLE_COLUMNS}
-        if not (_are_integers(numbers.values()) and (shapes := self._shapes(numbers))):
-            self._decode_each(piece, columns, [None] * len(piece))
+        columns = self._columns(piece)
+        numbers: dict[str, Any] = {name: values for name, values in columns.items() if name in _TABLE_COLUMNS}
+        shapes = self._shapes(numbers) if _are_integers(numbers.values()) else None
+        if not shapes:
+            self._decode_each(piece, columns)
             return
-        table = np.zeros((len(piece.positions), 7), np.int64)
+        table = clip_table.make_table(len(piece))
         for name, values in numbers.items():
             table[:, _TABLE_COLUMNS[name]] = values
+        for name in _CHECKSUM_COLUMNS.keys() & columns.keys():
+            table[:, _CHECKSUM_COLUMNS[name]] = _checksums(columns[name])
         paths = self._locate(piece, columns, table)
         skipped = self._draw_crops(piece, table) if self.crop and self.crop.random else [None] * len(table)
-        output = piece.allocate(field, shapes[field])
-        if piece.work:
-            piece.compute(self._read, paths, table, skipped, output, *columns.values())
-            return
-        errors = self._read(paths, table, skipped, output, *columns.values())
-        if any(isinstance(error, ChangedClipError) for error in errors.values()):
-            self._decode_each(piece, columns, skipped)
-        elif errors:
-            piece.fail(errors)
+        output = piece.allocate(self.options.field, shapes[self.options.field])
+        piece.compute(functools.partial(self._read, tuple(columns)), paths, table, skipped, output, *columns.values())
+
+    def _columns(self, piece: Piece) -> dict[str, Any]:
+        """Take the columns that find the clips, with any clips that a loader has fetched ahead."""
+        columns: dict[str, Any] = {name: piece.values(own) for name, own in self._names.items() if name != ENCODED}
+        encoded = self.prefix + ENCODED
+        if ENCODED in self._names or (TAR in self._names and encoded in piece.columns):
+            columns[ENCODED] = piece.columns[encoded]
+        if encoded in piece.written:  # A function has made these clips, so what was stored does not describe them.
+            return {name: values for name, values in columns.items() if name not in (FRAMES, *_CHECKSUM_COLUMNS)}
+        return columns
 
     def _wanted(self, frames: np.ndarray, rates: np.ndarray, *, drawn: bool) -> np.ndarray:
         """Count the frames to read. If a random crop's start is `drawn` first, only the crop is read."""
@@ -221,8 +225,8 @@ class _Load(BuiltinStep):
         return np.minimum(frames, np.where(rates == target, samples, frames if self.crop.random else needed))
 
     def _most_frames(self, rate: int) -> float:
-        most = int(self._wanted(np.array([1 << 62]), np.array([rate]), drawn=False)[0])
-        return math.inf if most == 1 << 62 else most
+        most = int(self._wanted(np.array([_UNLIMITED_FRAMES]), np.array([rate]), drawn=False)[0])
+        return math.inf if most == _UNLIMITED_FRAMES else most
 
     def _draw_crops(self, piece: Piece, table: np.ndarray) -> list[int | None]:
         """Draw the starts of random crops before decoding, as the crop would after it. None is a row not cropped."""
@@ -237,56 +241,81 @@ class _Load(BuiltinStep):
     def _locate(self, piece: Piece, columns: Mapping[str, Any], table: np.ndarray) -> list[bytes]:
         """Complete the table of clips, and return their paths. A row that is given neither is left to `read_row`."""
         assert isinstance(self.clips, StoredClips)
-        if segmented := stored.START_FRAME in columns:
+        if _holds_audio(columns):
+            return _locate_held(columns, table)
+        if stored.START_FRAME in columns:
             table[:, clip_table.FRAMES] = clip_table.ANY_FRAMES
-        if ENCODED in columns:
-            if isinstance(columns[ENCODED], pa.ChunkedArray) and not segmented:
-                table[:, clip_table.ADDRESS], table[:, clip_table.SIZE] = _addresses(columns[ENCODED])
-            return [b""] * len(table)
         names = columns[URI]
         if self.clips.relocator:
             if piece.work and self.clips.relocator.locator:
                 raise NeedsValuesError  # It looks for every file.
             names = list(map(self.clips.url_if_any, _rows(columns, range(len(table)))))
-        return [name.encode(errors="surrogateescape") if type(name) is str else b"" for name in names]
+        return _paths(names)
 
     def _read(
-        self, paths: list[bytes], table: np.ndarray, skipped: Sequence[int | None], output: Arrays, *columns: Any
+        self,
+        names: Sequence[str],
+        paths: list[bytes],
+        table: np.ndarray,
+        skipped: Sequence[int | None],
+        output: Arrays,
+        *columns: Any,
     ) -> dict[int, Exception]:
         """Fill `output`, with the kernel where it can, and return the errors by row."""
         if not (left := read_clips(paths, table, self.options.channels, output)):
             return {}
-        rows = _rows(dict(zip(self.clips.columns, columns, strict=True)), left)
+        rows = _rows(dict(zip(names, columns, strict=True)), left)
         errors = for_each(self._read_one, rows, [skipped[row] for row in left], output[np.array(left)])
         return {left[number]: error for number, error in errors.items()}
 
     def _read_one(self, row: Mapping[str, Any], skipped: int | None, place: np.ndarray) -> None:
-        samples, rate = self._decoded(row, skipped, place)
-        if samples is not place or rate != row[SAMPLE_RATE]:
-            raise ChangedClipError
+        stretch = Stretch(lambda _: place.shape[-1], skipped, self.most_samples)
+        read_row(self.clips, row, self.storage, stretch, self.options.channels, place)
 
-    def _decode_each(self, piece: Piece, columns: Mapping[str, Any], skipped: Sequence[int | None]) -> None:
-        """Decode rows whose lengths are unknown, or not what the dataset says, and only then find them a place."""
+    def _decode_each(self, piece: Piece, columns: Mapping[str, Any]) -> None:
+        """Decode rows whose lengths are unknown, and only then find them a place."""
         if piece.work:
             raise NeedsValuesError
-        decoded = piece.each(self._decoded, _rows(columns, range(len(piece))), skipped)
+        stretch = Stretch(self._most_frames, most_samples=self.most_samples)
+        decoded = piece.each(
+            lambda row: read_row(self.clips, row, self.storage, stretch, self.options.channels),
+            _rows(columns, range(len(piece))),
+        )
         shapes = Shapes.of([samples for samples, _ in decoded])
         shapes.rates = np.array([rate for _, rate in decoded], np.int64)
         for place, (samples, _) in zip(piece.allocate(self.options.field, shapes).rows(), decoded, strict=True):
             place[...] = samples
 
-    def _decoded(
-        self, row: Mapping[str, Any], skipped: int | None, place: np.ndarray | None = None
-    ) -> tuple[np.ndarray, int]:
-        stretch = Stretch(self._most_frames, skipped, most_samples=self.most_samples)
-        if isinstance(self.clips, StoredClips) and isinstance(frames := row[FRAMES], np.integer):
-            wanted = self._wanted(np.array([frames]), np.array([row[SAMPLE_RATE]]), drawn=True)
-            stretch = stretch._replace(frames=int(wanted[0]), stored_frames=int(frames))
-        return read_row(self.clips, row, self.storage, stretch, self.options.channels, place)
+
+def _holds_audio(names: Collection[str]) -> bool:
+    """Whether a dataset with these columns has its clips itself, so that they cannot have moved."""
+    return ENCODED in names or TAR in names
 
 
 def _are_integers(columns: Iterable[Any]) -> bool:
-    return set(map(getattr, columns, itertools.repeat("dtype"), itertools.repeat(None))) <= _INTEGERS
+    return all(isinstance(column, np.ndarray) and column.dtype.kind == "i" for column in columns)
+
+
+def _checksums(column: Any) -> np.ndarray:
+    """Give 0 for each checksum that is null. The others are then floats, which hold them exactly."""
+    return column if _are_integers([column]) else np.nan_to_num(np.asarray(column, float))
+
+
+def _paths(names: Iterable[Any]) -> list[bytes]:
+    return [name.encode(errors="surrogateescape") if isinstance(name, str) else b"" for name in names]
+
+
+def _locate_held(columns: Mapping[str, Any], table: np.ndarray) -> list[bytes]:
+    """Point the table at the clips in memory, and return the paths of the tar files that have the others."""
+    table[:, clip_table.FIRST_FRAME] = 0  # A segment was cut out before it was stored.
+    if isinstance(columns.get(ENCODED), pa.ChunkedArray):
+        addresses, sizes = _addresses(columns[ENCODED])
+        held = sizes > 0
+        table[held, clip_table.ADDRESS] = addresses[held]
+        table[held, clip_table.SIZE] = sizes[held]
+    elif ENCODED in columns:  # A function has read them, which made them Python's.
+        return [b""] * len(table)
+    return _paths(columns[TAR]) if TAR in columns else [b""] * len(table)
 
 
 def _rows(columns: Mapping[str, Any], rows: Iterable[int]) -> list[dict[str, Any]]:

@@ -8,10 +8,9 @@ import soundfile
 
 from petaudio import PetaudioError
 from petaudio.audio.codecs.clip import Clip
-from petaudio.audio.codecs.decode import probe
 from petaudio.audio.resample import resample, resampled_lengths
 from petaudio.storage.files import Storage
-from tests.audio.support import decode
+from tests.audio.support import decode, probe
 from tests.support import write_noise
 
 

@@ -13,7 +13,7 @@ from petaudio import PetaudioError
 from petaudio.audio.codecs.clip import Clip
 from petaudio.audio.codecs.decode import open_decoder
 from petaudio.audio.codecs.direct import read_clips
-from petaudio.audio.kernels.clip_table import ADDRESS, CHANNELS, FIRST_FRAME, SIZE
+from petaudio.audio.kernels.clip_table import ADDRESS, CHANNELS, FIRST_FRAME, SIZE, make_table
 from petaudio.audio.kernels.clip_table import FRAMES as FRAMES_COLUMN
 from petaudio.storage.files import Storage
 from tests.audio.support import row
@@ -49,7 +49,7 @@ def by_ffmpeg(samples, options):
 
 def by_kernel(content, start=0, frames=None, path=None):
     """From a file at `path`, or else from memory. None where the kernel leaves the clip to libsndfile."""
-    table, held = np.zeros((1, 7), np.int64), pa.py_buffer(content)
+    table, held = make_table(1), pa.py_buffer(content)
     if path:
         path.write_bytes(content)
     else:

@@ -8,10 +8,9 @@ import soundfile
 import petaudio
 from petaudio.audio.codecs import decode as decoding
 from petaudio.audio.codecs.clip import Clip
-from petaudio.audio.codecs.decode import probe
 from petaudio.steps import CropOrPad, LoadAudio, Map, Resample
 from petaudio.storage.files import Storage
-from tests.audio.support import decode
+from tests.audio.support import decode, probe
 from tests.support import convert, loaded, samples_of, write_lines, write_noise
 
 RATE = 16000
@@ -86,7 +85,7 @@ def test_an_mp3_that_understates_its_length_is_decoded_to_its_end(tmp_path):
         for rate in ("128k", "32k")
     ]
     (path := tmp_path / "joined.mp3").write_bytes(b"".join(Storage().read(part.url) for part in parts))
-    frames = sum(probe(part, Storage()).frames for part in parts)
+    frames = sum(probe(part, Storage())[2] for part in parts)
     assert soundfile.info(path).frames < frames == len(decode(Clip(str(path)), Storage())[0])
 
 
@@ -111,7 +110,7 @@ def test_a_clip_past_the_limit_is_refused_and_a_segment_of_it_is_not(tmp_path, m
     clip = Clip(str(write_noise(tmp_path / name, 1)))
     with pytest.raises(petaudio.PetaudioError, match="more than 1,000 samples"):
         probe(clip, Storage())
-    assert probe(clip, Storage(), lambda rate: (5000, 6000)).frames == 1000
+    assert probe(clip, Storage(), lambda rate: (5000, 6000))[2] == 1000
 
 
 def test_channels_are_averaged_picked_or_kept(tmp_path):
@@ -142,11 +141,3 @@ def test_seeking_to_a_random_crop_gives_the_crop_of_the_whole_clip(tmp_path, nam
         crops.append(next(iter(petaudio.make_torch_dataloader(dataset, spec, batch_size=6)))["audio"])
     np.testing.assert_allclose(*crops, rtol=0, atol=1e-6)
     assert len(crops[0].unique(dim=0)) == 6
-
-
-def test_audio_that_has_become_shorter_is_an_error(tmp_path):
-    write_noise(tmp_path / "in/a.wav", 1)
-    dataset = convert(tmp_path / "in", tmp_path / "out")
-    write_noise(tmp_path / "in/a.wav", 0.5)
-    with pytest.raises(petaudio.PetaudioError, match=r"gives 0\.50 s where it gave 1\.00 s"):
-        loaded(dataset)

@@ -1,20 +1,18 @@
 """The kernel that reads a piece's files, against libsndfile."""
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import soundfile
 
-import petaudio
 from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.codecs.direct import read_clips
 from petaudio.audio.kernels import clip_table
-from tests.support import convert, samples_of, write_noise
+from tests.support import samples_of, write_noise
 
 
 def read(path, channels, first=0, frames=None, room=0):
     """One clip as [lines, frames], read to an odd place in a buffer with `room` to spare; None if it is left."""
-    info, table = soundfile.info(path), np.zeros((1, 7), np.int64)
+    info, table = soundfile.info(path), clip_table.make_table(1)
     columns = [clip_table.RATE, clip_table.CHANNELS, clip_table.FRAMES, clip_table.FIRST_FRAME]
     table[0, columns] = info.samplerate, info.channels, info.frames, first
     shapes = Shapes.alike(1, (info.channels if channels == "keep" else 1, frames or info.frames - first))
@@ -50,21 +48,3 @@ def test_other_codecs_are_left_to_the_general_decoder(tmp_path, subtype):
 
 def test_a_stretch_past_the_end_is_left(tmp_path):
     assert read(write_noise(tmp_path / "a.wav", 1), "mean", 15000, 1001) is None
-
-
-@pytest.mark.parametrize("extension", ["wav", "flac"])
-@pytest.mark.parametrize(("seconds", "rate", "channels"), [(2, 16000, 1), (0.5, 16000, 1), (2, 8000, 1), (1, 16000, 2)])
-def test_a_file_that_has_changed_harms_no_other_row(tmp_path, extension, seconds, rate, channels):
-    files = [write_noise(tmp_path / f"{seed}.{extension}", 1, seed=seed) for seed in range(5)]
-    dataset = convert(pa.table({"path": [file.name for file in files]}), tmp_path / "out", audio_root=tmp_path)
-    loader = petaudio.make_torch_dataloader(dataset, petaudio.make_transform_spec("asr"))
-    write_noise(files[2], seconds, rate, channels, seed=9)
-    if seconds < 1:
-        with pytest.raises(petaudio.PetaudioError, match=r"row 2 .* gives 0.50 s where it gave 1.00 s"):
-            list(loader)
-        return
-    (batch,) = loader
-    assert batch["audio_lengths"].tolist() == [16000, 16000, 16000 * seconds, 16000, 16000]
-    for row in range(5) if rate == 16000 else (0, 1, 3, 4):
-        expected = samples_of(files[row]).mean(axis=1)
-        assert np.array_equal(batch["audio"][row], np.pad(expected, (0, batch["audio"].shape[1] - len(expected))))

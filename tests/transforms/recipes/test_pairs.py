@@ -74,7 +74,7 @@ def test_a_second_column_that_a_spec_loads_is_found_rejected_moved_and_verified(
     pairs_of(tmp_path / "apart", audio_root=moved)
     write_noise(moved / "clean2.flac", 0.1)
     assert main(["verify", str(tmp_path / "apart"), "--audio", "--audio-root", str(moved)]) == 1
-    assert "clean2.flac has 1,600 frames" in capsys.readouterr().out
+    assert "clean2.flac was replaced" in capsys.readouterr().out
 
 
 def test_a_pair_whose_lengths_disagree_is_reported(manifest, tmp_path):
