@@ -87,8 +87,8 @@ def convert(
         reader: The reader to size the groups for: "petastorm", which suits both readers, or "petaudio", which allows
             fewer and larger groups. `petaudio.plan_row_groups` has the arithmetic. Default: "petastorm".
         plan: A plan from `petaudio.plan_row_groups`, to use in place of measuring. Default: None.
-        rows_per_group: The number of rows in a group, to use in place of measuring. A group still ends once it holds
-            32 MiB as stored. Default: None.
+        rows_per_group: The number of rows in a group, to use in place of measuring. A measured group ends at 64 KiB as
+            stored, so that a loader can mix many of them, and one of this size only at 32 MiB. Default: None.
         audio_root: The folder that relative audio names start from, or a tarred manifest's tar files. Default: the
             folder of the file that the row is in; for a table in memory, the working directory.
         audio_column: The column that names or holds the audio, or False to convert the metadata alone. Give a list,
@@ -97,8 +97,8 @@ def convert(
         engine: "spark"; "local", for threads in this process; or "auto", which is Spark if the source is a Spark
             DataFrame or a session is active. Both give the same rows in the same order. "local" collects a Spark
             DataFrame to the driver. Default: "auto".
-        embed_audio: Whether to store each row's audio in the Parquet files, so that many small files become a few large
-            ones. A whole file keeps its encoded bytes, and a segment or a window is stored as WAV. Default: False.
+        embed_audio: Whether to store each row's audio in the dataset, so that many small files become a few large tar
+            files. A whole file keeps its encoded bytes, and a segment or a window is stored as WAV. Default: False.
         transcode: The form to embed the audio in, so that training need not decode and resample it in every epoch.
             Samples beyond full scale are clipped, and the summary counts them. Default: None. It is a dict of:
 
@@ -107,8 +107,9 @@ def convert(
             - `format`: 16-bit "wav" is the fastest to load, "flac" holds the same samples in about half the size, and
               "opus" is far smaller, lossy and slow to decode. Default: "wav".
         windows: The windows to cut each recording or segment into. Each becomes a row, with the source's columns and
-            `window_start_seconds`. Unless it is embedded, it only points into its file, which is slow to seek in if
-            that is MP3. It takes one audio column only. Default: None. It is a dict of:
+            `window_start_seconds`. A transcript and `duration` describe the whole recording, so they become
+            `recording_text`, `recording_duration` and so on. Unless a window is embedded, it only points into its file,
+            which is slow to seek in if that is MP3. It takes one audio column only. Default: None. It is a dict of:
 
             - `seconds`: the length of a window. It must be given.
             - `hop_seconds`: the time from one window's start to the next one's. Default: `seconds`.
@@ -121,8 +122,9 @@ def convert(
             - `unit`: "seconds", "ms" or "samples".
         column_names: The names of the columns of a list that has no header, such as `["path", "speaker", "text"]`.
             Default: inferred.
-        shuffle: Whether to store the rows in a random order. The folder then holds them twice until the commit.
-            Default: True if the audio is embedded, since a loader can mix only a few such groups at a time.
+        shuffle: Whether to store the rows in a random order. Whole audio files are copied once. Segments, windows and
+            audio that the source holds in its rows are in the folder twice until the commit. Default: True if the audio
+            is embedded, since a loader can then read many neighbours from an object store in one request.
         seed: The seed of that order. Default: 0.
         limit: The number of rows to convert from the start of the source, as a trial. Default: all.
         on_error: "skip" puts a bad row in the rejects. "raise" stops at the first one, and commits nothing.
@@ -130,7 +132,9 @@ def convert(
         max_error_rate: The share of the rows that may be bad, from 0 to 1, or None for no limit. Past it, the
             conversion stops and commits nothing. Three bad rows are always allowed, unless it is 0 or no row is good.
             Default: 0.02.
-        overwrite: Whether to replace a dataset that is in `output`, with all of its versions. Default: False.
+        overwrite: Whether to replace a dataset that is in `output`, with all of its versions. It fails if another
+            commit comes first. If the new rows come from that dataset, it keeps its `transcode`, `windows` and row
+            groups, and they must come from its newest version. Default: False.
         append: Whether to add the rows to the dataset in `output`, as its next version, or to start one if there is
             none. Default: False.
 
@@ -139,10 +143,10 @@ def convert(
             - They need every column of the first version. A column that an append added is null in the rows that lack
               it.
             - Numbers are cast to the dataset's type if no value changes, but never from float64 to float32. Any other
-              difference of type is refused, unless all the values are null. So are stored features with another number
-              of bands; where the axis that differs might be time, there is a warning instead.
-            - Appending the same rows and audio files again only gives a warning. Rows are not compared one by one, so a
-              source that overlaps an earlier one repeats those rows.
+              difference of type is refused, unless all the values are null. So are stored features of another shape,
+              unless the axis that differs follows the clips' lengths.
+            - A row that the dataset has, with the same values and the same audio, is left out and counted, even if an
+              update has changed it since. If every row is there, no version is added.
         storage_options: An object store's settings, with fsspec's names. They are never stored or printed.
             Default: None, which leaves them to the environment, such as AWS's variables and profiles.
 

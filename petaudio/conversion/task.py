@@ -22,7 +22,7 @@ from petaudio.conversion.run import Run
 from petaudio.conversion.shapes import joined_ranges, shape_ranges
 from petaudio.conversion.shuffle import StageWriter
 from petaudio.dataset import rejects
-from petaudio.dataset.columns import URI, file_schema
+from petaudio.dataset.columns import file_schema
 from petaudio.dataset.parquet.writer import GroupRule
 from petaudio.errors import ConversionError
 from petaudio.sizing.survey import Survey
@@ -61,11 +61,11 @@ class TaskInput:
         preparation, sample = survey.preparation, survey.sample
         if not (clips := preparation.clips):
             return cls(preparation, sample.schema, None, None, survey.understood, survey.workload)
-        sampled_url = sample[URI][0].as_py() if sample.num_rows and not survey.audio_is_held else None
         column = preparation.stored_name(clips.column)
         form = preparation.form
-        whole = form.embed and not (form.windows or clips.segmented or survey.audio_is_held)
-        return cls(preparation, sample.schema, sampled_url, column, survey.understood, survey.workload, whole)
+        is_cut = form.windows or (clips.segmented and not clips.ranged)  # A shard's members are short, and rarely cut.
+        whole = form.embed and not (is_cut or survey.audio_is_held)
+        return cls(preparation, sample.schema, survey.sampled_url, column, survey.understood, survey.workload, whole)
 
 
 @dataclass(frozen=True)

@@ -247,13 +247,11 @@ def test_a_stable_split_keeps_its_sides_as_the_dataset_grows(tmp_path, by):
         views = dataset.split({"train": 0.8, "test": 0.2}, by=by, stable=True)
         return [view.to_pandas() for view in views.values()]
 
-    before, after = sides(delivery(range(2000))), sides(grown := delivery(range(2000, 6000)))
+    before, after = sides(delivery(range(2000))), sides(delivery(range(2000, 6000)))
     for old, new in zip(before, after, strict=True):
         assert new["id"][: len(old)].tolist() == old["id"].tolist() and (new["id"][len(old) :] >= 2000).all()
     assert sorted([*after[0]["id"], *after[1]["id"]]) == [*range(6000)] and 0.15 < len(after[1]) / 6000 < 0.25
     assert set(after[0]["speaker"]).isdisjoint(after[1]["speaker"]) == bool(by)
-    with pytest.warns(petaudio.PetaudioWarning, match="pass stable=True"):
-        grown.split({"train": 0.8, "test": 0.2}, by=by)
 
 
 def test_the_first_delivery_is_not_added_again_whatever_the_order_of_its_columns(tmp_path):

@@ -32,7 +32,7 @@ def test_a_dataset_can_be_written_to_replaced_on_and_read_from_s3(s3, notes):
         )
     dataset = petaudio.open_dataset(f"{bucket}/out", storage_options=options)
     assert next(iter(petaudio.make_torch_dataloader(dataset)))["note"].tolist() == list(range(32))
-    assert len(Storage(options).list(f"{bucket}/out", recursive=True)) == 4
+    assert len(Storage(options).list(f"{bucket}/out", recursive=True)) == 3
 
 
 def test_other_schemes_go_through_fsspec(notes):
