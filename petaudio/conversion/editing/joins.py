@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from petaudio.base.units import MIB
 from petaudio.conversion.editing.values import fitted_column
 from petaudio.conversion.engines import Engine
 from petaudio.dataset.columns import public_schema
@@ -31,7 +32,7 @@ from petaudio.storage.files import Storage
 
 Changes = Iterator[pa.Table]
 
-_STEP_BYTES = 4 << 20
+_STEP_BYTES = 4 * MIB
 
 
 class Join(Protocol):
@@ -91,7 +92,10 @@ class LocalJoin:
         self._dataset_rows, self._table_rows = _matches(base, own_keys)
 
     def run(self, tasks: Mapping[int, Callable[[Changes], Result]]) -> list[Result]:
-        return self._engine.run([functools.partial(task, self._changes(number)) for number, task in tasks.items()])
+        return self._engine.run([functools.partial(self._call, task, number) for number, task in tasks.items()])
+
+    def _call(self, task: Callable[[Changes], Result], number: int) -> Result:
+        return task(self._changes(number))
 
     def _changes(self, number: int) -> Changes:
         first, stop = np.searchsorted(self._dataset_rows, self._part_starts[number : number + 2])
@@ -139,7 +143,7 @@ def _complete_keys(keys: pa.Table) -> tuple[np.ndarray, Any]:
 
     complete = functools.reduce(pc.and_, (column.is_valid() for column in keys.columns))
     columns = [column.to_numpy() for column in keys.filter(complete).columns]
-    indexes = [pd.Index(column, dtype=column.dtype) for column in columns]
+    indexes = [pd.Index(column, dtype=object if column.dtype == object else None) for column in columns]
     return np.flatnonzero(complete.to_numpy()), indexes[0] if len(indexes) == 1 else pd.MultiIndex.from_arrays(indexes)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -96,7 +96,7 @@ class Rewriter:
         writer = RowWriter(self.run, task, self.schema, self.rule, first_file)
         figures, former_bytes = Figures(), Counter[str]()
 
-        def old_rows() -> Iterator[pa.Table]:
+        def old_rows() -> Generator[pa.Table, None, None]:
             for table in scan(files, list(self.columns)):
                 former_bytes.update(_column_sizes(table))
                 yield table.rename_columns(list(self.columns.values()))

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyspark.sql import functions
 
 from petaudio.base.spark import make_unpickler, spark_schema, task_frame
+from petaudio.base.units import MIB
 from petaudio.conversion.editing.joins import Changes, describe_key, refuse_unmatched
 from petaudio.conversion.editing.rewriting import row_files
 from petaudio.conversion.editing.values import fitted_column
@@ -18,7 +19,7 @@ from petaudio.dataset.views.selection import scan
 from petaudio.sources.base import Result
 from petaudio.sources.tables.memory import from_ipc, to_ipc
 
-_SLICE_BYTES = 8 << 20
+_SLICE_BYTES = 8 * MIB
 # The number of the task that gets the rows which match none of the dataset's.
 _UNMATCHED = -1
 _TASKS_PER_CORE = 4

@@ -68,11 +68,9 @@ def update(base: Stored, table: Any, on: str | Sequence[str], engine: Engine) ->
     with engine.doing(f"checking an update of {base.url}"):
         join = open_join(keyed, table, given, keys, engine)
         found = join.run({number: functools.partial(_check, columns, file) for number, file in files.items()})
-    matched = sum(rows for rows, _ in found)
-    if not matched:
+    if not any(rows for rows, _ in found):
         raise ConversionError(f"the table has no rows, so there is nothing to update in {base.url}")
-    if matched < base.rows:  # A column that is replaced in every row may take any shape.
-        check_shapes(base, joined_ranges(shapes for _, shapes in found))
+    check_shapes(base, joined_ranges(shapes for _, shapes in found))
 
     def write(run: Run) -> Index:
         rewriter = rewriter_for(run, base, columns.added)
@@ -121,7 +119,7 @@ def _check_keys(keyed: Stored, given: pa.Schema, keys: Sequence[str]) -> None:
 
 def _sort_columns(keyed: Stored, index: Index, given: pa.Schema, keys: list[str]) -> _Columns:
     before, after = public_schema(keyed.index.schema), public_schema(migrated_schema(index))
-    others = [name for name in given.names if name not in keys]
+    others = [name for name in given.names if name not in (*keys, ROW_ID)]  # That may be an earlier version's.
     new = pa.schema(given.field(name) for name in others if name not in after.names)
     reserved = {prefix + name for prefix in ["", *audio_prefixes(after.names)] for name in AUDIO_TYPES}
     deciding = reserved | {WINDOW_START} | deciding_columns(index, new)

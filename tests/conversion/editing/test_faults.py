@@ -101,7 +101,7 @@ def test_edits_that_race_with_appends_lose_nothing(start, tmp_path, monkeypatch,
             time.sleep(0.1 * chance.random())
             edited = pool.submit(try_edit, edit, dataset)
         require_no_commit_lost(output, edit, edited=edited.result(), appended=appended.result())
-        last = convert(rows, output, append=True).compact(engine="local")
+        last = convert(delivery(tmp_path, [108]), output, append=True).compact(engine="local")
         assert sorted(pd.read_parquet(output).uid) == sorted(last.to_pandas().uid), seed
         require_sound(last)
 

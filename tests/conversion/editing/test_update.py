@@ -51,7 +51,8 @@ def test_a_dataframe_is_joined_without_coming_to_the_driver(tmp_path, spark, mon
         patch.setattr("petaudio.sources.tables.dataframe.DataFrameSource._collect", refuse)
         after = dataset.update(scores, on="uid")
     assert column(after, "s") == [uid / 2 if uid % 4 == 1 else None for uid in column(after, "uid")]
-    assert column(after.update(scores.limit(0).union(scores), "uid", engine="local"), "s") == column(after, "s")
+    collected = after.update(after.to_spark(["uid", "s"]).withColumnRenamed("s", "t"), on="uid", engine="local")
+    assert column(collected, "t") == column(after, "s")
 
 
 def test_only_files_with_matching_rows_are_written_and_no_audio(tmp_path, engine):
@@ -158,15 +159,43 @@ def test_the_bounds_of_segments_cannot_be_changed(tmp_path):
 def test_the_datasets_own_table_comes_back_with_its_audio_unchanged(tmp_path, engine):
     dataset = corpus(tmp_path).update(pd.DataFrame({"uid": [0], "n": [1]}), on="uid", engine="local")
     table = dataset.to_pandas().sample(10, random_state=0).assign(text="new")
-    after = dataset.update(table, on="uid", engine=engine)
+    after = dataset.update(table, on="uid", engine="local").update(table, on="uid", engine=engine)
     assert column(after, "text") == ["new" if uid in set(table.uid) else text(uid) for uid in column(after, "uid")]
     require_sound(after)
 
 
-def test_a_column_that_is_replaced_in_every_row_may_change_its_shape(tmp_path):
-    dataset = convert(pd.DataFrame({"id": range(4), "mel": [np.ones((2, 3))] * 4}), tmp_path)
-    after = dataset.update(pd.DataFrame({"id": range(4), "mel": [np.ones((4, 5))] * 4}), on="id", engine="local")
-    assert [each.shape for each in after.to_pandas().mel] == [(4, 5)] * 4
+def test_an_array_may_change_its_length_in_time_and_not_its_bands(tmp_path):
+    rows = pd.DataFrame({"id": range(4), "mel": [np.ones((2, 3 + row)) for row in range(4)]})
+    dataset = convert(rows, tmp_path).update(rows[:1].assign(mel=[np.ones((2, 9))]), on="id", engine="local")
+    assert [each.shape[1] for each in dataset.to_pandas().mel] == [9, 4, 5, 6]
+    with pytest.raises(petaudio.PetaudioError, match="has the shape"):
+        dataset.update(rows.assign(mel=[*rows.mel[:3], np.ones((3, 6))]), on="id", engine="local")
+
+
+def test_keys_and_values_of_every_type_arrive_unchanged(tmp_path, engine):
+    numbers = pa.array([1, 2, 3])
+    single = {
+        "date": numbers.cast(pa.int32()).cast(pa.date32()),
+        "instant": numbers.cast(pa.timestamp("us", "Asia/Tokyo")),
+        "local": numbers.cast(pa.timestamp("us")),
+        "span": numbers.cast(pa.duration("us")),
+        "decimal": numbers.cast(pa.decimal128(22, 2)),
+        "unsigned": pa.array([1, 2**64 - 1, 3], pa.uint64()),
+        "float": pa.array([0.1, 0.2, 0.3], pa.float32()),
+        "bytes": pa.array([b"a", b"\0", b""]),
+        "flag": pa.array([False, True, False]),
+    }
+    nested = {
+        "words": pa.array([[], [{"word": "a", "at": 0.5}], None]),
+        "map": pa.array([[("a", 1)]] * 3, pa.map_(pa.string(), pa.int32())),
+    }
+    dataset = convert(pa.table(single), tmp_path, audio_column=False)
+    new = {f"new_{name}": values[1:2] for name, values in (single | nested).items()}
+    table = pa.table({name: values[1:2] for name, values in single.items()} | new)
+    after = dataset.update(table, on=list(single), engine=engine)
+    assert {name: after[1][name] for name in table.column_names} == table.to_pylist()[0]
+    assert [after.schema.field(name).type for name in new] == [values.type for values in new.values()]
+    assert {after[0][name] for name in new} == {None}
 
 
 def test_the_largest_row_is_known_after_it_grows_and_shrinks(tmp_path):
