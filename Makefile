@@ -22,6 +22,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo docs fuzz gpu test test-long test-floor test-spark test-connect test-cluster test-install test-learning lint install clean
 .PHONY: bench bench-jobs bench-cluster bench-large bench-memory bench-order bench-petastorm bench-scale bench-stores bench-trainer
+.PHONY: bench-edits bench-stored
 
 demo: install
 	"$(BIN)/python" -m benchmarks.demo
@@ -104,6 +105,12 @@ bench-large: install
 
 bench-stores: install
 	"$(BIN)/python" -m benchmarks.stores $(ARGS)
+
+bench-stored: install
+	"$(BIN)/python" -m benchmarks.stored $(ARGS)
+
+bench-edits: install
+	"$(BIN)/python" -m benchmarks.edits $(ARGS)
 
 install: $(VENV)/installed
 

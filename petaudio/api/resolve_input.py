@@ -22,7 +22,7 @@ from petaudio.dataset.views.balancing import Balance
 from petaudio.dataset.views.filtering import filter_rows, named_values
 from petaudio.dataset.views.mixture import Mix, with_row_index, with_source
 from petaudio.errors import OptionError, PetaudioWarning
-from petaudio.loading.memory.footprint import LoaderInput
+from petaudio.loading.source import LoaderInput
 from petaudio.sources.formats import find_format, parquet
 from petaudio.sources.given import Given
 from petaudio.sources.opening import as_table, open_datasets

@@ -8,12 +8,12 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
 import pyarrow as pa
-from pyspark.sql import SparkSession, types
+from pyspark.sql import SparkSession, functions, types
 
 from petaudio.base.version import __version__
 from petaudio.errors import ConversionError, SourceError
@@ -96,6 +96,16 @@ def task_frame(session: Any, tasks: Sequence[Any]) -> Any:
     rows = [(number, cloudpickle.dumps(task)) for number, task in enumerate(tasks)]
     frame = session.createDataFrame(rows, "number long, task binary")
     return frame.repartitionByRange(len(rows), "number") if len(rows) > 1 else frame.coalesce(1)
+
+
+def binary_column(function: Any, columns: Mapping[str, Any]) -> Any:
+    """Make a column by a function from an iterator of pandas frames, with these columns, to one of series of bytes."""
+    arguments = functions.struct(*(column.alias(name) for name, column in columns.items()))
+    return functions.pandas_udf(function, "binary")(arguments)  # type: ignore[call-overload]
+
+
+def first_set(*columns: Any) -> Any:
+    return functions.coalesce(*columns)
 
 
 def make_unpickler() -> Callable[[bytes], Any]:

@@ -6,15 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
-from petaudio.base.arrow import to_pandas
 from petaudio.base.checks import require_names, suggest
 from petaudio.base.display import as_html, as_text
-from petaudio.dataset import rejects
+from petaudio.dataset import frames, rejects
 from petaudio.dataset.columns import public_schema
 from petaudio.dataset.parquet.files import open_parquet, reading
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.summary import summary_lines
-from petaudio.dataset.views.selection import scan
 from petaudio.errors import DatasetError, OptionError
 from petaudio.storage import urls
 
@@ -111,19 +109,17 @@ class BaseDataset:
             0  zero zero         16000
             1   zero one         17600
         """
-        names = self._columns(columns)
-        empty = pa.schema(self.schema.field(name) for name in names).empty_table()
-        return to_pandas(pa.concat_tables([empty, *scan(self._stored, names)]))
+        return frames.to_pandas(self._stored, self._columns(columns))
 
     def to_spark(self, columns: Sequence[str] | None = None) -> Any:
         """Give the rows as a lazy Spark DataFrame, in the active session or else in a new one.
 
-        Reading the folder with Spark yourself can give more rows, from a conversion that is running or was killed, and
-        needs `mergeSchema` to see the columns that an append added.
+        The executors read it with petaudio. It keeps this version's rows after an edit, until the dataset is compacted
+        or overwritten. Stored audio comes as `audio_encoded`, and is read only for the rows and queries that use it.
 
         Args:
-            columns: The names of the columns to read. Spark skips unused columns by itself only for a whole dataset on
-                a disk or a volume, so name them for anything else. Default: all.
+            columns: The names of the columns to read. Spark skips no unused column but stored audio, so leave out
+                other large ones, such as features. Default: all.
 
         Returns:
             A `pyspark.sql.DataFrame` of exactly this dataset's rows, in no set order.
@@ -132,11 +128,7 @@ class BaseDataset:
             >>> dataset.to_spark(["speaker"]).distinct().count()  # doctest: +SKIP
             4
         """
-        try:
-            from petaudio.dataset.frames import to_spark
-        except ImportError as error:
-            raise OptionError(f"to_spark needs pyspark ({error}); install the extra [spark]") from error
-        return to_spark(self._stored, self._columns(columns))
+        return frames.to_spark(self._stored, self._columns(columns))
 
     def rejects(self) -> "pd.DataFrame":
         """Read the input rows that the conversion left out, each with its place and the reason.

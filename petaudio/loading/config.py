@@ -16,7 +16,7 @@ from petaudio.dataset.views.filtering import SECONDS
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.loading.execution.engine import Engine
 from petaudio.loading.memory.estimate import MemoryEstimate, TaskShape
-from petaudio.loading.memory.footprint import Footprint, LoaderInput
+from petaudio.loading.memory.footprint import Footprint
 from petaudio.loading.options import Batching, Resources
 from petaudio.loading.sampling.balanced import BALANCE_BYTES_PER_ROW, BalancedSequence, Weighted
 from petaudio.loading.sampling.buckets import TICKS_PER_SECOND
@@ -25,6 +25,7 @@ from petaudio.loading.sampling.partitions import PLAN_BYTES_PER_ROW
 from petaudio.loading.sampling.position import Layout
 from petaudio.loading.sampling.schedule import Schedule
 from petaudio.loading.sampling.sequence import RowSequence
+from petaudio.loading.source import LoaderInput
 
 _SMALLEST_WINDOW_BYTES = 4 * MIB
 
@@ -83,7 +84,9 @@ def _shuffle(batching: Batching, datasets: int) -> Shuffle:
         return STORED_ORDER
     if batching.frame_rows == "group":
         return WHOLE_GROUPS
-    return dataclasses.replace(SHUFFLED, window_bytes=max(_SMALLEST_WINDOW_BYTES, SHUFFLED.window_bytes // datasets))
+    window_bytes = max(_SMALLEST_WINDOW_BYTES, SHUFFLED.window_bytes // datasets)
+    audio_bytes = SHUFFLED.audio_bytes * window_bytes // SHUFFLED.window_bytes
+    return dataclasses.replace(SHUFFLED, window_bytes=window_bytes, audio_bytes=audio_bytes)
 
 
 def _shape(estimate: MemoryEstimate, schedule: Schedule, config: LoaderConfig) -> TaskShape:

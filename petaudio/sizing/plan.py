@@ -75,7 +75,8 @@ class RowGroupPlan:
     def rows_per_group(self) -> int:
         """The number of rows that a group may hold.
 
-        Where rows grow with their clips, `petaudio.convert` ends a group of long clips sooner.
+        `petaudio.convert` ends a group sooner at 64 KiB as stored, so that sorted rows shuffle well, and where rows
+        grow with their clips and those are long.
         """
         return max(1, min(self._target_bytes // self.row_bytes, self._most_stored_rows))
 
@@ -85,7 +86,9 @@ class RowGroupPlan:
 
         Spark otherwise looks at a group's size only every 100 rows, however small `parquet.block.size` is.
         """
-        rows = str(self.rows_per_group)
+        # Spark's writer leaves any audio in the rows.
+        fitting = MAX_STORED_GROUP_BYTES // (self._size.stored_bytes + self._size.clip_bytes)
+        rows = str(max(1, min(self.rows_per_group, fitting)))
         return {
             "parquet.block.size": "1",
             "parquet.page.size.row.check.min": rows,

@@ -1,10 +1,13 @@
 """The size of a source's rows after the transform, in the few figures that a plan of row groups records."""
 
+import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
-from petaudio.dataset.columns import LENGTH_SCHEMA, clip_seconds
+from petaudio.dataset.columns import ENCODED, LENGTH_SCHEMA, audio_prefixes, clip_seconds
+from petaudio.sizing.measure import MeasuredRow
 from petaudio.sizing.model import Line, SizeModel
 from petaudio.sizing.survey import Survey
 from petaudio.transforms.chain import PETASTORM_PIECE_ROWS
@@ -16,7 +19,8 @@ class RowSize:
     """A line, `base_bytes + bytes_per_second * seconds`, that lies on or above every sampled row.
 
     `row_bytes` is that line at the sample's mean length, and `largest_bytes` at its longest clip. Where audio is
-    to be embedded, all of the source's is predicted to take `embedded_bytes`, and takes `source_bytes` now.
+    to be embedded, all of the source's is predicted to take `embedded_bytes`, and takes `source_bytes` now. A row
+    then has `stored_bytes` in Parquet, and `clip_bytes` in a tar file.
     """
 
     row_bytes: int
@@ -27,15 +31,21 @@ class RowSize:
     stored_bytes: int
     measured_rows: int
     field_bytes: dict[str, int]
+    clip_bytes: int = 0
     source_bytes: int = 0
     embedded_bytes: int = 0
 
 
 def fit_row_size(survey: Survey) -> RowSize:
     measured, sample, transform = survey.measure(), survey.sample, survey.transform
-    stored_bytes = max(1, sample.nbytes // max(1, sample.num_rows))
+    clips = [prefix + ENCODED for prefix in audio_prefixes(sample.column_names)]
+    clips = [name for name in clips if name in sample.column_names]
+    clip_bytes = sample.select(clips).nbytes // max(1, sample.num_rows)
+    stored_bytes = max(1, sample.drop(clips).nbytes // max(1, sample.num_rows))
     if not measured:
-        return RowSize(stored_bytes, stored_bytes, stored_bytes, 0, 0, stored_bytes, 0, {})
+        return RowSize(stored_bytes, stored_bytes, stored_bytes, 0, 0, stored_bytes, 0, {}, clip_bytes)
+    if not transform.steps:  # Only a step reads stored audio for a reader of whole groups.
+        measured = [_without(row, clips) for row in measured]
     columns = {
         name: from_arrow(sample[name])
         for name in sample.column_names
@@ -59,6 +69,7 @@ def fit_row_size(survey: Survey) -> RowSize:
         bytes_per_second=slope,
         scratch_bytes=int(PETASTORM_PIECE_ROWS * sizes.scratch.max() + temporary),
         stored_bytes=stored_bytes,
+        clip_bytes=clip_bytes,
         measured_rows=len(measured),
         field_bytes={
             name: round(
@@ -69,3 +80,8 @@ def fit_row_size(survey: Survey) -> RowSize:
             for name in model.fields
         },
     )
+
+
+def _without(row: MeasuredRow, fields: Collection[str]) -> MeasuredRow:
+    field_bytes = {name: size for name, size in row.field_bytes.items() if name not in fields}
+    return dataclasses.replace(row, field_bytes=field_bytes)

@@ -187,6 +187,13 @@ def map_requests(function: Callable[[Item], Result], items: Sequence[Item], *, r
         return list(pool.map(function, items))
 
 
+def result_of(answer: futures.Future[Result], check: Callable[[], None]) -> Result:
+    """Wait for an answer, and meanwhile call `check`, which may raise."""
+    while not answer.done() and not futures.wait([answer], _RECHECK_SECONDS).done:
+        check()
+    return answer.result()
+
+
 def _fulfil(answer: futures.Future[Result], call: Callable[[], Result]) -> None:
     if answer.set_running_or_notify_cancel():
         try:

@@ -128,8 +128,9 @@ def moved(stored: Stored) -> tuple[str, str] | None:
 
 
 def has_remote_audio(spec: Any, stored: Stored, inputs: Inputs) -> bool:
-    """Whether the spec's steps will wait on the network, going by the options and by the first and the last row."""
-    if not (loader := audio_loader(spec)) or ENCODED in inputs.names or not stored.rows:
+    """Whether the spec's steps will wait on the network for audio files, going by the options and by two rows."""
+    loader = audio_loader(spec)
+    if not loader or ENCODED in inputs.readable or not stored.rows:
         return False
     column = URI if URI in inputs.names else loader.column or inputs.audio_column
     if (

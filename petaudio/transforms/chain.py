@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from petaudio.base.arrow import object_array
+from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, ROW_ID, audio_prefix, is_bookkeeping, pointer_prefixes
 from petaudio.transforms.fields import Field, Inputs
+from petaudio.transforms.petastorm_audio import stored_audio_columns
 from petaudio.transforms.piece import Draws, Piece
 from petaudio.transforms.serving import apply_to_clip
 from petaudio.transforms.spec import TransformSpec
 from petaudio.transforms.steps.base import BuiltinStep
-from petaudio.transforms.steps.load import with_crops
+from petaudio.transforms.steps.load import LoadAudio, with_crops
 from petaudio.transforms.steps.padding import with_true_lengths
 from petaudio.transforms.time_first import with_time_axes
 from petaudio.transforms.transform import Transform, describe_steps
@@ -65,6 +67,14 @@ class Chain:
         outputs = dict.fromkeys([*chain.outputs, *(inputs.visible if chain.keep_all else ())])
         return with_crops([step.bind(inputs) for step in with_true_lengths(chain.steps)]), list(outputs)
 
+    @property
+    def bookkeeping(self) -> list[str]:
+        """The bookkeeping columns that a dataset may have for these steps' audio, other than those among `outputs`."""
+        loaded = [step.column for step in self.steps if isinstance(step, LoadAudio)]
+        prefixes = ["", *(audio_prefix(column) for column in loaded[1:] if column)]
+        names = [prefix + name for prefix in prefixes for name in AUDIO_TYPES if is_bookkeeping(name)]
+        return [name for name in [*names, ROW_ID] if name not in self.outputs]
+
     def __call__(self, frame: Any) -> Any:
         """Run the steps on a frame, as Petastorm's `func`. That tells no row or epoch, so random steps draw afresh.
 
@@ -72,12 +82,18 @@ class Chain:
         """
         import pandas as pd
 
-        inputs = Inputs(list(frame.columns))
-        transform = Transform(*self.bound(inputs), self.removed, inputs)
-        columns: dict[str, Any] = {name: from_sequence(frame[name]) for name in transform.columns}
+        loads_audio = any(isinstance(step, LoadAudio) for step in self.steps)
+        in_tars = {prefix + ENCODED for prefix in pointer_prefixes(frame.columns)}.difference(frame.columns)
+        inputs = Inputs(list(frame.columns), hidden=frozenset([*self.bookkeeping, *(in_tars if loads_audio else ())]))
+        transform = Transform(*self.bound(inputs), self.removed | in_tars.difference(self.outputs), inputs)
+        columns: dict[str, Any] = {name: from_sequence(frame[name]) for name in transform.columns if name in frame}
         whole, parts = Piece(columns, Draws(secrets.randbits(63), 0, np.arange(len(frame)))), []
         for start in range(0, len(frame), PETASTORM_PIECE_ROWS):
-            transform.run(piece := whole.part(start, start + PETASTORM_PIECE_ROWS), {})
+            stop = start + PETASTORM_PIECE_ROWS
+            piece = whole.part(start, stop)
+            if in_tars:
+                piece.columns.update(stored_audio_columns(frame.iloc[start:stop], transform.columns))
+            transform.run(piece, {})
             if piece.failures:
                 raise min(piece.failures, key=lambda failure: failure.position).error
             parts += [{name: piece.values(name) for name in piece.columns}] if len(piece) else []
@@ -101,8 +117,10 @@ class ChainSpec(TransformSpec):
             [name for name in chain.outputs if name not in chain.removed],
         )
         edits = [(name, *fields[name], False) for name in delivered if name in fields]
+        # Petastorm knows only the files' columns, and the bytes of stored audio are not among them.
+        edits += [(name, np.bytes_, (), False) for name in delivered if name.endswith(ENCODED) and name not in fields]
         if chain.keep_all:
-            super().__init__(chain, edits, removed_fields=sorted(chain.removed))
+            super().__init__(chain, edits, removed_fields=sorted(chain.removed.union(chain.bookkeeping)))
         else:
             super().__init__(chain, edits, selected_fields=delivered)
         self.chain, self.training = chain, training

@@ -14,7 +14,7 @@ from petaudio.base.checks import suggest
 from petaudio.errors import OptionError, TransformError
 from petaudio.transforms.fields import Field, Fields, Inputs
 from petaudio.transforms.piece import NOT_SET, Draws, Piece
-from petaudio.transforms.steps.base import BuiltinStep
+from petaudio.transforms.steps.base import BuiltinStep, Known
 from petaudio.transforms.steps.frames import FrameFunction
 from petaudio.transforms.steps.padding import Pad, collation_of
 from petaudio.transforms.values import TEXT_TYPES, from_arrow
@@ -118,6 +118,13 @@ class Transform:
         """The outputs that no step reads, other than to pad them."""
         read = {name for step in self.steps if not isinstance(step, Pad) for name in step.needs() or ()}
         return set() if self.calls_user_code else set(self.outputs) - read
+
+    def frames_read(self, column: str, known: Known) -> np.ndarray | None:
+        """Count for each row the most frames that a step decodes by way of a column. None if lengths cannot tell."""
+        shapes = [step.output_shapes(known) for step in self.steps if column in (step.needs() or ())]
+        if not shapes or not all(shapes):
+            return None
+        return np.asarray(np.max([each.lengths for found in shapes for each in found.values()], axis=0))
 
     def limited(self, seconds: float) -> "Transform":
         """Copy this transform, but so that it reads no more than `seconds` of any clip."""

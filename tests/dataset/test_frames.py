@@ -1,12 +1,16 @@
 """A dataset's rows as Spark and pandas tables, and what other writers do to its folder."""
 
+import hashlib
+import shutil
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import petaudio
-from tests.support import convert, flat, numbered
+from petaudio.dataset.columns import POINTER_COLUMNS
+from tests.support import convert, flat, numbered, write_noise
 
 
 def test_tables_have_exactly_the_committed_rows(spark, tmp_path):
@@ -71,7 +75,7 @@ def test_files_that_others_add_are_named(tmp_path):
 def test_a_loader_whose_dataset_is_replaced_says_so(tmp_path):
     loader = petaudio.make_torch_dataloader(numbered(tmp_path, 9))
     convert(pa.table({"id": [1]}), tmp_path, overwrite=True)
-    with pytest.raises(petaudio.PetaudioError, match=r"was replaced.*append=True"):
+    with pytest.raises(petaudio.PetaudioError, match=r"was replaced.*open it again"):
         list(loader)
 
 
@@ -89,3 +93,61 @@ def test_a_state_is_refused_once_its_plain_parquet_is_rewritten(tmp_path, rows):
         loader.load_state_dict(state)
     loader.load_state_dict({key: value for key, value in state.items() if key != "contents"})  # As first released.
     assert other != fingerprint
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """A dataset of pairs with stored audio, and the bytes of each row's two files."""
+    paths = [write_noise(tmp_path / f"{number}.wav", 0.1, seed=number) for number in range(12)]
+    table = pa.table(
+        {"id": range(6), "path": [str(each) for each in paths[:6]], "clean": [str(each) for each in paths[6:]]}
+    )
+    dataset = convert(table, tmp_path / "first", embed_audio=True, audio_column=["path", "clean"])
+    return dataset, {number: (paths[number].read_bytes(), paths[number + 6].read_bytes()) for number in range(6)}
+
+
+def clips_in(rows):
+    return {row.id: (bytes(row.audio_encoded), bytes(row.clean_audio_encoded)) for row in rows}
+
+
+def test_a_pandas_table_has_the_audio_and_its_origin_and_no_pointer(stored, tmp_path):
+    dataset, clips = stored
+    moved = petaudio.open_dataset(shutil.move(dataset.url, tmp_path / "moved"))
+    frame = moved.to_pandas()
+    assert clips_in(frame.itertuples()) == clips
+    assert not [name for name in frame if name.endswith(POINTER_COLUMNS)]
+    assert frame[frame.id > 1].attrs == {"petaudio": {"path": moved.url, "version": 1}}
+    with pytest.raises(petaudio.PetaudioError, match="'audio_tar', which is not a column"):
+        moved.to_pandas(["audio_tar"])
+    shutil.rmtree(tmp_path / "moved" / "__audio")
+    assert sorted(moved.to_pandas(["id"]).id) == list(range(6))
+
+
+def test_a_spark_table_has_the_audio_and_its_origin_and_outlasts_an_edit(spark, stored):
+    dataset, clips = stored
+    frame = dataset.to_spark()
+    assert frame.columns == dataset.schema.names
+    assert all(field.metadata == {"petaudio": {"path": dataset.url, "version": 1}} for field in frame.schema)
+    edited = dataset.delete(("id", "<", 2))
+    assert clips_in(frame.collect()) == clips
+    assert clips_in(petaudio.open_dataset(dataset.url, version=1).to_spark().collect()) == clips
+    assert clips_in(edited.to_spark().collect()) == {number: clips[number] for number in range(2, 6)}
+
+
+def test_spark_reads_only_the_audio_that_a_query_uses(spark, stored, tmp_path):
+    dataset, clips = stored
+    for tar in (tmp_path / "first" / "__audio").iterdir():
+        tar.write_bytes(tar.read_bytes().replace(clips[0][0], bytes(len(clips[0][0]))))
+    frame = dataset.to_spark()
+    assert frame.select("id", "clean_audio_encoded").count() == 6
+    assert clips_in(frame.where("id > 0").collect()) == {number: clips[number] for number in range(1, 6)}
+    with pytest.raises(Exception, match="is damaged"):
+        frame.collect()
+
+
+def test_spark_reads_stored_audio_from_s3_in_several_steps(spark, s3, tmp_path):
+    paths = [write_noise(tmp_path / f"{number}.wav", 200, seed=number) for number in range(4)]
+    table = pa.table({"path": [str(each) for each in paths]})
+    dataset = convert(table, f"{s3[0]}/long", embed_audio=True, storage_options=s3[1])
+    found = dataset.to_spark().coalesce(1).selectExpr("path", "md5(audio_encoded)").collect()
+    assert dict(map(tuple, found)) == {str(each): hashlib.md5(each.read_bytes()).hexdigest() for each in paths}

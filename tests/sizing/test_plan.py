@@ -6,6 +6,7 @@ import pytest
 
 import petaudio
 from petaudio import TransformSpec, make_transform_spec
+from petaudio.dataset.columns import is_bookkeeping
 from petaudio.steps import Filter, LoadAudio
 from tests.support import convert, group_rows, paths, plan, rows_of, write_lines, write_noise
 
@@ -75,3 +76,12 @@ def test_sparks_own_writer_cuts_the_planned_groups(spark, notes, tmp_path):
     result = plan(notes, make_transform_spec("nsynth"))
     spark.range(0, 5 * result.rows_per_group + 1, 1, 1).write.options(**result.spark_options).parquet(f"{tmp_path}/out")
     assert group_rows((tmp_path / "out").glob("*.parquet")) == [result.rows_per_group] * 5 + [1]
+
+
+def test_stored_audio_and_bookkeeping_take_no_room_in_a_group(tmp_path):
+    table = pa.table({"path": [str(write_noise(tmp_path / "a.wav", 200))] * 2})
+    loose, stored = (plan(table, embed_audio=embed).to_dict() for embed in (False, True))
+    assert stored["row_bytes"] == loose["row_bytes"] < 1000 and stored["reader"] == "petastorm"
+    assert not any(map(is_bookkeeping, stored["field_bytes"]))
+    assert stored["rows_per_group"] > 1000
+    assert stored["spark_options"]["parquet.page.size.row.check.max"] == "1"

@@ -12,10 +12,9 @@ from petaudio.base.units import KIB
 from petaudio.dataset.parquet.reader import WHOLE_GROUP_BYTES, Footers, RowReader, footer_bytes
 from petaudio.dataset.stored import Stored
 from petaudio.storage import urls
-from petaudio.storage.waiting import RequestPool
+from petaudio.storage.waiting import RequestPool, result_of
 
 _PIECE_BYTES = 512 * KIB
-_RECHECK_SECONDS = 0.1
 
 
 class _Piece(NamedTuple):
@@ -46,8 +45,8 @@ def request_bytes(stored: Stored, columns: Sequence[str]) -> int:
 
 
 def read_share(stored: Stored, columns: Sequence[str]) -> float:
-    """Give the share of the dataset's bytes that these columns take."""
-    sizes = stored.index.column_bytes
+    """Give the share of the bytes in the dataset's Parquet that these columns take."""
+    sizes = {name: stored.index.column_bytes.get(name, 0) for name in stored.index.schema.names}
     return sum(sizes.get(name, 0) for name in columns) / max(1, sum(sizes.values()))
 
 
@@ -69,8 +68,8 @@ class _ReadAhead(RowReader):
         self._queue.clear()
         self._plan = self._pieces(ranges)
 
-    def _read_files(self, start: int, stop: int) -> pa.Table:
-        tables = [self._file_schema.empty_table()]
+    def read_files(self, start: int, stop: int) -> pa.Table:
+        tables = [self.file_schema.empty_table()]
         while start < stop:
             self._queue.extend(itertools.islice(self._plan, self._requests - len(self._queue)))
             piece = self._queue[0] if self._queue else _Piece(start, stop, None)
@@ -78,13 +77,10 @@ class _ReadAhead(RowReader):
                 self._queue.popleft()
                 continue
             end = min(stop, piece.stop)
-            while piece.rows and not futures.wait([piece.rows], _RECHECK_SECONDS).done:
-                self._check()
-            tables.append(
-                piece.rows.result()[start - piece.start : end - piece.start]
-                if piece.rows
-                else super()._read_files(start, end)
-            )
+            if piece.rows:
+                tables.append(result_of(piece.rows, self._check)[start - piece.start : end - piece.start])
+            else:
+                tables.append(super().read_files(start, end))
             start = end
         return pa.concat_tables(tables)
 
@@ -108,5 +104,5 @@ class _ReadAhead(RowReader):
                 )
 
     def _fetch(self, start: int, stop: int) -> pa.Table:
-        with RowReader(self._stored, self._file_schema.names, self._footers) as reader:
-            return reader.read(start, stop)
+        with RowReader(self._stored, self.file_schema.names, self._footers) as reader:
+            return reader.read_files(start, stop)

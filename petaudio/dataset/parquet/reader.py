@@ -69,7 +69,7 @@ class RowReader:
         self._clip_prefixes = [prefix for prefix in pointer_prefixes(in_files.names) if prefix + ENCODED in columns]
         for_clips = (prefix + name for prefix in self._clip_prefixes for name in (*POINTER_COLUMNS, CHECKSUM))
         names = dict.fromkeys([*columns, *for_clips])
-        self._file_schema = pa.schema(in_files.field(name) for name in names if name in in_files.names)
+        self.file_schema = pa.schema(in_files.field(name) for name in names if name in in_files.names)
         self._part: _OpenPart | None = None
 
     def __enter__(self) -> Self:
@@ -83,7 +83,7 @@ class RowReader:
 
     def read(self, start: int, stop: int) -> pa.Table:
         """Read rows `start` to `stop` of the dataset."""
-        table, stored = self._read_files(start, stop), self._stored
+        table, stored = self.read_files(start, stop), self._stored
         if not self._clip_prefixes:
             return table
         columns = dict(zip(table.column_names, table.columns, strict=True))
@@ -96,14 +96,14 @@ class RowReader:
     def close(self) -> None:
         self._close_part()
 
-    def _read_files(self, start: int, stop: int) -> pa.Table:
+    def read_files(self, start: int, stop: int) -> pa.Table:
         tables: list[pa.Table] = []
         while start < stop:
             number, first = self._stored.find(start)
             rows = min(stop, self._stored.part_starts[number + 1]) - start
             tables += self._read_part(number, first, first + rows)
             start += rows
-        return pa.concat_tables(tables) if tables else self._file_schema.empty_table()
+        return pa.concat_tables(tables) if tables else self.file_schema.empty_table()
 
     def _read_part(self, number: int, start: int, stop: int) -> list[pa.Table]:
         """Read rows of one file, and follow the file if a commit moves it."""
@@ -115,7 +115,7 @@ class RowReader:
                 with reading(url):
                     if not self._part or self._part.number != number:
                         self._close_part()
-                        self._part = _OpenPart(stored, number, url, self._file_schema, self._footers)
+                        self._part = _OpenPart(stored, number, url, self.file_schema, self._footers)
                     return list(self._part.read(start, stop))
             except DatasetError as error:
                 self._close_part()

@@ -1,4 +1,4 @@
-"""A Parquet file in an object store, read in few requests: the same ones every time, so that a cache can answer."""
+"""A Parquet file in an object store, read in few requests. With a cache they are the same ones every time."""
 
 import bisect
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,8 @@ _FOOTER_BYTES_PER_CHUNK = 128
 class RemotePart(RangeFile):
     """A remote Parquet file.
 
-    A large group's wanted columns take one request, and so does the footer. All else is read on a grid.
+    The footer takes one request, and so do the wanted columns of the groups that are read at once. All else is read
+    on a grid: small groups that are read one after another, and with a cache all small groups.
     """
 
     def __init__(self, url: str, storage: Storage, column_chunks: int) -> None:
@@ -29,6 +30,7 @@ class RemotePart(RangeFile):
         footer_bytes = max(_GRID_BYTES, 16 * KIB + column_chunks * _FOOTER_BYTES_PER_CHUNK)
         self._tail = max(0, self.size_bytes - min(footer_bytes, _REQUEST_BYTES))
         self._extents: list[tuple[int, int]] = []
+        self._expected_until = self.size_bytes
         self._held: cachetools.LRUCache[tuple[int, int], memoryview]
         self._held = cachetools.LRUCache(HELD_BYTES - _REQUEST_BYTES, len)  # And one more is on its way.
 
@@ -38,25 +40,34 @@ class RemotePart(RangeFile):
 
     def expect(self, groups: Iterable[Any], leaves: Sequence[int]) -> None:
         """Plan the requests for the row `groups` (metadata) about to be read, in the columns numbered `leaves`."""
-        self._extents = []
-        for group in groups:
-            if group.total_byte_size < _GRID_BYTES:
-                continue
-            runs: list[list[int]] = []
-            for chunk in map(group.column, leaves):
-                start = chunk.data_page_offset
-                if chunk.has_dictionary_page and chunk.dictionary_page_offset:
-                    start = min(start, chunk.dictionary_page_offset)
-                if not runs or not 0 <= start - runs[-1][1] <= _GAP_BYTES:
-                    runs.append([start, start])
-                runs[-1][1] = min(self.size_bytes, start + chunk.total_compressed_size)
-            for start, stop in runs:
-                self._extents += [(at, min(stop, at + _REQUEST_BYTES)) for at in range(start, stop, _REQUEST_BYTES)]
-        self._extents.sort()
+        if self._storage.cache:
+            large = (group for group in groups if group.total_byte_size >= _GRID_BYTES)
+            runs = [run for group in large for run in self._runs([group], leaves)]
+        else:
+            runs = self._runs(groups, leaves)
+            follows = bool(runs) and 0 <= runs[0][0] - self._expected_until <= _GRID_BYTES
+            self._expected_until = runs[-1][1] if runs else self._expected_until
+            if follows and runs[-1][1] - runs[0][0] < _GRID_BYTES // 2:
+                runs = []
+        self._extents = sorted(
+            (at, min(stop, at + _REQUEST_BYTES)) for start, stop in runs for at in range(start, stop, _REQUEST_BYTES)
+        )
 
     def close(self) -> None:
         self._held.clear()
         super().close()
+
+    def _runs(self, groups: Iterable[Any], leaves: Sequence[int]) -> list[list[int]]:
+        """List the start and stop of each run of the wanted chunks that lie close together."""
+        runs: list[list[int]] = []
+        for chunk in (group.column(leaf) for group in groups for leaf in leaves):
+            start = chunk.data_page_offset
+            if chunk.has_dictionary_page and chunk.dictionary_page_offset:
+                start = min(start, chunk.dictionary_page_offset)
+            if not runs or not 0 <= start - runs[-1][1] <= _GAP_BYTES:
+                runs.append([start, start])
+            runs[-1][1] = min(self.size_bytes, start + chunk.total_compressed_size)
+        return runs
 
     def _read_block(self, offset: int, size: int) -> memoryview:
         start, stop = block = self._block_at(offset)
@@ -66,7 +77,7 @@ class RemotePart(RangeFile):
 
     def _block_at(self, offset: int) -> tuple[int, int]:
         number = bisect.bisect_right(self._extents, offset, key=lambda extent: extent[0]) - 1
-        if self._tail and number >= 0 and offset < self._extents[number][1]:
+        if number >= 0 and self._extents[number][0] < self._tail and offset < self._extents[number][1]:
             return self._extents[number]
         if offset >= self._tail:
             return self._tail, self.size_bytes

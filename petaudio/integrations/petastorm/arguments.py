@@ -19,9 +19,10 @@ from petaudio.integrations.petastorm import selection, unischema
 from petaudio.integrations.petastorm.stream import ReadPlan
 from petaudio.loading.devices.transfer import parse_device
 from petaudio.loading.memory.estimate import MemoryEstimate
-from petaudio.loading.memory.footprint import Footprint, LoaderInput
+from petaudio.loading.memory.footprint import Footprint
 from petaudio.loading.options import Resources, Sharding
 from petaudio.loading.sampling.order import Rank
+from petaudio.loading.source import LoaderInput
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import has_remote_audio
 from petaudio.transforms.binding import bind, hidden_columns

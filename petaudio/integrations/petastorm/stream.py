@@ -21,13 +21,11 @@ from petaudio.loading.execution.counter import RowCounter
 from petaudio.loading.execution.engine import Engine
 from petaudio.loading.execution.rebatch import Batches, frame_options
 from petaudio.loading.memory.estimate import MemoryEstimate, TaskShape
-from petaudio.loading.memory.footprint import LoaderInput
 from petaudio.loading.memory.shared import Pin
 from petaudio.loading.meter import Meter
 from petaudio.loading.options import Resources
 from petaudio.loading.sampling.jobs import Job, JobPlan, RowRange
 from petaudio.loading.sampling.order import (
-    SHUFFLED,
     STORED_ORDER,
     WHOLE_GROUPS,
     Blocks,
@@ -36,6 +34,7 @@ from petaudio.loading.sampling.order import (
     Shuffle,
 )
 from petaudio.loading.sampling.shares import Cuts, cuts_at, even_cuts
+from petaudio.loading.source import LoaderInput
 from petaudio.transforms.values import Values
 
 
@@ -242,8 +241,13 @@ def _shuffle(plan: ReadPlan, queue_rows: int) -> Shuffle:
             "frame_rows='group' keeps a group's rows together, and shuffling rows parts them; drop either"
         )
     # Windows are cut evenly, so one may be half of this size.
-    window_bytes = max(STORED_ORDER.window_bytes, 2 * mixed_rows * groups.cost_per_row())
-    return dataclasses.replace(SHUFFLED, window_bytes=window_bytes, block_bytes=1 if plan.shuffle_groups else None)
+    window_rows, block_bytes = 2 * mixed_rows, 1 if plan.shuffle_groups else None
+    if not groups.audio_sizes.any():
+        return Shuffle(block_bytes, max(STORED_ORDER.window_bytes, window_rows * groups.cost_per_row()), True)
+    # A window of rows is one audio window, so that rows are mixed with just those that Petastorm would mix them with.
+    clip_bytes = math.ceil(groups.audio_sizes.sum() / groups.rows.sum())
+    window_rows = max(window_rows, STORED_ORDER.audio_bytes // clip_bytes)
+    return Shuffle(block_bytes, window_rows * groups.cost_per_row(), True, window_rows * clip_bytes)
 
 
 def _without_booleans(columns: Mapping[str, Values]) -> dict[str, Values]:

@@ -33,7 +33,7 @@ class Engine:
         self, estimate: MemoryEstimate, shuffle: Shuffle, shape: TaskShape, resources: Resources, seed: int
     ) -> None:
         self.estimate, self.shape, self._seed = estimate, shape, seed
-        self._window_bytes = estimate.planned_window_bytes(shuffle, shape)
+        self._shuffle = estimate.planned_shuffle(shuffle, shape)
         needs = estimate.needs(shuffle, shape, resources.workers, resources.process_bytes)
         needs = resources.device.on_host(needs, estimate, shape) if resources.device else needs
         if resources.process_bytes and resources.device and resources.device.is_cuda:
@@ -83,7 +83,7 @@ class Engine:
         pipeline, first, allocation = None, 0, self._allocation
         waiting = allocation.requests if self.estimate.remote_audio else 0
         threads = Threads(allocation.workers, waiting, allocation.large_pieces)
-        open_rows = functools.partial(_open_rows, self.estimate, self._window_bytes, allocation.requests)
+        open_rows = functools.partial(_open_rows, self.estimate, self._shuffle, allocation.requests)
         try:
             while True:
                 with self._lock:
@@ -126,8 +126,8 @@ def _refit(allocation: Allocation, pools: list[BufferPool], grown: BufferPool, s
 
 
 def _open_rows(
-    estimate: MemoryEstimate, window_bytes: int, requests: int, stopped: Callable[[], bool]
+    estimate: MemoryEstimate, shuffle: Shuffle, requests: int, stopped: Callable[[], bool]
 ) -> Generator[RowStream, None, None]:
     for each in estimate.footprints:
-        stored, columns, own = each.source.stored, each.source.transform.columns, requests // len(estimate.footprints)
-        yield RowStream(stored, columns, each.window_bytes(window_bytes), own, stopped)
+        window_bytes, own_requests = each.window_bytes(shuffle.window_bytes), requests // len(estimate.footprints)
+        yield RowStream(each.source, window_bytes, shuffle.audio_bytes, own_requests, stopped)

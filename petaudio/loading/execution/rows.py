@@ -1,5 +1,6 @@
 """The stored rows at an order's positions, read one window at a time."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,15 +10,16 @@ import pyarrow as pa
 from petaudio.base.units import KIB, MIB
 from petaudio.dataset.columns import ENCODED
 from petaudio.dataset.parquet.read_ahead import open_reader
-from petaudio.dataset.stored import Stored
+from petaudio.loading.execution.clips import ClipStream
 from petaudio.loading.sampling.jobs import RowRange
 from petaudio.loading.sampling.order import Order
+from petaudio.loading.source import LoaderInput
 from petaudio.transforms.piece import StoppedError
 
 _STEP_BYTES = 4 * MIB
 # A window may be this much larger than its dataset's sizes foretold, before only a part of it is held.
 _WINDOW_SLACK = 1.25
-# Embedded clips of this size stay where Parquet's reader put them. Copying them would take longer than decoding.
+# Format 1's clips of this size stay where Parquet's reader put them. Copying them would take longer than decoding.
 _LARGE_CLIP_BYTES = 16 * KIB
 
 
@@ -61,12 +63,16 @@ class RowStream:
     """A reader that holds the rows of one window of an order, or of as many of its positions as fit `window_bytes`.
 
     A window is cut by the groups' sizes, so it can be far larger than foreseen where a filter keeps the large rows.
+    Clips that are fetched from the dataset's tar files have windows of `audio_bytes`.
     """
 
     def __init__(
-        self, stored: Stored, columns: Sequence[str], window_bytes: int, requests: int, stopped: Callable[[], bool]
+        self, source: LoaderInput, window_bytes: int, audio_bytes: int, requests: int, stopped: Callable[[], bool]
     ) -> None:
-        self._stopped, self._reader = stopped, open_reader(stored, columns, requests, self._check)
+        stored = source.stored
+        self._source, self._stopped = source, stopped
+        self._reader = open_reader(stored, source.file_columns, requests, self._check)
+        self._clips = ClipStream(source, audio_bytes, requests, self._check) if source.clip_prefixes else None
         self._most_bytes = max(_STEP_BYTES, _WINDOW_SLACK * window_bytes)
         groups = (
             each for part in stored.index.parts for each in zip(part.physical.group_bytes, part.group_rows, strict=True)
@@ -76,7 +82,7 @@ class RowStream:
         self._step_rows = max(1, _STEP_BYTES // max(1, row_bytes)) if stored.is_view else stored.rows
         self._order: Order | None = None
         self._first = self._last = 0
-        self._window = _Window(self._reader.schema.empty_table())
+        self._window = _Window(self._reader.file_schema.empty_table())
         self._ids = self._places = np.empty(0, np.int64)
 
     def take(self, wanted: RowRange) -> Rows:
@@ -87,6 +93,10 @@ class RowStream:
                 self._load(order, start)
             span = slice(start - self._first, stop - self._first)
             table, taken_bytes = self._window.take(self._places[span])
+            if self._clips:
+                table = self._clips.add_to(table, span.start, functools.partial(self._where, span.start))
+                taken_bytes += sum(table[prefix + ENCODED].nbytes for prefix in self._source.clip_prefixes)
+                table = table.select(self._source.table_columns)
             tables.append(table)
             size_bytes += taken_bytes
             ids.append(self._ids[span])
@@ -96,8 +106,13 @@ class RowStream:
 
     def close(self) -> None:
         self._reader.close()
-        self._window = _Window(self._reader.schema.empty_table())
+        if self._clips:
+            self._clips.close()
+        self._window = _Window(self._reader.file_schema.empty_table())
         pa.default_memory_pool().release_unused()
+
+    def _where(self, first_place: int, row: int) -> str:
+        return self._source.stored.where(int(self._ids[first_place + row]))
 
     def _check(self) -> None:
         if self._stopped():
@@ -105,7 +120,7 @@ class RowStream:
 
     def _load(self, order: Order, start: int) -> None:
         """Hold the rows from position `start` to the end of its window, or to where they no longer fit."""
-        self._window, window = _Window(self._reader.schema.empty_table()), order.window_at(start)
+        self._window, window = _Window(self._reader.file_schema.empty_table()), order.window_at(start)
         edge = int(order.window_edges[window])
         if not (order is self._order and self._last == edge):
             later = range(window, len(order.window_edges) - 1)
@@ -116,7 +131,7 @@ class RowStream:
             own = wanted[slice(*np.searchsorted(wanted, [first, last]))]
             if len(own):
                 self._check()
-                table = self._reader.read(first, last)
+                table = self._reader.read_files(first, last)
                 held.append((own, table if len(own) == last - first else table.take(own - first)))
                 size_bytes += held[-1][1].nbytes
             while size_bytes > self._most_bytes and len(ids) > 1:
@@ -131,6 +146,9 @@ class RowStream:
         same = np.array_equal(held_ids, ids)
         self._ids, self._places = ids, np.arange(len(ids)) if same else rising[np.searchsorted(held_ids[rising], ids)]
         self._order, self._first, self._last = order, start, start + len(ids)
+        if self._clips and self._source.has_distant_clips:
+            edges = np.clip(order.audio_edges(window), self._first, self._last) - start
+            self._clips.expect(self._window.take(self._places)[0], edges)
 
     def _steps(self, runs: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
         for start, stop in runs:

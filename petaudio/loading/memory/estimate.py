@@ -1,5 +1,6 @@
 """The memory that a loader's largest batch and its workers take, over all of its datasets."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -70,7 +71,7 @@ class MemoryEstimate:
         self.footprints, self.transform = footprints, footprints[0].source.transform
         self.models = models = [each.model for each in footprints]
         self.rows = sum(each.source.stored.rows for each in footprints)
-        self.remote_audio = any(each.source.remote_audio for each in footprints)
+        self.remote_audio = any(each.waits_for_audio for each in footprints)
         first, *others = [model for model in models if model.fields] or models
         if odd := {name for model in others for name in {*model.fields} ^ {*first.fields}}:
             raise OptionError(
@@ -173,9 +174,10 @@ class MemoryEstimate:
             worker_bytes += (shape.piece_rows - 1) * max(added, 2 * self._typical(self._output))
         waiting = MAX_REQUESTS if self.remote_audio else 0
         stored_bytes = max(each.stored_bytes(shape.task_rows) for each in self.footprints)
-        reading_bytes = sum(each.reading_bytes(self.planned_window_bytes(shuffle, shape)) for each in self.footprints)
-        # The reader holds the next task's rows, and unless they are audio, their values.
-        reading_bytes += stored_bytes * (1 if ENCODED in self.transform.columns else 2) + shape.plan_bytes
+        reading_bytes = sum(each.reading_bytes(self.planned_shuffle(shuffle, shape)) for each in self.footprints)
+        # The reader holds the next task's rows, and their values or their clips before those are joined.
+        copies = 1 if all(ENCODED in each.source.file_columns for each in self.footprints) else 2
+        reading_bytes += copies * stored_bytes + shape.plan_bytes
         batch_bytes = self._batch_bytes(shape.rebatch_rows or shape.task_rows, shape)
         ahead = min(_MAX_FRAMES_AHEAD, max(1, -(-shape.rebatch_rows // shape.task_rows)))
         fitting = (
@@ -201,9 +203,9 @@ class MemoryEstimate:
         )
 
     @staticmethod
-    def planned_window_bytes(shuffle: Shuffle, shape: TaskShape) -> int:
-        """Give the stored size of a window. Long clips may crowd into one of a bucketed plan's."""
-        return shuffle.window_bytes * (2 if shape.padded_seconds else 1)
+    def planned_shuffle(shuffle: Shuffle, shape: TaskShape) -> Shuffle:
+        """Give the sizes of the windows that are held. Long clips may crowd into one of a bucketed plan's."""
+        return dataclasses.replace(shuffle, window_bytes=shuffle.window_bytes * (2 if shape.padded_seconds else 1))
 
     def deciding_clip(self) -> str:
         """Say which clip takes the most memory, and how to leave it out; nothing if all take about the same."""

@@ -1,14 +1,12 @@
 """The memory that one dataset calls for: reading it, and its rows after the transform."""
 
-import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from petaudio.base.units import MIB
+from petaudio.base.units import KIB, MIB
 from petaudio.dataset.columns import (
     CHANNELS,
     ENCODED,
@@ -25,34 +23,26 @@ from petaudio.dataset.parquet.reader import RowReader, reader_bytes
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.selection import length_bins, scan
 from petaudio.errors import TransformError, reason_of
-from petaudio.loading.sampling.order import ROW_COST, Groups
+from petaudio.loading.sampling.order import ROW_COST, Shuffle
+from petaudio.loading.source import LoaderInput
 from petaudio.sizing.measure import clip_samples, frame_row_bytes, measure, most_samples
 from petaudio.sizing.model import SizeModel
 from petaudio.sources.base import spread
 from petaudio.storage import urls
+from petaudio.storage.ranges import MOST_READ, REQUEST_BYTES
 from petaudio.storage.waiting import map_requests
 from petaudio.transforms.lengths import find_lengths
-from petaudio.transforms.transform import Transform
 
 FRAME_BYTES = 8 * MIB
+# An audio window is cut by the mean size of clips, and may be this much larger before it is fetched in parts.
+AUDIO_WINDOW_SLACK = 1.5
+# Each request that may be in flight lets this much more audio be fetched ahead.
+AHEAD_BYTES_PER_REQUEST = 4 * MIB
+# The fetched clips of a row are noted in Python objects.
+_FETCHED_ROW_BYTES = KIB
 _SKIPPED_BYTES = 8 * MIB
 _AT_ONCE_BYTES = 10 * MIB
 _SAMPLE_ROWS = (8, 96)  # The second, where none of the first gives any output.
-
-
-@dataclass(frozen=True)
-class LoaderInput:
-    """One dataset with its transform, which waits on the network if it has `remote_audio`."""
-
-    stored: Stored
-    transform: Transform
-    remote_audio: bool = False
-
-    @functools.cached_property
-    def groups(self) -> Groups:
-        parts = self.stored.index.parts
-        rows, sizes = ([each for part in parts for each in getattr(part, key)] for key in ("group_rows", "group_bytes"))
-        return Groups.of(rows, sizes)
 
 
 class Footprint:
@@ -85,24 +75,27 @@ class Footprint:
         output_bytes = max([1, *(sum(row.field_bytes.values()) for row in measured)])
         frame = usable[: max(2, FRAME_BYTES // output_bytes)] if transform.whole_frames else []
         self.frame_row_bytes = frame_row_bytes(transform, frame)
-        self.request_bytes = request_bytes(stored, transform.columns)
-        self._read_share, self._reader_bytes = (
-            read_share(stored, transform.columns),
-            reader_bytes(stored, transform.columns),
-        )
+        self._read_share = read_share(stored, source.file_columns)
+        self._reader_bytes = reader_bytes(stored, source.file_columns)
+        self._clip_sizes, self._clip_counts, all_fetched = _added_clips(source)
+        self._fetches = source.has_distant_clips and bool(self._clip_sizes.any())
+        self.waits_for_audio = source.remote_audio or (not all_fetched and not urls.is_local(stored.url))
+        # A thread's allocator may keep the memory of its last answer.
+        self.request_bytes = request_bytes(stored, source.file_columns)
+        self.request_bytes += (AHEAD_BYTES_PER_REQUEST + REQUEST_BYTES) * self._fetches
         # A view's groups are taken to be as large as their share of the rows, and its filter may keep the large ones.
-        rest = (row.drop([ENCODED] if ENCODED in row.column_names else []) for row in rows if stored.is_view)
-        self._sampled_bytes = max((row.nbytes for row in rest), default=0)
+        rest = (row.drop([name for name in row.column_names if name.endswith(ENCODED)]) for row in rows)
+        self._sampled_bytes = max((row.nbytes for row in rest if stored.is_view), default=0)
 
     def stored_bytes(self, rows: int) -> int:
         """Estimate the most that so many rows take as they are stored."""
         groups, sizes = self.source.groups, self.source.stored.index.column_bytes
         by_groups = largest_sum(self._read_share * groups.sizes / groups.rows, groups.rows, rows)
         embedded = 0
-        if ENCODED in self.source.transform.columns:
+        if ENCODED in self.source.file_columns:
             samples, clips = np.array([(each.samples, each.clips) for each in self.bins], float).T
             embedded = largest_sum(samples * sizes.get(ENCODED, 0) / max(1, samples @ clips), clips, rows)
-        return max(by_groups, embedded + rows * self._sampled_bytes)
+        return max(by_groups, embedded + rows * self._sampled_bytes) + self._clip_bytes(rows)
 
     def window_bytes(self, planned_bytes: int) -> int:
         """Give the most of the columns read that is held at once, where the order has windows of `planned_bytes`."""
@@ -111,12 +104,37 @@ class Footprint:
         share = min(1.0, planned_bytes / max(1, whole + ROW_COST * stored.rows))
         return int(share * whole * self._read_share)
 
-    def reading_bytes(self, planned_bytes: int) -> int:
+    def reading_bytes(self, shuffle: Shuffle) -> int:
         """Estimate what reading takes. A window is held twice as it is joined, and Arrow's buffers double."""
-        groups, rows = self.source.groups, self.source.stored.rows
+        groups, rows, planned_bytes = self.source.groups, self.source.stored.rows, shuffle.window_bytes
         share = min(1.0, planned_bytes / max(1, int(groups.sizes.sum()) + ROW_COST * rows))
         window = 3 * self.window_bytes(planned_bytes) + int(2 * ROW_COST * rows * share)
+        if groups.audio_sizes.any():
+            window += int(2 * ROW_COST * rows * share)  # The rows are sorted into runs.
+        if self._fetches:
+            window += self._audio_window_bytes(shuffle.audio_bytes)
         return window + 2 * self.stored_bytes(1) + 96 * len(groups.rows) + self._reader_bytes + self.model.extra.held
+
+    def _clip_bytes(self, rows: int) -> int:
+        """Estimate the most that the reader adds to so many rows from the dataset's tar files."""
+        if not self._clip_sizes.any():
+            return 0
+        by_length = largest_sum(self._clip_sizes, self._clip_counts, rows)
+        if not self._clip_sizes.all():
+            return by_length
+        # Clips of one length differ in size where some files have another encoding.
+        parts = [part for part in self.source.stored.index.parts if part.rows]
+        counts = np.array([part.rows for part in parts])
+        sizes = np.array([part.audio_bytes for part in parts]) / counts
+        share = (self._clip_sizes @ self._clip_counts) / max(1, sizes @ counts)
+        return max(by_length, largest_sum(min(1, share) * sizes, counts, rows))
+
+    def _audio_window_bytes(self, planned_bytes: int) -> int:
+        """Estimate the answers that are held for one audio window, and one more that a store's client copies."""
+        all_bytes = float(self._clip_sizes @ self._clip_counts)
+        held_bytes = min(AUDIO_WINDOW_SLACK * planned_bytes, MOST_READ * all_bytes)
+        rows = self._clip_counts.sum() * min(1.0, held_bytes / all_bytes)
+        return int(held_bytes + min(held_bytes, REQUEST_BYTES) + rows * _FETCHED_ROW_BYTES)
 
     def _sample(self, count: int, limit: float) -> tuple[list[int], list[pa.Table]]:
         """Read the longest clips, and rows from all over; but from near the start of a huge group."""
@@ -127,8 +145,8 @@ class Footprint:
             numbers.add(int(groups.starts[group] + (row - groups.starts[group]) * reach))
         if stored.index.largest_row[0]:  # Stored features are as large as their lists, which no length tells.
             numbers.add(stored.index.largest_row[1])
-        # Embedded audio is read whole, and so may be the audio that a function of frames reads for itself.
-        whole = transform.whole_frames or ENCODED in transform.columns
+        # Audio that comes with the row is read whole, and so may be what a function of frames reads for itself.
+        whole = transform.whole_frames or any(name.endswith(ENCODED) for name in transform.columns)
         if bins := [each for each in self.bins if each.longest and (each.samples <= limit or not whole)]:
             numbers |= {
                 max(bins, key=lambda each: (getattr(each, key), -each.row)).row for key in ("samples", "seconds")
@@ -156,6 +174,23 @@ def largest_sum(sizes: np.ndarray, counts: np.ndarray, rows: int) -> int:
     order = order[np.argsort(-sizes[order])]
     taken = np.diff(np.minimum(np.cumsum(counts[order]), rows), prepend=0)
     return math.ceil(taken @ sizes[order])
+
+
+def _added_clips(source: LoaderInput) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Find the bytes that the reader adds to a row in each bin of lengths, the bin's rows, and if it adds every clip.
+
+    A further audio column's clips are taken to be as long as the first's.
+    """
+    bins = length_bins(source.stored) if source.clip_prefixes else []
+    samples = np.array([each.samples for each in bins], float)
+    counts = np.array([each.clips for each in bins], np.int64)
+    sizes, all_added = np.zeros(len(bins)), True
+    for prefix in source.clip_prefixes:
+        whole = source.needs_whole_clips(prefix, {prefix + name: each for name, each in as_columns(bins).items()})
+        column_bytes = source.stored.index.column_bytes.get(prefix + ENCODED, 0)
+        sizes += whole * samples * column_bytes / max(1, samples @ counts)
+        all_added = all_added and bool(np.all(whole))
+    return sizes, counts, all_added
 
 
 def _lengths_beside(stored: Stored, prefix: str, bins: Sequence[Bin]) -> dict[str, np.ndarray]:

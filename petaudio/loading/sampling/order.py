@@ -1,18 +1,21 @@
 """The order of an epoch's rows, as a function of group sizes, seed and epoch. Nothing here reads a file.
 
 Runs of row groups ("blocks") are shuffled, the result is cut into windows of equal stored size, and the rows of
-each window are shuffled. A row's *position* is its place in that sequence.
+each window are shuffled. A row's *position* is its place in that sequence. Rows whose clips lie in the
+dataset's tar files are shuffled within a window as `audio_runs` describes.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from petaudio.base.shuffling import permutation
 from petaudio.base.units import KIB, MIB
+from petaudio.loading.sampling.audio_runs import AudioRuns, interleaved
+from petaudio.storage.ranges import REQUEST_BYTES
 
 # A tiny group takes as long to read as a larger one, and a row has an id and a sort key.
 _MIN_GROUP_COST = 4 * KIB
@@ -22,17 +25,21 @@ _SPAN_BYTES = 512 * KIB
 
 @dataclass(frozen=True)
 class Shuffle:
-    """A way to shuffle. `block_bytes` is None to keep the stored order, and 1 to shuffle single groups."""
+    """A way to shuffle. `block_bytes` is None to keep the stored order, and 1 to shuffle single groups.
+
+    The rows that are shuffled together have `window_bytes` of Parquet, and `audio_bytes` of audio in tar files.
+    """
 
     block_bytes: int | None
     window_bytes: int
     shuffle_rows: bool
+    audio_bytes: int = REQUEST_BYTES
 
 
 STORED_ORDER = Shuffle(None, 2 * MIB, False)
 WHOLE_GROUPS = Shuffle(1, 2 * MIB, False)
 # With 512 blocks to a window, a batch of 64 rarely draws twice on one block.
-SHUFFLED = Shuffle(64 * KIB, 32 * MIB, True)
+SHUFFLED = Shuffle(64 * KIB, 32 * MIB, True, 64 * MIB)
 
 
 class Rank(NamedTuple):
@@ -45,16 +52,22 @@ class Rank(NamedTuple):
 
 
 class Groups(NamedTuple):
-    """The first row, the rows and the stored bytes of each row group that has any rows."""
+    """The first row, the rows and the stored bytes of each row group that has any rows.
+
+    `audio_sizes` are the bytes of its clips in the dataset's tar files, and `deliveries` are as in `audio_runs`.
+    """
 
     starts: np.ndarray
     rows: np.ndarray
     sizes: np.ndarray
+    audio_sizes: np.ndarray
+    deliveries: np.ndarray
 
     @classmethod
-    def of(cls, rows: Sequence[int], sizes: Sequence[int]) -> "Groups":
+    def of(cls, rows: ArrayLike, sizes: ArrayLike, audio_sizes: ArrayLike = 0, deliveries: ArrayLike = 0) -> "Groups":
         counts = np.array(rows, np.int64)
-        return cls(np.cumsum(counts) - counts, counts, np.array(sizes, np.int64))._pick(counts > 0)
+        others = (np.broadcast_to(np.array(each, np.int64), counts.shape) for each in (sizes, audio_sizes, deliveries))
+        return cls(np.cumsum(counts) - counts, counts, *others)._pick(counts > 0)
 
     def costs(self) -> np.ndarray:
         return np.maximum(self.sizes, _MIN_GROUP_COST) + ROW_COST * self.rows
@@ -69,8 +82,12 @@ class Groups(NamedTuple):
         start, stop = rank.span(int(groups.rows.sum()))
         first = np.maximum(ends - groups.rows, start)
         rows = np.minimum(ends, stop) - first
-        sizes = (groups.sizes * (rows / groups.rows)).astype(np.int64)
-        share = Groups(groups.starts + first - (ends - groups.rows), rows, sizes)._pick(rows > 0)
+        share = groups._replace(
+            starts=groups.starts + first - (ends - groups.rows),
+            rows=rows,
+            sizes=(groups.sizes * (rows / groups.rows)).astype(np.int64),
+            audio_sizes=(groups.audio_sizes * (rows / groups.rows)).astype(np.int64),
+        )._pick(rows > 0)
         return share._pick(np.argsort(share.starts))
 
     def _pick(self, chosen: np.ndarray) -> "Groups":
@@ -81,12 +98,27 @@ class Blocks:
     """The runs of neighbouring groups, each of which is shuffled as a whole."""
 
     def __init__(self, groups: Groups, shuffle: Shuffle) -> None:
-        self.shuffle, self.cost_per_row, costs = shuffle, max(1, groups.cost_per_row()), groups.costs()
-        bucket = (np.cumsum(costs) - costs) // (shuffle.block_bytes or 1)
+        self.shuffle, self.cost_per_row = shuffle, max(1, groups.cost_per_row())
+        costs = filling = groups.costs()
+        block_bytes = shuffle.block_bytes or 1
+        self.audio_runs: AudioRuns | None = None
+        if shuffle.shuffle_rows and groups.audio_sizes.any():
+            runs = AudioRuns.of(groups.starts, groups.rows, groups.audio_sizes, groups.deliveries, shuffle.audio_bytes)
+            self.audio_runs = runs
+            # Where clips are small, a block grows until it holds a whole run.
+            filling = np.clip(groups.audio_sizes * block_bytes // runs.run_bytes, 1, costs)
+        bucket = (np.cumsum(filling) - filling) // block_bytes
         gaps = np.diff(groups.starts, prepend=0) != np.roll(groups.rows, 1)
         firsts = np.flatnonzero((np.diff(bucket, prepend=-1) > 0) | gaps)
         self.rows, self.costs = np.add.reduceat(groups.rows, firsts), np.add.reduceat(costs, firsts)
-        self.starts = groups.starts[firsts]
+        self.starts, self._deliveries = groups.starts[firsts], groups.deliveries[firsts]
+
+    def order(self, seed: int, epoch: int) -> np.ndarray:
+        if self.shuffle.block_bytes is None:
+            return np.arange(len(self.rows))
+        if self.audio_runs:
+            return interleaved(self._deliveries, self.costs, seed, epoch)
+        return permutation(len(self.rows), seed, epoch)
 
 
 class Order(ABC):
@@ -101,6 +133,10 @@ class Order(ABC):
     def row_ids(self, window: int) -> np.ndarray:
         """Give the dataset rows at the window's positions."""
 
+    def audio_edges(self, window: int) -> np.ndarray:
+        """Give the positions, from the window's first to its end, between which clips are best fetched together."""
+        return self.window_edges[window : window + 2]
+
     @abstractmethod
     def reads(self, window: int) -> list[tuple[int, int]]:
         """List disjoint runs of dataset rows that hold the window's rows, in the order in which to read them."""
@@ -111,8 +147,8 @@ class EpochOrder(Order):
 
     def __init__(self, blocks: Blocks, seed: int, epoch: int) -> None:
         self._shuffle, self._key = blocks.shuffle, (seed, epoch)
-        count = len(blocks.rows)
-        order = np.arange(count) if blocks.shuffle.block_bytes is None else permutation(count, seed, epoch)
+        self._audio_runs = blocks.audio_runs
+        order = blocks.order(seed, epoch)
         self._starts = blocks.starts[order]
         self.block_edges = np.concatenate([[0], np.cumsum(blocks.rows[order])])
         cost_edges = np.concatenate([[0], np.cumsum(blocks.costs[order])])
@@ -134,8 +170,19 @@ class EpochOrder(Order):
         return list(zip((edges[:-1] + shifts).tolist(), (edges[1:] + shifts).tolist(), strict=True))
 
     def row_ids(self, window: int) -> np.ndarray:
-        ids = np.concatenate([np.arange(start, stop) for start, stop in self.ranges(window)])
+        ids = self._unshuffled(window)
+        if self._audio_runs:
+            return self._audio_runs.shuffled(ids, *self._key, window)[0]
         return ids[permutation(len(ids), *self._key, window)] if self._shuffle.shuffle_rows else ids
+
+    def audio_edges(self, window: int) -> np.ndarray:
+        if not self._audio_runs:
+            return super().audio_edges(window)
+        _, edges = self._audio_runs.shuffled(self._unshuffled(window), *self._key, window)
+        return edges + int(self.window_edges[window])
+
+    def _unshuffled(self, window: int) -> np.ndarray:
+        return np.concatenate([np.arange(start, stop) for start, stop in self.ranges(window)])
 
     def reads(self, window: int) -> list[tuple[int, int]]:
         """List the runs file by file. The first and last stay put, as each may share a group with a window beside."""

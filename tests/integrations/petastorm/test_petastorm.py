@@ -1,9 +1,13 @@
 import itertools
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import fsspec
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -11,6 +15,7 @@ import petaudio
 from benchmarks import petastorm_memory
 from benchmarks.notes import write_notes
 from benchmarks.workloads import ARRAYS, librosa_spec
+from petaudio.dataset.columns import is_bookkeeping
 from tests.support import REPOSITORY, convert, group_rows, paths, plan
 
 pytestmark = [pytest.mark.own_spark, pytest.mark.filterwarnings("ignore::FutureWarning")]
@@ -101,6 +106,67 @@ def test_our_spec_and_dataset_work_in_petastorms_reader(note_dataset, pool):
     assert not unseen
 
 
+@pytest.fixture
+def stored_notes(notes, tmp_path):
+    """A dataset with stored audio, whose folder is not where it was written, and whose source is gone."""
+    source = shutil.copytree(notes.parent, tmp_path / "source")
+    convert(source / notes.name, tmp_path / "first", embed_audio=True, rows_per_group=7)
+    shutil.rmtree(source)
+    shutil.copytree(tmp_path / "first", tmp_path / "copy")
+    for tar in (tmp_path / "first" / "__audio").iterdir():
+        tar.write_bytes(bytes(tar.stat().st_size))
+    return petaudio.open_dataset(tmp_path / "copy")
+
+
+def read_by_petastorm(url, spec, **options):
+    """The first 40 distinct notes, each as a dict."""
+    from petastorm import make_batch_reader
+
+    rows = {}
+    with make_batch_reader(url, transform_spec=spec, num_epochs=None, workers_count=2, **options) as reader:
+        for frame in reader:
+            for row, note in enumerate(frame.note):
+                rows[note] = {name: values[row] for name, values in frame._asdict().items()}
+            if len(rows) == 40:
+                return rows
+
+
+@pytest.mark.petastorm
+@pytest.mark.parametrize("way", ["threads", "processes", "an earlier version", "fsspec"])
+def test_petastorm_reads_the_stored_audio_of_a_copied_folder(stored_notes, note_dataset, way):
+    spec = petaudio.make_transform_spec("nsynth", seconds=0.5, removed_fields=["note_str"], keep=["note"])
+    url, options = f"file://{stored_notes.url}", {"reader_pool_type": "process" if way == "processes" else "thread"}
+    if way == "an earlier version":
+        stored_notes.delete(("note", "<", 30))
+        url = petaudio.open_dataset(stored_notes.url, version=1).file_urls
+    if way == "fsspec":
+        fsspec.filesystem("memory").put(stored_notes.url, "/notes/copy", recursive=True)
+        shutil.rmtree(stored_notes.url)
+        url, options = "memory://notes/copy", {"filesystem": fsspec.filesystem("memory")}
+    (ours,) = petaudio.make_torch_dataloader(note_dataset, spec, batch_size=40, output="numpy")
+    for note, row in read_by_petastorm(url, spec, **options).items():
+        assert list(row) == list(ours)
+        np.testing.assert_array_equal(row["spectrogram"], ours["spectrogram"][note])
+
+
+@pytest.mark.petastorm
+@pytest.mark.filterwarnings("ignore:remove_fields specified")
+def test_petastorms_rows_have_no_bookkeeping_and_the_bytes_only_by_name(stored_notes, notes):
+    load = [petaudio.steps.LoadAudio(), petaudio.steps.CropOrPad(100)]
+    url = f"file://{stored_notes.url}"
+    row = read_by_petastorm(url, petaudio.make_transform_spec(load))[0]
+    assert "audio" in row and "audio_encoded" not in row and not any(map(is_bookkeeping, row))
+    row = read_by_petastorm(url, petaudio.make_transform_spec(load, keep=["note", "note_str", "audio_encoded"]))[0]
+    assert row["audio_encoded"] == (notes.parent / "audio" / f"{row['note_str']}.wav").read_bytes()
+
+
+def test_a_spec_transforms_stored_rows_that_pandas_has_read(notes, note_dataset, tmp_path):
+    spec = petaudio.make_transform_spec("nsynth", seconds=0.5, keep=["note"])
+    frame = spec.func(pd.read_parquet(convert(notes, tmp_path, embed_audio=True).url))
+    (ours,) = petaudio.make_torch_dataloader(note_dataset, spec, batch_size=40, output="numpy")
+    np.testing.assert_array_equal(np.stack(frame["spectrogram"]), ours["spectrogram"][frame["note"]])
+
+
 @pytest.mark.petastorm
 @pytest.mark.parametrize("name", ["DataLoader", "BatchedDataLoader"])
 def test_petastorms_loaders_serve_as_a_data_loader_fn(note_dataset, name):
@@ -115,8 +181,10 @@ def test_petastorms_loaders_serve_as_a_data_loader_fn(note_dataset, name):
 
 
 @pytest.mark.petastorm
-def test_petastorm_stays_within_the_budget_that_the_plan_was_made_for(tmp_path):
-    dataset = convert(write_notes(tmp_path / "notes", 1024, distinct=16), tmp_path / "out", SPEC, memory_budget="1GiB")
+@pytest.mark.parametrize("stored", [False, True])
+def test_petastorm_stays_within_the_budget_that_the_plan_was_made_for(tmp_path, stored):
+    examples = write_notes(tmp_path / "notes", 1024, distinct=16)
+    dataset = convert(examples, tmp_path / "out", SPEC, memory_budget="1GiB", embed_audio=stored)
     result = petastorm_memory.measure(dataset)
     assert result["rows"] == 1024 and 2**29 < result["growth_bytes"] <= 2**30
 
