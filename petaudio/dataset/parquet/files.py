@@ -28,9 +28,9 @@ def reading(url: str) -> Iterator[None]:
         ) from error
 
 
-def open_parquet(file: pa.NativeFile, footer: pq.FileMetaData | None = None, *, checked: bool = True) -> pq.ParquetFile:
-    """Open a Parquet file for reading in little memory. If `checked`, a page that has a checksum must match it."""
-    checking = {"page_checksum_verification": checked} if HAS_PAGE_CHECKSUMS else {}
+def open_parquet(file: pa.NativeFile, footer: pq.FileMetaData | None = None) -> pq.ParquetFile:
+    """Open a Parquet file for reading in little memory. A page that has a checksum must match it."""
+    checking = {"page_checksum_verification": True} if HAS_PAGE_CHECKSUMS else {}
     # With Arrow's defaults, reading one row brings its whole group into memory.
     return pq.ParquetFile(file, metadata=footer, buffer_size=BUFFER_BYTES, pre_buffer=False, **checking)
 
