@@ -19,7 +19,7 @@ def corpus(request, tmp_path_factory):
     extension, subtype = request.param
     folder = tmp_path_factory.mktemp("corpus")
     files = [write_noise(folder / f"{seed}.{extension}", SECONDS, subtype=subtype, seed=seed) for seed in range(ROWS)]
-    return files, convert(pa.table({"path": list(map(str, files))}), folder / "out", embed_audio=True)
+    return files, convert(pa.table({"path": list(map(str, files))}), folder / "out", embed_audio=True, shuffle=False)
 
 
 def loader_of(dataset, seconds, random):

@@ -105,7 +105,7 @@ def test_one_damaged_bit_is_refused(tmp_path, faulty_rows, extension, layout):
     source = table_of(files, **{"start": [0.5] * 4, "end": [2.5] * 4} if layout == "segments" else {})
     if layout == "shard":
         source = write_tar(tmp_path / "shard.tar", {file.name: file.read_bytes() for file in files})
-    dataset = convert(source, tmp_path / "out", embed_audio=layout == "stored")
+    dataset = convert(source, tmp_path / "out", embed_audio=layout == "stored", shuffle=False)
     assert faulty_rows(dataset) == []
     if layout == "stored":
         damaged = damage_stored(dataset, 2)
@@ -116,7 +116,7 @@ def test_one_damaged_bit_is_refused(tmp_path, faulty_rows, extension, layout):
     with pytest.raises(petaudio.PetaudioError, match=REFUSAL) as refusal:
         batches(dataset)
     assert str(damaged) in str(refusal.value)
-    with pytest.raises(petaudio.PetaudioError, match="replaced or damaged"):
+    with pytest.raises(petaudio.PetaudioError, match="damaged"):
         dataset[2]
     assert faulty_rows(dataset) == [2]
 
@@ -158,7 +158,7 @@ def test_verify_finds_damage_between_the_segments_of_a_long_recording(tmp_path, 
 def test_a_second_recording_is_checked_too(tmp_path, faulty_rows, embed):
     clean = write_clips(tmp_path / "clean")
     source = table_of(write_clips(tmp_path / "noisy", subtype="PCM_24"), clean=list(map(str, clean)))
-    dataset = convert(source, tmp_path / "out", audio_column=["path", "clean"], embed_audio=embed)
+    dataset = convert(source, tmp_path / "out", audio_column=["path", "clean"], embed_audio=embed, shuffle=False)
     chain = [steps.LoadAudio(), steps.LoadAudio(field="target", column="clean")]
     np.testing.assert_array_equal(batches(dataset, chain)[0]["target"], [samples_of(file)[:, 0] for file in clean])
     tar = next((tar for tar in tmp_path.rglob("*.tar") if clean[2].read_bytes() in tar.read_bytes()), None)
@@ -188,8 +188,8 @@ def test_noises_and_rooms_are_checked_too(tmp_path, step, embed):
 def test_converting_again_does_not_give_damaged_audio_a_new_checksum(tmp_path, options):
     dataset = convert(table_of(write_clips(tmp_path)), tmp_path / "out", embed_audio=True)
     damage_stored(dataset, 2)
-    with pytest.raises(petaudio.PetaudioError, match=r"replaced or damaged|has changed"):
-        convert(dataset, tmp_path / "again", max_errors=0, **options)
+    with pytest.raises(petaudio.PetaudioError, match=r"damaged"):
+        convert(dataset, tmp_path / "again", on_error="raise", **options)
 
 
 @pytest.mark.parametrize("extension", ["wav", "flac", "mp3", "aiff"])
@@ -232,10 +232,10 @@ def test_a_far_longer_file_is_refused_before_it_takes_memory(tmp_path, extension
 def test_a_released_dataset_refuses_a_replaced_file(tmp_path):
     shutil.copytree(FORMAT_1, tmp_path / "copy")
     dataset = petaudio.open_dataset(tmp_path / "copy/pairs")
-    assert len(loaded(dataset, audio_root=tmp_path / "copy/audio")) == len(dataset)
+    assert len(loaded(dataset, audio_root=tmp_path / "copy")) == len(dataset)
     write_noise(tmp_path / "copy/audio/2.wav", 5, dataset[0]["sample_rate"])
     with pytest.raises(petaudio.PetaudioError, match=r"2\.wav was replaced"):
-        loaded(dataset, audio_root=tmp_path / "copy/audio")
+        loaded(dataset, audio_root=tmp_path / "copy")
 
 
 @pytest.mark.skipif(not HAS_PAGE_CHECKSUMS, reason="pyarrow 14 has no page checksums")

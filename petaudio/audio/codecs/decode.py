@@ -29,18 +29,17 @@ def open_decoder(
 
     With `compiled`, FLAC and the other kinds of WAV go to petaudio's kernel, which needs numba.
     """
-    try:
-        with (
-            open_clip(clip, storage, share, seeks=seeks) as opened,
-            contextlib.closing(_decoder(opened, compiled)) as decoder,
-        ):
-            yield decoder
-    except _TooLongError as error:
-        remedy = "cut it with windows= in petaudio.convert, or give its rows an offset and a duration"
-        raise AudioError(f"audio file {clip} {error}; {remedy}") from None
-    except UndecodableError as error:
-        message = f"audio file {clip} cannot be decoded ({error}); replace it, or save it as WAV or FLAC"
-        raise AudioError(message) from error
+    with open_clip(clip, storage, share, seeks=seeks) as opened:
+        try:
+            with contextlib.closing(_decoder(opened, compiled)) as decoder:
+                yield decoder
+        except _TooLongError as error:
+            remedy = "cut it with windows= in petaudio.convert, or give its rows an offset and a duration"
+            raise AudioError(f"audio file {clip} {error}; {remedy}") from None
+        except UndecodableError as error:
+            opened.check_whole()  # Damage has another remedy.
+            message = f"audio file {clip} cannot be decoded ({error}); replace it, or save it as WAV or FLAC"
+            raise AudioError(message) from error
 
 
 def read_blocks(decoder: Decoder, start: int, stop: float, most_samples: int | None = None) -> Iterator[np.ndarray]:
