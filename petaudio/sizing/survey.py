@@ -222,7 +222,7 @@ def _prepared(preparation: Preparation, raw: Chunk, schema: pa.Schema) -> Chunk:
     rejects = sorted((each for chunk in chunks for each in chunk.rejects), key=lambda each: each.place.row)
     # A recording that was left in the middle of its windows has not been counted.
     seconds = max(seconds, float(clip_seconds(table).sum()) if preparation.form.embed else 0)
-    table = table.take(pa.array(back, pa.int64()))
+    table = pa.concat_tables([table[:0], *(table.slice(row, 1) for row in back)])  # Unlike `take`, this copies no clip.
     return Chunk(table, [places[row] for row in back], rejects, source_rows=len(set(places)), decoded_seconds=seconds)
 
 

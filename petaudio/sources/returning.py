@@ -120,6 +120,7 @@ def _unsettled_rows(sample: Chunk, *, is_unedited: bool) -> Chunk:
     if START_FRAME in names and not is_unedited and not {WINDOW_START, ENCODED, TAR}.intersection(names):
         chosen = table[PROVENANCE].is_null() if PROVENANCE in names else pa.repeat(True, table.num_rows)
     rows = [row for row, is_chosen in enumerate(chosen.to_pylist()) if is_chosen]
+    table = table.select([name for name in names if name != WINDOW_START])
     return Chunk(table.take(pa.array(rows, pa.int64())), [sample.places[row] for row in rows])
 
 
@@ -183,7 +184,7 @@ def _was_cut_by(before: Provenance, bounds: Bounds) -> bool:
 
 
 def _new_columns(rows: Sequence[ConvertedRow], pairs: Sequence[Bounds], *, is_told: bool) -> set[str]:
-    """Name the pairs that have a column which no conversion saw.
+    """Name the pairs of columns that no conversion saw, or failing that, those that have one such column.
 
     Where the user `is_told` to cut, a column that has changed will do, unless it is one that its row was cut by.
     """
@@ -195,7 +196,9 @@ def _new_columns(rows: Sequence[ConvertedRow], pairs: Sequence[Bounds], *, is_to
             unseen |= changed if before.window else changed - used
         elif values.get(PROVENANCE):
             unseen |= changed - seen - (set() if before.window else used)
-    return {name for pair in pairs if unseen.intersection(pair.columns) for name in pair.columns}
+    whole = [pair for pair in pairs if unseen.issuperset(pair.columns)]
+    chosen = whole or [pair for pair in pairs if unseen.intersection(pair.columns)]
+    return {name for pair in chosen for name in pair.columns}
 
 
 def _settled(
@@ -215,7 +218,8 @@ def _settled(
     def opened() -> list[SampledRow]:
         headers = [clip_header(row.values) for row in rows]
         if reading == "recording":
-            headers = [header._replace(seconds=row.own.end) for row, header in zip(rows, headers, strict=True)]
+            ends = [math.inf if row.before.unplaced else row.own.end for row in rows]
+            headers = [header._replace(seconds=end) for header, end in zip(headers, ends, strict=True)]
         return [SampledRow(row.values, header) for row, header in zip(rows, headers, strict=True)]
 
     clips = with_segments(clips, table, given, opened, held=False)

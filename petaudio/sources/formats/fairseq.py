@@ -37,7 +37,7 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
     ]
     hints = Hints("a fairseq manifest", "path", roots=(urls.normalize(roots[0]),) if shared else (".", ".."))
     table = pa.concat_tables(tables, promote_options="default").slice(0, reading.limit)
-    return ListedSource(table, given.storage, hints.with_splits(given.files, by_name=bool(given.folders)))
+    return ListedSource(table, given.storage, hints.with_splits(given.files, by_name=True))
 
 
 def _manifest(url: str, root: str, files: list[str], given: Given, reading: Reading) -> pa.Table:

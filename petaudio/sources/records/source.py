@@ -87,7 +87,7 @@ class RecordSource:
         self.schema = pa.schema((name, _column_type(name, column, seen)) for name, column in seen.fields.items())
         layout: Any = self._scans[0].layout
         hints = hints or Hints(layout.kind, getattr(layout, "audio_column", None))
-        self.hints = hints.with_splits(file_urls, by_name=bool(given.folders))
+        self.hints = hints.with_splits(file_urls, by_name=True)
         if not seen.fields:
             first = next(self._split([(0, 1)]).read()).rejects
             raise SourceError(str(first[0]) if first else f"the rows of {file_urls[0]} have no keys; give them some")
