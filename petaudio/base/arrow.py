@@ -1,7 +1,7 @@
 """Moving between Arrow's columns and arrays: lists of lists as arrays with several axes, and Spark's ML vectors."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,17 @@ def nested_lists(arrays: Sequence[np.ndarray | None], axes: int, dtype: np.dtype
 
 def _offsets(lengths: Any) -> pa.Array:
     return pa.array(np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64), pa.int32())
+
+
+def binary_views(column: pa.ChunkedArray) -> Iterator[memoryview | None]:
+    """View each value of a binary column. A scalar would be a copy."""
+    offset_type = np.int64 if column.type == pa.large_binary() else np.int32
+    for chunk in filter(len, column.chunks):
+        _, offsets, content = chunk.buffers()
+        edges = np.frombuffer(offsets, offset_type, chunk.offset + len(chunk) + 1)[chunk.offset :].tolist()
+        view = memoryview(content or b"").cast("B")
+        for row, is_valid in enumerate(chunk.is_valid().to_pylist()):
+            yield view[edges[row] : edges[row + 1]] if is_valid else None
 
 
 def list_values(table: pa.Table) -> np.ndarray:

@@ -57,11 +57,15 @@ class Ended(NamedTuple):
 
 @dataclass(frozen=True)
 class AudioForm:
-    """What a conversion stores of each row's audio. It is only probed, unless it is to be embedded."""
+    """What a conversion stores of each row's audio. It is only probed, unless it is to be embedded.
+
+    Taking a clip's checksums and its recording's id reads all of it, and is left out unless the form `identifies`.
+    """
 
     embed: bool = False
     transcode: Transcode | None = None
     windows: Windows | None = None
+    identifies: bool = True
 
     @classmethod
     def of(cls, embed: bool, transcode: Any, windows: Any) -> "AudioForm":
@@ -76,6 +80,9 @@ class AudioForm:
 
 def cut_recording(clip: Clip, rows: Sequence[Wanted], form: AudioForm, storage: Storage) -> Iterator[Cut | Ended]:
     """Yield each row's cuts in order, and then its end. Rows may be interleaved, and come in any order."""
+    if not form.identifies:
+        yield from _outcomes(clip, rows, form, storage)
+        return
     try:
         clip, identity = identify(clip, [each.segment for each in rows], storage, embeds=form.embed)
     except AudioError as error:

@@ -80,7 +80,9 @@ class Preparation:
             return [*names, stored.ENCODED, stored.RECORDING_ID, stored.PROVENANCE]
         names += [stored.START_FRAME] if self.clips.segmented or self.form.windows else []
         names += [stored.OFFSET_BYTES, stored.SIZE_BYTES] if self.clips.ranged else []
-        return [*names, stored.CHECKSUM, stored.HEAD_CHECKSUM, stored.RECORDING_ID, stored.PROVENANCE]
+        if self.form.identifies:
+            names += [stored.CHECKSUM, stored.HEAD_CHECKSUM, stored.RECORDING_ID, stored.PROVENANCE]
+        return names
 
     def stored_name(self, name: str) -> str:
         """Give a column's stored name. Readers know the audio's columns by name, so a user's cannot keep such a one."""

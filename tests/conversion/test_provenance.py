@@ -145,7 +145,7 @@ def test_new_bounds_that_fit_either_way_are_refused_until_the_option_says_which(
     cut = corpus.check(table, parts := [("a", 5, 6.5), ("b", 5, 6.5)], segments={"counted_from": "clip"})
     corpus.check(cut.to_pandas(), parts, segments={"counted_from": "clip"})
     corpus.check(cut.to_pandas().assign(end=4.0), [("a", 5, 6), ("b", 5, 6)])
-    past = corpus.check(table.assign(end=[4.5, 11.0]), parts[:1], segments={"counted_from": "clip"})
+    past = corpus.check(table.assign(end=[4.5, 11.0]), parts[:1], segments={"counted_from": "clip", "unit": "seconds"})
     assert "lasts 10.00 s" in past.rejects()["reason"][0]
 
 
