@@ -9,7 +9,6 @@ from petaudio.audio.codecs.clip import Clip, open_clip
 from petaudio.audio.codecs.decode import open_decoder
 from petaudio.base.units import MIB
 from petaudio.clips.finders import Segment
-from petaudio.errors import AudioError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 
@@ -33,7 +32,8 @@ def identify(clip: Clip, segments: Sequence[Segment], storage: Storage, *, embed
 
     The clip comes back with its bytes, if they were read whole and are needed again or are far away.
     """
-    with open_clip(clip, storage, 0.0) as opened:
+    # Checking its head as it is opened would take one more request.
+    with open_clip(clip._replace(head_checksum=0), storage, 0.0) as opened:
         size = opened.size_bytes
 
         def read(offset: int, count: int) -> bytes | memoryview:
@@ -78,7 +78,5 @@ def _unchanged(clip: Clip, identity: Identity) -> Identity:
     """Refuse a clip that an earlier conversion knew by other checksums."""
     for then, now in ((clip.head_checksum, identity.head_checksum), (clip.checksum, identity.checksum)):
         if then and now and then != now:
-            raise AudioError(
-                f"audio file {clip} has changed since it was converted; restore it, or convert its source again"
-            )
+            raise clip.changed("it has another checksum")
     return identity

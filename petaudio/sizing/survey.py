@@ -14,7 +14,7 @@ from petaudio.base.shuffling import permutation
 from petaudio.base.units import MIB
 from petaudio.clips import nemo
 from petaudio.clips.recordings import AudioForm, measure_header
-from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, ROW_INDEX, TAR, URI, as_first, clip_seconds
+from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, ROW_INDEX, TAR, URI, as_first, audio_prefixes, clip_seconds
 from petaudio.dataset.rejects import MISSING_AUDIO, WITHOUT_AUDIO, Place, Reject
 from petaudio.errors import AudioError, OptionError, PetaudioWarning, SourceError, TransformError
 from petaudio.sizing.columns import Choice, choose_columns
@@ -105,8 +105,9 @@ class Survey:
             )
         longest = np.argsort(-clip_seconds(self.sample), kind="stable")[:_LONGEST_ROWS].tolist()
         chosen = sorted({*spread(self.sample.num_rows, _MEASURED_ROWS), *longest})
+        sample = self.sample if self.transform.steps else _without_clips(self.sample)
         for rows in (chosen, range(self.sample.num_rows)):  # A filter may have dropped all of the first choice.
-            tables = [self.sample.slice(row, 1) for row in rows]
+            tables = [sample.slice(row, 1) for row in rows]
             measured = measure(self.transform, tables, most_samples(self.transform, list(map(clip_samples, tables))))
             if usable := [row for row in measured if row.output_rows]:
                 return usable
@@ -224,6 +225,13 @@ def _prepared(preparation: Preparation, raw: Chunk, schema: pa.Schema) -> Chunk:
     seconds = max(seconds, float(clip_seconds(table).sum()) if preparation.form.embed else 0)
     table = pa.concat_tables([table[:0], *(table.slice(row, 1) for row in back)])  # Unlike `take`, this copies no clip.
     return Chunk(table, [places[row] for row in back], rejects, source_rows=len(set(places)), decoded_seconds=seconds)
+
+
+def _without_clips(sample: pa.Table) -> pa.Table:
+    """Empty a sample of its clips, which measuring would copy although no step reads them."""
+    clips = [prefix + ENCODED for prefix in audio_prefixes(sample.column_names)]
+    empty = pa.nulls(sample.num_rows, pa.binary())
+    return pa.table({name: empty if name in clips else sample[name] for name in sample.column_names})
 
 
 def _passed_seconds(preparation: Preparation, raw: Chunk, prepared: pa.Table) -> float:

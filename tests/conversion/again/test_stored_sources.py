@@ -95,9 +95,10 @@ def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
 
 def embed(name, **columns):
-    table = pyarrow.table({"path": [f"{sys.argv[1]}/{name}.wav"], **columns})
-    dataset = petaudio.convert(table, f"{sys.argv[1]}/{name}", engine="local", progress=False, **json.loads(sys.argv[2]))
-    petaudio.convert(dataset, f"{sys.argv[1]}/{name}-again", engine="local", progress=False)
+    path = f"{sys.argv[1]}/{name}"
+    table = pyarrow.table({"path": [f"{path}.wav"], **columns})
+    dataset = petaudio.convert(table, path, engine="local", progress=False, **json.loads(sys.argv[2]))
+    petaudio.convert(dataset, f"{path}-again", engine="local", progress=False)
 
 columns = json.loads(sys.argv[3])
 embed("small", **columns)
