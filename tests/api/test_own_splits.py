@@ -7,7 +7,7 @@ import pytest
 
 import petaudio
 from petaudio import make_torch_dataloader
-from tests.support import convert, flat, numbered, write_noise
+from tests.support import convert, flat, numbered, write_lines, write_noise, write_tar
 
 SPLITS = ["train", "train", "dev", "test"] * 10
 FRACTIONS = {"train": 0.7, "validation": 0.3}
@@ -105,3 +105,25 @@ def test_a_folder_of_train_and_test_is_refused_by_a_training_spec_and_a_config(t
     for override, expected in (("filters=[split,'=',train]", {"train"}), ("join_splits=true", set(SPLITS))):
         train = petaudio.make_dataloaders(config, ["train_ds.shuffle=true", f"train_ds.{override}"]).train
         assert {split for batch in train for split in batch["split"]} == expected
+
+
+@pytest.mark.parametrize(
+    "source", ["lists", "lists/*.json", "lists/{train,test}.json", "shards", "shards/*.tar", "audio/*/*.wav"]
+)
+def test_splits_are_found_however_their_files_are_given(tmp_path, source):
+    (tmp_path / "lists").mkdir()
+    for seed, split in enumerate(("train", "test")):
+        path = write_noise(tmp_path / f"audio/{split}/0.wav", 0.1, seed=seed)
+        write_lines(tmp_path / f"lists/{split}.json", [{"audio_filepath": str(path)}])
+        write_tar(tmp_path / f"shards/{split}-0000.tar", {"a.wav": path.read_bytes()})
+    with pytest.raises(petaudio.PetaudioError, match=JOINED):
+        make_torch_dataloader(f"{tmp_path}/{source}", shuffle=True)
+    assert list(convert(f"{tmp_path}/{source}", tmp_path / "out").split()) == ["test", "train"]
+
+
+def test_petastorms_reader_joins_them_only_if_filters_name_them(corpus):
+    with pytest.raises(petaudio.PetaudioError, match="held-out split"):
+        petaudio.make_batch_reader(corpus.url)
+    for options in ({"filters": [("split", "in", ["train", "dev", "test"])]}, {"shuffle_row_groups": False}):
+        with petaudio.make_batch_reader(corpus.url, **options) as reader:
+            assert sorted(row for batch in reader for row in batch.id) == list(range(len(SPLITS)))
