@@ -137,3 +137,17 @@ def test_a_second_split_by_a_column_keeps_the_sides_that_were_about_right(tmp_pa
     assert ids_of(train.split(fractions, by="id")["validation"]) == ids_of(
         dataset.split(fractions, by="id")["validation"]
     )
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [({}, [5, 8, 10, 12, 16, 17, 18]), ({"audio_recording_id": range(1, 21)}, [5, 8, 15, 17, 18]),
+     ({"audio_uri": [f"/a/{n}.wav" for n in range(20)]}, [1, 4, 10, 12, 17]),
+     ({"audio_uri": ["/0.tar"] * 20, "path": [f"{n}.wav" for n in range(20)]}, [3, 4, 11, 13, 15, 18])],
+)  # fmt: skip
+def test_the_default_sides_never_change(tmp_path, columns, expected):
+    pq.write_table(pa.table({"id": range(20), **columns}), tmp_path / "rows.parquet")
+    assert (
+        petaudio.open_dataset(tmp_path).split({"train": 0.7, "test": 0.3})["test"].to_pandas()["id"].tolist()
+        == expected
+    )
