@@ -93,6 +93,12 @@ def test_format_1_keeps_its_sides_through_an_edit_and_converting_again(tmp_path,
     assert held_out(convert(updated, tmp_path / "later", embed_audio=True), column="id") == expected
 
 
+def test_a_side_survives_a_trip_through_spark(tmp_path, spark):
+    dataset = convert(recordings(tmp_path / "in"), tmp_path / "out", windows=WINDOWS, embed_audio=True, engine="spark")
+    again = convert(dataset.to_spark().where("window_start_seconds > 0"), tmp_path / "again", engine="spark")
+    assert held_out(dataset) == held_out(again) == held_out(convert(recordings(tmp_path / "in"), tmp_path / "local"))
+
+
 def test_a_list_of_datasets_is_split_as_each_is(tmp_path):
     rows = segments(recordings(tmp_path / "in"))
     both = [convert(rows[:30], tmp_path / "a"), convert(rows[30:], tmp_path / "b")]
