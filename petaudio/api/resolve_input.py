@@ -57,7 +57,7 @@ def open_and_bind(
         stored, inputs = open_for_loading(each, spec, given)
         names = [*inputs.names, *[ROW_INDEX] * wants_row_index(spec, inputs.names)]
         stored = with_row_index(stored) if len(names) > len(inputs.names) else stored
-        stored = filter_rows(stored if mix.source_field == SPLIT else with_split_column(stored), filters)
+        stored = filter_rows(with_split_column(stored), filters)
         if keep_held_out and not is_split(each):
             refuse_joined_splits(stored, _FOR_TRAINING, _CHOOSE_A_SPLIT, named_values(filters, SPLIT))
         if mix is dataset and not stored.rows:
