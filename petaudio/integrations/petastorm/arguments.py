@@ -14,6 +14,8 @@ from petaudio.api.dataset import Dataset
 from petaudio.api.resolve_input import find_stored, open_for_loading
 from petaudio.base.checks import require_flag, require_frame_rows, require_int, suggest
 from petaudio.dataset.columns import AUDIO_TYPES, pointer_prefixes
+from petaudio.dataset.stored import Stored
+from petaudio.dataset.views.filtering import named_values
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.integrations.petastorm import selection, unischema
 from petaudio.integrations.petastorm.stream import ReadPlan
@@ -23,6 +25,7 @@ from petaudio.loading.memory.footprint import Footprint
 from petaudio.loading.options import Resources, Sharding
 from petaudio.loading.sampling.order import Rank
 from petaudio.loading.source import LoaderInput
+from petaudio.sources.splits import SPLIT, refuse_joined_splits, with_split_column
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import has_remote_audio
 from petaudio.transforms.binding import bind, hidden_columns
@@ -83,7 +86,8 @@ def make_plan(dataset: Any, given: Mapping[str, Any], *, partitions_first: bool 
     if given["schema_fields"] is not None:
         inputs = _narrowed(inputs, given["schema_fields"])
     transform = bind(spec, inputs)
-    stored = selection.choose_rows(stored, given["filters"], given["predicate"])
+    stored = selection.choose_rows(with_split_column(stored), given["filters"], given["predicate"])
+    _keep_held_out(stored, given)
     source = LoaderInput(stored, transform, has_remote_audio(spec, stored, inputs))
     return ReadPlan(
         source=source,
@@ -101,6 +105,16 @@ def make_plan(dataset: Any, given: Mapping[str, Any], *, partitions_first: bool 
         shard_seed=given["shard_seed"],
         frame_rows=given["frame_rows"],
     )
+
+
+def _keep_held_out(stored: Stored, given: Mapping[str, Any]) -> None:
+    """Refuse a corpus's held-out rows beside its others, unless the reader is only going through them in order."""
+    trains = given["shuffle_row_groups"] or given["shuffle_rows"] or getattr(given["transform_spec"], "training", False)
+    chosen = given["predicate"] is not None and SPLIT in given["predicate"].get_fields()
+    if trains and not chosen:
+        doing = "a reader that shuffles or has a training spec would train on both"
+        remedy = "name each split that you want, as in filters=[('split', 'in', [{train!r}])]"
+        refuse_joined_splits(stored, doing, remedy, named_values(given["filters"], SPLIT))
 
 
 def check_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
