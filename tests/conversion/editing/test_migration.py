@@ -1,7 +1,7 @@
 """Edits of datasets in format 1.
 
 `format_1/` has two that were written in that format from the talks `<id>.wav`, each with a `text` and a `duration`, and
-cut into two windows. Version 1 has the ids 0 to 2, and version 2 has 3 and 4 too.
+cut into two windows. Version 1 has the ids 0 to 2, and version 2 has 3 and 4 too. Embedded rows were shuffled.
 """
 
 import shutil
@@ -76,3 +76,9 @@ def test_windows_give_up_the_text_and_duration_of_their_recording(tmp_path, name
 def test_a_delete_names_the_columns_that_the_dataset_was_opened_with(tmp_path):
     before = copy_of(Path(__file__).with_name("format_1"), "embedded_windows", tmp_path)
     assert sorted(column(before.delete(("text", "!=", "talk 4"), engine="local"), "id")) == [4, 4]
+
+
+def test_clips_that_were_shuffled_together_are_known_as_such(tmp_path):
+    after = copy_of(Path(__file__).with_name("format_1"), "embedded_windows", tmp_path).compact(engine="local")
+    shuffles = [tar.shuffle for tar in stored_of(after).index.tars]
+    assert len(set(shuffles) - {""}) == len(shuffles) == 2

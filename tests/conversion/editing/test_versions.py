@@ -261,3 +261,20 @@ def test_edits_work_in_an_object_store(tmp_path, s3, engine):
     storage = stored_of(dataset).storage
     left = b"".join(storage.read(f"{url}/{entry.name}") for entry in storage.list(url, recursive=True))
     assert [uid for uid in range(24) if samples(uid).tobytes() not in left] == list(range(3, 24, 4))
+
+
+def test_compact_keeps_apart_the_clips_that_were_shuffled_together(tmp_path):
+    """A loader takes neighbouring clips together only where a conversion has shuffled them."""
+    corpus(tmp_path)
+    before = convert(delivery(tmp_path, range(24, 28)), tmp_path / "out", append=True, shuffle=False)
+    after = before.delete(("speaker", "=", 1), engine="local").compact(engine="local")
+    old, new = ([(tar.shuffle, tar.clips) for tar in stored_of(each).index.tars] for each in (before, after))
+    assert new == [(shuffle, clips * 3 // 4) for shuffle, clips in old] and len(set(new)) == 4
+
+
+def test_the_sizes_of_columns_follow_the_edits(tmp_path):
+    dataset = corpus(tmp_path).update(pd.DataFrame({"uid": [2], "text": "x" * 5000}), on="uid", engine="local")
+    dataset = dataset.delete(("uid", ">", 17), engine="local")
+    sizes = stored_of(dataset).index.column_bytes
+    assert sizes["audio_encoded"] == sum(map(len, dataset.to_pandas().audio_encoded))
+    assert sizes["text"] == pytest.approx(5000 + 18 * 28, rel=0.02)
