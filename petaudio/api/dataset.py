@@ -123,7 +123,7 @@ class Dataset(BaseDataset):
         """Set or add columns in the rows that match a table's, as a new version.
 
         No audio is written. Only the files with matching rows are written again, or all of them for a new column,
-        which is null in the rows that do not match.
+        which is null in the rows that do not match. A dataset's first update adds the column `petaudio_row_id`.
 
         These are refused before anything is written: a key that is null, matches no row or comes twice; a value that
         its column's type cannot hold exactly; an array of another shape than the column's other rows have; and a change

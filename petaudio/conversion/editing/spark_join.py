@@ -6,6 +6,7 @@ import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import cloudpickle
 import pyarrow as pa
 from pyspark.sql import functions
 
@@ -46,7 +47,7 @@ class SparkJoin:
     def run(self, tasks: Mapping[int, Callable[[Changes], Result]]) -> list[Result]:
         """Sort each task in front of its changes, so that it travels only to the executor that runs it."""
         every = {_UNMATCHED: functools.partial(_require_none, self._keys, self._url), **tasks}
-        pickled = [(number, -1, pickle.dumps(task)) for number, task in every.items()]
+        pickled = [(number, -1, cloudpickle.dumps(task)) for number, task in every.items()]
         heads = self._engine.session.createDataFrame(pickled, "number long, position long, task binary")
         frame = self._joined.unionByName(heads, allowMissingColumns=True)
         partitions = min(len(every), _TASKS_PER_CORE * self._engine.cores)
