@@ -222,7 +222,9 @@ def convert(
         form=recorded.to_dict(),
         optional=set(surveyed.sample.column_names) - set(kept.index.required) if kept and not append else (),
     )
-    dataset = Dataset(write_dataset(opened, TaskInput.of(surveyed), chosen, target, tolerance, progress=progress))
+    task_input = TaskInput.of(surveyed)
+    del surveyed  # Its sample may hold a large clip.
+    dataset = Dataset(write_dataset(opened, task_input, chosen, target, tolerance, progress=progress))
     _warn_if_empty(dataset)
     done = f"Appended {len(dataset) - base.rows:,} rows" if base and append else "Converted"
     announce(f"{done} in {time.monotonic() - started:,.1f} s with the {chosen.name} engine\n{dataset}", shown=progress)

@@ -7,7 +7,10 @@ each audio file. So it makes no difference what kind of source the rows come fro
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from petaudio.conversion.result import TaskResult
 from petaudio.conversion.run import Run
@@ -18,10 +21,16 @@ from petaudio.dataset.index import Part, Tar
 from petaudio.dataset.index_json import parse_part, parse_tar
 from petaudio.dataset.parquet.checksums import file_fault
 from petaudio.sources.base import Chunk
-from petaudio.sources.tables.memory import to_ipc
 from petaudio.storage import urls
 
 _PARTS = ("parts", "reject_parts")
+
+
+class _Hashing(NamedTuple):
+    """A file that only hashes what is written to it, so that no large clip is copied."""
+
+    write: Callable[[bytes], None]
+    closed: bool = False
 
 
 class InputDigest:
@@ -31,7 +40,8 @@ class InputDigest:
         self._hash = hashlib.sha256()
 
     def add_rows(self, chunk: Chunk) -> None:
-        self._hash.update(to_ipc(chunk.table))
+        with pa.ipc.new_stream(pa.PythonFile(_Hashing(self._hash.update), "w"), chunk.table.schema) as stream:
+            stream.write_table(chunk.table)
         self.add_text(json.dumps([chunk.places, chunk.rejects]))
 
     def add_text(self, text: str) -> None:

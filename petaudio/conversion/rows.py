@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from petaudio.audio.checksum import checksum, head_checksum
+from petaudio.base.arrow import binary_views
 from petaudio.base.units import KIB, MIB
 from petaudio.conversion.run import Run
 from petaudio.conversion.tars import TarWriter
@@ -105,10 +106,9 @@ class RowWriter:
             name: table[name].to_pylist() if name in table.column_names else [None] * table.num_rows
             for name in (prefix + each for prefix in prefixes for each in _STORED_COLUMNS)
         }
-        for row, clips in enumerate(zip(*(table[prefix + ENCODED] for prefix in prefixes), strict=True)):
-            for prefix, scalar in zip(prefixes, clips, strict=True):
-                if scalar.is_valid:
-                    clip = memoryview(scalar.as_buffer()).cast("B")
+        for row, clips in enumerate(zip(*(binary_views(table[prefix + ENCODED]) for prefix in prefixes), strict=True)):
+            for prefix, clip in zip(prefixes, clips, strict=True):
+                if clip is not None:
                     values = (*self._audio.add(clip), len(clip), checksum(clip), head_checksum(clip, len(clip)))
                     for name, value in zip(_STORED_COLUMNS, values, strict=True):
                         columns[prefix + name][row] = value

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from petaudio.audio.checksum import MASK, checksum
+from petaudio.base.arrow import binary_views
 from petaudio.base.row_hashes import row_hashes
 from petaudio.dataset import columns
 
@@ -33,7 +34,7 @@ def _identity(own: dict[str, pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
     if columns.RECORDING_ID in own:
         identity[columns.URI] = _file_names(own[columns.URI])
     if columns.ENCODED in own:
-        clips = (memoryview(clip.as_buffer()).cast("B") if clip.is_valid else None for clip in own[columns.ENCODED])
+        clips = binary_views(own[columns.ENCODED])
         identity[columns.CHECKSUM] = pa.array([clip and checksum(clip) for clip in clips], pa.int64())
     elif columns.TAR in own:
         identity[columns.CHECKSUM] = own[columns.CHECKSUM]

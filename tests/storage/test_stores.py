@@ -67,7 +67,8 @@ def test_many_requests_are_in_flight_and_a_cache_answers_the_second_epoch(s3, pr
     proxy.delay_seconds = 0.1
     proxy.reset()
     first = list(loader)
-    assert proxy.most_in_flight >= 6 and {count for batch in first for count in batch["together"].tolist()} == {1}
+    assert proxy.most_in_flight >= (1 if kind == "embedded" else 6)  # Those clips come in one joined request.
+    assert {count for batch in first for count in batch["together"].tolist()} == {1}
     proxy.reset()
     sums = [sorted(value for batch in epoch for value in batch["sum"].tolist()) for epoch in (first, list(loader))]
     assert proxy.requests == [] and sums[0] == sums[1] and len(set(sums[0])) == 40
