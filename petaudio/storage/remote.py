@@ -13,7 +13,7 @@ from pyarrow import fs
 from petaudio.errors import PetaudioError
 from petaudio.storage import urls
 from petaudio.storage.retries import WordedError, as_os_error, retried
-from petaudio.storage.waiting import Result
+from petaudio.storage.waiting import Result, holding
 
 _OPEN_OBJECTS = 256
 _OPEN_SECONDS = 60.0
@@ -145,11 +145,17 @@ class RemoteObject:
         return bytes(content)
 
 
+class _Entry:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.opened: RemoteObject | None = None
+
+
 class OpenObjects:
     """The objects used last, so that reading on needs no request to open one. None outlives a pickle or a fork."""
 
     def __init__(self) -> None:
-        self._objects: cachetools.TTLCache[tuple[int, str], RemoteObject]
+        self._objects: cachetools.TTLCache[tuple[int, str], _Entry]
         self._objects = cachetools.TTLCache(_OPEN_OBJECTS, _OPEN_SECONDS)
         self._stores = weakref.WeakSet[Store]()
         self._lock = threading.Lock()
@@ -167,12 +173,12 @@ class OpenObjects:
     def get(self, url: str, open_object: Callable[[], RemoteObject]) -> RemoteObject:
         key = (os.getpid(), url)
         with self._lock:
-            opened = self._objects.get(key)
-        if opened is None:
-            opened = open_object()
-            with self._lock:
-                self._objects[key] = opened
-        return opened
+            entry = self._objects.get(key)
+            if entry is None:
+                entry = self._objects[key] = _Entry()
+        with holding(entry.lock):  # Threads that all want one tar file then open it once.
+            entry.opened = entry.opened or open_object()
+            return entry.opened
 
     def forget(self, url: str) -> None:
         with self._lock:

@@ -140,6 +140,20 @@ def waiting() -> Iterator[None]:
         _thread.turns = turns
 
 
+@contextlib.contextmanager
+def holding(lock: threading.Lock) -> Iterator[None]:
+    """Hold a lock that another thread may keep for the length of a request, unless this thread's work is stopped."""
+    if not lock.acquire(blocking=False):
+        with waiting():
+            while not lock.acquire(timeout=_RECHECK_SECONDS):
+                if _stop_signal()():
+                    raise AbandonedError
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 class RequestPool(futures.Executor):
     """Threads that give up their requests when it is shut down, or when the work of the thread that made it stops.
 

@@ -20,10 +20,6 @@ class NeedsValuesError(Exception):
     """The signal that a step cannot run ahead on a batch, as it needs values or lengths that only a worker has."""
 
 
-class ChangedClipError(Exception):
-    """The signal that a clip does not have its planned length, so that its piece has to be run step by step."""
-
-
 class Place(Protocol):
     """The memory that a batch has for one field."""
 

@@ -176,6 +176,16 @@ def test_a_shuffled_epoch_on_s3_takes_a_request_for_megabytes_and_a_cached_one_n
         assert not proxy.requests
 
 
+def test_scattered_clips_are_fetched_many_at_once(local, s3, proxied):
+    (proxy, options), url = proxied, upload(Path(local.url), f"{s3[0]}/train", s3[1])
+    few = ("id", "in", list(range(0, 120, 6)))
+    with petaudio.make_torch_dataloader(url, AUDIO, filters=few, storage_options=options) as loader:
+        proxy.delay_seconds = 0.1
+        proxy.reset()
+        assert len(flat(loader)) == 20
+    assert proxy.most_in_flight >= 6
+
+
 @pytest.mark.parametrize("place", ["disk", "store"])
 def test_views_crops_and_single_rows_read_at_most_twice_what_they_need(request, local, tmp_path, place):
     long = convert(write_clips(tmp_path / "clips", 4, (40, 40)), tmp_path / "long", embed_audio=True)

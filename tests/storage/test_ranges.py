@@ -47,3 +47,9 @@ def test_a_cache_answers_however_the_ranges_were_joined_before(web, url, tmp_pat
     web.requests.clear()
     assert read_ranges(storage, ranges[5:15]) == expected(ranges[5:15])
     assert not web.requests
+
+
+def test_threads_that_read_one_file_open_it_once(web, url):
+    ranges = [ByteRange(url, 100_000 * number, 1000) for number in range(20)]
+    assert read_ranges(Storage(), ranges) == expected(ranges)
+    assert [method for method, *_ in web.requests].count("HEAD") == 1

@@ -21,7 +21,7 @@ from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.stats import ThreadClock, Timings
 from petaudio.sizing.model import RowSizes
 from petaudio.transforms.piece import Draws, Failure, Piece, StoppedError
-from petaudio.transforms.work import ChangedClipError, Unfinished
+from petaudio.transforms.work import Unfinished
 
 
 class _Part(NamedTuple):
@@ -158,13 +158,8 @@ class Task(Batch):
         (part, start, stop, _), (memory, errors) = cut, left
         whole, transform = part.piece, self._options.models[part.rows.source].transform
         part.run_apart.update(range(start, stop))
-        if any(isinstance(error, ChangedClipError) for error in errors.values()):
-            positions, draws = whole.positions[start:stop], whole.draws._replace(keys=whole.draws.keys[start:stop])
-            piece = transform.begin(part.rows.table.take(positions - part.first), draws)
-            piece.positions = positions
-        else:
-            piece = whole.part(start, stop, memory)
-            piece.fail(errors)
+        piece = whole.part(start, stop, memory)
+        piece.fail(errors)
         errors.clear()  # Their tracebacks hold the batch's memory.
         piece.scratch, piece.stopped = scratch, stopped
         transform.run(piece, self.timings.stages, self._builder.blocks)
