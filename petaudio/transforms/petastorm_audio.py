@@ -48,15 +48,15 @@ def _being_read() -> tuple[str | None, Any]:
         if call.f_globals.get("__name__") == _WORKER_MODULE and {"self", "piece"} <= call.f_locals.keys():
             home = folder.home_of(call.f_locals["piece"].path)
             filesystem = call.f_locals["self"]._filesystem
-            is_local = type(filesystem).__name__ == "LocalFileSystem"  # Arrow's, old or new, or fsspec's.
+            is_local = type(filesystem).__name__ == "LocalFileSystem"
             return (urls.normalize(home), None) if is_local else (home, filesystem)
         call = call.f_back
     return None, None
 
 
 def _read(filesystem: Any, clip: ByteRange) -> Any:
-    if hasattr(filesystem, "cat_file"):  # An open file of fsspec's would read megabytes ahead.
-        return filesystem.cat_file(clip.url, start=clip.offset_bytes, end=clip.stop_bytes)
+    if wrapped := getattr(filesystem, "fs", None):  # It is fsspec's, whose open files read megabytes ahead.
+        return wrapped.cat_file(clip.url, start=clip.offset_bytes, end=clip.stop_bytes)
     with filesystem.open(clip.url, "rb") as file:
         file.seek(clip.offset_bytes)
         return file.read(clip.size_bytes)

@@ -1,6 +1,9 @@
 """Stored audio in a loader: which columns a spec gets, and what is read for them, on a disk and from a store."""
 
+import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +17,7 @@ from petaudio import steps
 from petaudio.base.units import MIB
 from petaudio.dataset.columns import is_bookkeeping
 from tests.loading.support import on_ranks
-from tests.support import convert, flat, samples_of, upload, write_noise
+from tests.support import REPOSITORY, convert, flat, samples_of, upload, write_noise
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*longer than max_batch_seconds")
 AUDIO = petaudio.make_transform_spec([steps.LoadAudio()], keep=["id"])
@@ -244,3 +247,27 @@ def test_format_1_and_format_2_are_mixed_and_listed_together(tmp_path):
     for both in (petaudio.mix([old, new]), [old, new]):
         batches = petaudio.make_torch_dataloader(both, spec, shuffle=True, output="numpy", batch_size=1)
         assert sorted(batch["audio"][0].tobytes() for batch in batches) == wanted
+
+
+MEASURING = """
+import json, sys, time, petaudio
+from benchmarks.memory import smallest_budget
+from benchmarks.peak import PeakGrowth
+
+url, options = sys.argv[1], {"storage_options": json.loads(sys.argv[2]), "shuffle": True}
+spec = petaudio.make_transform_spec("asr")
+list(petaudio.make_torch_dataloader(url, spec, filters=("id", "==", 0), workers_count=1, **options))
+budget = smallest_budget(url, spec, options)
+with PeakGrowth() as peak, petaudio.make_torch_dataloader(url, spec, memory_budget=budget, **options) as loader:
+    for batch in loader:
+        time.sleep(0.1)
+print(peak.size_bytes / budget)
+"""
+
+
+@pytest.mark.slow
+def test_audio_that_is_fetched_ahead_stays_within_the_smallest_budget(s3, tmp_path):
+    table = write_clips(tmp_path / "clips", 1500, (3, 10))
+    dataset = convert(table, f"{s3[0]}/train", embed_audio=True, storage_options=s3[1])
+    command = [sys.executable, "-c", MEASURING, dataset.url, json.dumps(s3[1])]
+    assert 0.3 < float(subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=REPOSITORY).stdout) <= 1

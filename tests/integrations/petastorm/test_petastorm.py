@@ -140,9 +140,12 @@ def test_petastorm_reads_the_stored_audio_of_a_copied_folder(stored_notes, note_
         stored_notes.delete(("note", "<", 30))
         url = petaudio.open_dataset(stored_notes.url, version=1).file_urls
     if way == "fsspec":
-        fsspec.filesystem("memory").put(stored_notes.url, "/notes/copy", recursive=True)
-        shutil.rmtree(stored_notes.url)
-        url, options = "memory://notes/copy", {"filesystem": fsspec.filesystem("memory")}
+        from pyarrow.filesystem import S3FSWrapper  # Petastorm takes fsspec's filesystems only in Arrow's old wrapper.
+
+        store = fsspec.filesystem("dir", path=str(Path(stored_notes.url).parent), fs=fsspec.filesystem("file"))
+        url = [f"dir://copy/{Path(each).name}" for each in stored_notes.file_urls]
+        options = {"filesystem": S3FSWrapper(store)}
+        options["filesystem"].isfile, options["filesystem"].isdir = store.isfile, store.isdir
     (ours,) = petaudio.make_torch_dataloader(note_dataset, spec, batch_size=40, output="numpy")
     for note, row in read_by_petastorm(url, spec, **options).items():
         assert list(row) == list(ours)
@@ -154,7 +157,7 @@ def test_petastorm_reads_the_stored_audio_of_a_copied_folder(stored_notes, note_
 def test_petastorms_rows_have_no_bookkeeping_and_the_bytes_only_by_name(stored_notes, notes):
     load = [petaudio.steps.LoadAudio(), petaudio.steps.CropOrPad(100)]
     url = f"file://{stored_notes.url}"
-    row = read_by_petastorm(url, petaudio.make_transform_spec(load))[0]
+    row = read_by_petastorm(url, petaudio.make_transform_spec(load, removed_fields=["qualities_str"]))[0]
     assert "audio" in row and "audio_encoded" not in row and not any(map(is_bookkeeping, row))
     row = read_by_petastorm(url, petaudio.make_transform_spec(load, keep=["note", "note_str", "audio_encoded"]))[0]
     assert row["audio_encoded"] == (notes.parent / "audio" / f"{row['note_str']}.wav").read_bytes()
