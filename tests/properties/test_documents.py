@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import petaudio
 from petaudio import PetaudioError
 from petaudio.dataset.dataset import stored_of
-from petaudio.dataset.index import parse_index
+from petaudio.dataset.index_json import index_json, parse_index
 from petaudio.inspection.verification.verify import verify
 from tests.loading.support import timed
 from tests.properties.damage import spoilt_bytes, spoilt_json
@@ -39,7 +39,7 @@ def index(tmp_path_factory):
 
 
 def test_an_index_is_written_back_as_it_was_read(index):
-    assert parse_index(index[1], "index").to_json() == index[1]
+    assert index_json(parse_index(index[1], "index")) == index[1]
 
 
 @given(st.data())
