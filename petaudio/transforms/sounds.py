@@ -14,6 +14,7 @@ from petaudio.clips.finders import NamedClips, StoredClips
 from petaudio.clips.locator import Locator
 from petaudio.clips.moves import Relocator
 from petaudio.clips.reading import Stretch, read_row
+from petaudio.clips.recordings import AudioForm
 from petaudio.dataset.columns import CHANNELS, ENCODED, FRAMES, SAMPLE_RATE, has_stored_audio
 from petaudio.dataset.dataset import BaseDataset
 from petaudio.dataset.parquet.reader import RowReader, reader_bytes
@@ -119,7 +120,9 @@ class Sounds:
                 f"{self.name} is no plain list of audio files; make a dataset of it with petaudio.convert"
             )
         clips = NamedClips.of(sample.column_names, Locator(column, os.getcwd(), roots=source.hints.roots))
-        preparation, tables = Preparation(clips, beside_source=source.in_files), []
+        # Checksums would take a pass over all the audio, each time that a step is made.
+        preparation = Preparation(clips, form=AudioForm(identifies=False), beside_source=source.in_files)
+        tables = []
         for chunks in source.process(lambda _, split: list(split.read()), Workload(1), _Here()):
             for chunk in (each for raw in chunks for each in preparation.apply(raw)):
                 for reject in chunk.rejects:

@@ -68,3 +68,16 @@ def test_one_row_reads_its_clip_once(corpus):
     row = dataset[5]
     assert psutil.Process().io_counters().read_chars - before < 1.2 * files[5].stat().st_size
     np.testing.assert_array_equal(row["audio"], samples_of(files[5])[:, 0])
+
+
+def test_a_folder_of_noises_is_probed_by_its_headers(tmp_path):
+    files = [write_noise(tmp_path / f"{seed}.wav", SECONDS, seed=seed) for seed in range(ROWS)]
+    speech = np.ones(16000, np.float32) / 4
+
+    def add_noise():
+        return petaudio.make_transform_spec([steps.LoadAudio(), steps.AddNoise(tmp_path)]).apply(speech, 16000)
+
+    add_noise()
+    before = psutil.Process().io_counters().read_chars
+    assert add_noise()["audio"].std() > 0
+    assert psutil.Process().io_counters().read_chars - before < files[0].stat().st_size

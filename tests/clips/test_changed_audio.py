@@ -28,7 +28,7 @@ from tests.support import (
 )
 
 FORMAT_1 = REPOSITORY / "tests/released/fixtures_1_features"
-REFUSAL = r"row 2 .* was replaced or damaged after it was converted: .*; restore it, or convert again"
+REFUSAL = r"row 2 .* was replaced or damaged after it was converted: .*; restore it, or convert its source again"
 WHOLE = [steps.LoadAudio()]
 CROPS = {
     "start": [steps.LoadAudio(max_seconds=0.1)],
@@ -119,6 +119,24 @@ def test_one_damaged_bit_is_refused(tmp_path, faulty_rows, extension, layout):
     with pytest.raises(petaudio.PetaudioError, match="damaged"):
         dataset[2]
     assert faulty_rows(dataset) == [2]
+
+
+@pytest.mark.parametrize("embed", [False, True])
+def test_petastorms_interface_and_apply_refuse_damage(tmp_path, embed):
+    files = write_clips(tmp_path)
+    dataset = convert(table_of(files), tmp_path / "out", embed_audio=embed, shuffle=False)
+    if embed:
+        damage_stored(dataset, 2)
+    else:
+        damage(files[2], -100)
+    spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Measure()], removed_fields=["audio"])
+    with (
+        pytest.raises(petaudio.PetaudioError, match="damaged"),
+        petaudio.make_batch_reader(dataset.url, transform_spec=spec) as reader,
+    ):
+        list(reader)
+    with pytest.raises(petaudio.PetaudioError, match="damaged"):
+        petaudio.apply(dataset.to_pandas(), spec, on_error="raise")
 
 
 def test_a_damaged_clip_that_only_ffmpeg_reads_is_refused(tmp_path):

@@ -88,3 +88,20 @@ def test_without_matplotlib_the_page_names_the_extra(dataset, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     with pytest.raises(petaudio.PetaudioError, match=r"petaudio\[plot\]"):
         petaudio.inspect_dataset(dataset).to_html()
+
+
+def test_each_version_of_an_edited_dataset_plays_its_stored_audio_and_shows_its_rejects(tmp_path):
+    files = [write_noise(tmp_path / f"{seed}.wav", 0.5, seed=seed) for seed in range(3)]
+    rows = [{"audio_filepath": file.name, "id": number} for number, file in enumerate(files)]
+    manifest = write_lines(tmp_path / "m.json", [*rows, {"audio_filepath": "gone.wav", "id": 3}])
+    convert(manifest, tmp_path / "out", embed_audio=True, shuffle=False).delete([("id", "=", 0)])
+    expected = [soundfile.read(file)[0] for file in files]
+    for file in files:
+        file.unlink()
+    for version, kept in ((1, expected), (2, expected[1:])):
+        report = petaudio.inspect_dataset(petaudio.open_dataset(tmp_path / "out", version=version))
+        page = Page(report.to_html())
+        sounds = [io.BytesIO(base64.b64decode(source.partition(",")[2])) for source in page.sources("audio")]
+        np.testing.assert_allclose([soundfile.read(sound)[0] for sound in sounds], kept, atol=1e-4)
+        assert "Rejects (1 of 1)" in page.text
+        assert "audio_encoded" in report.to_dict()["columns"] and "audio_tar" not in page.text

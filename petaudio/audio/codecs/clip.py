@@ -42,7 +42,8 @@ class Clip(NamedTuple):
     def changed(self, how: str) -> AudioError:
         """Make the error for a clip that is not the one that was converted."""
         return AudioError(
-            f"audio file {self} was replaced or damaged after it was converted: {how}; restore it, or convert again"
+            f"audio file {self} was replaced or damaged after it was converted: {how}; "
+            "restore it, or convert its source again"
         )
 
 

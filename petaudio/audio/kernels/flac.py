@@ -100,7 +100,7 @@ def decode_flac(source: Any, layout: Any, clip: Any, data: Any, span: Any, pick:
         frame_bytes = min(frame_bytes, stated_bytes)
     at, position = _seek(source, layout, block_frames, frame_bytes, clip)
     while position < stop:
-        likely = frame_bytes + int(source[SIZE] * (stop - position) / total)
+        likely = int(source[SIZE] * (stop - position) / total)
         content = bytes_at(source, at, frame_bytes, likely)
         used, frames = decode_frame(content, bits, channels, block_frames, position, stop, scratch)
         if not used:
