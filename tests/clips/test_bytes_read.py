@@ -22,9 +22,9 @@ def corpus(request, tmp_path_factory):
     return files, convert(pa.table({"path": list(map(str, files))}), folder / "out", embed_audio=True, shuffle=False)
 
 
-def loader_of(dataset, seconds, random):
+def loader_of(dataset, seconds, random, **options):
     spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.CropOrPad(16000 * seconds, random=random)], keep=[])
-    return petaudio.make_torch_dataloader(dataset, spec, output="numpy")
+    return petaudio.make_torch_dataloader(dataset, spec, output="numpy", **options)
 
 
 def needed_bytes(files, seconds):
@@ -59,6 +59,18 @@ def test_in_an_object_store(corpus, s3, proxied, random):
         (batch,) = loader
         assert proxy.answered_bytes <= 2 * needed_bytes(files, seconds)
         np.testing.assert_array_equal(batch["audio"], next(iter(loader_of(dataset, seconds, random)))["audio"])
+
+
+def test_a_cache_answers_the_next_epochs_other_crops(corpus, s3, proxied, tmp_path):
+    files, _ = corpus
+    proxy, options = proxied
+    remote = petaudio.open_dataset(upload(files[0].parent / "out", *s3), storage_options=options)
+    loader = loader_of(remote, 1, True, cache_dir=tmp_path)
+    (first,) = [batch["audio"].copy() for batch in loader]
+    proxy.reset()
+    (second,) = loader
+    assert proxy.requests == [] and not np.array_equal(first, second["audio"])
+    assert_are_crops(second, files)
 
 
 def test_one_row_reads_its_clip_once(corpus):

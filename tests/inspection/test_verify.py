@@ -38,31 +38,32 @@ def flip(path, at=40):
 
 def test_sound_datasets_have_no_problems(clips, tmp_path, verify, s3):
     report = verify(clips.url, "--audio")
-    assert [report[key] for key in ("rows", "files", "checksums", "clips", "problems")] == [6, 3, 3, 6, []]
+    assert [report[key] for key in ("rows", "files", "checksums", "clips", "problems")] == [6, 2, 2, 6, []]
     shard = write_tar(tmp_path / "s.tar", {"a.wav": wav_bytes(), "b.flac": wav_bytes(kind="FLAC")})
     cuts = write_lines(tmp_path / "in/c.json", [{"audio_filepath": "4.flac", "offset": 0.1, "duration": 0.2}] * 2)
     for source, embed in ((shard, False), (cuts, False), (cuts, True)):
         report = verify(convert(source, tmp_path / "other", embed_audio=embed, overwrite=True).url, "--audio")
         assert (report["clips"], report["problems"]) == (2, [])
     remote = verify(upload(tmp_path / "out", *s3), *(f"storage_options.{key}={value}" for key, value in s3[1].items()))
-    assert (remote["checksums"], remote["problems"]) == (3, [])
+    assert (remote["checksums"], remote["problems"]) == (2, [])
     assert not verify(convert(pa.table({"id": pa.array([], pa.int64())}), tmp_path / "empty").url)["problems"]
 
 
 def test_every_spoilt_file_is_listed_with_its_remedy(clips, tmp_path, verify, capsys):
-    (part,), (rejects,), (lengths,) = (
-        list(tmp_path.glob(f"out/{at}*.parquet")) for at in ("", "_rejects/", "_lengths/")
+    stored = convert(tmp_path / "in/m.json", tmp_path / "stored", embed_audio=True)
+    (part,), (rejects,), (tar,) = (
+        list(tmp_path.glob(f"stored/{at}")) for at in ("*.parquet", "__rejects/*", "__audio/*")
     )
-    shutil.copy(part, stray := tmp_path / "out/copy.parquet")
+    shutil.copy(part, stray := tmp_path / "stored/copy.parquet")
     flip(part)
     rejects.write_bytes(rejects.read_bytes()[:-1])
-    lengths.unlink()
-    found = {Path(each["file"]): each["message"] for each in verify(clips.url, "--audio")["problems"]}
-    expected = {part: "checksum", rejects: "bytes where the index says", lengths: "is missing", stray: "file_urls"}
+    tar.unlink()
+    found = {Path(each["file"]): each["message"] for each in verify(stored.url, "--audio")["problems"]}
+    expected = {part: "checksum", rejects: "bytes where the index says", tar: "is missing", stray: "file_urls"}
     assert found.keys() == expected.keys() and all(words in found[path] for path, words in expected.items())
-    assert main(["verify", clips.url]) == 1
+    assert main(["verify", stored.url]) == 1
     printed = capsys.readouterr().out
-    assert f"{lengths}: it is missing; restore it" in printed and "4 problem(s)" in printed
+    assert f"{tar}: it is missing; restore it" in printed and "4 problem(s)" in printed
 
 
 def test_an_index_that_miscounts_a_file_is_found(tmp_path, verify):
