@@ -2,6 +2,7 @@
 
 import math
 import operator
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -16,8 +17,13 @@ from petaudio.conversion.editing.updating import update
 from petaudio.conversion.engines import choose_engine
 from petaudio.dataset.columns import ENCODED, as_first, audio_prefixes, is_bookkeeping
 from petaudio.dataset.dataset import BaseDataset
-from petaudio.dataset.parquet.reader import RowReader
+from petaudio.dataset.parquet.reader import Footers, RowReader
+from petaudio.dataset.stored import Stored
 from petaudio.transforms.audio_options import moved
+
+_FOOTERS_KEPT = 8
+# A footer can be larger than a clip. These are kept beside the datasets, which must stay fit to pickle.
+_FOOTERS: weakref.WeakKeyDictionary[Stored, Footers] = weakref.WeakKeyDictionary()
 
 
 class Dataset(BaseDataset):
@@ -106,8 +112,10 @@ class Dataset(BaseDataset):
         stored, number = self._stored, operator.index(index)
         if not -stored.rows <= number < stored.rows:
             raise IndexError(f"there is no row {number} among the {stored.rows:,} of {self.url}")
-        with RowReader(stored, names := self.schema.names) as reader:
-            table = reader.read(number := number % stored.rows, number + 1)
+        number %= stored.rows
+        names = self.schema.names
+        with RowReader(stored, names, _FOOTERS.setdefault(stored, Footers(_FOOTERS_KEPT))) as reader:
+            table = reader.read(number, number + 1)
         shown = [name for name in names if not (name.endswith(ENCODED) or is_bookkeeping(name))]
         row = table.select(shown).to_pylist()[0] if shown else {}
         for prefix in audio_prefixes(names):

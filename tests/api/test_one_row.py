@@ -1,7 +1,9 @@
+import copy
 import subprocess
 import sys
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 
@@ -85,3 +87,14 @@ def test_a_dataloaders_argument_is_refused_with_what_takes_its_place(clips, name
 def test_a_column_or_a_slice_is_refused_with_what_gives_it(clips, key):
     with pytest.raises(TypeError, match="to_pandas"):
         clips[key]
+
+
+def test_rows_of_a_file_with_many_groups_read_its_footer_once(tmp_path):
+    clip = write_noise(tmp_path / "a.wav", 1)
+    rows = pa.table({"path": [str(clip)] * 200, "id": range(200)})
+    dataset = convert(rows, tmp_path / "out", embed_audio=True, rows_per_group=1)
+    dataset[0]
+    before = psutil.Process().io_counters().read_chars
+    assert len({dataset[row]["id"] for row in range(0, 200, 10)}) == 20
+    assert psutil.Process().io_counters().read_chars - before < 2 * 20 * clip.stat().st_size
+    assert copy.deepcopy(dataset)[7]["id"] == dataset[7]["id"]
