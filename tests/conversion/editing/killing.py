@@ -81,6 +81,7 @@ def trial(folder, seed):
     if not (committed and edit == "compact"):
         assert {number: rows_of(output, number) for number in versions} == versions, seed
     if not committed:
+        assert len(pd.read_parquet(output)) == len(petaudio.open_dataset(start)), seed
         EDITS[edit](petaudio.open_dataset(output))
     last = petaudio.open_dataset(output).compact(engine="local")
     assert rows_of(output) == new and not verify(stored_of(last), None).problems, seed
