@@ -1,7 +1,8 @@
 """Decoding the audio of one row, whatever its format and wherever it is."""
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from petaudio.audio.codecs.decode import count_frames, open_decoder, read_blocks
 from petaudio.audio.codecs.decoder import Decoder, mix_channels
 from petaudio.clips.finders import Clips, Segment, StoredClips
 from petaudio.dataset.columns import CHANNELS, FRAMES, OFFSET_BYTES, SAMPLE_RATE, SIZE_BYTES, TAR
-from petaudio.errors import AudioError
+from petaudio.errors import AudioError, MissingFileError
 from petaudio.storage.files import Storage
 
 # Another version of a lossy decoder may give a few frames more or fewer.
@@ -30,13 +31,17 @@ class Stretch(NamedTuple):
 
 
 class ProbedClip(NamedTuple):
-    """A row's clip and its segment, with the rate, the channels and the frames that a conversion found there."""
+    """A row's clip and its segment, with the rate, the channels and the frames that a conversion found there.
+
+    One that `is_stored` lies in a tar file of its dataset's own.
+    """
 
     clip: Clip
     segment: Segment
     sample_rate: int
     channels: int
     frames: int
+    is_stored: bool
 
     @classmethod
     def of(cls, clips: Clips, row: Mapping[str, Any]) -> "ProbedClip | None":
@@ -45,9 +50,11 @@ class ProbedClip(NamedTuple):
         if not isinstance(clips, StoredClips) or any(value is None or math.isnan(value) for value in numbers):
             return None
         clip, segment = clips.find(row)
-        if clip.encoded is not None and isinstance(row.get(TAR), str):  # An error should name where it was read from.
+        is_stored = isinstance(row.get(TAR), str)
+        if is_stored and clip.encoded is not None:  # An error should name where it was read from.
             clip = clip._replace(url=row[TAR], offset_bytes=int(row[OFFSET_BYTES]), size_bytes=int(row[SIZE_BYTES]))
-        return cls(clip, segment, *map(int, numbers))
+        sample_rate, channels, frames = map(int, numbers)
+        return cls(clip, segment, sample_rate, channels, frames, is_stored)
 
     @property
     def is_whole(self) -> bool:
@@ -61,8 +68,8 @@ class ProbedClip(NamedTuple):
         frames = int(max(0, min(self.frames - skipped, stretch.most_frames(self.sample_rate))))
         start = self.segment.start(self.sample_rate) + skipped
         share = self._share(storage, stretch.skipped, frames)
-        with open_decoder(self.clip, storage, share, seeks=start > 0, compiled=True) as decoder:
-            self._check_form(decoder)
+        is_most = self.is_whole and 2 * frames > self.frames
+        with self._opened(storage, share, seeks=start > 0 and not is_most, compiled=True) as decoder:
             require_short(frames * self.channels, stretch.most_samples)
             if place is None:
                 place = np.empty((self.channels, frames) if channels == "keep" else frames, np.float32)
@@ -85,20 +92,31 @@ class ProbedClip(NamedTuple):
     def check(self, storage: Storage) -> None:
         """Decode all of the row's audio in little memory, and refuse it if it has changed."""
         start = self.segment.start(self.sample_rate)
-        with open_decoder(self.clip, storage, 0.0 if start else 1.0) as decoder:
-            self._check_form(decoder)
+        with self._opened(storage, 0.0 if start else 1.0) as decoder:
             slack = _slack_frames(decoder)
             stop = start + self.frames + (slack + 1 if self.is_whole else 0)
             found = sum(map(len, decoder.blocks(start, stop)))
         if abs(found - self.frames) > slack:
             raise self._other_length(found)
 
-    def _check_form(self, decoder: Decoder) -> None:
-        if (decoder.sample_rate, decoder.channels) != (self.sample_rate, self.channels):
-            raise self.clip.changed(
-                f"it has {decoder.channels} channel(s) at {decoder.sample_rate} Hz, "
-                f"and had {self.channels} at {self.sample_rate} Hz"
-            )
+    @contextlib.contextmanager
+    def _opened(self, storage: Storage, share: float, **options: bool) -> Iterator[Decoder]:
+        """Open the clip's decoder, and check its rate and its channels."""
+        try:
+            with open_decoder(self.clip, storage, share, **options) as decoder:
+                if (decoder.sample_rate, decoder.channels) != (self.sample_rate, self.channels):
+                    raise self.clip.changed(
+                        f"it has {decoder.channels} channel(s) at {decoder.sample_rate} Hz, "
+                        f"and had {self.channels} at {self.sample_rate} Hz"
+                    )
+                yield decoder
+        except AudioError as error:
+            if self.is_stored and isinstance(error.__cause__, FileNotFoundError | MissingFileError):
+                raise AudioError(
+                    f"the dataset's audio file {self.clip.url} is missing; restore it, or open the dataset again if it "
+                    "has been compacted or overwritten"
+                ) from error.__cause__
+            raise
 
     def _check_length(self, decoder: Decoder, storage: Storage) -> None:
         """Check the length of a clip that has no checksum, and will not be decoded to its end."""

@@ -156,6 +156,17 @@ def test_a_damaged_clip_that_only_ffmpeg_reads_is_refused(tmp_path):
         batches(dataset)
 
 
+def test_a_tar_file_that_is_cut_short_or_missing_is_named_with_its_remedy(tmp_path):
+    dataset = convert(table_of(write_clips(tmp_path)), tmp_path / "out", embed_audio=True)
+    (tar,) = tmp_path.rglob("*.tar")
+    tar.write_bytes(tar.read_bytes()[:80000])
+    with pytest.raises(petaudio.PetaudioError, match=f"row 2 .*{tar.name} .*ends before the member does.*restore it"):
+        batches(dataset)
+    tar.unlink()
+    with pytest.raises(petaudio.PetaudioError, match=f"{tar.name} is missing; restore it, or open the dataset again"):
+        batches(dataset)
+
+
 def test_damage_in_an_object_store_is_refused(tmp_path, s3):
     dataset = convert(table_of(write_clips(tmp_path)), tmp_path / "out", embed_audio=True)
     tar = damage_stored(dataset, 2)

@@ -6,7 +6,7 @@ import numpy as np
 
 from petaudio.audio.kernels.bits import unsigned
 from petaudio.audio.kernels.clip_bytes import bytes_at, target_of
-from petaudio.audio.kernels.clip_table import MEAN, SIZE
+from petaudio.audio.kernels.clip_table import MEAN, READER, SIZE
 from petaudio.audio.kernels.compiled import inlined, inner
 from petaudio.audio.kernels.libc import address_of, array_at
 from petaudio.audio.kernels.streaming import outgrows_cache, stream_pcm
@@ -99,8 +99,10 @@ def decode_wav(source: Any, layout: Any, start: int, data: Any, span: Any, pick:
     frame_bytes = channels * abs(sample_bytes)
     done = 0
     while done < span[2]:
-        wanted = max(frame_bytes, min(_READ_BYTES, (span[2] - done) * frame_bytes))
-        content = bytes_at(source, offset + (start + done) * frame_bytes, wanted, 0)
+        left = (span[2] - done) * frame_bytes
+        wanted = max(frame_bytes, min(_READ_BYTES, left))
+        likely = left if source[READER] else 0  # Each of a reader's reads may be a request.
+        content = bytes_at(source, offset + (start + done) * frame_bytes, wanted, likely)
         count = min(span[2] - done, content.size // frame_bytes)
         if not count or (sample_bytes < 0 and not _are_finite(content, count * channels)):
             return False
