@@ -25,6 +25,7 @@ from petaudio.conversion.run import Run
 from petaudio.conversion.shapes import ShapeRanges, check_shapes, joined_ranges, shape_ranges
 from petaudio.dataset.columns import (
     AUDIO_TYPES,
+    RECORDING_ID,
     ROW_ID,
     ROW_INDEX,
     WINDOW_START,
@@ -119,7 +120,8 @@ def _check_keys(keyed: Stored, given: pa.Schema, keys: Sequence[str]) -> None:
 
 def _sort_columns(keyed: Stored, index: Index, given: pa.Schema, keys: list[str]) -> _Columns:
     before, after = public_schema(keyed.index.schema), public_schema(migrated_schema(index))
-    others = [name for name in given.names if name not in (*keys, ROW_ID)]  # That may be an earlier version's.
+    # The dataset keeps its own ids. A table's may be an earlier version's, or those that `petaudio.apply` gave it.
+    others = [name for name in given.names if name not in keys and not name.endswith((ROW_ID, RECORDING_ID))]
     new = pa.schema(given.field(name) for name in others if name not in after.names)
     reserved = {prefix + name for prefix in ["", *audio_prefixes(after.names)] for name in AUDIO_TYPES}
     deciding = reserved | {WINDOW_START} | deciding_columns(index, new)

@@ -82,3 +82,12 @@ def test_clips_that_were_shuffled_together_are_known_as_such(tmp_path):
     after = copy_of(Path(__file__).with_name("format_1"), "embedded_windows", tmp_path).compact(engine="local")
     shuffles = [tar.shuffle for tar in stored_of(after).index.tars]
     assert len(set(shuffles) - {""}) == len(shuffles) == 2
+
+
+@pytest.mark.parametrize("name", ["wav", "embedded_pairs"])
+def test_the_result_of_apply_updates_a_dataset_that_has_no_recording_ids(tmp_path, name):
+    before = copy_of(RELEASED, name, tmp_path)
+    steps = [petaudio.steps.LoadAudio(), petaudio.steps.Measure()]
+    measured = petaudio.apply(before.to_pandas(), petaudio.make_transform_spec(steps, removed_fields=["audio"]))
+    after = before.update(measured, on="id", engine="local")
+    assert column(after, "peak_db") == measured.peak_db.tolist() and "audio_recording_id" not in after.schema.names

@@ -119,7 +119,7 @@ def test_many_steps_of_changes_and_rows_agree_with_pandas(tmp_path, engine, monk
         ({"uid": [1], "path": "other.wav"}, "uid", "changes 'path' .* uid=1. That column decides"),
         ({"uid": [9], "audio_frames": [5]}, "uid", "changes 'audio_frames' from 490 to 5"),
         ({"uid": [9], "audio_encoded": [wav_bytes()]}, "uid", "changes 'audio_encoded'"),
-        ({"uid": [9], "audio_recording_id": [5]}, "uid", "changes 'audio_recording_id'"),
+        ({"uid": [9], "audio_checksum": [5]}, "uid", "changes 'audio_checksum'"),
         ({"uid": [1], "audio_offset_bytes": [0]}, "uid", "new column 'audio_offset_bytes' would decide"),
         ({"uid": [1], "start": [0.0], "end": [0.01]}, "uid", "new column 'start' would decide"),
         ({"uid": [1], "row_index": [1]}, "uid", "match by it with on='row_index', or leave it out"),
