@@ -95,7 +95,7 @@ class Prober:
             if isinstance(self.clips, EditedClips):
                 audio = self.clips.trace(values, folder, self.form)
             else:
-                audio = trace_named(self.clips, values, folder, self.form)
+                audio = trace_named(self.clips, values, self.clips.clip(values, folder), self.form)
         except AudioError as error:
             return Found(row, str(error), error=error)
         audio = audio._replace(provenance=self.watched.noted(audio.provenance, values, self.clips.column))

@@ -99,7 +99,7 @@ def edited_clips(
         cut_by = Bounds(**index.source["segments"]) if "segments" in index.source else None
         transcode = index.form.get("transcode")
         unedited = Provenance(transcode=Transcode(**transcode) if transcode else None)
-    clips = EditedClips(stored, named, Assumption(named.column, pairs, cut_by, unedited), tuple(names))
+    clips = EditedClips(stored, named, Assumption(named, pairs, cut_by, unedited), tuple(names))
     recut = _recut(clips, table, columns_of(pairs, names), given)
     # Embedded rows have no column for a segment, so there it only matters whether many are cut.
     is_embedded = ENCODED in names or TAR in names

@@ -54,7 +54,7 @@ class EditedClips:
 
     def trace(self, row: Mapping[str, Any], folder: str | None, form: AudioForm) -> Traced:
         if row[stored.URI] is None:
-            return trace_named(self.named, row, folder, form)
+            return trace_named(self.named, row, self.named.clip(row, folder), form)
         clip, segment = self.stored.find(row)
         before = self.provenance(row)
         own = own_span(row, before)
@@ -65,6 +65,9 @@ class EditedClips:
         span = cutting.span if cutting else None
         is_new_column = before.column != self.column and before.column in self.names
         replacement = find_replacement(self.named, row, folder, before, clip, is_new_column=is_new_column)
+        if self.assumption.reads_again(row) and not (cutting or (replacement and replacement.clip.encoded)):
+            again = trace_named(self.named, row, replacement.clip if replacement else clip, form)
+            return again._replace(same_recording=replacement.same_recording if replacement else True)
         if replacement:
             found, part = self._replaced(found, replacement, row, own)
             span = span or part

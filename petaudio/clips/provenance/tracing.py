@@ -52,9 +52,9 @@ class Traced(NamedTuple):
         return provenance._replace(transcode=transcode, file=file)
 
 
-def trace_named(clips: NamedClips, row: Mapping[str, Any], folder: str | None, form: AudioForm) -> Traced:
-    """Find the audio of a row that no conversion has seen."""
-    clip, segment = clips.find(row, folder)
+def trace_named(clips: NamedClips, row: Mapping[str, Any], clip: Clip, form: AudioForm) -> Traced:
+    """Cut a row's clip as if no conversion had seen it."""
+    segment = clips.segment(row, clip)
     provenance = Provenance(bounds=NEMO_BOUNDS if clips.by_offset else None)
     if clips.bounds:
         header = clips.header(clip)

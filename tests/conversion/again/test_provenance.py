@@ -281,6 +281,17 @@ def test_rows_without_provenance_are_kept_where_their_bounds_agree_and_never_cut
         corpus.check(table, [("a", 12, 14.5), ("b", 12, 14.5)], segments={"counted_from": "recording"})
 
 
+@FORMS
+def test_rows_without_provenance_may_be_shorter_than_their_duration_or_cut_beforehand(corpus, form):
+    table = corpus.table(form, column="audio_filepath", offset=[25.0, 1.0], duration=[9.0, 2.0])
+    table = table.drop(columns=BOOKKEEPING)
+    corpus.check(table, [("a", 25, 30), ("b", 1, 3)])
+    widened = table.assign(duration=9.0)
+    corpus.check(widened, [("a", 25, 30), ("b", 1, 10)], segments={"counted_from": "recording"})
+    beforehand = corpus.table(form, offset=[0.5, 100.0], duration=30.0).drop(columns=BOOKKEEPING)
+    corpus.check(beforehand, [("a",), ("b",)])
+
+
 @pytest.mark.parametrize("text", ["[]", "{", json.dumps({"bounds": {"start": 1}}), json.dumps({"zero": "x"})])
 def test_a_damaged_provenance_rejects_its_row(corpus, text):
     table = corpus.table({})
