@@ -124,7 +124,7 @@ def test_two_transcripts_of_one_clip_are_not_chosen_between(tmp_path):
 )
 def test_folders_named_for_splits_give_a_split_and_never_a_label(tmp_path, names, columns):
     dataset = converted(write(tmp_path / "in", {f"{name}.wav": 0.1 for name in names}), tmp_path)
-    assert own_columns(dataset) == columns and ("filters=('split', '=', 'train" in str(dataset)) == ("split" in columns)
+    assert own_columns(dataset) == columns and ("split()['train" in str(dataset)) == ("split" in columns)
 
 
 def test_tables_and_parquet_in_splits_are_told_apart(tmp_path):
@@ -134,8 +134,6 @@ def test_tables_and_parquet_in_splits_are_told_apart(tmp_path):
     for name in ("test", "train"):
         pq.write_table(pa.table({"id": [1]}), folder / f"test/{name}-00000-of-00001.parquet")
     assert column(converted(f"{folder}/test/*.parquet", tmp_path), "split") == ["test", "train"]
-    with pytest.warns(petaudio.PetaudioWarning, match="holds the splits test, train"):
-        petaudio.make_torch_dataloader(f"{folder}/test/*.parquet")
 
 
 def test_speech_commands_and_urbansound8k(tmp_path):

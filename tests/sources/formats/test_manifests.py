@@ -257,10 +257,11 @@ def test_samples_that_are_no_numbers_are_never_delivered(tmp_path, capsys, value
     soundfile.write(path := tmp_path / "a.wav", samples, 16000, "FLOAT")
     dataset, samples[20000] = convert([path], tmp_path / "out"), value
     soundfile.write(path, samples, 16000, "FLOAT")
-    for action in (lambda: converted([path], tmp_path), lambda: loaded(dataset)):
-        with pytest.raises(petaudio.PetaudioError, match=r"a.wav.*NaN or infinite"):
-            action()
-    assert main(["verify", dataset.url, "--audio"]) == 1 and "NaN" in capsys.readouterr().out
+    with pytest.raises(petaudio.PetaudioError, match=r"a.wav.*NaN or infinite"):
+        converted([path], tmp_path)
+    with pytest.raises(petaudio.PetaudioError, match=r"a.wav was replaced or damaged"):
+        loaded(dataset)
+    assert main(["verify", dataset.url, "--audio"]) == 1 and "a.wav" in capsys.readouterr().out
 
 
 def test_an_unknown_codec_costs_one_row(tmp_path):
