@@ -208,6 +208,7 @@ class _Prepared:
         self._last_cut = -1
         table = chunk.table
         self._durations = table[nemo.DURATION].to_pylist() if nemo.DURATION in table.column_names else None
+        self._starts = table[stored.WINDOW_START].to_pylist() if stored.WINDOW_START in table.column_names else None
         self._begin()
 
     def _begin(self) -> None:
@@ -257,7 +258,7 @@ class _Prepared:
         return taken
 
     def _add_cut(self, cut: Cut, audio: Traced) -> None:
-        values = audio.stored_values(cut)
+        values = audio.stored_values(cut, self._starts[cut.row] if self._starts else None)
         if audio.same_recording and self._recording_ids[cut.row] != UNKNOWN:
             values[stored.RECORDING_ID] = int(self._recording_ids[cut.row])
         self._cuts.append(cut._replace(values=values))

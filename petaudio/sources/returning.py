@@ -58,9 +58,10 @@ def returning_column(sample: pa.Table, others: Sequence[str], likely: str | None
     if not records or likely in names:
         return None
     ((column, _),) = Counter(each.column for each in records).most_common(1)
-    if column not in names:  # It was renamed or dropped. The name of a file says nothing of audio that was held.
-        return None if all(each.name_hash for each in records) else URI
-    if new := audio_like_columns(rest):
+    new = audio_like_columns(rest)
+    if column not in names:  # It was renamed, or dropped.
+        return None if len(new) > 1 else next(iter(new), URI)
+    if new:
         raise OptionError(
             f"the rows were converted with the audio of {column!r}, and their new column {new[0]!r} names audio too; "
             "choose one with audio_column, or list both"
@@ -99,7 +100,9 @@ def edited_clips(
         cut_by = Bounds(**index.source["segments"]) if "segments" in index.source else None
         transcode = index.form.get("transcode")
         unedited = Provenance(transcode=Transcode(**transcode) if transcode else None)
-    clips = EditedClips(stored, named, Assumption(named, pairs, cut_by, unedited), tuple(names))
+    # A user's column may have that name, if the rows were never cut into windows.
+    ours = tuple(name for name in names if name != WINDOW_START or table[name].type == pa.float64())
+    clips = EditedClips(stored, named, Assumption(named, pairs, cut_by, unedited), ours)
     recut = _recut(clips, table, columns_of(pairs, names), given)
     # Embedded rows have no column for a segment, so there it only matters whether many are cut.
     is_embedded = ENCODED in names or TAR in names
@@ -138,9 +141,11 @@ def _recut(
         names = set(given.columns)
     else:
         names = _new_columns(rows, clips.assumption.pairs, is_told=given is not None)
+    if given and not names and not any(row.before.bounds or row.before.window for row in rows):
+        names = set(watched)  # The rows were taken whole, and are now to be cut.
     if not names:
         return recut
-    rows = [row for row in rows if row.changed & names or (given and given.start)]
+    rows = [row for row in rows if row.changed & names] or rows
     told = given if given and (given.start or given.unit) else None
     if given and given.counted_from:
         readings = [given.counted_from]

@@ -134,6 +134,7 @@ def test_on_spark_it_is_lazy_and_arrays_keep_their_axes(spark, clips):
         "audio": "array<float>",
         "mel": "array<array<float>>",
         "block": "array<float>",
+        "audio_recording_id": "bigint",
     }
     gone = petaudio.apply(spark.createDataFrame([("/nowhere/a.wav",)], "path string"), MEASURE)
     assert "samples_hash" in gone.columns
@@ -197,3 +198,15 @@ def test_feature_statistics_are_those_of_all_frames(clips, engine, monkeypatch):
     np.testing.assert_allclose([mean, std], [frames.mean(axis=1), frames.std(axis=1)], rtol=1e-6)
     with pytest.raises(petaudio.PetaudioError, match="did you mean 'mel'"):
         petaudio.feature_statistics(view, MEL, "mels", engine=engine)
+
+
+@pytest.mark.parametrize("kind", ["bytes", "struct", "named struct"])
+def test_rows_that_hold_the_same_recording_get_the_same_id(tmp_path, kind):
+    files = [write_noise(tmp_path / f"{n}.wav", 0.1, seed=n) for n in (0, 1, 0)]
+    values = {
+        "bytes": [file.read_bytes() for file in files],
+        "struct": [{"bytes": file.read_bytes(), "path": None} for file in files],
+        "named struct": [{"bytes": None, "path": str(file)} for file in files],
+    }
+    first, second, third = petaudio.apply(pa.table({"audio": values[kind]}), MEASURE)["audio_recording_id"].to_pylist()
+    assert first == third != second

@@ -47,7 +47,7 @@ class Recut:
         used = set(before.bounds.columns) if before.bounds else set()
         is_edited = bool(changed & used) and not before.window
         new = set(self.new.columns) if self.new else set()
-        is_named = bool(self.given and self.given.start) and new != used and bool(new & before.seen.keys())
+        is_named = self.given is not None and new != used and bool(new & before.seen.keys())
         if new & changed or is_named:
             if self.given or not is_edited or changed <= new:
                 return self._edited(row, before, own) if new == used and is_edited else self._new(row, before, own)

@@ -26,8 +26,11 @@ class Traced(NamedTuple):
     uri: str | None = None
     same_recording: bool = False
 
-    def stored_values(self, cut: Cut) -> dict[str, Any]:
-        """Complete what probing has found of a cut, which counts from the clip, with what is known of the recording."""
+    def stored_values(self, cut: Cut, window_start: float | None) -> dict[str, Any]:
+        """Complete what probing has found of a cut, which counts from the clip, with what is known of the recording.
+
+        A row that is no window keeps the `window_start` that it came with.
+        """
         before, values = self.provenance, cut.values
         start = before.zero + values[stored.WINDOW_START]
         window = before.window or self.form.windows is not None
@@ -38,7 +41,7 @@ class Traced(NamedTuple):
             after = self._embedded(after, cut)._replace(zero=start, uri_hash=0)
         return values | {
             stored.URI: self.uri or self.clip.url,
-            stored.WINDOW_START: start if window else None,
+            stored.WINDOW_START: start if window else window_start,
             stored.PROVENANCE: after.to_text(),
         }
 

@@ -41,7 +41,7 @@ class Extras:
         elif RECORDING_ID in names:
             columns = [RECORDING_ID]
         else:
-            columns = [audio_column] if audio_column in names else []
+            columns = [audio_column] if audio_column and audio_column in names else []
         return cls(waveforms, audio_column, tuple(columns))
 
     def added_to(self, outputs: pa.Schema) -> pa.Schema:

@@ -160,6 +160,7 @@ def test_columns_that_did_not_cut_stay_unused_until_they_change_or_are_named(cor
     table = corpus.table(form | {"segments": False}, start=1.0, end=2.5)
     corpus.check(table, [("a",), ("b",)])
     corpus.check(table, [("a", 1, 2.5), ("b", 1, 2.5)], segments={"start": "start", "end": "end"})
+    corpus.check(table, [("a", 1, 2.5), ("b", 1, 2.5)], segments={"unit": "seconds"})
     with pytest.raises(petaudio.PetaudioError, match=r"end=3\.0.*segments=False"):
         corpus.convert(table.assign(end=3.0))
 
@@ -216,6 +217,7 @@ def test_a_new_column_of_file_names_is_neither_taken_nor_passed_over_unasked(cor
         corpus.convert(table)
     kept = corpus.check(table, [("a",), ("b",)], audio_column="audio_filepath")
     corpus.check(kept.to_pandas(), [("a",), ("b",)])
+    corpus.check(kept.to_pandas().drop(columns="audio_filepath"), [("a",), ("b",)])
 
 
 def test_edits_to_the_stored_columns_themselves_take_effect(corpus):

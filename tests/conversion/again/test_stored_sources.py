@@ -11,6 +11,7 @@ import pytest
 import soundfile
 
 import petaudio
+from petaudio.dataset.parquet.files import HAS_PAGE_CHECKSUMS
 from tests.support import convert, paths, write_noise
 
 
@@ -71,6 +72,7 @@ def test_damaged_stored_audio_is_not_copied(pairs, tmp_path):
     assert copy.to_pandas()["text"].tolist() == ["a", "c"] and len(copy.rejects()) == 1
 
 
+@pytest.mark.skipif(not HAS_PAGE_CHECKSUMS, reason="pyarrow 14 has no page checksums")
 def test_damaged_text_beside_stored_audio_is_refused(tmp_path):
     text = "the patient should never take this drug, said the doctor in a sentence too long for statistics"
     rows = pd.DataFrame({"path": [str(write_noise(tmp_path / "a.wav", 0.5))], "text": text})

@@ -77,3 +77,10 @@ def test_the_same_settings_again_neither_cut_nor_encode_a_window_twice(tmp_path,
         after = convert(tmp_path / "out", tmp_path / "out", overwrite=True, **given).to_pandas()
         for name in ("audio_encoded", "window_start_seconds"):
             assert np.array_equal(after[name], before[name]), (number, name)
+
+
+@pytest.mark.parametrize("value", [1.5, "early"])
+def test_a_users_own_window_start_survives_where_no_windows_are_cut(rows, tmp_path, value):
+    first = convert(rows.drop(columns="duration").assign(window_start_seconds=value), tmp_path / "first")
+    again = convert(first.to_pandas(), tmp_path / "again").to_pandas()
+    assert again[["window_start_seconds", "text"]].values.tolist() == [[value, "all of it"]]
