@@ -38,6 +38,7 @@ nav:
       - Steps: reference/steps.md
       - Trainers: reference/integrations.md
       - Petastorm's names: reference/petastorm.md
+  - Changelog: changelog.md
   - Design:
       - Architecture: architecture.md
       - Contributing: contributing.md

@@ -1,4 +1,4 @@
-"""A MkDocs hook that makes pages of the README and CONTRIBUTING.md, which lie outside docs/."""
+"""A MkDocs hook that makes pages of the README, CONTRIBUTING.md and CHANGELOG.md, which lie outside docs/."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
-PAGES = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md"}
+PAGES = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md", "CHANGELOG.md": "changelog.md"}
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

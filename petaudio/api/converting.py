@@ -115,11 +115,12 @@ def convert(
             - `hop_seconds`: the time from one window's start to the next one's. Default: `seconds`.
             - `min_seconds`: the last window may be short, and is left out if it is shorter than this. Default: 0.
         segments: The columns that bound each row's part of its recording, or False to take each file whole.
-            Default: inferred. It is a dict of the following, or of `unit` alone:
+            Default: inferred. It is a dict of the following, or of `unit` or `counted_from` alone:
 
             - `start`: the column with the segment's start.
             - `end` or `duration`: the column with its end, or with its length.
             - `unit`: "seconds", "ms" or "samples".
+            - `counted_from`: for rows that were cut before, where new bounds count from: "clip" or "recording".
         column_names: The names of the columns of a list that has no header, such as `["path", "speaker", "text"]`.
             Default: inferred.
         shuffle: Whether to store the rows in a random order. Whole audio files are copied once. Segments, windows and
