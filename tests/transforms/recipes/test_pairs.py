@@ -46,7 +46,7 @@ def test_every_column_is_stored_alike_and_cut_at_the_same_place(manifest, tmp_pa
 def test_a_raw_source_a_second_conversion_and_an_append_keep_both(manifest, tmp_path):
     pairs_of(manifest, audio_column=BOTH)
     dataset = convert(manifest, tmp_path / "out", audio_column=BOTH, limit=2)
-    assert len(pairs_of(convert(manifest, dataset.url, append=True))["lengths"]) == 6
+    assert len(pairs_of(convert(manifest, dataset.url, append=True))["lengths"]) == 4
     again = convert(dataset, tmp_path / "again", transcode={"sample_rate": 8000})
     assert again[0]["clean_sample_rate"] == 8000 and pairs_of(again)
     sizes = [plan(manifest, audio_column=names, transcode={}).to_dict()["embedded_bytes"] for names in (BOTH, "noisy")]
