@@ -13,8 +13,8 @@ ON_SPARK := 'spark and not own_spark and not slow'
 ON_CLUSTER := $(addprefix tests/conversion/test_,tasks.py rejects.py resuming.py transcoding.py) tests/storage
 # The oldest libraries change what goes through Arrow, pandas, numpy's rules for types, Spark and Petastorm.
 ON_FLOOR := $(addprefix tests/,integrations/petastorm released dataset sources/formats clips transforms sizing storage \
-	audio/codecs loading/test_loader.py) \
-	$(addprefix tests/conversion/test_,convert.py again.py appending.py applying.py tasks.py transcoding.py)
+	audio/codecs loading/test_loader.py loading/test_stored_audio.py) \
+	tests/conversion/again $(addprefix tests/conversion/test_,convert.py appending.py applying.py tasks.py transcoding.py)
 BIN := $(abspath $(VENV))/bin
 export SPARK_LOCAL_IP ?= 127.0.0.1
 # Tests start many interpreters, and each would compile the package anew.

@@ -144,9 +144,7 @@ def sorted_corpora(folder: Path, rows: int) -> Iterator[tuple[str, petaudio.Data
     features = pa.FixedSizeListArray.from_arrays(np.zeros(len(few) * 16000, np.float32), 16000)
     yield "Features of 63 KiB", convert(pa.table({"label": few, "mel": features}), folder / "large features")
     paths = write_clips(folder / "short", 64, (0.02, 0.04))["path"].take(np.arange(rows) % 64)
-    for name, shuffle in (("Stored audio", None), ("Stored audio, converted with shuffle=False", False)):
-        table = pa.table({"label": labels, "path": paths})
-        yield name, convert(table, folder / name, embed_audio=True, shuffle=shuffle)
+    yield "Stored audio", convert(pa.table({"label": labels, "path": paths}), folder / "audio", embed_audio=True)
 
 
 def report_variety(folder: Path, rows: int) -> None:

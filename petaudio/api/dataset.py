@@ -2,7 +2,6 @@
 
 import math
 import operator
-import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -17,13 +16,8 @@ from petaudio.conversion.editing.updating import update
 from petaudio.conversion.engines import choose_engine
 from petaudio.dataset.columns import ENCODED, as_first, audio_prefixes, is_bookkeeping
 from petaudio.dataset.dataset import BaseDataset
-from petaudio.dataset.parquet.reader import Footers, RowReader
-from petaudio.dataset.stored import Stored
+from petaudio.dataset.parquet.single_rows import read_single_row
 from petaudio.transforms.audio_options import moved
-
-_FOOTERS_KEPT = 8
-# A footer can be larger than a clip. These are kept beside the datasets, which must stay fit to pickle.
-_FOOTERS: weakref.WeakKeyDictionary[Stored, Footers] = weakref.WeakKeyDictionary()
 
 
 class Dataset(BaseDataset):
@@ -112,10 +106,8 @@ class Dataset(BaseDataset):
         stored, number = self._stored, operator.index(index)
         if not -stored.rows <= number < stored.rows:
             raise IndexError(f"there is no row {number} among the {stored.rows:,} of {self.url}")
-        number %= stored.rows
         names = self.schema.names
-        with RowReader(stored, names, _FOOTERS.setdefault(stored, Footers(_FOOTERS_KEPT))) as reader:
-            table = reader.read(number, number + 1)
+        table = read_single_row(stored, number % stored.rows)
         shown = [name for name in names if not (name.endswith(ENCODED) or is_bookkeeping(name))]
         row = table.select(shown).to_pylist()[0] if shown else {}
         for prefix in audio_prefixes(names):

@@ -202,6 +202,23 @@ def test_views_crops_and_single_rows_read_at_most_twice_what_they_need(request, 
     assert {name: ratio for name, ratio in ratios.items() if ratio > 2} == {}
 
 
+@pytest.mark.parametrize("place", ["disk", "store"])
+def test_single_rows_of_short_clips_read_at_most_twice_what_they_need(request, tmp_path, place):
+    table = write_clips(tmp_path / "clips", 1000, (0.2, 0.3), distinct=50)
+    dataset, count = convert(table, tmp_path / "out", embed_audio=True), bytes_read_here
+    if place == "store":
+        (bucket, direct), (proxy, options) = request.getfixturevalue("s3"), request.getfixturevalue("proxied")
+        dataset = petaudio.open_dataset(upload(tmp_path / "out", f"{bucket}/out", direct), storage_options=options)
+        count = lambda: proxy.answered_bytes  # noqa: E731
+    view = dataset.split({"large": 0.8, "small": 0.2}, by="id")["large"]
+    view[0]
+    before = count()
+    found = [view[row] for row in range(0, len(view), 8)]
+    assert count() - before < 2 * sum(2 * len(row["audio"]) for row in found)
+    assert [row["id"] for row in found] == view.to_pandas(["id"])["id"].tolist()[::8]
+    assert_own_audio(table, found)
+
+
 def test_short_clips_are_joined_and_long_ones_are_cropped_in_one_epoch(s3, proxied, tmp_path):
     paths = [str(write_noise(tmp_path / f"{row}.wav", 60 if row % 20 == 0 else 1, seed=row)) for row in range(60)]
     convert(pa.table({"id": range(60), "path": paths}), tmp_path / "out", embed_audio=True)
