@@ -12,8 +12,10 @@ from petaudio.dataset.stored import Stored
 from petaudio.loading.sampling.audio_runs import UNSHUFFLED
 from petaudio.loading.sampling.order import Groups
 from petaudio.storage import urls
-from petaudio.storage.ranges import MOST_READ
 from petaudio.transforms.transform import Transform
+
+# The requests for a view's clips take in others, up to this many times their bytes. The order of rows depends on it.
+_MOST_FETCHED = 1.75
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,9 @@ class LoaderInput:
 
 
 def _audio_sizes(part: Part) -> list[int]:
-    """Estimate the bytes to fetch for each group's clips. A request for a view's clips takes in some others."""
+    """Estimate the bytes to fetch for each group's clips."""
     whole = part.physical
-    rows = np.minimum(whole.group_rows, MOST_READ * np.array(part.group_rows))
+    rows = np.minimum(whole.group_rows, _MOST_FETCHED * np.array(part.group_rows))
     return list(np.ceil(rows * whole.audio_bytes / max(1, whole.rows)).astype(np.int64).tolist())
 
 

@@ -40,6 +40,8 @@ AUDIO_WINDOW_SLACK = 1.5
 AHEAD_BYTES_PER_REQUEST = 4 * MIB
 # The fetched clips of a row are noted in Python objects.
 _FETCHED_ROW_BYTES = KIB
+# The arrays that plan an epoch have an entry for each row group.
+_GROUP_BYTES = 160
 _SKIPPED_BYTES = 8 * MIB
 _AT_ONCE_BYTES = 10 * MIB
 _SAMPLE_ROWS = (8, 96)  # The second, where none of the first gives any output.
@@ -113,7 +115,13 @@ class Footprint:
             window += int(2 * ROW_COST * rows * share)  # The rows are sorted into runs.
         if self._fetches:
             window += self._audio_window_bytes(shuffle.audio_bytes)
-        return window + 2 * self.stored_bytes(1) + 96 * len(groups.rows) + self._reader_bytes + self.model.extra.held
+        return (
+            window
+            + 2 * self.stored_bytes(1)
+            + _GROUP_BYTES * len(groups.rows)
+            + self._reader_bytes
+            + self.model.extra.held
+        )
 
     def _clip_bytes(self, rows: int) -> int:
         """Estimate the most that the reader adds to so many rows from the dataset's tar files."""

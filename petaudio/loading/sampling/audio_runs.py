@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from petaudio.base.shuffling import hashes
-from petaudio.storage.ranges import REQUEST_BYTES
+from petaudio.base.units import MIB
 
 UNSHUFFLED = 0
-# A run is cut by the mean size of its clips, so it is kept well within one request.
-_RUN_BYTES = REQUEST_BYTES * 3 // 4
+# A run is cut by the mean size of its clips, so it is kept well within the 8 MiB of one request.
+_RUN_BYTES = 6 * MIB
 
 
 class AudioRuns(NamedTuple):

@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 from petaudio.base.shuffling import permutation
 from petaudio.base.units import KIB, MIB
 from petaudio.loading.sampling.audio_runs import AudioRuns, interleaved
-from petaudio.storage.ranges import REQUEST_BYTES
 
 # A tiny group takes as long to read as a larger one, and a row has an id and a sort key.
 _MIN_GROUP_COST = 4 * KIB
@@ -33,7 +32,7 @@ class Shuffle:
     block_bytes: int | None
     window_bytes: int
     shuffle_rows: bool
-    audio_bytes: int = REQUEST_BYTES
+    audio_bytes: int = 8 * MIB
 
 
 STORED_ORDER = Shuffle(None, 2 * MIB, False)
