@@ -25,10 +25,11 @@ from petaudio.base.tolerance import Tolerance
 from petaudio.base.units import MIB
 from petaudio.conversion.engines import LocalEngine
 from petaudio.conversion.job import Output, write_dataset
+from petaudio.conversion.rows import group_rule
 from petaudio.conversion.task import TaskInput
 from petaudio.dataset import folder
+from petaudio.dataset.index_json import index_json
 from petaudio.dataset.stored import Stored
-from petaudio.sizing.plan import recorded_rule
 from petaudio.sources.preparation import Preparation
 from petaudio.sources.tables.memory import TableSource
 from petaudio.storage.files import Storage
@@ -43,7 +44,7 @@ def write_large(root: Path, rows: int) -> Stored:
     small = pq.read_table(petaudio.convert(notes, root / "small", plan=plan, progress=False).url)
     source = TableSource(pa.concat_tables([small.combine_chunks()] * -(-rows // NOTES))[:rows])
     intake = TaskInput(Preparation(None, as_it_is=True), source.schema, audio_column="note_str")
-    output = Output(str(root / "large"), Storage(), recorded_rule(plan.to_dict()), plan.to_dict())
+    output = Output(str(root / "large"), Storage(), group_rule(plan.to_dict()), plan.to_dict())
     return write_dataset(source, intake, LocalEngine(), output, Tolerance("raise", None), progress=False)
 
 
@@ -61,14 +62,13 @@ def repeated(stored: Stored, times: int, target: Path) -> Stored:
     index = dataclasses.replace(
         stored.index,
         parts=linked(stored.index.parts),
-        length_parts=linked(stored.index.length_parts),
         column_bytes={name: size * times for name, size in stored.index.column_bytes.items()},
         audio=dataclasses.replace(
             audio, seconds=audio.seconds * times, bins=[each._replace(clips=each.clips * times) for each in audio.bins]
         ),
         written_to=str(target),
     )
-    stored.storage.write(str(target / folder.index_name(1)), index.to_json())
+    stored.storage.write(str(target / folder.index_name(1)), index_json(index))
     return Stored(str(target), index, stored.storage)
 
 

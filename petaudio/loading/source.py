@@ -33,12 +33,16 @@ class LoaderInput:
     @functools.cached_property
     def groups(self) -> Groups:
         index = self.stored.index
+        rows = [count for part in index.parts for count in part.group_rows]
+        sizes = [size for part in index.parts for size in part.group_bytes]
+        if not any(part.clips for part in index.parts):
+            return Groups.of(rows, sizes)
         numbers = {"": UNSHUFFLED}
         deliveries = {urls.name(tar.name): numbers.setdefault(tar.shuffle, len(numbers)) for tar in index.tars}
         return Groups.of(
-            [rows for part in index.parts for rows in part.group_rows],
-            [size for part in index.parts for size in part.group_bytes],
-            [size for part in index.parts for size in _audio_sizes(part)],
+            rows,
+            sizes,
+            np.concatenate([_audio_sizes(part) for part in index.parts]),
             [number for part in index.parts for number in _deliveries(part.physical, deliveries)],
         )
 
@@ -80,11 +84,11 @@ class LoaderInput:
         return False if frames is None else np.asarray(2 * frames >= lengths[prefix + FRAMES])
 
 
-def _audio_sizes(part: Part) -> list[int]:
+def _audio_sizes(part: Part) -> np.ndarray:
     """Estimate the bytes to fetch for each group's clips."""
     whole = part.physical
     rows = np.minimum(whole.group_rows, _MOST_FETCHED * np.array(part.group_rows))
-    return list(np.ceil(rows * whole.audio_bytes / max(1, whole.rows)).astype(np.int64).tolist())
+    return np.asarray(np.ceil(rows * whole.audio_bytes / max(1, whole.rows)), np.int64)
 
 
 def _deliveries(part: Part, by_tar: Mapping[str, int]) -> list[int]:

@@ -73,7 +73,7 @@ def balance(
     draws. Planning takes 96 bytes a row from the loader's budget.
 
     A batch's rows lie all over the dataset, so its Parquet is read once for every 32 MiB of rows that are delivered.
-    That is cheap for metadata, and slow for a large dataset with embedded audio.
+    That is cheap for metadata, and slow for a large dataset of features. Stored audio is read only for the rows drawn.
 
     Args:
         dataset: A dataset, or anything else that `petaudio.make_torch_dataloader` takes, other than a mix.

@@ -40,8 +40,8 @@ AUDIO_WINDOW_SLACK = 1.5
 AHEAD_BYTES_PER_REQUEST = 4 * MIB
 # The fetched clips of a row are noted in Python objects.
 _FETCHED_ROW_BYTES = KIB
-# The arrays that plan an epoch have an entry for each row group.
-_GROUP_BYTES = 160
+# The arrays that plan an epoch have an entry for each row group, and as many again where audio is stored.
+_GROUP_BYTES = 96
 _SKIPPED_BYTES = 8 * MIB
 _AT_ONCE_BYTES = 10 * MIB
 _SAMPLE_ROWS = (8, 96)  # The second, where none of the first gives any output.
@@ -112,7 +112,7 @@ class Footprint:
         share = min(1.0, planned_bytes / max(1, int(groups.sizes.sum()) + ROW_COST * rows))
         window = 3 * self.window_bytes(planned_bytes) + int(2 * ROW_COST * rows * share)
         if groups.audio_sizes.any():
-            window += int(2 * ROW_COST * rows * share)  # The rows are sorted into runs.
+            window += int(2 * ROW_COST * rows * share) + _GROUP_BYTES * len(groups.rows)  # For sorting into runs.
         if self._fetches:
             window += self._audio_window_bytes(shuffle.audio_bytes)
         return (

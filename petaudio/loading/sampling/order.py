@@ -66,7 +66,8 @@ class Groups(NamedTuple):
     def of(cls, rows: ArrayLike, sizes: ArrayLike, audio_sizes: ArrayLike = 0, deliveries: ArrayLike = 0) -> "Groups":
         counts = np.array(rows, np.int64)
         others = (np.broadcast_to(np.array(each, np.int64), counts.shape) for each in (sizes, audio_sizes, deliveries))
-        return cls(np.cumsum(counts) - counts, counts, *others)._pick(counts > 0)
+        groups = cls(np.cumsum(counts) - counts, counts, *others)
+        return groups if counts.all() else groups._pick(counts > 0)
 
     def costs(self) -> np.ndarray:
         return np.maximum(self.sizes, _MIN_GROUP_COST) + ROW_COST * self.rows
@@ -110,12 +111,13 @@ class Blocks:
         gaps = np.diff(groups.starts, prepend=0) != np.roll(groups.rows, 1)
         firsts = np.flatnonzero((np.diff(bucket, prepend=-1) > 0) | gaps)
         self.rows, self.costs = np.add.reduceat(groups.rows, firsts), np.add.reduceat(costs, firsts)
-        self.starts, self._deliveries = groups.starts[firsts], groups.deliveries[firsts]
+        self.starts = groups.starts[firsts]
+        self._deliveries = groups.deliveries[firsts] if self.audio_runs else None
 
     def order(self, seed: int, epoch: int) -> np.ndarray:
         if self.shuffle.block_bytes is None:
             return np.arange(len(self.rows))
-        if self.audio_runs:
+        if self._deliveries is not None:
             return interleaved(self._deliveries, self.costs, seed, epoch)
         return permutation(len(self.rows), seed, epoch)
 
