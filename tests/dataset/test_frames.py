@@ -145,9 +145,10 @@ def test_spark_reads_only_the_audio_that_a_query_uses(spark, stored, tmp_path):
         frame.collect()
 
 
-def test_spark_reads_stored_audio_from_s3_in_several_steps(spark, s3, tmp_path):
+def test_spark_reads_stored_audio_from_s3_in_several_steps(spark, s3, tmp_path, monkeypatch):
+    monkeypatch.setattr("petaudio.dataset.frames._PARTITION_BYTES", (2**30, 2**30))
     paths = [write_noise(tmp_path / f"{number}.wav", 200, seed=number) for number in range(4)]
     table = pa.table({"path": [str(each) for each in paths]})
     dataset = convert(table, f"{s3[0]}/long", embed_audio=True, storage_options=s3[1])
-    found = dataset.to_spark().coalesce(1).selectExpr("path", "md5(audio_encoded)").collect()
+    found = dataset.to_spark().selectExpr("path", "md5(audio_encoded)").collect()
     assert dict(map(tuple, found)) == {str(each): hashlib.md5(each.read_bytes()).hexdigest() for each in paths}

@@ -161,6 +161,8 @@ def test_petastorms_rows_have_no_bookkeeping_and_the_bytes_only_by_name(stored_n
     assert "audio" in row and "audio_encoded" not in row and not any(map(is_bookkeeping, row))
     row = read_by_petastorm(url, petaudio.make_transform_spec(load, keep=["note", "note_str", "audio_encoded"]))[0]
     assert row["audio_encoded"] == (notes.parent / "audio" / f"{row['note_str']}.wav").read_bytes()
+    alone = read_by_petastorm(url, petaudio.make_transform_spec([], keep=["note", "audio_encoded"]))[0]
+    assert alone == {"note": 0, "audio_encoded": row["audio_encoded"]}
 
 
 def test_a_spec_transforms_stored_rows_that_pandas_has_read(notes, note_dataset, tmp_path):
