@@ -83,7 +83,7 @@ corpus
 # COMMAND ----------
 
 fractions = {"train": 0.8, "validation": 0.2}
-before = corpus.split(fractions, by="client_id")
+before = corpus.split(fractions, by="client_id", seed=1)
 print({name: len(part) for name, part in before.items()}, corpus.version, corpus.fingerprint)
 
 # COMMAND ----------
@@ -96,7 +96,7 @@ print({name: len(part) for name, part in before.items()}, corpus.version, corpus
 
 new = usable(measured(delivery, "delivery")).join(corpus.to_spark(["samples_hash"]), "samples_hash", "left_anti")
 grown = petaudio.convert(new, corpus.url, append=True)
-after = grown.split(fractions, by="client_id")
+after = grown.split(fractions, by="client_id", seed=1)
 grown
 
 # COMMAND ----------

@@ -12,7 +12,7 @@ from petaudio.base.messages import announce
 from petaudio.base.tolerance import Tolerance
 from petaudio.base.units import parse_bytes
 from petaudio.clips.recordings import AudioForm
-from petaudio.conversion.appending import as_before
+from petaudio.conversion.appending import as_before, keep_splits_apart
 from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.job import Output, write_dataset
 from petaudio.conversion.rewriting import is_own_source, rewritten_forms
@@ -199,6 +199,8 @@ def convert(
     with chosen.doing("sampling the source"):
         reading = Reading.of(chosen, limit, column_names, audio.segments, audio.column)
         opened = open_source(source, storage, reading, on_spark=chosen.name == "spark")
+        if base and append:
+            keep_splits_apart(base, opened)
         kept = base if append or (base and is_own_source(source, opened, base)) else None
         recorded = form
         if kept and not append and audio.column is not False:

@@ -9,6 +9,7 @@ import yaml
 from petaudio.errors import OptionError
 
 _TEST = re.compile(r"([^=!<>]+?)(?:\s*(==|!=|<=|>=|=|<|>)\s*|\s+(not in|in)\s+(?=\[))(.+)")
+_SECOND_TEST = re.compile(r"[=<>&|]|\s(and|or)\s", re.IGNORECASE)
 _FORM = "write it as in --where 'speaker = 7' or --where 'uid in [a, b]'"
 
 
@@ -30,7 +31,14 @@ def _typed_filter(text: Any, schema: pa.Schema) -> tuple[str, str, Any]:
             items = yaml.load(value, yaml.BaseLoader)
             return name, membership, [_typed(item, name, schema) for item in items]
         quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+        if _SECOND_TEST.search(value) and not (quoted and value[0] not in value[1:-1]):
+            raise OptionError(
+                f"{text!r} looks like several tests; give each its own --where, and all must hold. "
+                "If it is one value, put that in quotes"
+            )
         return name, comparison, _typed(value[1:-1] if quoted else value, name, schema)
+    except OptionError:
+        raise
     except (yaml.YAMLError, pa.ArrowException, ValueError, TypeError) as error:
         cause = " ".join(str(error).split())
         raise OptionError(f"the test {text!r} has a value that does not fit {name!r} ({cause}); {_FORM}") from None

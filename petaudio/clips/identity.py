@@ -28,7 +28,7 @@ class Identity(NamedTuple):
 
 
 def identify(clip: Clip, segments: Sequence[Segment], storage: Storage, *, embeds: bool) -> tuple[Clip, Identity]:
-    """Identify a clip of which rows want some `segments`. One that it `embeds` gets its checksums as it is stored.
+    """Identify a clip of which rows want some `segments`. A large one that it `embeds` is summed only to check it.
 
     The clip comes back with its bytes, if they were read whole and are needed again or are far away.
     """
@@ -43,18 +43,17 @@ def identify(clip: Clip, segments: Sequence[Segment], storage: Storage, *, embed
 
         if size <= sums.WHOLE_BYTES:
             content = bytes(read(0, size)) if size else b""
-            identity = _of_content(content, embeds=embeds)
+            identity = _of_content(content)
             held = clip._replace(encoded=content) if embeds or urls.is_distant(clip.url) else clip
             return held, _unchanged(clip, identity)
-        is_summed = not embeds and _share(clip, segments, storage) >= _WHOLE_SHARE
+        is_summed = bool(clip.checksum or not embeds) and _share(clip, segments, storage) >= _WHOLE_SHARE
         whole = _checksum(read, size) if is_summed else clip.checksum
         head = sums.head_checksum(read(0, sums.HEAD_BYTES), size)
         return clip, _unchanged(clip, Identity(whole, head, sums.recording_id(read, size)))
 
 
-def _of_content(content: bytes, *, embeds: bool) -> Identity:
-    size = len(content)
-    whole = 0 if embeds else sums.checksum(content)
+def _of_content(content: bytes) -> Identity:
+    size, whole = len(content), sums.checksum(content)
     return Identity(whole, sums.head_checksum(content, size), sums.recording_id(lambda *_: content, size))
 
 

@@ -25,8 +25,11 @@ from petaudio.dataset.index import AudioSummary, Index
 from petaudio.dataset.stored import Stored, with_places
 from petaudio.dataset.views.selection import length_bins
 from petaudio.errors import ConversionError
-from petaudio.sources.base import Runner
+from petaudio.sources.base import Runner, Source
+from petaudio.sources.splits import SPLIT, Splits, is_held_out, named_split
 from petaudio.transforms.audio_options import AudioOptions
+
+_SAMPLED_ROWS = 16
 
 
 def as_before(
@@ -61,6 +64,22 @@ def kept_form(index: Index, embed: bool, given: dict[str, Any]) -> AudioForm:
     """Give the form that a dataset's audio is stored in, as far as the options that were `given` leave it alone."""
     options = index.form | {name: {**index.form.get(name, {}), **own} for name, own in given.items() if own is not None}
     return AudioForm.of(embed, options.get("transcode"), options.get("windows"))
+
+
+def keep_splits_apart(base: Stored, source: Source) -> None:
+    """Have a source that is named for one split say so in the dataset's column `split`, or refuse to mix it in."""
+    if SPLIT in source.schema.names or source.hints.splits or not source.in_files:
+        return
+    name = named_split({place.source for chunk in source.sample(_SAMPLED_ROWS) for place in chunk.places})
+    before = base.index.source.get("named_split")
+    if name and SPLIT in base.index.schema.names:
+        source.hints = dataclasses.replace(source.hints, splits=Splits("", None, (name,)))
+    elif name and before and is_held_out(name) != is_held_out(before):
+        raise ConversionError(
+            f"the new rows' files are named for the split {name!r}, and {base.url} was made from {before!r}, with no "
+            "column to tell them apart; convert them into a folder of their own, or convert both sources together, "
+            "which adds the column 'split'. If they are no split, rename the files"
+        )
 
 
 def fitted_schema(base: Stored, sample: pa.Table) -> pa.Schema:
@@ -146,6 +165,7 @@ def appended(base: Stored, more: Index) -> Index:
         largest_row=max(old.largest_row, (values, base.rows + row)) if values else old.largest_row,
         audio=audio,
         written_to=old.written_to,
+        source={key: old.source[key] for key in old.source.keys() & {"named_split"}} | more.source,
     )
 
 

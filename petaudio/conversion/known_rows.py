@@ -13,7 +13,15 @@ import pyarrow as pa
 
 from petaudio.base.units import MIB
 from petaudio.conversion.run import Run
-from petaudio.dataset.columns import AUDIO_TYPES, RANGE_COLUMNS, RECORDING_ID, ROW_ID, is_bookkeeping, public_schema
+from petaudio.dataset.columns import (
+    AUDIO_TYPES,
+    RANGE_COLUMNS,
+    RECORDING_ID,
+    ROW_ID,
+    WINDOW_START,
+    is_bookkeeping,
+    public_schema,
+)
 from petaudio.dataset.recordings import recording_ids
 from petaudio.dataset.rejects import Place
 from petaudio.dataset.row_keys import row_keys
@@ -58,7 +66,10 @@ class KnownRows:
 
     def are_there(self, table: pa.Table, places: Sequence[Place], known: np.ndarray) -> np.ndarray:
         """Mark the rows that the dataset has, of a table with its columns. None may bring a column that it lacks."""
-        there = _among(row_keys(table.select(self.names), self.audio_column), known)
+        compared = table.select(self.names)
+        there = _among(row_keys(compared, self.audio_column), known)
+        if WINDOW_START in self.names:
+            there |= _among(-row_keys(compared, self.audio_column, uncut=True), known)
         for name in (name for name in table.column_names if name not in self.names and not is_bookkeeping(name)):
             valued = table[name].is_valid().to_numpy() & there
             if valued.any() and not name.endswith(RANGE_COLUMNS):
@@ -86,8 +97,12 @@ def _among(keys: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 
 def _keys(audio_column: str | None, table: pa.Table) -> np.ndarray:
-    former = [table[ROW_ID].drop_null().to_numpy()] if ROW_ID in table.column_names else []
-    return np.concatenate([row_keys(table, audio_column), *former])
+    """Give the rows' keys and former keys. Those of windows go in negated too, as they may be of uncut rows."""
+    keys = [row_keys(table, audio_column)]
+    if ROW_ID in table.column_names:
+        keys.append(former := table[ROW_ID].drop_null().to_numpy())
+        keys += [-former] if WINDOW_START in table.column_names else []
+    return np.concatenate(keys)
 
 
 def _recordings(table: pa.Table) -> np.ndarray:

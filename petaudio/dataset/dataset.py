@@ -60,7 +60,7 @@ class BaseDataset:
     def version(self) -> int | None:
         """The number that `petaudio.open_dataset` takes as `version`, or None for plain Parquet.
 
-        It starts at 1, and each append or overwrite adds 1. A Delta table has its own numbers.
+        It starts at 1, and each append, edit or overwrite adds 1. A Delta table has its own numbers.
         """
         return self._stored.index.version
 

@@ -22,6 +22,7 @@ from petaudio.sizing.measure import MeasuredRow, clip_samples, measure, most_sam
 from petaudio.sources.base import Chunk, Source, spread
 from petaudio.sources.other_audio import OtherAudio
 from petaudio.sources.preparation import Preparation
+from petaudio.sources.splits import named_split
 from petaudio.sources.tables.memory import has_durations
 from petaudio.sources.tasks import Workload
 from petaudio.sources.window_columns import WindowColumns
@@ -178,6 +179,8 @@ def survey(
     workload = Workload(1, clips is not None, seconds, row_bytes, _passed_seconds(preparation, raw, sample.table))
     places, rejects = list(sample.places), list(sample.rejects)
     understood = choice.understood(source, schema.names, audio)
+    if source.in_files and (name := named_split({place.source for place in raw.places})):
+        understood["named_split"] = name
     return Survey(preparation, transform, sample.table, places, rejects, held, raw, workload, understood, bool(loader))
 
 

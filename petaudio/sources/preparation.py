@@ -170,6 +170,8 @@ class Preparation:
         for name, column in zip(table.column_names, table.columns, strict=True):
             if is_member(column.type):
                 column = column.flatten()[0]
+            elif name == stored.ROW_ID:  # pandas makes floats of it, since most rows have none.
+                column = column.cast(pa.int64())
             elif self.form.embed and self.clips and name == self.clips.column:
                 column = _without_bytes(column)
             if name not in dropped:

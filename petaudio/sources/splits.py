@@ -70,6 +70,12 @@ def is_held_out(name: str | None) -> bool:
     return bool(_HELD_OUT.search(name or ""))
 
 
+def named_split(file_urls: Collection[str]) -> str | None:
+    """Give the one split that some files are all named for, if there is one."""
+    names = {_in_name(url) for url in file_urls}
+    return name if len(names) == 1 and _NAME.fullmatch(name := names.pop()) else None
+
+
 def refuse_joined_splits(stored: Stored, doing: str, remedy: str, named: Collection[str] = ()) -> None:
     """Refuse rows of which some are held out and others are not, unless the user has `named` the held-out splits.
 

@@ -62,6 +62,8 @@ def test_a_value_is_read_as_its_columns_type(tmp_path, where, left):
         (["update", "absent.parquet", "--on", "id"], 1, "absent.parquet"),
         (["delete"], 2, "no test says which rows"),
         (["delete", "--where", "id"], 2, "is not understood"),
+        (["delete", "--where", "name != a and id > 1"], 2, "looks like several tests"),
+        (["delete", "--where", "name != 'a' or name != 'b'"], 2, "looks like several tests"),
         (["delete", "--where", "id = one"], 2, "does not fit 'id'"),
         (["delete", "--where", "id in [1"], 2, "does not fit 'id'"),
         (["delete", "--where", "ids = one"], 2, "did you mean 'id'"),

@@ -65,15 +65,6 @@ def test_doing_without_audio_is_not_advised_where_it_is_needed_or_mostly_there(t
 
 
 @pytest.mark.filterwarnings("error::petaudio.PetaudioWarning")
-def test_dropping_the_columns_named_cuts_the_recordings_anew(tmp_path):
-    rows = pa.table({"audio_filepath": [str(write_noise(tmp_path / "a.wav", 1))], "offset": [0.5], "duration": [0.25]})
-    edited = convert(rows, tmp_path / "first", embed_audio=True).to_pandas().assign(offset=0.25)
-    with pytest.warns(petaudio.PetaudioWarning, match="drop the columns") as caught:
-        convert(edited, tmp_path / "second")
-    named = str(caught[0].message).partition("drop the columns ")[2].split(", ")
-    assert_audio(convert(edited.drop(columns=named), tmp_path / "third"), tmp_path, [("a.wav", 0.25, 0.5)])
-
-
 @pytest.mark.parametrize(
     ("first", "wrong", "words"),
     [

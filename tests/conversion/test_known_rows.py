@@ -9,7 +9,7 @@ import pytest
 import petaudio
 from petaudio.conversion.run import Run
 from petaudio.storage.files import Storage
-from tests.support import convert, write_noise
+from tests.support import convert, write_lines, write_noise
 
 FORMS = {
     "linked": {},
@@ -81,3 +81,46 @@ def test_appends_at_one_time_both_land_unless_they_overlap(tmp_path, monkeypatch
             convert(pa.table({"id": [1, 2]}), tmp_path, append=True)
     ids = convert(pa.table({"id": [1, 2]}), tmp_path, append=True).to_pandas()["id"]
     assert sorted(ids) == sorted({0, 1, 2, *theirs})
+
+
+@pytest.mark.parametrize("through_pandas", [False, True])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_corrected_row_is_known_however_its_audio_is_stored_later(tmp_path, form, through_pandas):
+    rows = clips(tmp_path, range(4)).assign(text="wrong")
+    corrected = convert(rows, tmp_path / "out").update(pa.table({"uid": [1], "text": ["right"]}), "uid", engine="local")
+    again = convert(
+        corrected.to_pandas() if through_pandas else corrected, corrected.url, overwrite=True, **FORMS[form]
+    )
+    with pytest.warns(petaudio.PetaudioWarning, match=f"has all {len(again)} of these rows"):
+        convert(rows, corrected.url, append=True)
+
+
+def test_a_segment_is_known_in_a_copy_that_has_lost_its_transcoding(tmp_path):
+    rows = clips(tmp_path, range(4)).assign(start=0.02, end=0.07)
+    copy = convert(convert(rows, tmp_path / "out", transcode={"sample_rate": 8000}), tmp_path / "copy")
+    assert uids(convert(clips(tmp_path, range(5)).assign(start=0.02, end=0.07), copy.url, append=True)) == [*range(5)]
+
+
+def test_another_channel_processed_samples_and_further_windows_are_new_rows(tmp_path):
+    rows = pd.DataFrame({"path": [str(write_noise(tmp_path / "call.wav", 0.2, channels=2))]})
+    convert(rows, tmp_path / "out", transcode={"channels": 0})
+    both = convert(rows, tmp_path / "out", append=True, transcode={"channels": 1})
+    louder = petaudio.make_transform_spec([petaudio.steps.LoadAudio(), petaudio.steps.Normalize(method="peak")])
+    plain = convert(rows, tmp_path / "plain", embed_audio=True)
+    assert len(both) == len(convert(petaudio.apply(plain.to_pandas(), louder), plain.url, append=True)) == 2
+    windows = convert(rows, tmp_path / "windows", windows={"seconds": 0.05}).to_pandas()
+    convert(windows[:2], tmp_path / "grown")
+    assert len(convert(windows[1:], tmp_path / "grown", append=True)) == 4
+
+
+def test_a_delivery_that_is_named_for_a_split_is_kept_apart(tmp_path):
+    train, dev, test, more = (
+        write_lines(tmp_path / f"{name}.json", [{"id": number}])
+        for number, name in enumerate(["train", "dev", "test", "tuesday"])
+    )
+    convert(train, tmp_path / "alone")
+    convert(more, tmp_path / "alone", append=True)
+    with pytest.raises(petaudio.PetaudioError, match=r"named for the split 'test'.*made from 'train'"):
+        convert(test, tmp_path / "alone", append=True)
+    convert([train, dev], tmp_path / "both")
+    assert list(convert(test, tmp_path / "both", append=True).split()) == ["dev", "test", "train"]

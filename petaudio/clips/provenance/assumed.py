@@ -58,7 +58,7 @@ class Assumption:
         return provenance._replace(bounds_zero=-span.start, part=bool(self.bounds and self.bounds.start in row))
 
     def _embedded(self, provenance: Provenance, span: Span, row: Mapping[str, Any]) -> Provenance:
-        file = (0, 0, 0) if _is_plain_file(row[URI]) else None
+        file = (0, 0, 0, 0) if _is_plain_file(row[URI]) else None
         if provenance.window:
             return provenance._replace(zero=row[WINDOW_START], part=True, file=file)
         has_bounds = any(bound_values(row, tuple(pair.columns[:1])) for pair in self.pairs)

@@ -5,11 +5,12 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from petaudio.audio.checksum import checksum
 from petaudio.audio.codecs.clip import Clip
 from petaudio.clips.bounds import ROUNDING_SECONDS, BadValueError, Span
 from petaudio.clips.finders import NamedClips, Segment, StoredClips, nemo_segment
 from petaudio.clips.provenance.assumed import Assumption
-from petaudio.clips.provenance.record import NEMO_BOUNDS, Provenance, is_embedded, joined
+from petaudio.clips.provenance.record import NEMO_BOUNDS, Provenance, hash_of, is_embedded, joined
 from petaudio.clips.provenance.recutting import SAME_SECONDS, Recut, clip_header, described, span_of
 from petaudio.clips.provenance.replacements import Replacement, find_replacement
 from petaudio.clips.provenance.tracing import Traced, trace_named
@@ -84,6 +85,8 @@ class EditedClips:
         clip, before = replacement.clip, found.provenance
         is_held = clip.encoded is not None
         after = before._replace(zero=0.0, part=False, unplaced=False, file=None, transcode=None)
+        if replacement.same_recording:
+            after = after._replace(processed=hash_of(clip.url) if clip.encoded is None else checksum(clip.encoded))
         uri = row[stored.URI] if is_held else None
         whole = Traced(clip, Segment(), found.form, after, uri, replacement.same_recording)
         just_the_row = whole._replace(provenance=after._replace(zero=own.start, part=before.part))
@@ -126,9 +129,9 @@ class EditedClips:
         """Go back from an embedded clip to the file that it was cut from, which is then given the clip's form."""
         before, relocator = found.provenance, self.stored.relocator
         assert before.file
-        offset_bytes, size_bytes, head_checksum = before.file
+        offset_bytes, size_bytes, head_checksum, whole_checksum = before.file
         url = relocator.url_of({**row, stored.SIZE_BYTES: size_bytes}) if relocator else row[stored.URI]
-        clip = Clip(url, offset_bytes, size_bytes or None, head_checksum=head_checksum)
+        clip = Clip(url, offset_bytes, size_bytes or None, checksum=whole_checksum, head_checksum=head_checksum)
         form = dataclasses.replace(found.form, transcode=joined(before.transcode, found.form.transcode))
         after = before._replace(zero=0.0, part=False, unplaced=False, file=None, transcode=None)
         return Traced(clip, Segment(), form, after, same_recording=True)

@@ -24,7 +24,7 @@ class Provenance(NamedTuple):
     Attributes:
         column: The column that named or held the audio.
         name_hash: The hash of the name in that column.
-        uri_hash: The hash of `audio_uri`, if the audio was left there.
+        uri_hash: The hash of `audio_uri`.
         unused: The other columns that looked like audio.
         seen: The values of all columns that looked like bounds.
         bounds: The columns that the row was cut by.
@@ -34,7 +34,8 @@ class Provenance(NamedTuple):
         part: Whether the row is only a part of its recording.
         unplaced: Whether it is unknown which part, as for an edited row of format 1.
         window: Whether the row is a window.
-        file: The offset, size and head checksum of the recording in `audio_uri`, if the row is embedded.
+        file: The offset, size, head checksum and checksum of the recording in `audio_uri`, if the row is embedded.
+        processed: A hash of the audio that has taken the place of the recording's own, if any has.
         transcode: The form that the audio has been given.
     """
 
@@ -50,7 +51,8 @@ class Provenance(NamedTuple):
     part: bool = False
     unplaced: bool = False
     window: bool = False
-    file: tuple[int, int, int] | None = None
+    file: tuple[int, int, int, int] | None = None
+    processed: int = 0
     transcode: Transcode | None = None
 
     def to_text(self) -> str:
@@ -85,9 +87,9 @@ class Provenance(NamedTuple):
         }
 
 
-def _file(values: Any) -> tuple[int, int, int]:
-    offset_bytes, size_bytes, head_checksum = map(int, values)
-    return offset_bytes, size_bytes, head_checksum
+def _file(values: Any) -> tuple[int, int, int, int]:
+    offset_bytes, size_bytes, head_checksum, checksum = map(int, values)
+    return offset_bytes, size_bytes, head_checksum, checksum
 
 
 _READERS: dict[str, Any] = {
@@ -104,6 +106,7 @@ _READERS: dict[str, Any] = {
     "unplaced": bool,
     "window": bool,
     "file": _file,
+    "processed": int,
     "transcode": lambda fields: Transcode(**fields),
 }
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from petaudio.audio.checksum import checksum
+from petaudio.audio.checksum import HEAD_BYTES, WHOLE_BYTES, checksum, head_checksum
 from petaudio.audio.codecs.clip import Clip
 from petaudio.clips.audio_column import rate_column
 from petaudio.clips.finders import NamedClips
@@ -17,6 +17,7 @@ from petaudio.clips.shards import is_tar_name
 from petaudio.dataset import columns as stored
 from petaudio.errors import AudioError
 from petaudio.storage import urls
+from petaudio.storage.files import Storage
 
 
 class Replacement(NamedTuple):
@@ -52,9 +53,24 @@ def find_replacement(
         found = _named(named, name, row, folder, before, clip)
         if found and not _is_stored(found, row, clip, is_new_column=is_new_column):
             return Replacement(found, same_recording=is_new_column)
-    if before.uri_hash and not is_embedded(row) and hash_of(row[stored.URI]) != before.uri_hash:
+    if not before.uri_hash or hash_of(row[stored.URI]) == before.uri_hash:
+        return None
+    if not is_embedded(row):
         return Replacement(clip._replace(checksum=0, head_checksum=0), same_recording=False)
-    return None
+    is_other = _is_other_file(row[stored.URI], before, named.locator.storage)
+    return Replacement(Clip(row[stored.URI]), same_recording=False) if is_other else None
+
+
+def _is_other_file(url: str, before: Provenance, storage: Storage) -> bool:
+    """Whether an embedded row's edited `audio_uri` names another recording, and not its own in a new place, or none."""
+    if is_tar_name(url) or not (entry := storage.entry(url)):
+        return False
+    if not before.file:
+        return True
+    _, _, head, whole = before.file
+    if whole and entry.size_bytes <= WHOLE_BYTES:
+        return checksum(storage.read(url)) != whole
+    return head_checksum(storage.read_range(url, 0, HEAD_BYTES), entry.size_bytes) != head
 
 
 def _with_rate(row: Mapping[str, Any], column: str) -> Mapping[str, Any]:

@@ -33,14 +33,15 @@ class Traced(NamedTuple):
         """
         before, values = self.provenance, cut.values
         start = before.zero + values[stored.WINDOW_START]
+        uri = self.uri or self.clip.url
         window = before.window or self.form.windows is not None
-        after = before._replace(part=before.part or cut.is_part, window=window, uri_hash=hash_of(self.clip.url))
+        after = before._replace(part=before.part or cut.is_part, window=window, uri_hash=hash_of(uri))
         if self.form.windows:  # The row's duration does not go to its windows.
             after = after._replace(seen={name: each for name, each in after.seen.items() if name != nemo.DURATION})
         if self.form.embed:
-            after = self._embedded(after, cut)._replace(zero=start, uri_hash=0)
+            after = self._embedded(after, cut)._replace(zero=start)
         return values | {
-            stored.URI: self.uri or self.clip.url,
+            stored.URI: uri,
             stored.WINDOW_START: start if window else window_start,
             stored.PROVENANCE: after.to_text(),
         }
@@ -51,7 +52,12 @@ class Traced(NamedTuple):
             transcode = dataclasses.replace(transcode, format="wav")
         file = provenance.file
         if clip.encoded is None and not self.uri and not provenance.zero:
-            file = clip.offset_bytes, clip.size_bytes or 0, cut.values[stored.HEAD_CHECKSUM]
+            file = (
+                clip.offset_bytes,
+                clip.size_bytes or 0,
+                cut.values[stored.HEAD_CHECKSUM],
+                cut.values[stored.CHECKSUM],
+            )
         return provenance._replace(transcode=transcode, file=file)
 
 

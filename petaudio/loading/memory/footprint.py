@@ -168,7 +168,8 @@ class Footprint:
 
         largest = max((size for part in stored.index.parts for size in part.physical.group_bytes), default=0)
         readers = 1 if urls.is_local(stored.url) else max(1, min(len(numbers), _AT_ONCE_BYTES // max(MIB, largest)))
-        readers = min(readers, len(stored.index.parts)) if largest < MIB else readers  # Each reader fetches a footer.
+        if largest < MIB:  # Each reader fetches a footer.
+            readers = min(readers, len(stored.index.parts) or 1)
         shares = [each.tolist() for each in np.array_split(sorted(numbers), readers)]
         found = zip(sorted(numbers), (row for rows in map_requests(read, shares) for row in rows), strict=True)
         rows = dict(found)
