@@ -100,7 +100,8 @@ def make_torch_dataloader(
             Default: a quarter of the GPU's memory.
         shuffle: Whether to give each epoch a new random order. Runs of row groups are shuffled, and then the rows
             within windows of 32 MiB as stored, so a smaller dataset is shuffled uniformly. The rows of a group that is
-            larger than that mix only with their neighbours. Default: False.
+            larger than that mix only with their neighbours. Stored audio is shuffled within 64 MiB of clips, which are
+            drawn from every append. Default: False.
         seed: The seed of the order and of random steps. Default: 0.
         drop_last: Whether to make only full batches, and leave out the few rows that remain on each rank. It cannot
             go with `max_batch_seconds`. Default: False.
