@@ -12,7 +12,7 @@ ON_SPARK := 'spark and not own_spark and not slow'
 # Separate executors change how tasks are placed, stopped and resumed, and what they can import.
 ON_CLUSTER := $(addprefix tests/conversion/test_,tasks.py rejects.py resuming.py transcoding.py) tests/storage
 # The oldest libraries change what goes through Arrow, pandas, numpy's rules for types, Spark and Petastorm.
-ON_FLOOR := $(addprefix tests/,integrations/petastorm released dataset sources/formats clips transforms sizing storage \
+ON_FLOOR := $(addprefix tests/,integrations/petastorm released dataset sources/formats clips transforms conversion/planning storage \
 	audio/codecs loading/test_loader.py loading/test_stored_audio.py) \
 	tests/conversion/again $(addprefix tests/conversion/test_,convert.py appending.py applying.py tasks.py transcoding.py)
 BIN := $(abspath $(VENV))/bin

@@ -13,6 +13,7 @@ from petaudio.api.opening import inspect_dataset, open_dataset
 from petaudio.api.planning import plan_row_groups
 from petaudio.audio.synthesis import synthesize_note
 from petaudio.base.version import __version__
+from petaudio.conversion.planning.plan import RowGroupPlan
 from petaudio.dataset.views.balancing import balance
 from petaudio.dataset.views.mixture import mix
 from petaudio.errors import MemoryBudgetError, NoDataAvailableError, PetaudioError, PetaudioWarning
@@ -20,7 +21,6 @@ from petaudio.integrations.dataloaders import make_dataloaders
 from petaudio.integrations.petastorm.converter import SparkDatasetConverter, make_spark_converter
 from petaudio.integrations.petastorm.reader import make_batch_reader
 from petaudio.integrations.petastorm.unischema import make_reader
-from petaudio.sizing.plan import RowGroupPlan
 from petaudio.transforms.factory import make_transform_spec
 from petaudio.transforms.spec import TransformSpec
 

@@ -15,6 +15,9 @@ from petaudio.clips.recordings import AudioForm
 from petaudio.conversion.appending import as_before, keep_splits_apart
 from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.job import Output, write_dataset
+from petaudio.conversion.planning.plan import ReaderOptions, RowGroupPlan, make_plan
+from petaudio.conversion.planning.row_size import fit_row_size
+from petaudio.conversion.planning.survey import survey
 from petaudio.conversion.rewriting import is_own_source, rewritten_forms
 from petaudio.conversion.rows import group_rule
 from petaudio.conversion.run import check_output
@@ -22,9 +25,6 @@ from petaudio.conversion.task import TaskInput
 from petaudio.dataset.dataset import stored_of
 from petaudio.dataset.stored import Stored, with_places
 from petaudio.errors import OptionError, PetaudioWarning
-from petaudio.sizing.plan import ReaderOptions, RowGroupPlan, make_plan
-from petaudio.sizing.row_size import fit_row_size
-from petaudio.sizing.survey import survey
 from petaudio.sources.given import Reading
 from petaudio.sources.opening import open_source
 from petaudio.storage import urls

@@ -8,9 +8,9 @@ from petaudio.api.resolve_input import refuse_sampled
 from petaudio.base.units import parse_bytes
 from petaudio.clips.recordings import AudioForm
 from petaudio.conversion.engines import choose_engine
-from petaudio.sizing.plan import ReaderOptions, RowGroupPlan, make_plan
-from petaudio.sizing.row_size import fit_row_size
-from petaudio.sizing.survey import survey
+from petaudio.conversion.planning.plan import ReaderOptions, RowGroupPlan, make_plan
+from petaudio.conversion.planning.row_size import fit_row_size
+from petaudio.conversion.planning.survey import survey
 from petaudio.sources.given import Reading
 from petaudio.sources.opening import open_source
 from petaudio.storage.files import Storage

@@ -21,13 +21,13 @@ from petaudio.base.units import KIB
 from petaudio.base.version import __version__
 from petaudio.conversion.engines import LocalEngine
 from petaudio.conversion.job import Output, write_dataset
+from petaudio.conversion.planning.survey import survey
 from petaudio.conversion.task import TaskInput
 from petaudio.dataset import folder
 from petaudio.dataset.parquet.writer import GroupRule
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.summary import source_lines
 from petaudio.errors import PetaudioWarning
-from petaudio.sizing.survey import survey
 from petaudio.sources.base import Source
 from petaudio.sources.files_read import NotingStorage
 from petaudio.sources.formats import Recognised

@@ -9,6 +9,7 @@ import pyarrow as pa
 from petaudio.audio.checksum import checksum, head_checksum
 from petaudio.base.arrow import binary_views
 from petaudio.base.units import KIB, MIB
+from petaudio.conversion.planning.plan import recorded_rule
 from petaudio.conversion.run import Run
 from petaudio.conversion.tars import TarWriter
 from petaudio.dataset import folder, rejects
@@ -17,7 +18,6 @@ from petaudio.dataset.index import Part, Tar
 from petaudio.dataset.parquet.files import open_parquet, reading
 from petaudio.dataset.parquet.writer import GroupRule, PartWriter
 from petaudio.dataset.stored_audio import with_tars_in
-from petaudio.sizing.plan import recorded_rule
 from petaudio.storage import urls
 
 # A loader shuffles the rows of as many groups as fit its window. With groups this small that is hundreds, from all

@@ -15,6 +15,7 @@ import pyarrow as pa
 from petaudio.base.version import __version__
 from petaudio.conversion.appending import fitted
 from petaudio.conversion.known_rows import KnownRows
+from petaudio.conversion.planning.survey import Survey
 from petaudio.conversion.receipts import InputDigest, earlier_results, files_are_whole, write_receipt
 from petaudio.conversion.result import TaskResult
 from petaudio.conversion.rows import RowWriter, reject_writer
@@ -25,7 +26,6 @@ from petaudio.dataset import rejects
 from petaudio.dataset.columns import file_schema
 from petaudio.dataset.parquet.writer import GroupRule
 from petaudio.errors import ConversionError
-from petaudio.sizing.survey import Survey
 from petaudio.sources.base import Chunk, Split
 from petaudio.sources.preparation import Preparation
 from petaudio.sources.tables.memory import rereadable

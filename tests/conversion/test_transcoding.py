@@ -205,7 +205,7 @@ def test_damage_in_a_recording_costs_only_the_rows_that_have_it(tmp_path, option
 
 
 def test_sampling_long_recordings_reads_few_of_them(tmp_path, monkeypatch, decoded_frames):
-    monkeypatch.setattr("petaudio.sizing.survey._PREPARED_BYTES", 1 << 18)
+    monkeypatch.setattr("petaudio.conversion.planning.survey._PREPARED_BYTES", 1 << 18)
     monkeypatch.setattr("petaudio.sources.preparation._CHUNK_BYTES", 1 << 17)
     files = [write_noise(tmp_path / f"{number}.flac", 10) for number in range(30)]
     plan(files, embed_audio=True)

@@ -11,13 +11,13 @@ from petaudio.base.tolerance import Tolerance
 from petaudio.base.units import parse_bytes
 from petaudio.conversion.engines import LocalEngine, choose_engine
 from petaudio.conversion.job import Output, write_dataset
+from petaudio.conversion.planning.plan import ReaderOptions, make_plan
+from petaudio.conversion.planning.row_size import fit_row_size
+from petaudio.conversion.planning.survey import survey
 from petaudio.conversion.task import TaskInput
 from petaudio.dataset.parquet.writer import GroupRule
 from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError
-from petaudio.sizing.plan import ReaderOptions, make_plan
-from petaudio.sizing.row_size import fit_row_size
-from petaudio.sizing.survey import survey
 from petaudio.sources.base import Source
 from petaudio.sources.given import Reading
 from petaudio.sources.opening import is_spark_frame, open_source

@@ -7,9 +7,9 @@ import numpy as np
 from torch import Tensor
 
 from petaudio.audio import tensors
-from petaudio.sizing.device import SCRATCH_BYTES, device_bytes
 from petaudio.transforms.deferred import Deferred
 from petaudio.transforms.fields import Padding
+from petaudio.transforms.sizes.device import SCRATCH_BYTES, device_bytes
 from petaudio.transforms.steps.kaldi import KaldiFbank
 from petaudio.transforms.steps.spectral import Framing
 

@@ -12,9 +12,9 @@ from petaudio.loading.execution.builder import BatchBuilder
 from petaudio.loading.memory.buffers import Lease
 from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.stats import Timings
-from petaudio.sizing.model import SizeModel
 from petaudio.transforms.fields import Collation
 from petaudio.transforms.piece import Column, Draws, Piece
+from petaudio.transforms.sizes.model import SizeModel
 from petaudio.transforms.values import Values
 
 

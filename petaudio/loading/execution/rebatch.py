@@ -14,8 +14,8 @@ from petaudio.loading.memory.shared import Pin
 from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.sampling.whole_groups import GroupPlan
 from petaudio.loading.stats import ThreadClock, Timings
-from petaudio.sizing.measure import ArrayKind
 from petaudio.transforms.fields import Collation
+from petaudio.transforms.sizes.measure import ArrayKind
 from petaudio.transforms.values import Values
 
 Batches = Generator[Any, None, None]

@@ -19,8 +19,8 @@ from petaudio.loading.memory.buffers import Lease
 from petaudio.loading.memory.scratch import KEPT_TEMPORARY_BYTES, SCRATCH_BYTES
 from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.stats import ThreadClock, Timings
-from petaudio.sizing.model import RowSizes
 from petaudio.transforms.piece import Draws, Failure, Piece, StoppedError
+from petaudio.transforms.sizes.model import RowSizes
 from petaudio.transforms.work import Unfinished
 
 

@@ -16,8 +16,8 @@ from petaudio.loading.memory.budget import MemoryNeeds
 from petaudio.loading.memory.footprint import FRAME_BYTES, Footprint, largest_sum
 from petaudio.loading.memory.scratch import KEPT_TEMPORARY_BYTES, SCRATCH_BYTES
 from petaudio.loading.sampling.order import Groups, Shuffle
-from petaudio.sizing.measure import ArrayKind
 from petaudio.storage.waiting import MAX_REQUESTS
+from petaudio.transforms.sizes.measure import ArrayKind
 
 _FUNCTION_PIECE_ROWS = 8
 _MAX_PIECE_ROWS = 256

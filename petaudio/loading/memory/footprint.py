@@ -25,13 +25,13 @@ from petaudio.dataset.views.selection import length_bins, scan
 from petaudio.errors import TransformError, reason_of
 from petaudio.loading.sampling.order import ROW_COST, Shuffle
 from petaudio.loading.source import LoaderInput
-from petaudio.sizing.measure import clip_samples, frame_row_bytes, measure, most_samples
-from petaudio.sizing.model import SizeModel
 from petaudio.sources.base import spread
 from petaudio.storage import urls
 from petaudio.storage.ranges import MOST_READ, REQUEST_BYTES
 from petaudio.storage.waiting import map_requests
 from petaudio.transforms.lengths import find_lengths
+from petaudio.transforms.sizes.measure import clip_samples, frame_row_bytes, measure, most_samples
+from petaudio.transforms.sizes.model import SizeModel
 
 FRAME_BYTES = 8 * MIB
 # An audio window is cut by the mean size of clips, and may be this much larger before it is fetched in parts.

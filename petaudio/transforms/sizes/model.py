@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from petaudio.audio.arrays import Shapes
-from petaudio.sizing.measure import ArrayKind, MeasuredRow
 from petaudio.transforms.lengths import find_lengths, size_bytes
+from petaudio.transforms.sizes.measure import ArrayKind, MeasuredRow
 from petaudio.transforms.steps.base import ExtraBytes, Known
 from petaudio.transforms.transform import Transform
 

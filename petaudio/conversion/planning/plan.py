@@ -8,10 +8,10 @@ from typing import Any
 from petaudio.base.checks import require_choice, require_int
 from petaudio.base.display import as_html, as_text
 from petaudio.base.units import format_bytes
+from petaudio.conversion.planning.row_size import RowSize
 from petaudio.dataset.parquet.writer import MAX_STORED_GROUP_BYTES, GroupRule
 from petaudio.dataset.summary import source_lines
 from petaudio.errors import PetaudioWarning
-from petaudio.sizing.row_size import RowSize
 
 # What Petastorm 0.13 holds at its peak with a slow consumer; docs/benchmarks.md has the measurements.
 _PETASTORM_BATCHES = 4

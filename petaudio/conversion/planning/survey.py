@@ -14,11 +14,10 @@ from petaudio.base.shuffling import permutation
 from petaudio.base.units import MIB
 from petaudio.clips import nemo
 from petaudio.clips.recordings import AudioForm, measure_header
+from petaudio.conversion.planning.columns import Choice, choose_columns
 from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, ROW_INDEX, TAR, URI, as_first, audio_prefixes, clip_seconds
 from petaudio.dataset.rejects import MISSING_AUDIO, WITHOUT_AUDIO, Place, Reject
 from petaudio.errors import AudioError, OptionError, PetaudioWarning, SourceError, TransformError
-from petaudio.sizing.columns import Choice, choose_columns
-from petaudio.sizing.measure import MeasuredRow, clip_samples, measure, most_samples
 from petaudio.sources.base import Chunk, Source, spread
 from petaudio.sources.other_audio import OtherAudio
 from petaudio.sources.preparation import Preparation
@@ -30,6 +29,7 @@ from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions
 from petaudio.transforms.binding import audio_loader, bind, hidden_columns, require_spec, wants_row_index
 from petaudio.transforms.fields import Inputs, list_columns
+from petaudio.transforms.sizes.measure import MeasuredRow, clip_samples, measure, most_samples
 from petaudio.transforms.steps.columns import Constant
 from petaudio.transforms.transform import Transform
 

@@ -122,6 +122,6 @@ def _finish(transform: Transform, piece: Piece, traced: bool) -> int:
     if not traced:
         transform.run(piece, {})
         return 0
-    from petaudio.sizing.allocations import with_peak_bytes  # It needs numba, which is slow to import.
+    from petaudio.transforms.sizes.allocations import with_peak_bytes  # It needs numba, which is slow to import.
 
     return with_peak_bytes(functools.partial(transform.run, piece, {}))[1]

@@ -1,1 +1,0 @@
-"""Measuring post-transform rows, and planning row groups from them."""
