@@ -1,5 +1,6 @@
 """The columns that a conversion adds for audio, and how a row is named in messages."""
 
+import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -24,6 +25,9 @@ PROVENANCE = "audio_provenance"
 ROW_ID = "petaudio_row_id"
 WINDOW_START = "window_start_seconds"
 ROW_INDEX = "row_index"
+# The source's columns by which rows are cut even if no conversion has seen them.
+_OFFSET = "offset"
+_DURATION = "duration"
 
 # A dataset with audio has the first four, and those of the others that it needs.
 AUDIO_TYPES = {
@@ -123,6 +127,54 @@ def clip_seconds(table: pa.Table) -> np.ndarray:
     if FRAMES not in table.column_names or SAMPLE_RATE not in table.column_names:
         return np.zeros(table.num_rows)
     return np.nan_to_num(table[FRAMES].to_numpy() / table[SAMPLE_RATE].to_numpy())
+
+
+def start_columns(names: Collection[str]) -> list[str]:
+    """Name the columns, of those that a dataset has, from which `start_seconds` tells where its rows start."""
+    if not has_stored_audio(names):
+        return _source_start(names)
+    columns = [PROVENANCE] if PROVENANCE in names else []
+    if START_FRAME in names:
+        columns += [START_FRAME, SAMPLE_RATE]
+    # The rows of format 1 have no provenance, and are the only ones with clips in the files.
+    if ENCODED in names or (TAR in names and PROVENANCE not in names):
+        columns += [WINDOW_START] if WINDOW_START in names else _source_start(names)
+    return columns
+
+
+def start_seconds(columns: Mapping[str, np.ndarray]) -> np.ndarray | float:
+    """Give the second at which each row's audio starts in the recording that its source row named.
+
+    `columns` has the values of the `start_columns` for those rows, and no others. If there are none, all start at 0.
+    """
+    if not columns:
+        return 0.0
+    starts = np.zeros(len(next(iter(columns.values()))))
+    if START_FRAME in columns:
+        starts = np.nan_to_num(np.asarray(columns[START_FRAME], float) / np.asarray(columns[SAMPLE_RATE], float))
+    is_unknown = starts == 0
+    for row, provenance in enumerate(columns.get(PROVENANCE, ())):
+        if isinstance(provenance, str):
+            is_unknown[row] = False
+            if '"zero"' in provenance:  # An embedded clip is cut already, and this says where.
+                starts[row] += json.loads(provenance).get("zero", 0.0)
+    for name in (WINDOW_START, _OFFSET):
+        if name in columns:
+            values = np.asarray(columns[name], object)[is_unknown]
+            starts[is_unknown] = np.nan_to_num([_seconds(value) for value in values])
+    return starts
+
+
+def _source_start(names: Collection[str]) -> list[str]:
+    return [_OFFSET] if _OFFSET in names and _DURATION in names else []
+
+
+def _seconds(value: Any) -> float:
+    """Read a number, which may be text. A row that has anything else fails when its audio is read."""
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return 0.0
 
 
 def row_label(row: Mapping[str, Any]) -> str:
