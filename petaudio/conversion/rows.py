@@ -9,6 +9,7 @@ import pyarrow as pa
 from petaudio.audio.checksum import checksum, head_checksum
 from petaudio.base.arrow import binary_views
 from petaudio.base.units import KIB, MIB
+from petaudio.clips.names import TRANSCRIPT_COLUMNS
 from petaudio.conversion.planning.plan import recorded_rule
 from petaudio.conversion.run import Run
 from petaudio.conversion.tars import TarWriter
@@ -68,7 +69,7 @@ class RowWriter:
             return folder.part_name(run.run_id, task, first_file + file)
 
         self._schema, self._prefixes = schema, pointer_prefixes(schema.names)
-        self._rows = PartWriter(run.url, run.storage, part_name, schema, rule, compression)
+        self._rows = PartWriter(run.url, run.storage, part_name, schema, rule, compression, TRANSCRIPT_COLUMNS)
         self._audio = TarWriter(run.url, run.storage, lambda file: folder.tar_name(run.run_id, task, first_file + file))
 
     @property

@@ -18,7 +18,7 @@ class Part:
     Its rows point to so many `clips` in each of some tar files, which come to `audio_bytes`. Such a file's bytes depend
     on the tar files' names, so it has a `digest` of its rows that does not. A file that was not at its `name` when the
     dataset was opened has a `place`. In a view of a dataset, a part counts only the rows that are `kept` of the `whole`
-    file.
+    file. `characters` has the record of a `CharacterSet` for each of the whole file's transcript columns.
     """
 
     name: str
@@ -32,6 +32,7 @@ class Part:
     clips: dict[str, int] = field(default_factory=dict)
     audio_bytes: int = 0
     digest: str | None = None
+    characters: dict[str, str] = field(default_factory=dict)
     place: str | None = field(default=None, compare=False)
 
     @property

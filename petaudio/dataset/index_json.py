@@ -13,7 +13,17 @@ from petaudio.dataset.index import FORMAT_VERSION, AudioSummary, Earlier, Index,
 from petaudio.errors import DatasetError
 
 _MAX_COUNT = 1 << 53
-_PART_KEYS = ("name", "size_bytes", "group_rows", "group_bytes", "sha256", "clips", "audio_bytes", "digest")
+_PART_KEYS = (
+    "name",
+    "size_bytes",
+    "group_rows",
+    "group_bytes",
+    "sha256",
+    "clips",
+    "audio_bytes",
+    "digest",
+    "characters",
+)
 
 
 class DamagedIndexError(DatasetError):
@@ -80,6 +90,7 @@ def parse_part(entry: Any) -> Part:
         clips={_name(tar): count for tar, count in _counts_by_name(entry.get("clips", {})).items()},
         audio_bytes=_count(entry.get("audio_bytes", 0)),
         digest=None if entry.get("digest") is None else _typed(entry["digest"], str),
+        characters={column: _typed(each, str) for column, each in _typed(entry.get("characters", {}), dict).items()},
     )
 
 

@@ -5,7 +5,7 @@ import contextlib
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from petaudio.base.row_hashes import row_hashes
 from petaudio.base.units import KIB, MIB
 from petaudio.dataset import folder
+from petaudio.dataset.character_sets import CharacterSet, is_text
 from petaudio.dataset.columns import ENCODED, OFFSET_BYTES, SIZE_BYTES, TAR, clip_seconds, pointer_prefixes
 from petaudio.dataset.index import Part
 from petaudio.dataset.parquet.files import HAS_PAGE_CHECKSUMS
@@ -70,6 +71,7 @@ class PartWriter:
 
     A file is written to the first of its places. A row's pointer comes with its tar file's bare name, so that groups do
     not depend on where the folder is, and is stored with the whole URL, for readers that know nothing of the folder.
+    Each part records the characters of those `transcript_columns` that it has.
     """
 
     def __init__(
@@ -80,6 +82,7 @@ class PartWriter:
         schema: pa.Schema,
         rule: GroupRule,
         compression: str = "snappy",
+        transcript_columns: Collection[str] = (),
     ) -> None:
         self.parts: list[Part] = []
         self.column_bytes: Counter[str] = Counter()
@@ -89,6 +92,7 @@ class PartWriter:
         self._file: _PartFile | None = None
         self._places: list[str] = []
         self._prefixes = pointer_prefixes(schema.names)
+        self._texts = [field.name for field in schema if field.name in transcript_columns and is_text(field.type)]
 
     def write(self, table: pa.Table) -> None:
         self._pending.append(table)
@@ -126,7 +130,7 @@ class PartWriter:
                 name = self._next_name(len(self.parts))
                 self._places.append(place := folder.places(name)[0])
                 sink = self._storage.create(urls.join(self._folder, place))
-                self._file = _PartFile(name, sink, group, self._compression)
+                self._file = _PartFile(name, sink, group, self._compression, self._texts)
             if group.num_rows:
                 sizes = dict(zip(group.column_names, (column.nbytes for column in group.columns), strict=True))
                 for prefix in self._prefixes:
@@ -151,7 +155,10 @@ class PartWriter:
 
 
 class _PartFile:
-    def __init__(self, name: str, sink: pa.NativeFile, first_group: pa.Table, compression: str) -> None:
+    def __init__(
+        self, name: str, sink: pa.NativeFile, first_group: pa.Table, compression: str, texts: Collection[str]
+    ) -> None:
+        self._characters = {column: CharacterSet() for column in texts}
         self.group_rows: list[int] = []
         self.group_bytes: list[int] = []
         self._clips, self._audio_bytes, self._digest = Counter[str](), 0, hashlib.sha256()
@@ -183,6 +190,8 @@ class _PartFile:
         if self._clips:
             without_places = [name for name in group.column_names if not name.endswith((TAR, OFFSET_BYTES))]
             self._digest.update(row_hashes(group.select(without_places)).tobytes())
+        for column, characters in self._characters.items():
+            characters.add(group[column])
         self._writer.write_table(group, row_group_size=group.num_rows)
         self.group_rows.append(group.num_rows)
         self.group_bytes.append(stored_bytes)
@@ -199,6 +208,7 @@ class _PartFile:
             clips=dict(self._clips),
             audio_bytes=self._audio_bytes,
             digest=self._digest.hexdigest() if self._clips else None,
+            characters={column: characters.record() for column, characters in self._characters.items()},
         )
 
 
