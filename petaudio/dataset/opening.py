@@ -75,11 +75,20 @@ def open_together(places: Sequence[Stored | str], storage: Storage) -> Stored:
         files += [each] if isinstance(each, str) else map(each.part_url, range(len(each.index.parts)))
         parts += [None] if isinstance(each, str) else each.index.parts
         storage = each.storage if isinstance(each, Stored) and not storage.options else storage
-    joined = _described(files, storage)
+    joined = _with_characters(_described(files, storage), parts)
     if not any(part and part.kept for part in parts):
         return joined
     masks = [row_mask(part or whole) for part, whole in zip(parts, joined.index.parts, strict=True)]
     return select(joined, np.concatenate(masks))
+
+
+def _with_characters(joined: Stored, indexed: Sequence[Part | None]) -> Stored:
+    """Give files that were described by their footers the characters that their own indexes record."""
+    parts = [
+        dataclasses.replace(part, characters=known.characters) if known else part
+        for part, known in zip(joined.index.parts, indexed, strict=True)
+    ]
+    return Stored(joined.url, dataclasses.replace(joined.index, parts=parts), joined.storage)
 
 
 def _remedy(url: str, usual: str) -> str:
