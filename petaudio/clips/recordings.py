@@ -243,9 +243,6 @@ class _Row:
 
     def failed(self, error: AudioError) -> Ended:
         self.ended = True
-        if self.cuts:
-            cause, error = error.__cause__, AudioError(f"{error}. Its first {self.cuts:,} window(s) are stored")
-            error.__cause__ = cause
         return Ended(self.wanted.row, error)
 
     def _cut(self, window: Window) -> Cut:
