@@ -109,7 +109,8 @@ def convert(
         windows: The windows to cut each recording or segment into. Each becomes a row, with the source's columns and
             `window_start_seconds`. A transcript and `duration` describe the whole recording, so they become
             `recording_text`, `recording_duration` and so on. Unless a window is embedded, it only points into its file,
-            which is slow to seek in if that is MP3. It takes one audio column only. Default: None. It is a dict of:
+            which is slow to seek in if that is MP3. Several audio columns are cut at the same times, and a row is
+            rejected if their lengths differ by more than 0.01 s. Default: None. It is a dict of:
 
             - `seconds`: the length of a window. It must be given.
             - `hop_seconds`: the time from one window's start to the next one's. Default: `seconds`.

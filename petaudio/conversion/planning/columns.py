@@ -33,7 +33,6 @@ from petaudio.dataset.columns import (
     PROVENANCE,
     TAR,
     URI,
-    WINDOW_START,
     as_first,
     audio_prefix,
     has_stored_audio,
@@ -124,8 +123,7 @@ def choose_columns(
     for name in dict.fromkeys([*audio.others_among(spec, names), *stored]):
         _require_column(name, names)
         if name != column:
-            table = as_first(sample.table, audio_prefix(name))
-            alone = Chunk(table.select([each for each in table.column_names if each != WINDOW_START]), sample.places)
+            alone = Chunk(as_first(sample.table, audio_prefix(name)), sample.places)
             others[name] = _choose_clips(source, audio, alone, dataclasses.replace(locator, column=name))
     texts = None if has_stored_audio(names) else text_file_column(sample.table)
     in_folder = dataclasses.replace(locator, root=os.getcwd()) if locator.in_tars else locator
