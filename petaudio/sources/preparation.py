@@ -27,15 +27,16 @@ from petaudio.clips.finders import seconds_of
 from petaudio.clips.provenance.edits import EditedClips
 from petaudio.clips.provenance.record import NEMO_BOUNDS, Watched
 from petaudio.clips.provenance.tracing import Traced
-from petaudio.clips.recordings import AudioForm, Cut, Ended
+from petaudio.clips.recordings import AudioForm, Ended
 from petaudio.dataset import columns as stored
 from petaudio.dataset.recordings import UNKNOWN, recording_columns, recording_ids
 from petaudio.dataset.rejects import MISSING_AUDIO, SKIPPED, Reject
-from petaudio.errors import StorageError
+from petaudio.errors import AudioError, StorageError
 from petaudio.sources.additions import Additions
 from petaudio.sources.base import CHUNK_ROWS, Chunk
 from petaudio.sources.other_audio import OtherAudio
 from petaudio.sources.probing import Found, Prober, SourceClips
+from petaudio.sources.side_by_side import ColumnCut, ColumnEnd, Outcomes, RowCut, RowEnd, side_by_side
 from petaudio.sources.window_columns import WindowColumns
 from petaudio.storage.files import Storage
 
@@ -90,12 +91,7 @@ class Preparation:
         return f"source_{name}" if is_theirs else name
 
     def schema(self, source_schema: pa.Schema) -> pa.Schema:
-        table = self._with_added(self._own_columns(empty := source_schema.empty_table()), [])
-        for other in self.others:
-            table = other.joined(
-                table, other.preparation.schema(other.alone(Chunk(empty, [])).table.schema).empty_table()
-            )
-        return table.schema
+        return self._with_added(self._own_columns(source_schema.empty_table()), []).schema
 
     def apply(self, chunk: Chunk) -> Iterator[Chunk]:
         """Yield the chunk as it is stored; in several, where it has much audio."""
@@ -103,31 +99,44 @@ class Preparation:
         if not self.clips:
             yield dataclasses.replace(chunk, table=self._own_columns(chunk.table))
             return
-        prepared = self._probed(chunk)
+        columns = {self.clips.column: self._outcomes(chunk)}
         for other in self.others:
-            prepared = other.apply(chunk, prepared)
-        stamps = list(self._other_stamps(chunk))
-        for each in prepared:
-            yield dataclasses.replace(each, stamps=[*stamps, *each.stamps]) if stamps else each
-            stamps = []
-
-    def _probed(self, chunk: Chunk) -> Iterator[Chunk]:
-        prepared, prober = _Prepared(self, chunk), self.prober
-        for found in prober.find(chunk):
-            for outcome in prober.probe(found):
-                prepared.add(outcome, found[outcome.row - found[0].row])
-                if prepared.is_full:
-                    yield prepared.take(chunk.places[outcome.row].row)
+            columns[other.column] = other.preparation._outcomes(other.alone(chunk))
+        prepared = _Prepared(self, chunk)
+        has_windows = self.form.windows is not None
+        for outcome in side_by_side(columns, chunk.table.num_rows, self.storage, has_windows=has_windows):
+            row = prepared.add(outcome)
+            if prepared.is_full:
+                yield prepared.take(chunk.places[row].row)
         yield prepared.take()
+
+    def _outcomes(self, chunk: Chunk) -> Outcomes:
+        """Yield each row's cuts of the first audio column, with all of their stored values, and then its end."""
+        table = chunk.table
+        known_ids = self._recording_ids(table)
+        starts = table[stored.WINDOW_START].to_pylist() if stored.WINDOW_START in table.column_names else None
+        prober = self.prober
+        for some in prober.find(chunk):
+            for outcome in prober.probe(some):
+                found = some[outcome.row - some[0].row]
+                if isinstance(outcome, Ended):
+                    yield ColumnEnd(outcome, found)
+                    continue
+                assert found.audio
+                values = found.audio.stored_values(outcome, starts[outcome.row] if starts else None)
+                if found.audio.same_recording and known_ids[outcome.row] != UNKNOWN:
+                    values[stored.RECORDING_ID] = int(known_ids[outcome.row])
+                yield ColumnCut(outcome._replace(values=values), found.audio)
 
     def stamps(self, chunk: Chunk) -> Iterator[str]:
         """Yield the stamps that `apply` would give, without reading any audio."""
-        yield from self._other_stamps(chunk := self.usable(chunk))
-        for found in self.prober.find(chunk) if self.clips else ():
-            yield from (each.stamp for each in found)
-
-    def _other_stamps(self, chunk: Chunk) -> Iterator[str]:
-        return (stamp for other in self.others for stamp in other.preparation.stamps(other.alone(chunk)))
+        if not self.clips:
+            return
+        chunk = self.usable(chunk)
+        own = (found.stamp for some in self.prober.find(chunk) for found in some)
+        others = [other.preparation.stamps(other.alone(chunk)) for other in self.others]
+        for stamps in zip(own, *others, strict=True):
+            yield from stamps
 
     def usable(self, chunk: Chunk) -> Chunk:
         """Reject the rows that are to be skipped, or that lack a required value."""
@@ -162,30 +171,36 @@ class Preparation:
             return {prefix + name for prefix in prefixes for name in stored.AUDIO_TYPES} - {stored.RECORDING_ID}
         dropped = set(filter(self._is_left_over, schema.names))
         dropped |= {other.prefix + name for other in self.others for name in stored.AUDIO_TYPES}
-        audio_columns = [self.clips.column, *(other.column for other in self.others)]
-        return dropped | {rate_column(name) for name in audio_columns if is_samples(schema.field(name).type)}
+        return dropped | {rate_column(name) for name in self._audio_columns if is_samples(schema.field(name).type)}
+
+    @property
+    def _audio_columns(self) -> list[str]:
+        return [self.clips.column, *(other.column for other in self.others)] if self.clips else []
 
     def _own_columns(self, table: pa.Table) -> pa.Table:
-        columns, dropped = {}, self._dropped(table.schema)
+        columns = {}
+        dropped = self._dropped(table.schema)
         for name, column in zip(table.column_names, table.columns, strict=True):
             if is_member(column.type):
                 column = column.flatten()[0]
             elif name == stored.ROW_ID:  # pandas makes floats of it, since most rows have none.
                 column = column.cast(pa.int64())
-            elif self.form.embed and self.clips and name == self.clips.column:
+            elif self.form.embed and name in self._audio_columns:
                 column = _without_bytes(column)
             if name not in dropped:
                 columns[self.stored_name(name)] = column
         return pa.table(columns)
 
-    def _with_added(self, own: pa.Table, cuts: list[Cut], is_cut: Sequence[bool] = ()) -> pa.Table:
-        rows = pa.array([cut.row for cut in cuts], pa.int64())
+    def _with_added(self, own: pa.Table, cuts: Sequence[RowCut]) -> pa.Table:
+        firsts = [each.columns[0] for each in cuts]
+        rows = pa.array([first.cut.row for first in firsts], pa.int64())
+        is_cut = [first.audio.form.windows is not None for first in firsts]
         own = self.window_columns.apply(own.take(rows), is_cut)
         columns = dict(zip(own.column_names, own.columns, strict=True))
-        for name in self.added:
-            values = [cut.values[name] for cut in cuts]
-            kind = stored.AUDIO_TYPES.get(name, pa.float64())
-            columns[name] = _binary_column(values) if name == stored.ENCODED else pa.array(values, kind)
+        added = [("", self.added), *((other.prefix, other.added) for other in self.others)]
+        for number, (prefix, names) in enumerate(added):
+            for name in names:
+                columns[prefix + name] = _stored_column(name, [each.columns[number].cut.values[name] for each in cuts])
         return pa.table(columns)
 
     def _recording_ids(self, table: pa.Table) -> np.ndarray:
@@ -205,19 +220,20 @@ class _Prepared:
     def __init__(self, preparation: Preparation, chunk: Chunk) -> None:
         self._preparation, self._chunk = preparation, chunk
         self._own = preparation._own_columns(chunk.table)
-        self._recording_ids = preparation._recording_ids(chunk.table)
         self._rejects = deque(chunk.rejects)
-        self._last_cut = -1
+        self._cuts_of_row = 0
         table = chunk.table
         self._durations = table[nemo.DURATION].to_pylist() if nemo.DURATION in table.column_names else None
-        self._starts = table[stored.WINDOW_START].to_pylist() if stored.WINDOW_START in table.column_names else None
         self._begin()
 
     def _begin(self) -> None:
-        self._cuts, self._stamps, self._counts = list[Cut](), list[str](), Counter[str]()
-        self._is_cut: list[bool] = []
+        self._cuts: list[RowCut] = []
+        self._stamps: list[str] = []
+        self._counts: Counter[str] = Counter()
         self._faults: dict[int, tuple[str, str]] = {}
-        self._held_bytes, self._decoded_seconds, self._stored_rows = 0, 0.0, 0
+        self._held_bytes = 0
+        self._decoded_seconds = 0.0
+        self._stored_rows = 0
 
     @property
     def is_full(self) -> bool:
@@ -225,33 +241,27 @@ class _Prepared:
             self._held_bytes >= _CHUNK_BYTES or self._decoded_seconds >= _CHUNK_SECONDS or len(self._cuts) > CHUNK_ROWS
         )
 
-    def add(self, outcome: Cut | Ended, found: Found) -> None:
-        if isinstance(outcome, Ended) and outcome.error:
-            error = outcome.error
-            is_found = found.audio is not None
-            kind = "undecodable audio" if is_found or isinstance(error.__cause__, UndecodableError) else MISSING_AUDIO
-            self._faults[outcome.row] = "malformed" if isinstance(error, BadValueError) else kind, str(error)
-            transient = is_found and isinstance(error.__cause__, OSError | StorageError)
-            self._stamps.append("unread" if transient else found.stamp)  # Such a row is worth another try.
-            return
-        assert found.audio
-        if isinstance(outcome, Cut):
-            self._add_cut(outcome, found.audio)
-        else:
-            self._stamps.append(found.stamp)
-            self._add_end(outcome, found.audio)
+    def add(self, outcome: RowCut | RowEnd) -> int:
+        """Add an outcome, and give the number of the source row that it is of."""
+        if isinstance(outcome, RowCut):
+            self._add_cut(outcome)
+            return outcome.columns[0].cut.row
+        self._add_end(outcome)
+        self._cuts_of_row = 0
+        return outcome.columns[0].end.row
 
     def take(self, before_row: float = np.inf) -> Chunk:
         """Take what has gathered, with the source's own rejects that lie before a row of its file."""
-        chunk, counts, rejects = self._chunk, self._counts, list[Reject]()
+        chunk = self._chunk
+        rejects: list[Reject] = []
         while self._rejects and self._rejects[0].place.row < before_row:
             rejects.append(self._rejects.popleft())
-        counts["embedded_bytes"] = self._held_bytes
+        self._counts["embedded_bytes"] = self._held_bytes
         taken = Chunk(
-            self._preparation._with_added(self._own, self._cuts, self._is_cut),
-            [chunk.places[cut.row] for cut in self._cuts],
+            self._preparation._with_added(self._own, self._cuts),
+            [chunk.places[each.columns[0].cut.row] for each in self._cuts],
             sorted([*rejects, *chunk.rejected(self._faults)], key=lambda reject: reject.place.row),
-            counts,
+            self._counts,
             self._stamps,
             self._stored_rows,
             self._decoded_seconds,
@@ -259,24 +269,43 @@ class _Prepared:
         self._begin()
         return taken
 
-    def _add_cut(self, cut: Cut, audio: Traced) -> None:
-        values = audio.stored_values(cut, self._starts[cut.row] if self._starts else None)
-        if audio.same_recording and self._recording_ids[cut.row] != UNKNOWN:
-            values[stored.RECORDING_ID] = int(self._recording_ids[cut.row])
-        self._cuts.append(cut._replace(values=values))
-        self._is_cut.append(audio.form.windows is not None)
-        self._held_bytes += len(values.get(stored.ENCODED, b""))
-        self._last_cut = cut.row
-        if cut.clipped_samples:
-            self._counts.update(clipped_rows=1, clipped_samples=cut.clipped_samples)
+    def _add_cut(self, row_cut: RowCut) -> None:
+        self._cuts.append(row_cut)
+        self._cuts_of_row += 1
+        for cut, _ in row_cut.columns:
+            self._held_bytes += len(cut.values.get(stored.ENCODED, b""))
+            if cut.clipped_samples:
+                self._counts.update(clipped_rows=1, clipped_samples=cut.clipped_samples)
 
-    def _add_end(self, end: Ended, audio: Traced) -> None:
-        self._decoded_seconds += end.seconds * end.decoded
-        if self._last_cut != end.row:
+    def _add_end(self, row_end: RowEnd) -> None:
+        for end, found in row_end.columns:
+            self._decoded_seconds += end.seconds * end.decoded
+            is_transient = end.error and found.audio and isinstance(end.error.__cause__, OSError | StorageError)
+            self._stamps.append("unread" if is_transient else found.stamp)  # Such a row is worth another try.
+        end, found = row_end.columns[0]
+        fault = self._fault(row_end)
+        if fault:
+            kind, reason = fault
+            if self._cuts_of_row:
+                reason += f". Its first {self._cuts_of_row:,} window(s) are stored"
+            self._faults[end.row] = kind, reason
+        elif not self._cuts_of_row:
             self._faults[end.row] = SKIPPED, f"its {end.seconds:.2f} s give no window of at least windows.min_seconds"
-            return
+        else:
+            assert found.audio
+            self._counts["source_bytes"] += sum(each.end.source_bytes for each in row_end.columns)
+            self._count_stored(end, found.audio)
+
+    def _fault(self, row_end: RowEnd) -> tuple[str, str] | None:
+        """Give the kind of reject that a row is, and the reason, if it has failed."""
+        labels = ["", *(f"{other.column}: " for other in self._preparation.others)]
+        for label, (end, found) in zip(labels, row_end.columns, strict=True):
+            if end.error:
+                return _reject_kind(end.error, found), f"{label}{end.error}"
+        return ("malformed", row_end.mismatch) if row_end.mismatch else None
+
+    def _count_stored(self, end: Ended, audio: Traced) -> None:
         self._stored_rows += 1
-        self._counts["source_bytes"] += end.source_bytes
         if self._preparation.form.windows:
             self._counts["windowed"] += 1
         else:
@@ -285,6 +314,20 @@ class _Prepared:
             with contextlib.suppress(TypeError, ValueError):
                 seconds = seconds_of(self._durations[end.row]) or 0
                 self._counts["wrong_durations"] += seconds > 0 and abs(seconds - end.seconds) > ROUNDING_SECONDS
+
+
+def _reject_kind(error: AudioError, found: Found) -> str:
+    if isinstance(error, BadValueError):
+        return "malformed"
+    if found.audio or isinstance(error.__cause__, UndecodableError):
+        return "undecodable audio"
+    return MISSING_AUDIO
+
+
+def _stored_column(name: str, values: list[Any]) -> pa.Array | pa.ChunkedArray:
+    if name == stored.ENCODED:
+        return _binary_column(values)
+    return pa.array(values, stored.AUDIO_TYPES.get(name, pa.float64()))
 
 
 def _binary_column(clips: list[bytes]) -> pa.ChunkedArray:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from petaudio.base.shuffling import permutation
 from petaudio.base.units import MIB
 from petaudio.clips import nemo
+from petaudio.clips.provenance.record import Watched
 from petaudio.clips.recordings import AudioForm, measure_header
 from petaudio.conversion.planning.columns import Choice, choose_columns
 from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, ROW_INDEX, TAR, URI, as_first, audio_prefixes, clip_seconds
@@ -188,18 +189,17 @@ def _preparation(
     choice: Choice, raw: Chunk, storage: Storage, form: AudioForm, *, beside_source: bool, as_it_is: bool
 ) -> Preparation:
     form = dataclasses.replace(form, embed=form.embed or choice.embeds)
-    if form.windows and choice.others:
-        raise OptionError("windows cuts one audio column; to cut several alike, give their rows a start and an end")
+    columns = WindowColumns() if as_it_is else WindowColumns.of(raw.table, choice.clips, form.windows)
+
+    def watched(each: Choice) -> Watched:
+        return each.watched._replace(bounds=tuple(name for name in each.watched.bounds if name not in columns.renamed))
+
     others = tuple(
-        OtherAudio(name, Preparation(each.clips, storage, (), beside_source, form, watched=each.watched))
+        OtherAudio(name, Preparation(each.clips, storage, (), beside_source, form, watched=watched(each)))
         for name, each in choice.others.items()
     )
-    columns = WindowColumns() if as_it_is else WindowColumns.of(raw.table, choice.clips, form.windows)
-    watched = choice.watched._replace(
-        bounds=tuple(name for name in choice.watched.bounds if name not in columns.renamed)
-    )
     return Preparation(
-        choice.clips, storage, (), beside_source, form, as_it_is, choice.additions, others, watched, columns
+        choice.clips, storage, (), beside_source, form, as_it_is, choice.additions, others, watched(choice), columns
     )
 
 
