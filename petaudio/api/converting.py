@@ -12,12 +12,12 @@ from petaudio.base.messages import announce
 from petaudio.base.tolerance import Tolerance
 from petaudio.base.units import parse_bytes
 from petaudio.clips.recordings import AudioForm
-from petaudio.conversion.appending import as_before, keep_splits_apart
+from petaudio.conversion.appending import as_before, keep_splits_apart, kept_timed
 from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.job import Output, write_dataset
 from petaudio.conversion.planning.plan import ReaderOptions, RowGroupPlan, make_plan
 from petaudio.conversion.planning.row_size import fit_row_size
-from petaudio.conversion.planning.survey import survey
+from petaudio.conversion.planning.survey import survey, timed_in_windows
 from petaudio.conversion.rewriting import is_own_source, rewritten_forms
 from petaudio.conversion.rows import group_rule
 from petaudio.conversion.run import check_output
@@ -78,8 +78,9 @@ def convert(
             one, a list of datasets, or a Spark, pandas or Arrow table.
         output: The dataset's folder, on a disk or in an object store.
         transform_spec: The spec that training will use, from `petaudio.make_transform_spec`, or a `TransformSpec`. It
-            is run on a few rows to size the groups, and neither it nor its output is stored. Default: None, which sizes
-            the groups by the rows as they are stored.
+            is run on a few rows to size the groups, and neither it nor its output is stored. With `windows`, each
+            window keeps only the entries of the spec's `timed` columns that overlap it. Default: None, which sizes the
+            groups by the rows as they are stored.
         memory_budget: The memory that the dataset's reader will have, in bytes or as text. "1GiB" and "1g" count in
             1024s, and "1GB" in 1000s. It does not limit the conversion itself. Default: "1GiB".
         workers_count: The number of workers that Petastorm will read with. Default: 4.
@@ -206,7 +207,8 @@ def convert(
         recorded = form
         if kept and not append and audio.column is not False:
             form, recorded = rewritten_forms(kept.index, opened.schema, form, given)
-        surveyed = survey(opened, transform_spec, audio, storage, form)
+        timed = kept_timed(kept.index, timed_in_windows(transform_spec, form), append=append) if kept else None
+        surveyed = survey(opened, transform_spec, audio, storage, form, timed=timed)
     if rows_per_group is not None:
         record = {"rows_per_group": int(rows_per_group)}
     elif kept and kept.rows and kept.index.plan and plan is None and transform_spec is None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,17 @@ def kept_form(index: Index, embed: bool, given: dict[str, Any]) -> AudioForm:
     """Give the form that a dataset's audio is stored in, as far as the options that were `given` leave it alone."""
     options = index.form | {name: {**index.form.get(name, {}), **own} for name, own in given.items() if own is not None}
     return AudioForm.of(embed, options.get("transcode"), options.get("windows"))
+
+
+def kept_timed(index: Index, asked: Sequence[str], *, append: bool) -> list[str]:
+    """Name the columns of which a dataset's new windows keep only their own entries: as before, and those `asked` for.
+
+    Where its windows have a column whole, appended ones have it whole too, or a known row would be taken for new.
+    """
+    recorded = index.source.get("timed", [])
+    if append and index.rows and "windows" in index.form:
+        asked = [name for name in asked if name not in index.schema.names]
+    return list(dict.fromkeys([*recorded, *asked]))
 
 
 def keep_splits_apart(base: Stored, source: Source) -> None:

@@ -27,7 +27,7 @@ from petaudio.clips.finders import seconds_of
 from petaudio.clips.provenance.edits import EditedClips
 from petaudio.clips.provenance.record import NEMO_BOUNDS, Watched
 from petaudio.clips.provenance.tracing import Traced
-from petaudio.clips.recordings import AudioForm, Ended
+from petaudio.clips.recordings import AudioForm, Cut, Ended
 from petaudio.dataset import columns as stored
 from petaudio.dataset.recordings import UNKNOWN, recording_columns, recording_ids
 from petaudio.dataset.rejects import MISSING_AUDIO, SKIPPED, Reject
@@ -37,6 +37,7 @@ from petaudio.sources.base import CHUNK_ROWS, Chunk
 from petaudio.sources.other_audio import OtherAudio
 from petaudio.sources.probing import Found, Prober, SourceClips
 from petaudio.sources.side_by_side import ColumnCut, ColumnEnd, Outcomes, RowCut, RowEnd, side_by_side
+from petaudio.sources.timed_columns import is_timed, overlapping
 from petaudio.sources.window_columns import WindowColumns
 from petaudio.storage.files import Storage
 
@@ -52,7 +53,7 @@ class Preparation:
     `required` are the columns that the transform cannot do without. With `as_it_is`, no row is left out. With
     `beside_source`, a row's audio is looked for from the folder of the file that the row is in. Rows have had their
     `additions` before they come here. `others` are their further audio columns. The `watched` columns go on
-    record in each row's provenance.
+    record in each row's provenance. Of a `timed` column, a window keeps the entries that overlap it.
     """
 
     clips: SourceClips | None
@@ -65,6 +66,7 @@ class Preparation:
     others: tuple[OtherAudio, ...] = ()
     watched: Watched = dataclasses.field(default_factory=Watched)
     window_columns: WindowColumns = dataclasses.field(default_factory=WindowColumns)
+    timed: tuple[str, ...] = ()
 
     @property
     def prober(self) -> Prober:
@@ -193,14 +195,28 @@ class Preparation:
 
     def _with_added(self, own: pa.Table, cuts: Sequence[RowCut]) -> pa.Table:
         firsts = [each.columns[0] for each in cuts]
-        rows = pa.array([first.cut.row for first in firsts], pa.int64())
         is_cut = [first.audio.form.windows is not None for first in firsts]
-        own = self.window_columns.apply(own.take(rows), is_cut)
+        own = self.window_columns.apply(self._taken(own, [first.cut for first in firsts]), is_cut)
         columns = dict(zip(own.column_names, own.columns, strict=True))
         added = [("", self.added), *((other.prefix, other.added) for other in self.others)]
         for number, (prefix, names) in enumerate(added):
             for name in names:
                 columns[prefix + name] = _stored_column(name, [each.columns[number].cut.values[name] for each in cuts])
+        return pa.table(columns)
+
+    def _taken(self, own: pa.Table, cuts: Sequence[Cut]) -> pa.Table:
+        """Give each cut its source row's values."""
+        rows = np.array([cut.row for cut in cuts], np.int64)
+        if not (self.timed and self.form.windows):
+            return own.take(rows)
+        starts = np.array([cut.values[stored.WINDOW_START] for cut in cuts])
+        seconds = np.array([cut.values[stored.FRAMES] / cut.values[stored.SAMPLE_RATE] for cut in cuts])
+        columns = {}
+        for name, column in zip(own.column_names, own.columns, strict=True):
+            if name in self.timed and is_timed(column.type):
+                columns[name] = overlapping(column, rows, starts, seconds)
+            else:
+                columns[name] = column.take(rows)
         return pa.table(columns)
 
     def _recording_ids(self, table: pa.Table) -> np.ndarray:

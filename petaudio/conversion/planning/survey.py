@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -135,10 +135,12 @@ def survey(
     form: AudioForm | None = None,
     *,
     as_it_is: bool = False,
+    timed: Sequence[str] | None = None,
 ) -> Survey:
     """Sample a source, find its audio, and bind the spec to it.
 
-    Without a root, relative paths start beside a source that is in files, else at the working directory.
+    Without a root, relative paths start beside a source that is in files, else at the working directory. Windows keep
+    only their own entries of the `timed` columns, which are by default the spec's.
     """
     require_spec(spec)
     raw = _few_shards(_joined(source.schema, source.sample(_PROBED_ROWS)))
@@ -173,16 +175,25 @@ def survey(
         *(other.prefix + name for other in preparation.others for name in AUDIO_TYPES),
     ]
     required = [name for name in dict.fromkeys(transform.required) if name in names and name not in optional]
-    preparation = dataclasses.replace(preparation, required=required)
+    if timed is None:
+        timed = timed_in_windows(spec, form)
+    preparation = dataclasses.replace(preparation, required=required, timed=tuple(timed))
     sample = _prepared(preparation, raw, schema)
     seconds = sample.decoded_seconds / max(1, sample.source_rows or 0)
     row_bytes = raw.table.nbytes // max(1, raw.table.num_rows)
     workload = Workload(1, clips is not None, seconds, row_bytes, _passed_seconds(preparation, raw, sample.table))
     places, rejects = list(sample.places), list(sample.rejects)
     understood = choice.understood(source, schema.names, audio)
+    if timed:
+        understood["timed"] = list(timed)
     if source.in_files and (name := named_split({place.source for place in raw.places})):
         understood["named_split"] = name
     return Survey(preparation, transform, sample.table, places, rejects, held, raw, workload, understood, bool(loader))
+
+
+def timed_in_windows(spec: Any, form: AudioForm) -> tuple[str, ...]:
+    """Name the spec's timed columns, if windows are cut."""
+    return tuple(getattr(spec, "timed", ())) if form.windows else ()
 
 
 def _preparation(
