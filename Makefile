@@ -135,7 +135,7 @@ $(LEARNING)/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(LEARNING)
 	"$(LEARNING)/bin/python" -m pip install --quiet $(TORCH)
 	"$(LEARNING)/bin/python" -m pip install --quiet $(TORCH) --editable . \
-		hypothesis 'nemo_toolkit[asr]>=3.0' pytest 'transformers[torch]'
+		audiomentations hypothesis 'nemo_toolkit[asr]>=3.0' pytest 'transformers[torch]'
 	touch $@
 
 # DALI comes without its libraries for images on a GPU, and its other dependencies before it.

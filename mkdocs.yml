@@ -16,6 +16,8 @@ nav:
       - Check, extend and edit a dataset: manage-a-dataset.md
       - A month in a dataset's life: a-month.md
       - Compute features and augment audio: transform-audio.md
+      - Keep labels in time with the audio: timed-labels.md
+      - Write a step of your own: write-a-step.md
       - Load batches: load-batches.md
       - Hold rows out: hold-rows-out.md
       - Train on several GPUs: train-on-gpus.md

@@ -88,7 +88,8 @@ def read_ratios(dataset: petaudio.Dataset, long: petaudio.Dataset, count: Callab
         return (count() - before) / (2 * samples)
 
     def crop(random: bool) -> Any:
-        return petaudio.make_transform_spec([petaudio.steps.LoadAudio(), petaudio.steps.CropOrPad(RATE, random=random)])
+        crop = petaudio.steps.CropOrPad(RATE, random=random, keep_transcript=True)
+        return petaudio.make_transform_spec([petaudio.steps.LoadAudio(), crop])
 
     splits = dataset.split({"train": 0.9, "validation": 0.1}, by="id")
     return {

@@ -6,10 +6,11 @@ waveform as "audio". Shapes are those of one row; a batch has one more axis in f
 - Audio: `LoadAudio`, `Resample`, `CropOrPad`, `SynthesizeNote`.
 - Features: `Spectrogram`, `MelSpectrogram`, `LogMel`, `MFCC`, `KaldiFbank`, `Normalize`, `Measure`.
 - Augmentation: `RandomCrop`, `RandomGain`, `RandomShift`, `RandomSpeed`, `WhiteNoise`, `AddNoise`, `Reverberate`,
-  `SpecAugment`.
-- Text and labels: `PickText`, `MapText`, `Tokenize`, `EncodeLabel`.
+  `SpecAugment`, `OneOf`.
+- Text and labels: `PickText`, `MapText`, `Tokenize`, `EncodeLabel`, `FrameTargets`.
 - Batches: `Pad`, `GateTargets`.
-- Your own code: `Map`, `Filter`, `Step`.
+- Your own code: `MapAudio`, `Map`, `Filter`, `Step`.
+- What a step of your own works with: `Row`, `Schema`, `Field`, `Shapes`, `Memory`, `Piece`.
 
 Attributes:
     ENGLISH_SYMBOLS: The default `labels` of the recipe `tacotron`, in the order of their ids: "<pad>", the marks
@@ -22,28 +23,29 @@ Examples:
     torch.Size([4, 40, 32])
 """
 
+from petaudio.audio.arrays import Shapes
+from petaudio.transforms.piece import Piece
 from petaudio.transforms.recipes.tacotron import ENGLISH_SYMBOLS
-from petaudio.transforms.steps.augmentation import (
-    RandomCrop,
-    RandomGain,
-    RandomShift,
-    RandomSpeed,
-    SpecAugment,
-    WhiteNoise,
-)
-from petaudio.transforms.steps.base import Step
+from petaudio.transforms.rows import Row
+from petaudio.transforms.schema import Field, Schema
+from petaudio.transforms.step import Memory, Step
+from petaudio.transforms.steps.augmentation import RandomGain, SpecAugment, WhiteNoise
+from petaudio.transforms.steps.crops import CropOrPad, RandomCrop
 from petaudio.transforms.steps.features import MFCC, LogMel, MelSpectrogram
-from petaudio.transforms.steps.functions import Filter, Map
+from petaudio.transforms.steps.functions import Filter, Map, MapAudio, OneOf
 from petaudio.transforms.steps.kaldi import KaldiFbank
+from petaudio.transforms.steps.labels import EncodeLabel
 from petaudio.transforms.steps.load import LoadAudio
 from petaudio.transforms.steps.measure import Measure
+from petaudio.transforms.steps.moving import RandomShift, RandomSpeed, Resample
 from petaudio.transforms.steps.normalizing import Normalize
-from petaudio.transforms.steps.padding import GateTargets, Pad
+from petaudio.transforms.steps.padding import Pad
 from petaudio.transforms.steps.rooms import AddNoise, Reverberate
 from petaudio.transforms.steps.spectral import Spectrogram
+from petaudio.transforms.steps.synthesis import SynthesizeNote
+from petaudio.transforms.steps.targets import FrameTargets, GateTargets
 from petaudio.transforms.steps.text import MapText, PickText
-from petaudio.transforms.steps.tokens import EncodeLabel, Tokenize
-from petaudio.transforms.steps.waveforms import CropOrPad, Resample, SynthesizeNote
+from petaudio.transforms.steps.tokens import Tokenize
 
 __all__ = [
     "ENGLISH_SYMBOLS",
@@ -51,24 +53,33 @@ __all__ = [
     "AddNoise",
     "CropOrPad",
     "EncodeLabel",
+    "Field",
     "Filter",
+    "FrameTargets",
     "GateTargets",
     "KaldiFbank",
     "LoadAudio",
     "LogMel",
     "Map",
+    "MapAudio",
     "MapText",
     "Measure",
     "MelSpectrogram",
+    "Memory",
     "Normalize",
+    "OneOf",
     "Pad",
     "PickText",
+    "Piece",
     "RandomCrop",
     "RandomGain",
     "RandomShift",
     "RandomSpeed",
     "Resample",
     "Reverberate",
+    "Row",
+    "Schema",
+    "Shapes",
     "SpecAugment",
     "Spectrogram",
     "Step",

@@ -13,7 +13,6 @@ import soundfile
 import petaudio
 from petaudio.cli.main import main
 from petaudio.sources import formats
-from petaudio.steps import LoadAudio, Pad
 from petaudio.transforms.recipes import RECIPES
 from tests.support import REPOSITORY, convert, write_noise
 
@@ -41,13 +40,6 @@ def test_the_format(example, tmp_path, monkeypatch):
     assert dataset.to_pandas(["speaker", "text"]).values.tolist() == [["ann", "hello there"], ["bob", "yes"]]
     assert np.array_equal(dataset[0]["audio"], soundfile.read(tmp_path / "talk.wav", dtype="float32")[0][8000:32000])
     assert "FILE 1 SPEAKER" in dataset.rejects()["reason"][1]
-
-
-def test_the_step(example, note_dataset):
-    slow = example("Add a step").HalfSpeed()
-    spec = petaudio.make_transform_spec([LoadAudio(), slow, Pad("audio")], keep=[])
-    with petaudio.make_torch_dataloader(note_dataset, spec, batch_size=3, output="numpy") as loader:
-        assert np.array_equal(next(iter(loader))["audio"], [note_dataset[row]["audio"].repeat(2) for row in range(3)])
 
 
 def test_the_recipe(example, note_dataset, monkeypatch, capsys):

@@ -46,6 +46,10 @@ RETURNED = (
     "petaudio.Dataset",
     "petaudio.RowGroupPlan",
     "petaudio.SparkDatasetConverter",
+    "petaudio.steps.Piece",
+    "petaudio.steps.Row",
+    "petaudio.steps.Schema",
+    "petaudio.steps.Shapes",
 )
 WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven")
 

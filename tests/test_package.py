@@ -1,3 +1,4 @@
+import graphlib
 import subprocess
 import sys
 
@@ -40,3 +41,9 @@ def test_what_is_not_a_size_is_refused(text):
 )
 def test_a_few_bad_rows_are_allowed_in_a_small_dataset(rate, rows, allowed):
     assert Tolerance("skip", rate).allowed(rows) == allowed
+
+
+def test_no_modules_import_each_other_even_for_their_types():
+    graph = pytest.importorskip("grimp").build_graph("petaudio", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 300

@@ -23,8 +23,9 @@ from petaudio.sources.tables.memory import TableSource
 from petaudio.storage.files import Storage
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.audio_options import AudioOptions
-from petaudio.transforms.binding import audio_loader, bind, require_spec
-from petaudio.transforms.fields import Inputs, list_columns
+from petaudio.transforms.compile import compile_spec
+from petaudio.transforms.schema import Inputs, list_columns
+from petaudio.transforms.spec import audio_loader, require_spec
 
 _SAMPLE_ROWS = 64
 
@@ -178,4 +179,4 @@ def feature_statistics(
 def _applier(spec: Any, inputs: Inputs, seed: int, most_row_bytes: float) -> Applier:
     if most_row_bytes < np.inf:  # A clip of unknown length is held twice as it is decoded.
         inputs = dataclasses.replace(inputs, most_samples=int(most_row_bytes // 8))
-    return Applier(bind(spec, inputs), seed, audio_loader(spec) is not None, most_row_bytes)
+    return Applier(compile_spec(spec, inputs), seed, audio_loader(spec) is not None, most_row_bytes)

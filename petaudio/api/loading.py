@@ -13,7 +13,7 @@ from petaudio.dataset.views.balancing import Balance
 from petaudio.dataset.views.mixture import Mix
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.storage.urls import PathLike
-from petaudio.transforms.deferred import deferred_steps
+from petaudio.transforms.device import deferred_steps
 
 if TYPE_CHECKING:
     from petaudio.loading.loader import Loader

@@ -32,8 +32,10 @@ from petaudio.storage.cache import RangeCache
 from petaudio.storage.files import Storage
 from petaudio.storage.patterns import entries
 from petaudio.transforms.audio_options import AudioOptions, has_remote_audio
-from petaudio.transforms.binding import bind, require_spec, wants_row_index
-from petaudio.transforms.fields import Inputs
+from petaudio.transforms.compile import compile_spec
+from petaudio.transforms.schema import Inputs
+from petaudio.transforms.spec import chain_of, require_spec, wants_row_index
+from petaudio.transforms.spelling import require_spelled
 from petaudio.transforms.steps import whisper
 from petaudio.transforms.steps.columns import Constant
 
@@ -67,7 +69,8 @@ def open_and_bind(
         columns |= dict.fromkeys(names)  # In one order for all, as a tuple's fields are known by their places.
         last = [Constant(mix.source_field, name)] if mix.source_field else []
         ordered = dataclasses.replace(inputs, names=[each for each in columns if each in names])
-        transform = bind(spec, ordered, for_device=for_device, last=last)
+        transform = compile_spec(spec, ordered, for_device=for_device, last=last)
+        require_spelled(transform, stored, given["tolerance"].allowed(stored.rows))
         _warn_of_long_clips(stored, spec)
         opened.append(LoaderInput(stored, transform, has_remote_audio(spec, stored, inputs)))
     return opened
@@ -75,7 +78,9 @@ def open_and_bind(
 
 def _warn_of_long_clips(stored: Stored, spec: Any) -> None:
     """Say now what would otherwise end an epoch only when it reaches such a clip."""
-    steps, audio = getattr(getattr(spec, "func", None), "steps", ()), stored.index.audio
+    chain = chain_of(spec)
+    steps = chain.steps if chain else ()
+    audio = stored.index.audio
     if (
         audio
         and audio.longest_seconds > whisper.SECONDS

@@ -3,12 +3,10 @@
 A row's array is some *lines* of one length: one for mono audio, and one for each channel or band otherwise.
 """
 
-import itertools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -21,10 +19,22 @@ Allocate = Callable[[int, np.dtype], np.ndarray]
 
 @dataclass(slots=True, eq=False)
 class Shapes:
-    """The shape of each row's array: its `leading` axes, whose product is its height, and then its length.
+    """The shape of each row's array in one field, for some rows.
 
-    Waveforms have their sample `rates`, where those are known. Rates are not `certain` once a user's function has
-    replaced the waveform, since it may have resampled it.
+    Attributes:
+        leading: Each row's axes but the last: () for mono audio, and (channels,) or (bands,) otherwise.
+        heights: The product of those axes for each row, as int64.
+        lengths: Each row's size on the last axis, as int64.
+        rates: Each row's samples or frames in a second, or None where they are not known.
+        certain: Whether the rates can be trusted. They cannot once a function has changed a row's length, since it may
+            have resampled it.
+        dtype: The type of the values.
+        valid: Each row's samples or frames that are not padding, or None if no row is padded.
+
+    Examples:
+        >>> shapes = steps.Shapes.of([audio, audio[:4000]])
+        >>> shapes.with_lengths(2 * shapes.lengths).lengths.tolist()
+        [32000, 8000]
     """
 
     leading: list[tuple[int, ...]]
@@ -33,48 +43,66 @@ class Shapes:
     rates: np.ndarray | None = None
     certain: bool = True
     dtype: np.dtype = FLOAT32
+    valid: np.ndarray | None = None
 
     @staticmethod
-    def alike(rows: int, shape: Sequence[int], dtype: np.dtype = FLOAT32, rate: int | None = None) -> "Shapes":
+    def alike(rows: int, shape: Sequence[int], dtype: np.dtype = FLOAT32, rate: float | None = None) -> "Shapes":
         """Make the shapes of rows that all have one `shape`."""
-        table = np.empty((3, rows), np.int64)
-        table[0], table[1], table[2] = math.prod(shape[:-1]), shape[-1], rate or 0
-        return Shapes([tuple(shape[:-1])] * rows, table[0], table[1], table[2] if rate else None, True, dtype)
+        heights = np.full(rows, math.prod(shape[:-1]), np.int64)
+        lengths = np.full(rows, shape[-1], np.int64)
+        return Shapes([tuple(shape[:-1])] * rows, heights, lengths, np.full(rows, rate) if rate else None, True, dtype)
 
     @staticmethod
     def of(arrays: Sequence[np.ndarray], dtype: np.dtype = FLOAT32) -> "Shapes":
         """Take the shapes of arrays that have at least one axis."""
         leading = [array.shape[:-1] for array in arrays]
-        heights = np.array(list(map(math.prod, leading)), np.int64)
+        heights = np.array([math.prod(axes) for axes in leading], np.int64)
         return Shapes(leading, heights, np.array([array.shape[-1] for array in arrays], np.int64), dtype=dtype)
+
+    @property
+    def size_bytes(self) -> np.ndarray:
+        """The bytes of each row."""
+        return self.heights * self.lengths * self.dtype.itemsize
 
     def along(self, axis: int) -> np.ndarray:
         """Give each row's size on an axis, which it must have."""
         if axis == -1:
             return self.lengths
-        return np.array(
-            [(*axes, length)[axis] for axes, length in zip(self.leading, self.lengths.tolist(), strict=True)], np.int64
-        )
+        shapes = zip(self.leading, self.lengths.tolist(), strict=True)
+        return np.array([(*axes, length)[axis] for axes, length in shapes], np.int64)
 
-    def with_lengths(self, lengths: np.ndarray) -> "Shapes":
-        return Shapes(self.leading, self.heights, lengths, self.rates, self.certain)
+    def unpadded(self, axis: int) -> np.ndarray:
+        """Give each row's size on its time axis, without any padding."""
+        return self.along(axis) if self.valid is None else self.valid
 
-    def with_bands(self, bands: int, frames: np.ndarray) -> "Shapes":
-        """Make the shapes of features that turn each line into `bands` lines of `frames`."""
-        return Shapes(list(map(operator.add, self.leading, itertools.repeat((bands,)))), self.heights * bands, frames)
+    def with_lengths(self, lengths: np.ndarray, axis: int = -1) -> "Shapes":
+        """Make the shapes of the same rows with other sizes on the last axis, or on axis 0."""
+        if axis == -1 or not any(self.leading):
+            return Shapes(self.leading, self.heights, lengths, self.rates, self.certain, self.dtype)
+        leading = [(length, *axes[1:]) for length, axes in zip(lengths.tolist(), self.leading, strict=True)]
+        heights = np.array([math.prod(axes) for axes in leading], np.int64)
+        return Shapes(leading, heights, self.lengths, self.rates, self.certain, self.dtype)
+
+    def with_dtype(self, dtype: np.dtype) -> "Shapes":
+        """Make the shapes of the same rows with another type of values."""
+        return Shapes(self.leading, self.heights, self.lengths, self.rates, self.certain, dtype, self.valid)
 
 
 class Arrays(Shapes):
-    """Rows whose values lie in `data`, a flat array, where the int64 table `spans` [rows, 4] says.
-
-    Rows that will lie in a worker's scratch memory have None for their data, and so do those not yet given a place.
-    """
+    """Rows whose values lie in `data`, a flat array, where the int64 table `spans` [rows, 4] says."""
 
     __slots__ = ("data", "spans")
 
-    def __init__(self, shapes: Shapes, data: Any, spans: np.ndarray) -> None:
-        self.leading, self.rates, self.certain, self.dtype = shapes.leading, shapes.rates, shapes.certain, shapes.dtype
-        self.data, self.spans, self.heights, self.lengths = data, spans, spans[:, HEIGHT], spans[:, LENGTH]
+    def __init__(self, shapes: Shapes, data: np.ndarray, spans: np.ndarray) -> None:
+        self.data = data
+        self.spans = spans
+        self.heights = spans[:, HEIGHT]
+        self.lengths = spans[:, LENGTH]
+        self.leading = shapes.leading
+        self.rates = shapes.rates
+        self.certain = shapes.certain
+        self.dtype = shapes.dtype
+        self.valid = shapes.valid
 
     @classmethod
     def empty(cls, shapes: Shapes, allocate: Allocate = np.empty) -> Self:
@@ -98,22 +126,23 @@ class Arrays(Shapes):
     def __len__(self) -> int:
         return len(self.leading)
 
-    def __getitem__(self, rows: np.ndarray) -> "Arrays":
+    def __getitem__(self, rows: np.ndarray | slice) -> "Arrays":
         """Pick some rows, whose values stay where they are."""
         picked = Arrays(self, self.data, self.spans[rows])
-        picked.leading = [self.leading[row] for row in rows.tolist()]
-        picked.rates = None if self.rates is None else self.rates[rows]
+        picked.leading = self.leading[rows] if isinstance(rows, slice) else [self.leading[row] for row in rows.tolist()]
+        if self.rates is not None:
+            picked.rates = self.rates[rows]
+        if self.valid is not None:
+            picked.valid = self.valid[rows]
         return picked
 
-    def part(self, rows: slice, scratch: tuple[np.ndarray, int] | None = None) -> "Arrays":
-        """Pick a run of rows. If they have no data, they lie in `scratch`: some memory, and where their spans start."""
-        picked, spans = object.__new__(Arrays), self.spans[rows]
-        picked.data, picked.spans, picked.heights, picked.lengths = self.data, spans, spans[:, HEIGHT], spans[:, LENGTH]
-        if self.data is None and scratch:
-            picked.data, picked.spans = scratch[0], spans - (scratch[1], 0, 0, 0)
-        picked.leading, picked.rates = self.leading[rows], None if self.rates is None else self.rates[rows]
-        picked.certain, picked.dtype = self.certain, self.dtype
-        return picked
+    def shortened(self, lengths: np.ndarray, axis: int = -1) -> "Arrays":
+        """View the start of each row, along the last axis or axis 0."""
+        shapes = self.with_lengths(lengths, axis)
+        spans = self.spans.copy()
+        spans[:, HEIGHT] = shapes.heights
+        spans[:, LENGTH] = shapes.lengths
+        return Arrays(shapes, self.data, spans)
 
     def rows(self) -> list[np.ndarray]:
         """View each row as an array of its own shape."""

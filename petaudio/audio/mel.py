@@ -5,7 +5,6 @@ The filters are computed here, since importing librosa's takes longer than all e
 
 import functools
 import math
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.spectra import NO_DATA, WIDEST_VECTOR, Stft, by_channel
 from petaudio.base.checks import require_choice, require_flag, require_int, require_positive
-from petaudio.errors import OptionError, PetaudioWarning
+from petaudio.errors import OptionError
 
 # Slaney's scale is linear up to 1 kHz, which is 15 mels, and then has 27 mels for each factor of 6.4.
 _KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000.0, 15.0, math.log(6.4) / 27
@@ -45,6 +44,16 @@ class Mel:
             require_positive("fmax", self.fmax)
             if self.fmax <= self.fmin:
                 raise OptionError(f"fmax={self.fmax} must be above fmin={self.fmin}")
+
+    def require_within(self, sample_rate: float) -> None:
+        """Refuse bands above half the sample rate, which would be empty."""
+        if self.fmin >= sample_rate / 2:
+            raise OptionError(f"fmin={self.fmin} must be below half the sample rate of {sample_rate}")
+        if self.fmax and self.fmax > sample_rate / 2:
+            raise OptionError(
+                f"fmax={self.fmax:g} lies above half the sample rate of {sample_rate}, so some bands would be empty; "
+                f"set fmax={sample_rate / 2:g} or less"
+            )
 
     def fill(
         self,
@@ -92,13 +101,6 @@ class Mel:
     def filters(self, sample_rate: int) -> np.ndarray:
         """Make the filters, as [n_mels, bins]: triangles whose corners are evenly spaced in mels."""
         fmax = self.fmax or sample_rate / 2
-        if fmax <= self.fmin:
-            raise OptionError(f"fmin={self.fmin} must be below half the sample rate of {sample_rate}")
-        if fmax > sample_rate / 2:
-            message = (
-                f"fmax={fmax:g} lies above half the sample rate of {sample_rate}, so some bands are empty; lower it"
-            )
-            warnings.warn(message, PetaudioWarning, stacklevel=2)
         corners = self._hertz(np.linspace(self._mels(self.fmin), self._mels(fmax), self.n_mels + 2))
         low, peak, high = corners[:-2, None], corners[1:-1, None], corners[2:, None]
         hertz = np.arange(self.stft.bins) * sample_rate / self.stft.n_fft

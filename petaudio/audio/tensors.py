@@ -46,14 +46,13 @@ def spectrum(stft: Stft, waves: Tensor, frames: int) -> Tensor:
     return transformed[:, :frames].transpose(1, 2)
 
 
-def mel_power(mel: Mel, magnitude: Tensor, rates: list[int]) -> Tensor:
-    banks = [_filters(mel, rate, magnitude.device) for rate in rates]
-    return (banks[0] if len(set(rates)) == 1 else torch.stack(banks)) @ magnitude.double().pow_(mel.power)
+def mel_power(mel: Mel, magnitude: Tensor, sample_rate: int) -> Tensor:
+    return _filters(mel, sample_rate, magnitude.device) @ magnitude.double().pow_(mel.power)
 
 
 def whisper(mel: Mel, waves: Tensor, sample_rate: int, frames: int) -> Tensor:
     """Make Whisper's features of waves that have their margins."""
-    power = mel_power(mel, spectrum(mel.stft, waves, frames).abs(), [sample_rate]).clamp_(min=SMALLEST_POWER).log10_()
+    power = mel_power(mel, spectrum(mel.stft, waves, frames).abs(), sample_rate).clamp_(min=SMALLEST_POWER).log10_()
     return torch.maximum(power, power.amax((1, 2), keepdim=True) - 8).add_(4).div_(4).float()
 
 

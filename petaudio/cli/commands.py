@@ -22,8 +22,7 @@ from petaudio.storage.credentials import redact
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions
 from petaudio.transforms.factory import make_transform_spec
-from petaudio.transforms.recipes import RECIPES
-from petaudio.transforms.recipes.listing import describe_recipe, list_recipes
+from petaudio.transforms.recipes import RECIPES, describe_recipe, list_recipes
 
 
 def _keywords(function: Callable[..., Any]) -> list[str]:

@@ -37,7 +37,7 @@ from petaudio.sources.tables.memory import TableSource, to_ipc
 from petaudio.storage.cache import locked
 from petaudio.storage.files import Storage, explained
 from petaudio.transforms.audio_options import AudioOptions
-from petaudio.transforms.binding import audio_loader
+from petaudio.transforms.spec import audio_loader
 
 # Groups are what a loader shuffles first, and it gathers smaller ones to this size anyway.
 _GROUP_BYTES = 64 * KIB

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from petaudio.audio.arrays import Arrays
 from petaudio.conversion.applying.applier import Applier
 from petaudio.conversion.engines import Engine
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.selection import run_of_rows, scan
 from petaudio.errors import TransformError
 from petaudio.sources.tasks import Workload
-from petaudio.transforms.time_first import time_first_fields
 
 _BLOCK_VALUES = 1 << 18
 
@@ -77,7 +77,8 @@ def measure_features(
 
 
 def _measure(stored: Stored, start: int, stop: int, key: int, applier: Applier, field: str, skips: bool) -> _Moments:
-    moments, time_first = _Moments(), field in time_first_fields(applier.transform.steps)
+    moments = _Moments()
+    time_first = applier.transform.has_time_first(field)
 
     def on_failure(message: str, error: Exception) -> None:
         if not skips:
@@ -88,6 +89,9 @@ def _measure(stored: Stored, start: int, stop: int, key: int, applier: Applier, 
         for piece in applier.pieces(table, np.arange(key, key := key + table.num_rows), on_failure):
             if field not in piece.columns:
                 raise TransformError(f"the transform gives no field {field!r}; choose from {', '.join(piece.columns)}")
+            column = piece.columns[field]
+            if isinstance(column, Arrays) and column.valid is not None:
+                piece.columns[field] = column.shortened(column.valid, 0 if time_first else -1)
             for row in piece.values(field):
                 if (values := np.atleast_1d(row)).dtype.kind not in "biuf":
                     raise TransformError(f"{field!r} is {row!r:.60}; name a field of numbers")

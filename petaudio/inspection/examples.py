@@ -17,9 +17,10 @@ from petaudio.dataset.parquet.reader import RowReader
 from petaudio.dataset.stored import Stored
 from petaudio.sources.base import spread
 from petaudio.transforms.audio_options import AudioOptions
-from petaudio.transforms.binding import bind
+from petaudio.transforms.compile import compile_spec
 from petaudio.transforms.factory import make_transform_spec
 from petaudio.transforms.piece import Draws
+from petaudio.transforms.run import piece_of, run
 from petaudio.transforms.steps.load import LoadAudio
 
 # A notebook keeps a few megabytes of output at most.
@@ -40,7 +41,7 @@ class Example:
 def find_examples(stored: Stored, count: int, audio: AudioOptions) -> list[Example]:
     names = stored.index.schema.names
     spec = make_transform_spec([LoadAudio(max_seconds=HEARD_SECONDS)], keep=[])
-    transform = bind(spec, audio.inputs(spec, stored)) if has_stored_audio(names) else None
+    transform = compile_spec(spec, audio.inputs(spec, stored)) if has_stored_audio(names) else None
     hidden = {prefix + name for prefix in audio_prefixes(names) for name in AUDIO_TYPES if name not in PROBED_COLUMNS}
     shown = [name for name in names if name not in hidden and not is_bookkeeping(name)]
     examples = []
@@ -51,7 +52,8 @@ def find_examples(stored: Stored, count: int, audio: AudioOptions) -> list[Examp
             if not transform:
                 examples.append(Example(number, values))
                 continue
-            transform.run(piece := transform.begin(table.select(transform.columns), Draws(0, 0, np.zeros(1))), {})
+            piece = piece_of(transform, table.select(transform.columns), Draws(0, 0, np.zeros(1)))
+            run(transform, piece)
             if len(piece):
                 examples.append(Example(number, values, piece.values("audio")[0], values[SAMPLE_RATE]))
             else:

@@ -12,7 +12,7 @@ from petaudio.dataset.stored import Stored
 from petaudio.loading.sampling.audio_runs import UNSHUFFLED
 from petaudio.loading.sampling.order import Groups
 from petaudio.storage import urls
-from petaudio.transforms.transform import Transform
+from petaudio.transforms.plan import Plan
 
 # The requests for a view's clips take in others, up to this many times their bytes. The order of rows depends on it.
 _MOST_FETCHED = 1.75
@@ -27,7 +27,7 @@ class LoaderInput:
     """
 
     stored: Stored
-    transform: Transform
+    transform: Plan
     remote_audio: bool = False
 
     @functools.cached_property

@@ -4,16 +4,14 @@ import dataclasses
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import pyarrow as pa
 
 from petaudio.clips.bounds import Bounds
 from petaudio.dataset.rejects import Place, Reject
 from petaudio.sources.splits import Splits
-
-if TYPE_CHECKING:
-    from petaudio.sources.tasks import Workload
+from petaudio.sources.tasks import Workload
 
 Result = TypeVar("Result")
 CHUNK_ROWS = 1024
@@ -108,7 +106,7 @@ class Source(Protocol):
     def sample(self, rows: int) -> Iterator[Chunk]:
         """Yield about `rows` rows from all over the source, and those that declare the longest `duration`."""
 
-    def process(self, work: Callable[[int, Split], Result], workload: "Workload", runner: Any) -> list[Result]:
+    def process(self, work: Callable[[int, Split], Result], workload: Workload, runner: Any) -> list[Result]:
         """Call `work(number, split)` for splits that cover the source, and return the results in row order."""
 
 

@@ -29,12 +29,12 @@ from petaudio.clips.provenance.record import NEMO_BOUNDS, Watched
 from petaudio.clips.provenance.tracing import Traced
 from petaudio.clips.recordings import AudioForm, Cut, Ended
 from petaudio.dataset import columns as stored
+from petaudio.dataset.columns import RECORDING_ID, WINDOW_START, as_first, audio_prefix
 from petaudio.dataset.recordings import UNKNOWN, recording_columns, recording_ids
 from petaudio.dataset.rejects import MISSING_AUDIO, SKIPPED, Reject
 from petaudio.errors import AudioError, StorageError
 from petaudio.sources.additions import Additions
 from petaudio.sources.base import CHUNK_ROWS, Chunk
-from petaudio.sources.other_audio import OtherAudio
 from petaudio.sources.probing import Found, Prober, SourceClips
 from petaudio.sources.side_by_side import ColumnCut, ColumnEnd, Outcomes, RowCut, RowEnd, side_by_side
 from petaudio.sources.timed_columns import is_timed, overlapping
@@ -63,7 +63,7 @@ class Preparation:
     form: AudioForm = dataclasses.field(default_factory=AudioForm)
     as_it_is: bool = False
     additions: Additions = dataclasses.field(default_factory=Additions)
-    others: tuple[OtherAudio, ...] = ()
+    others: tuple["OtherAudio", ...] = ()
     watched: Watched = dataclasses.field(default_factory=Watched)
     window_columns: WindowColumns = dataclasses.field(default_factory=WindowColumns)
     timed: tuple[str, ...] = ()
@@ -367,3 +367,25 @@ def _without_bytes(column: pa.ChunkedArray) -> Any:
         kept = {member.name: part for member, part in zip(column.type, column.flatten(), strict=True)}
         return pa.array(pa.table(kept).drop_columns(list(kept.keys() & {"bytes", "array"})).to_pylist(), column.type)
     return column
+
+
+@dataclass(frozen=True)
+class OtherAudio:
+    """A further audio `column`. Its `preparation` sees rows as if that were their only one."""
+
+    column: str
+    preparation: Preparation
+
+    @property
+    def prefix(self) -> str:
+        return audio_prefix(self.column)
+
+    @property
+    def added(self) -> list[str]:
+        """The columns that it adds, without their prefix. A window's start is the first audio column's to tell."""
+        return [name for name in self.preparation.added if name != WINDOW_START]
+
+    def alone(self, chunk: Chunk) -> Chunk:
+        table = as_first(chunk.table, self.prefix)
+        wanted = [*self.preparation.prober.columns, RECORDING_ID]
+        return Chunk(table.select([name for name in wanted if name in table.column_names]), chunk.places)

@@ -1,9 +1,9 @@
 """How many of a source's rows a task takes, from the work that a row is and the cores that there are."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from petaudio.base.units import MIB
-from petaudio.sources.base import Runner
 
 _TASKS_WANTED = 64
 _TASKS_PER_CORE = 4
@@ -12,6 +12,11 @@ _TASK_ROWS = (1024, 1 << 18)
 _TASK_SECONDS = (600, 36_000)
 # Spark hands a Python worker up to 10,000 rows at once, however large they are.
 _PARTITION_BYTES = 128 * MIB
+
+
+class HasCores(Protocol):
+    @property
+    def cores(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Workload:
     row_bytes: int = 0
     passed_seconds: float = 0.0
 
-    def task_rows(self, rows: int, runner: Runner) -> int:
+    def task_rows(self, rows: int, runner: HasCores) -> int:
         """Choose the rows of a task. Up to 16 cores, that is the same on any engine and any cluster."""
         least, most = _TASK_ROWS
         if self.decoded_seconds:
@@ -45,12 +50,12 @@ class Workload:
             return wanted
         return -(-wanted // self.rows_per_group) * self.rows_per_group
 
-    def runs(self, rows: int, runner: Runner) -> list[tuple[int, int]]:
+    def runs(self, rows: int, runner: HasCores) -> list[tuple[int, int]]:
         """Cut rows into the starts and stops of tasks."""
         step = self.task_rows(rows, runner)
         return [(start, min(rows, start + step)) for start in range(0, rows, step)]
 
-    def partition_rows(self, rows: int, largest: int, runner: Runner) -> int | None:
+    def partition_rows(self, rows: int, largest: int, runner: HasCores) -> int | None:
         """Choose the rows of a task for a DataFrame, or None if its own partitions, of up to `largest`, will do."""
         held = max(1, _PARTITION_BYTES // max(1, self.row_bytes))
         if min(largest, 10_000) > 2 * held:

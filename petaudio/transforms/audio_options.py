@@ -18,8 +18,8 @@ from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError
 from petaudio.storage import urls
 from petaudio.storage.path_map import PathMap, parse_path_map
-from petaudio.transforms.binding import audio_loader, hidden_columns, other_loaded_columns, require_spec
-from petaudio.transforms.fields import Inputs, list_columns
+from petaudio.transforms.schema import Inputs, list_columns
+from petaudio.transforms.spec import audio_loader, hidden_columns, other_loaded_columns, require_spec
 
 _INFERENCE_ROWS = 16
 

@@ -1,33 +1,33 @@
 """Making a spec from a recipe or steps."""
 
+import dataclasses
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any
 
 from petaudio.base.checks import require_flag, require_names, suggest
+from petaudio.dataset.columns import other_audio_columns
 from petaudio.errors import OptionError
-from petaudio.transforms.chain import Chain, ChainSpec
-from petaudio.transforms.placing import place_beside
-from petaudio.transforms.recipes import RECIPES
-from petaudio.transforms.recipes.listing import list_recipes, options_of_recipe
-from petaudio.transforms.recipes.recipe import Recipe
-from petaudio.transforms.spec import TransformSpec
-from petaudio.transforms.steps.augmentation import Augmentation
-from petaudio.transforms.steps.base import BuiltinStep, Step
-from petaudio.transforms.steps.functions import as_builtin
+from petaudio.transforms.chain_spec import ChainSpec
+from petaudio.transforms.piece import NOTE
+from petaudio.transforms.recipes import RECIPES, list_recipes, options_of_recipe
+from petaudio.transforms.schema import Inputs
+from petaudio.transforms.spec import Chain, TransformSpec
+from petaudio.transforms.stages import Arrangement, Recipe
+from petaudio.transforms.step import Bound, Step, bind_all
 from petaudio.transforms.steps.padding import Pad
-from petaudio.transforms.time_first import with_time_axes
-from petaudio.transforms.transform import describe_steps
 
-_OWN_OPTIONS = ("training", "keep", "removed_fields")
+_OWN_OPTIONS = ("training", "keep", "removed_fields", "timed")
 
 
 def make_transform_spec(
     recipe: str | Sequence[Step | str],
     *,
-    training: bool = False,
+    training: bool | None = None,
     keep: Sequence[str] | None = None,
     removed_fields: Sequence[str] = (),
+    timed: Sequence[str] = (),
     **overrides: Any,
 ) -> ChainSpec:
     """Make a transform spec from a recipe's name, or from a list of steps in which one recipe's name may stand.
@@ -35,9 +35,9 @@ def make_transform_spec(
     A spec says what a loader makes of each row, and lets `convert` size row groups for that. A batch has the recipe's
     fields, those that the other steps write, and the columns in `keep`, less `removed_fields`.
 
-    Steps run in the order of the list. The exception is an augmentation of the waveform beside a recipe: on either
-    side, it runs once the recipe has loaded and resampled the audio, and so before the features are made. A `Map` or a
-    `Step` of yours does so with `before_features=True`. Random steps depend on the seed, the epoch and the row alone.
+    Steps run in the order of the list. Beside a recipe, on either side, a step that changes its audio runs once the
+    recipe has loaded and augmented that, and before it crops it or makes features. A `Map` does so with
+    `before_features=True`. Random steps depend on the seed, the epoch and the row alone.
 
     A mistake in a spec, such as a missing column or a sample rate that does not match, is refused here or when the
     loader is made.
@@ -45,12 +45,16 @@ def make_transform_spec(
     Args:
         recipe: The name of a recipe in `petaudio.recipes`, or a list of steps from `petaudio.steps` with at most one
             such name among them.
-        training: Whether the recipe makes its random choices, such as crops and augmentation. False by default. The
-            steps that you list always act.
+        training: True turns on the recipe's random crops and augmentation. False turns off every augmentation, listed
+            steps included, so that one list serves for training and for evaluation. With None, the default, the recipe
+            makes no random choice, and the steps that you list all act.
         keep: The columns to pass through to the batch, where they come last. By default there are none with a recipe,
             and all without one. "row_index" gives each row's `i` in `dataset[i]`.
         removed_fields: The fields to leave out of the batch, such as a waveform once it has features. By default there
             are none.
+        timed: The columns that hold, for each row, a list of entries such as `{"start": 0.5, "end": 2, "label": "dog"}`
+            in seconds of the row's audio file. They follow its segment or window, and every crop, shift and change of
+            speed. A batch has them unless `keep` is given without them. By default there are none.
         **overrides: The recipe's options. `help(petaudio.recipes.asr)`, or `petaudio recipes asr` in a shell, explains
             those of one recipe, and the fields that it makes.
 
@@ -69,8 +73,9 @@ def make_transform_spec(
         >>> {name: value.shape for name, value in mel.apply(audio, 16000).items()}
         {'mel': (80, 63)}
     """
-    require_flag("training", training)
-    items = list(recipe) if isinstance(recipe, list | tuple) and not isinstance(recipe, Recipe) else [recipe]
+    if training is not None:
+        require_flag("training", training)
+    items = list(recipe) if isinstance(recipe, list | tuple) else [recipe]
     names = [item for item in items if isinstance(item, str)]
     if len(names) > 1:
         raise OptionError(f"the steps hold the recipes {names}; give at most one")
@@ -83,20 +88,19 @@ def make_transform_spec(
     for item in items:
         if not isinstance(item, Step | str):
             raise OptionError(_not_a_step(item))
-    at, named = (items.index(names[0]), _expand(names[0], training, overrides)) if names else (0, Recipe((), ()))
-    own = [as_builtin(item) for item in items if isinstance(item, Step)]
-    placed = place_beside(own[:at], named.steps, own[at:])
-    added = [name for step in placed.functions for name in step.describe({}) if name not in placed.featured]
-    for step, fields in zip(placed.beside, describe_steps(with_time_axes(placed.beside))[0], strict=True):
-        added += [step.field, *fields] if isinstance(step, Pad) else fields
-    added += require_names("keep", () if keep is None else keep)
-    outputs = tuple(dict.fromkeys([*named.outputs, *added]))
-    removed = frozenset(require_names("removed_fields", removed_fields))
-    if placed.functions and not any(step.writes_more for step in placed.beside):
-        removed |= placed.featured.difference(outputs)  # What a function returns is otherwise delivered.
-    chain = Chain(placed.steps, outputs, keep is None and not names, removed, named.optional - {*added})
-    _require_augmentations_read(chain, own)
-    return ChainSpec(chain, training=training)
+    timed = require_names("timed", timed)
+    listed = Chain(
+        tuple(item for item in items if isinstance(item, Step)),
+        outputs=timed if keep is None and names else require_names("keep", () if keep is None else keep),
+        keep_all=keep is None and not names,
+        removed=frozenset(require_names("removed_fields", removed_fields)),
+        timed=timed,
+        training=training,
+    )
+    if not names:
+        bound = bind_all(listed.steps, listed.first_schema(None))
+        return ChainSpec(_checked(listed, listed.steps, _written(bound)))
+    return ChainSpec(_with_recipe(listed, items.index(names[0]), _expand(names[0], bool(training), overrides)))
 
 
 make_transform_spec.__doc__ = (
@@ -118,24 +122,88 @@ def _not_a_step(item: Any) -> str:
 
 
 def _expand(name: str, training: bool, overrides: dict[str, Any]) -> Recipe:
-    options = options_of_recipe(name)
+    defaults = options_of_recipe(name)
     for option in overrides:
-        if option not in options:
-            remedy = suggest(option, [*options, *_OWN_OPTIONS])
+        if option not in defaults:
+            remedy = suggest(option, [*defaults, *_OWN_OPTIONS])
             raise OptionError(f"the recipe {name!r} has no option {option!r}; {remedy}")
-    return RECIPES[name](training=training, **overrides)
-
-
-def _require_augmentations_read(chain: Chain, own: Sequence[BuiltinStep]) -> None:
-    for number, step in enumerate(chain.steps):
-        if (
-            not (isinstance(step, Augmentation) and any(step is each for each in own))
-            or step.field not in chain.removed
-        ):
-            continue
-        later = [each for each in chain.steps[number + 1 :] if not isinstance(each, Augmentation | Pad)]
-        if not any(each.calls_user_code or step.field in (each.needs() or ()) for each in later):
+    recipe = RECIPES[name](training=training, **overrides)
+    for option, reason in recipe.unused.items():
+        if overrides.get(option, defaults[option]) != defaults[option]:
             raise OptionError(
-                f"{step.title} changes {step.field!r}, which no later step reads and removed_fields leaves out; "
-                "put it before the step that makes features of that field"
+                f"{option} would have no effect, since the recipe {name!r} {reason}, or leave {option} out"
             )
+    return recipe
+
+
+def _with_recipe(listed: Chain, place: int, recipe: Recipe) -> Chain:
+    """Make the chain of a recipe that stands at a place among some listed steps."""
+    if recipe.for_columns:
+        for_inputs = functools.partial(_with_recipe_for, listed, place, recipe)
+        return dataclasses.replace(listed, steps=tuple(recipe.load), for_inputs=for_inputs)
+    arranged = Arrangement(listed.steps[:place], recipe, listed.steps[place:], listed.first_schema(None))
+    added = []
+    for each in arranged.listed:
+        is_inside = any(each is other for other in arranged.inside)
+        added += [name for name in _written([each.bound]) if not (is_inside and name in recipe.waveforms)]
+    outputs = [*recipe.outputs, *added]
+    removed = listed.removed
+    if arranged.returns_audio_to_no_one:
+        removed |= recipe.waveforms.difference(outputs, listed.outputs)
+    optional = recipe.optional.difference(added, listed.outputs)
+    chain = dataclasses.replace(listed, steps=tuple(arranged.steps), removed=removed, optional=optional)
+    return _checked(chain, listed.steps, outputs)
+
+
+def _with_recipe_for(listed: Chain, place: int, recipe: Recipe, inputs: Inputs) -> Chain:
+    assert recipe.for_columns
+    first = [inputs.audio_column] if inputs.audio_column else []
+    return _with_recipe(listed, place, recipe.for_columns([*first, *other_audio_columns(inputs.names)]))
+
+
+def _written(bound: Sequence[Bound]) -> list[str]:
+    """Name the fields that some listed steps bring to the batch."""
+    names = []
+    for step, schema in bound:
+        names += [step.field] if isinstance(step, Pad) else []
+        names += [name for name in schema.written if not name.startswith(NOTE)]
+    return names
+
+
+def _checked(chain: Chain, listed: Sequence[Step], made: Sequence[str]) -> Chain:
+    """Give a chain the outputs that its steps have `made`, turn off what is not to run, and refuse its mistakes."""
+    chain = dataclasses.replace(chain, outputs=tuple(dict.fromkeys([*made, *chain.outputs])))
+    bound = bind_all(chain.steps, chain.first_schema(None))
+    delivered = set(chain.outputs) - chain.removed
+    for number, step in enumerate(chain.steps):
+        if any(step is each for each in listed):
+            _require_change_read(bound[number], bound[number + 1 :], chain.removed)
+    for name, (source, title) in bound[-1].schema.outdated.items() if bound else ():
+        is_by_recipe = len(listed) < len(chain.steps) and source not in chain.removed
+        if name in delivered and (source in delivered or is_by_recipe):
+            raise OptionError(
+                f"{title} moves {source!r} in time after {name!r} was made of it, so the two would not match; make "
+                f"{name!r} after that step, give the step field={[name, source]}, or leave one of them out with "
+                "removed_fields"
+            )
+    if chain.training is not False:
+        return chain
+    turned_off = [each for each in bound if each.step.augments]
+    steps = tuple(step for step in chain.steps if not step.augments)
+    return dataclasses.replace(chain, steps=steps, optional=chain.optional.union(_written(turned_off)))
+
+
+def _require_change_read(changer: Bound, later: Sequence[Bound], removed: frozenset[str]) -> None:
+    """Refuse a step whose change to a field reaches nothing that is delivered."""
+    changed = set(changer.schema.written).intersection(changer.reads)
+    with_features = frozenset().union(*changer.schema.before.sources.values())
+    if not changed or not changed <= removed or not (changer.step.augments or changed & with_features):
+        return
+    for each in later:
+        makes_other_field = not isinstance(each.step, Pad) and not changed.issuperset(each.schema.written)
+        if each.is_measured or (makes_other_field and changed.intersection(each.reads)):
+            return
+    raise OptionError(
+        f"{changer.step.title} changes {min(changed)!r}, which no later step reads and removed_fields leaves out; "
+        "put it before the step that makes features of that field"
+    )

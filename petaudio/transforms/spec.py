@@ -1,10 +1,23 @@
-"""Petastorm's description of a transform."""
+"""Specs: Petastorm's description of a transform, and the chain of steps that one of petaudio's holds."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from petaudio.base.checks import require_names
+from petaudio.dataset.columns import (
+    ENCODED,
+    POINTER_COLUMNS,
+    ROW_INDEX,
+    audio_prefixes,
+    is_bookkeeping,
+    pointer_prefixes,
+)
 from petaudio.errors import OptionError
+from petaudio.transforms.schema import Inputs, Schema
+from petaudio.transforms.step import Step
+from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.padding import Pad
 
 SPEC_ATTRIBUTES = ("func", "edit_fields", "removed_fields", "selected_fields")
 
@@ -61,7 +74,7 @@ class TransformSpec:
         """Give one clip the fields that a loader would, so that serving gets what training got.
 
         It needs no dataset and no torch, and works for the specs of `make_transform_spec`. Random steps always draw
-        alike here, so make the spec without `training`.
+        alike here, so make the spec with `training=False`.
 
         Args:
             audio: The samples, as floats from -1 to 1 in the shape [samples] or [channels, samples].
@@ -83,3 +96,76 @@ class TransformSpec:
             "apply(audio, sample_rate) needs a spec from make_transform_spec, and this one is for tables of rows; "
             "run it on a table with petaudio.apply(table, spec)"
         )
+
+
+def require_spec(spec: Any) -> None:
+    if spec is not None and not all(hasattr(spec, name) for name in SPEC_ATTRIBUTES):
+        raise OptionError(
+            f"transform_spec={spec!r:.60} is not a spec; make one with petaudio.make_transform_spec(recipe) "
+            "or petaudio.TransformSpec(func)"
+        )
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Some steps. A batch has `outputs`, every column if `keep_all`, and what functions write; less `removed`.
+
+    An `optional` output is left out where the row has no such field. A chain whose steps depend on a dataset's audio
+    columns gives way to the one that `for_inputs` makes.
+    """
+
+    steps: tuple[Step, ...]
+    outputs: tuple[str, ...]
+    keep_all: bool = False
+    removed: frozenset[str] = frozenset()
+    optional: frozenset[str] = frozenset()
+    timed: tuple[str, ...] = ()
+    training: bool | None = None
+    for_inputs: Callable[[Inputs], "Chain"] | None = None
+
+    @property
+    def loaders(self) -> list[LoadAudio]:
+        return [step for step in self.steps if isinstance(step, LoadAudio)]
+
+    def first_schema(self, inputs: Inputs | None) -> Schema:
+        """Describe a row before the first step."""
+        schema = Schema(inputs, self.timed, self.training)
+        pads = {step.field: step for step in self.steps if isinstance(step, Pad)}
+        schema.time_first = frozenset(name for name, pad in pads.items() if pad.pads_first_axis)
+        return schema
+
+
+def chain_of(spec: Any) -> Chain | None:
+    """Find the chain that a spec's function runs, if `make_transform_spec` made that function."""
+    chain = getattr(getattr(spec, "func", None), "chain", None)
+    return chain if isinstance(chain, Chain) else None
+
+
+def audio_loaders(spec: Any) -> list[LoadAudio]:
+    chain = chain_of(spec)
+    return chain.loaders if chain else []
+
+
+def audio_loader(spec: Any) -> LoadAudio | None:
+    """Find the first step of a spec that loads audio."""
+    return next(iter(audio_loaders(spec)), None)
+
+
+def other_loaded_columns(spec: Any) -> tuple[str, ...]:
+    """Name the columns that a spec's later steps load audio from."""
+    first, *later = [step.column for step in audio_loaders(spec)] or [None]
+    return tuple(dict.fromkeys(name for name in later if name and name != first))
+
+
+def hidden_columns(spec: Any, names: Sequence[str]) -> frozenset[str]:
+    """Name the columns that a spec gets only by name: bookkeeping, and the clips' bytes if it decodes them anyway."""
+    hidden = {name for name in names if is_bookkeeping(name)}
+    hidden.update(prefix + name for prefix in pointer_prefixes(names) for name in POINTER_COLUMNS)
+    if audio_loader(spec):
+        hidden.update(prefix + ENCODED for prefix in audio_prefixes(names))
+    return frozenset(hidden)
+
+
+def wants_row_index(spec: Any, names: Sequence[str]) -> bool:
+    chain = chain_of(spec)
+    return chain is not None and ROW_INDEX in chain.outputs and ROW_INDEX not in names

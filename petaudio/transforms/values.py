@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.base.arrow import LIST_TYPES, NUMBER_TYPES, are_large, dense_vectors, flat_rows, is_vector, would_round
+from petaudio.errors import TransformError
 
 # One value for each row. An array has one axis, except in a finished batch.
 Values = np.ndarray | list[Any]
@@ -84,6 +85,14 @@ def join(parts: Sequence[Values]) -> Values:
     if type(None) in kinds and are_large(values):  # Other parts may have had NaN for their nulls.
         return list(map(_exact, values))
     return values
+
+
+def require_same_fields(first: Collection[str], second: Collection[str]) -> None:
+    if set(first) != set(second):
+        raise TransformError(
+            f"the transform gave the fields {list(first)} for one row and {list(second)} for another; "
+            "return the same fields for every row"
+        )
 
 
 def common_dtype(arrays: Collection[Any]) -> np.dtype | None:

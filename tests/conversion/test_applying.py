@@ -143,7 +143,7 @@ def test_on_spark_it_is_lazy_and_arrays_keep_their_axes(spark, clips):
 
 def test_outputs_come_in_batches_of_a_bounded_size_and_a_huge_row_fails(clips):
     from petaudio.api.applying import _applier
-    from petaudio.transforms.fields import Inputs
+    from petaudio.transforms.schema import Inputs
 
     table = pa.table({"id": range(100)})
     applier = _applier(make_transform_spec([Map(lambda row: {"x": np.zeros(1 << 17)})]), Inputs(["id"]), 0, np.inf)

@@ -106,7 +106,13 @@ def test_batches_follow_the_section(manifest):
      ({"unk_index": 9}, [[9, 2], [3, 9]]), ({"unk_index": 4, "blank_index": 4}, [[2], [3]])],
 )  # fmt: skip
 def test_labels_spell_as_in_nemo(manifest, keys, expected):
-    assert tokens(validation(manifest, labels=LETTERS, **keys))[2:4] == expected
+    transform = {"drop_unknown": keys.get("unk_index") == keys.get("blank_index")}
+    assert tokens(validation(manifest, labels=LETTERS, transform=transform, **keys))[2:4] == expected
+
+
+def test_a_letter_that_nemo_would_drop_is_refused(manifest):
+    with pytest.raises(petaudio.PetaudioError, match="has 'A', which the labels lack"):
+        validation(manifest, labels=LETTERS)
 
 
 def test_options_reach_the_recipe_and_steps_can_be_added(manifest):
@@ -118,8 +124,8 @@ def test_options_reach_the_recipe_and_steps_can_be_added(manifest):
 
 
 def test_tuples_have_the_forms_of_nemo_and_tacotron(manifest):
-    (named,) = validation(manifest, labels=LETTERS)
-    (four,) = validation(manifest, labels=LETTERS, output="nemo")
+    (named,) = validation(manifest, labels=[*LETTERS, "A"])
+    (four,) = validation(manifest, labels=[*LETTERS, "A"], output="nemo")
     fields = ("audio", "audio_lengths", "tokens", "token_lengths")
     assert all(torch.equal(value, named[name]) for value, name in zip(four, fields, strict=True))
     ((text, text_lengths, mel, gate, frames),) = validation(manifest, recipe="tacotron", output="tuple")

@@ -8,7 +8,6 @@ from petaudio.integrations import lightning, nemo, pytorch_lightning
 from petaudio.loading.loader import Loader, Sampler
 from petaudio.loading.stats import LoaderStats
 from petaudio.transforms.recipes import RECIPES
-from petaudio.transforms.steps.base import BuiltinStep
 
 RETURNED = (
     Loader,
@@ -19,6 +18,13 @@ RETURNED = (
     petaudio.RowGroupPlan,
     petaudio.SparkDatasetConverter,
 )
+# What a user's step is given, and the members that the manual shows.
+GIVEN = {
+    petaudio.steps.Piece: ("values", "arrays", "allocate", "generator", "each"),
+    petaudio.steps.Row: ("sample_rate", "moved_times"),
+    petaudio.steps.Schema: ("__getitem__", "__setitem__", "__contains__"),
+    petaudio.steps.Shapes: ("of", "with_lengths", "with_dtype"),
+}
 PROTOCOLS = ("__len__", "__iter__", "__enter__", "_repr_html_")
 
 
@@ -43,12 +49,15 @@ def interface():
     for module in (petaudio, petaudio.steps, lightning, pytorch_lightning, nemo):
         for key in module.__all__:
             name, value = f"{module.__name__}.{key}", getattr(module, key)
-            made = inspect.isclass(value) and inspect.isfunction(value.__init__) and value not in RETURNED
+            made = inspect.isclass(value) and inspect.isfunction(value.__init__) and value not in (*RETURNED, *GIVEN)
             yield from arguments(name, value) if made or inspect.isfunction(value) else [name]
-            if inspect.isclass(value) and module is petaudio.steps and not issubclass(value, BuiltinStep):
+            if value is petaudio.steps.Step:
                 yield from members(name, value)
     for kind in RETURNED:
         yield from members(kind.__name__, kind)
+    for kind, keys in GIVEN.items():
+        for key in keys:
+            yield from arguments(f"{kind.__name__}.{key}", getattr(kind, key))
     for name, recipe in RECIPES.items():
         yield from arguments(f"recipe {name}", recipe)
     for name in main._COMMANDS:

@@ -1,15 +1,13 @@
 """Specs that could be misread: each gives the right result, or is refused when the loader is made."""
 
-import warnings
-
 import numpy as np
 import pyarrow as pa
 import pytest
 import soundfile
 import torch
 
-from petaudio import TransformSpec, make_torch_dataloader, make_transform_spec, recipes, steps
-from petaudio.errors import OptionError, PetaudioWarning, TransformError
+from petaudio import TransformSpec, make_torch_dataloader, make_transform_spec, mix, recipes, steps
+from petaudio.errors import OptionError, TransformError
 from petaudio.steps import LoadAudio, LogMel, Map, MelSpectrogram, RandomGain, Resample, WhiteNoise
 from tests.support import convert, write_noise
 
@@ -50,7 +48,7 @@ def test_an_augmentation_beside_a_recipe_reaches_its_features(tones, recipe, opt
 
 
 def test_an_augmentation_that_cannot_reach_the_features_is_refused():
-    with pytest.raises(OptionError, match=r"WhiteNoise stands after a function.*directly after the recipe"):
+    with pytest.raises(OptionError, match=r"WhiteNoise runs inside the recipe, and Map.*swap them"):
         make_transform_spec(["tacotron", Map(dict), WhiteNoise()])
     with pytest.raises(OptionError, match=r"WhiteNoise changes 'audio', which no later step reads"):
         make_transform_spec([LoadAudio(), LogMel(), WhiteNoise()], removed_fields=["audio"])
@@ -104,7 +102,8 @@ def test_a_fault_of_every_row_is_the_specs(tmp_path, items, said, on_error):
 
 def test_every_built_in_step_is_a_step():
     classes = [each for name in steps.__all__ if isinstance(each := getattr(steps, name), type)]
-    assert len(classes) > 20 and all(issubclass(each, steps.Step) for each in classes)
+    others = {each.__name__ for each in classes if not issubclass(each, steps.Step)}
+    assert len(classes) > 30 and others == {"Field", "Memory", "Piece", "Row", "Schema", "Shapes"}
     assert isinstance(steps.MFCC(), steps.Step)
 
 
@@ -139,11 +138,11 @@ def test_steps_before_the_features_keep_their_order_and_deliver_their_other_fiel
 
 
 @pytest.mark.parametrize("step", [Louder(), Map(louder_in_place), Map(lambda row: {"audio": row["audio"][:99]})])
-def test_a_change_of_the_audio_that_misses_the_features_gives_a_warning(tones, step):
+def test_a_change_of_the_audio_that_misses_the_features_is_refused(tones, step):
     spec = make_transform_spec(["tacotron", step])
-    with pytest.warns(PetaudioWarning, match=r"changes 'audio' after the recipe.*before_features=True"):
+    with pytest.raises(OptionError, match=r"changes 'audio' after the recipe.*before_features=True"):
         make_torch_dataloader(tones, spec, on_error="skip")
-    with pytest.warns(PetaudioWarning, match="before_features=True"):
+    with pytest.raises(OptionError, match="before_features=True"):
         spec.apply(np.full(4000, 0.1), 22050, text="a")
 
 
@@ -156,20 +155,22 @@ def test_a_function_may_deliver_the_audio_after_the_features_or_change_it_on_pur
 
 
 @pytest.mark.parametrize("kind", [LogMel, steps.Spectrogram])
-def test_spectra_of_clips_at_different_rates_get_one_warning(clips, kind):
-    with pytest.warns(PetaudioWarning, match=r"at \d+ Hz and at \d+ Hz.*put Resample") as said:
-        list(make_torch_dataloader(clips, make_transform_spec([LoadAudio(), kind()]), batch_size=1, workers_count=1))
-    assert len(said) == 1
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", PetaudioWarning)
-        list(make_torch_dataloader(clips, make_transform_spec([LoadAudio(), Resample(16000), kind()])))
+def test_spectra_of_clips_at_different_rates_are_refused(clips, tones, tmp_path, kind):
+    spec = make_transform_spec([LoadAudio(), kind()], keep=[])
+    with pytest.raises(OptionError, match=r"at \d+ Hz and at \d+ Hz.*put Resample"):
+        make_torch_dataloader(clips, spec)
+    low = convert([write_noise(tmp_path / "a.wav", 0.1, 8000)], tmp_path / "out")
+    assert len(list(make_torch_dataloader(low, spec))) == len(list(make_torch_dataloader(tones, spec))) == 1
+    with pytest.raises(OptionError, match=r"different sample rates.*put Resample"):
+        make_torch_dataloader(mix([low, tones]), spec)
+    assert len(list(make_torch_dataloader(clips, make_transform_spec([LoadAudio(), Resample(16000), kind()])))) == 1
 
 
 @pytest.mark.parametrize(
     ("items", "options", "said"),
     [
         ([LogMel()], {}, r"LogMel needs 'audio'.*put LoadAudio\(\) first"),
-        ([steps.Normalize(), "asr"], {}, "LoadAudio makes it later, so put Normalize after"),
+        ([steps.Normalize(), LoadAudio()], {}, "LoadAudio makes it later, so put Normalize after"),
         (["tacotron", steps.SpecAugment()], {}, "needs 'mel'.*choose from .*mel_padded"),
         ("classification", {"label_column": "lable"}, "set the recipe's label_column.*did you mean 'label'"),
         ("whisper", {"language": "english"}, "none without a tokenizer.*leave language and task out"),
@@ -187,11 +188,6 @@ def test_spectra_of_clips_at_different_rates_get_one_warning(clips, kind):
 def test_the_advice_fits_the_mistake(tones, items, options, said):
     with pytest.raises(OptionError, match=said):
         batch_of(tones, items, **options)
-
-
-def test_whispers_text_options_without_a_tokenizer_get_a_warning():
-    with pytest.warns(PetaudioWarning, match="text_column has no effect.*tokenizer="):
-        make_transform_spec("whisper", text_column="sentence")
 
 
 def test_applying_to_one_clip_names_what_it_lacks():

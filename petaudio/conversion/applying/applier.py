@@ -14,13 +14,13 @@ from petaudio.conversion.applying.extras import Extras
 from petaudio.dataset.columns import LENGTH_SCHEMA, URI, row_label
 from petaudio.errors import AudioError, TransformError, reason_of
 from petaudio.sources.base import spread
-from petaudio.transforms.fields import Field
-from petaudio.transforms.lengths import find_lengths
 from petaudio.transforms.piece import Draws, Failure, Piece
+from petaudio.transforms.plan import Plan
+from petaudio.transforms.run import piece_of, run
+from petaudio.transforms.schema import Field
 from petaudio.transforms.steps.columns import Relocate
-from petaudio.transforms.steps.frames import require_same_fields
-from petaudio.transforms.transform import Transform
-from petaudio.transforms.values import Values, size_of
+from petaudio.transforms.timed import moved_type
+from petaudio.transforms.values import Values, require_same_fields, size_of
 
 # What one row may take on an executor, where a Python worker may have 1 GB in all.
 EXECUTOR_ROW_BYTES = 192 * MIB
@@ -40,7 +40,7 @@ class Applier:
     Where `loads_audio`, rows whose lengths are unknown are taken one at a time. A table gains its `extras` too.
     """
 
-    transform: Transform
+    transform: Plan
     seed: int
     loads_audio: bool
     most_row_bytes: float = np.inf
@@ -58,11 +58,11 @@ class Applier:
         while start < table.num_rows:
             fitting = int(sizes[start : start + most_rows].cumsum().searchsorted(_PIECE_BYTES, "right"))
             stop = start + max(1, fitting)
-            piece = self.transform.begin(read[start:stop], Draws(self.seed, 0, keys[start:stop]), start)
+            piece = piece_of(self.transform, read[start:stop], Draws(self.seed, 0, keys[start:stop]), start)
             if sizes[start] > self.most_row_bytes:
                 piece.fail({0: self._too_large(sizes[start])})
             else:
-                self.transform.run(piece, {})
+                run(self.transform, piece)
             for failure in sorted(piece.failures, key=lambda failure: failure.position):
                 _report(failure, table, keys, on_failure)
             if len(piece):
@@ -75,7 +75,8 @@ class Applier:
     def output_schema(self, sample: pa.Table) -> pa.Schema:
         """Find the outputs' types: as they are declared, or else from what some rows of `sample` give."""
         tried, errors = list[Piece](), list[tuple[str, Exception]]()
-        if self.transform.calls_user_code:
+        is_typed = [_declared_type(field) is not None for field in self.transform.declared.values()]
+        if self.transform.calls_user_code or not all(is_typed):
             for rows in (spread(sample.num_rows, _TRIED_ROWS), range(sample.num_rows)):  # A filter may drop the first.
                 chosen = np.array(rows, np.int64)
                 pieces = self.pieces(sample.take(chosen), chosen, lambda *failure: errors.append(failure))
@@ -83,12 +84,12 @@ class Applier:
                     break
             if errors and not tried:
                 raise TransformError(f"the transform failed on every row that was tried. The first: {errors[0][0]}")
-            if not tried and sample.num_rows and any(step.writes_more for step in self.transform.steps):
+            if not tried and sample.num_rows and self.transform.schema.is_open:
                 raise TransformError(
                     f"the transform dropped all {sample.num_rows} rows that were tried, so the fields of its "
                     "functions are not known; declare them, with Map(..., writes=...)"
                 )
-            self.transform.describe(frozenset(name for piece in tried for name in piece.written))
+            self.transform.learn(frozenset(name for piece in tried for name in piece.written))
         names = list(tried[0].columns) if tried else self.transform.outputs
         return self.extras.added_to(pa.schema((name, self._type_of(name, sample, tried)) for name in names))
 
@@ -125,7 +126,7 @@ class Applier:
         known = np.minimum.reduce(list(lengths.values())) > 0
         sizes = np.full(table.num_rows, unknown)
         lengths = {name: values[known] for name, values in lengths.items()}
-        sizes[known] = find_lengths(self.transform, lengths, int(known.sum())).all_bytes if known.any() else 0
+        sizes[known] = self.transform.written_bytes(lengths, int(known.sum())) if known.any() else 0
         return sizes
 
     def _too_large(self, size_bytes: int) -> AudioError:
@@ -137,14 +138,16 @@ class Applier:
     def _passes(self, name: str) -> bool:
         """Whether an output is the table's own column, which no step has written."""
         transform = self.transform
-        written = name in transform.replaced or any(name in fields for fields in transform.described)
-        relocated = name == URI and any(isinstance(step, Relocate) for step in transform.steps)
+        written = name in transform.replaced or name in transform.schema.fields
+        relocated = name == URI and any(isinstance(each.step, Relocate) for each in transform.steps)
         return name in transform.columns and not (written or relocated or transform.whole_frames)
 
     def _type_of(self, name: str, sample: pa.Table, tried: Sequence[Piece]) -> pa.DataType:
         own = sample.schema.field(name).type if name in sample.column_names else None
         if self._passes(name) and own:
             return own
+        if own and name in self.transform.schema.timed:
+            return moved_type(own)
         values = [value for piece in tried if (value := piece.values(name)[0]) is not None]
         if (declared := _declared_type(self.transform.declared.get(name))) is not None:
             return declared
@@ -181,7 +184,7 @@ def _report(failure: Failure, table: pa.Table, keys: np.ndarray, on_failure: OnF
 
 
 def _declared_type(field: Field | None) -> pa.DataType | None:
-    if field is None or field.shape is None or np.dtype(field.dtype).kind not in "biufU":
+    if field is None or field.shape is None or field.dtype is None or np.dtype(field.dtype).kind not in "biufU":
         return None
     kind = pa.from_numpy_dtype(np.dtype(field.dtype))
     for _ in field.shape:

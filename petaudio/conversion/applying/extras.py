@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from petaudio.audio.arrays import Arrays
 from petaudio.clips.audio_column import is_binary, is_samples, rate_column
 from petaudio.dataset.columns import ENCODED, FRAMES, RECORDING_ID, SAMPLE_RATE, URI, has_stored_audio
 from petaudio.dataset.recordings import UNKNOWN, ids_of_contents, ids_of_names, recording_columns, recording_ids
-from petaudio.transforms.chain import Chain
-from petaudio.transforms.piece import Piece
-from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.piece import Piece, Timing
+from petaudio.transforms.spec import audio_loaders
 
 # Resampling rounds a length.
 _SPARE_FRAMES = 2
@@ -31,8 +29,7 @@ class Extras:
 
     @classmethod
     def of(cls, spec: Any, schema: pa.Schema, audio_column: str | None) -> "Extras":
-        steps = spec.func.steps if spec is not None and isinstance(spec.func, Chain) else ()
-        waveforms = tuple(step.field for step in steps if isinstance(step, LoadAudio))
+        waveforms = tuple(step.field for step in audio_loaders(spec))
         names = schema.names
         if has_stored_audio(names):
             named_by = audio_column if audio_column and schema.field(audio_column).type == pa.string() else None
@@ -82,13 +79,11 @@ class Extras:
 
 def _rates(piece: Piece, name: str, rows: pa.Table | None) -> pa.Array:
     """Give a waveform's rates. After a user's function, which may resample, they hold only if it lasts as it did."""
-    waveform = piece.columns[name]
-    rates = waveform.rates if isinstance(waveform, Arrays) else piece.rates.get(name)
-    if rates is None:
-        return pa.nulls(len(piece), pa.int32())
-    is_known = np.full(len(piece), isinstance(waveform, Arrays) and waveform.certain)
+    timings = piece.timings(name) or [Timing()] * len(piece)
+    rates = np.array([timing.rate or 0 for timing in timings])
+    is_known = np.array([timing.certain for timing in timings])
     if not is_known.all() and rows is not None and FRAMES in rows.column_names:
         lengths = np.array([np.shape(each)[-1] if np.ndim(each) else -1 for each in piece.values(name)])
         expected = rows[FRAMES].to_numpy() * rates / rows[SAMPLE_RATE].to_numpy()
         is_known = np.abs(lengths - expected) <= _SPARE_FRAMES
-    return pa.array(rates.astype(np.int32), mask=~is_known)
+    return pa.array(rates.astype(np.int32), mask=~is_known | (rates == 0))

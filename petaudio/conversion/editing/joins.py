@@ -53,18 +53,6 @@ def open_table(table: Any, storage: Storage, engine: Engine) -> tuple[Any, pa.Sc
     return stored, pa.schema((field.name, portable_type(field.type)) for field in public_schema(stored.index.schema))
 
 
-def open_join(base: Stored, table: Any, schema: pa.Schema, keys: Sequence[str], engine: Engine) -> Join:
-    """Join what `open_table` gave to a dataset, by columns that both have."""
-    if engine.name == "spark":
-        from petaudio.conversion.editing.spark_join import SparkJoin
-
-        return SparkJoin(base, table, schema, keys, engine)
-    if isinstance(table, Stored):
-        pieces = (piece.cast(schema) for piece in scan(table, schema.names))
-        table = pa.concat_tables([schema.empty_table(), *pieces])
-    return LocalJoin(base, table, keys, engine)
-
-
 def describe_key(keys: pa.Table, row: int) -> str:
     return ", ".join(f"{name}={keys[name][row].as_py()!r:.100}" for name in keys.column_names)
 

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from petaudio.base.checks import require_names, suggest
 from petaudio.clips.deciding import deciding_columns
 from petaudio.conversion.editing.committing import commit, require_editable
-from petaudio.conversion.editing.joins import Changes, describe_key, open_join, open_table, refuse_repeated
+from petaudio.conversion.editing.joins import Changes, Join, LocalJoin, describe_key, open_table, refuse_repeated
 from petaudio.conversion.editing.migration import finished_index, migrated_schema, rewriter_for
 from petaudio.conversion.editing.rewriting import Rewriter, Rewritten, row_files
 from petaudio.conversion.editing.values import are_comparable, first_difference, fitted_column
@@ -67,7 +67,7 @@ def update(base: Stored, table: Any, on: str | Sequence[str], engine: Engine) ->
     columns = _sort_columns(keyed, base.index, given, keys)
     files = row_files(base)
     with engine.doing(f"checking an update of {base.url}"):
-        join = open_join(keyed, table, given, keys, engine)
+        join = _open_join(keyed, table, given, keys, engine)
         found = join.run({number: functools.partial(_check, columns, file) for number, file in files.items()})
     if not any(rows for rows, _ in found):
         raise ConversionError(f"the table has no rows, so there is nothing to update in {base.url}")
@@ -229,3 +229,15 @@ def _changed(columns: _Columns, table: pa.Table, positions: np.ndarray, values: 
         both = pa.chunked_array([*table[name].chunks, *values[name].chunks], field.type)
         table = table.set_column(table.column_names.index(name), field, both.take(chosen))
     return table
+
+
+def _open_join(base: Stored, table: Any, schema: pa.Schema, keys: Sequence[str], engine: Engine) -> Join:
+    """Join what `open_table` gave to a dataset, by columns that both have."""
+    if engine.name == "spark":
+        from petaudio.conversion.editing.spark_join import SparkJoin
+
+        return SparkJoin(base, table, schema, keys, engine)
+    if isinstance(table, Stored):
+        pieces = (piece.cast(schema) for piece in scan(table, schema.names))
+        table = pa.concat_tables([schema.empty_table(), *pieces])
+    return LocalJoin(base, table, keys, engine)

@@ -50,7 +50,7 @@ from petaudio.sources.tables.parquet import ParquetSource
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions, moved
-from petaudio.transforms.binding import audio_loader
+from petaudio.transforms.spec import audio_loader
 
 _TRIED_ROWS = 8
 

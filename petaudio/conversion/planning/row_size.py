@@ -8,7 +8,7 @@ import numpy as np
 
 from petaudio.conversion.planning.survey import Survey
 from petaudio.dataset.columns import ENCODED, LENGTH_SCHEMA, audio_prefixes, clip_seconds
-from petaudio.transforms.chain import PETASTORM_PIECE_ROWS
+from petaudio.transforms.chain_spec import PETASTORM_PIECE_ROWS
 from petaudio.transforms.sizes.measure import MeasuredRow
 from petaudio.transforms.sizes.model import Line, SizeModel
 from petaudio.transforms.values import from_arrow

@@ -20,19 +20,19 @@ from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, ROW_INDEX, TAR, URI, 
 from petaudio.dataset.rejects import MISSING_AUDIO, WITHOUT_AUDIO, Place, Reject
 from petaudio.errors import AudioError, OptionError, PetaudioWarning, SourceError, TransformError
 from petaudio.sources.base import Chunk, Source, spread
-from petaudio.sources.other_audio import OtherAudio
-from petaudio.sources.preparation import Preparation
+from petaudio.sources.preparation import OtherAudio, Preparation
 from petaudio.sources.splits import named_split
 from petaudio.sources.tables.memory import has_durations
 from petaudio.sources.tasks import Workload
 from petaudio.sources.window_columns import WindowColumns
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions
-from petaudio.transforms.binding import audio_loader, bind, hidden_columns, require_spec, wants_row_index
-from petaudio.transforms.fields import Inputs, list_columns
+from petaudio.transforms.compile import compile_spec
+from petaudio.transforms.plan import Plan
+from petaudio.transforms.schema import Inputs, list_columns
 from petaudio.transforms.sizes.measure import MeasuredRow, clip_samples, measure, most_samples
+from petaudio.transforms.spec import audio_loader, hidden_columns, require_spec, wants_row_index
 from petaudio.transforms.steps.columns import Constant
-from petaudio.transforms.transform import Transform
 
 _PROBED_ROWS = 128
 _MEASURED_ROWS = 12
@@ -53,7 +53,7 @@ class Survey:
     """
 
     preparation: Preparation
-    transform: Transform
+    transform: Plan
     sample: pa.Table
     places: list[Place]
     rejects: list[Reject]
@@ -168,7 +168,7 @@ def survey(
     column = preparation.stored_name(clips.column) if clips else None
     inputs = Inputs(schema.names, column, audio.root, root, storage, audio.path_map, lists=list_columns(schema))
     inputs = dataclasses.replace(inputs, hidden=hidden_columns(spec, schema.names))
-    transform = bind(spec, inputs, last=[Constant(ROW_INDEX, 0)] * wants_row_index(spec, schema.names))
+    transform = compile_spec(spec, inputs, last=[Constant(ROW_INDEX, 0)] * wants_row_index(spec, schema.names))
     optional = [
         *(clips.columns if clips else ()),
         *choice.others,

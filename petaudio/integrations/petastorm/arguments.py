@@ -28,8 +28,10 @@ from petaudio.loading.source import LoaderInput
 from petaudio.sources.splits import SPLIT, refuse_joined_splits, with_split_column
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import has_remote_audio
-from petaudio.transforms.binding import bind, hidden_columns
-from petaudio.transforms.fields import Inputs
+from petaudio.transforms.compile import compile_spec
+from petaudio.transforms.schema import Inputs
+from petaudio.transforms.spec import hidden_columns
+from petaudio.transforms.spelling import require_spelled
 
 _HONOURED: dict[str, Any] = {
     "num_epochs": None,
@@ -85,9 +87,10 @@ def make_plan(dataset: Any, given: Mapping[str, Any], *, partitions_first: bool 
     inputs = dataclasses.replace(inputs, names=list(dict.fromkeys([*first, *inputs.names])))
     if given["schema_fields"] is not None:
         inputs = _narrowed(inputs, given["schema_fields"])
-    transform = bind(spec, inputs)
+    transform = compile_spec(spec, inputs)
     stored = selection.choose_rows(with_split_column(stored), given["filters"], given["predicate"])
     _keep_held_out(stored, given)
+    require_spelled(transform, stored)
     source = LoaderInput(stored, transform, has_remote_audio(spec, stored, inputs))
     return ReadPlan(
         source=source,

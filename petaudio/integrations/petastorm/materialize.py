@@ -25,8 +25,7 @@ from petaudio.sources.preparation import Preparation
 from petaudio.sources.tables.floats import FloatSource
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions
-from petaudio.transforms.binding import audio_loader, require_spec
-from petaudio.transforms.spec import SPEC_ATTRIBUTES
+from petaudio.transforms.spec import SPEC_ATTRIBUTES, audio_loader, require_spec
 
 _CODECS = {"uncompressed": "none", "snappy": "snappy", "gzip": "gzip", "lz4": "lz4", "zstd": "zstd"}
 _MAX_GROUP_ROWS = 1 << 20

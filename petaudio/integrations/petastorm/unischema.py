@@ -13,7 +13,7 @@ from petaudio.dataset.parquet.files import open_parquet, reading
 from petaudio.dataset.stored import Stored
 from petaudio.errors import DatasetError, OptionError
 from petaudio.storage import urls
-from petaudio.transforms.fields import Inputs
+from petaudio.transforms.schema import Inputs
 
 _SCHEMA_KEY = b"dataset-toolkit.unischema.v1"
 _HOW_TO_MOVE = (

@@ -7,8 +7,7 @@ from petaudio.base.units import MIB, format_bytes
 from petaudio.errors import MemoryBudgetError
 from petaudio.loading.memory.budget import MIN_SLOTS, MemoryNeeds, whole_mib
 from petaudio.loading.memory.estimate import MemoryEstimate, TaskShape
-from petaudio.transforms.deferred import deferred_steps
-from petaudio.transforms.sizes.device import SCRATCH_BYTES, device_bytes, workspace_bytes
+from petaudio.transforms.device import SCRATCH_BYTES, deferred_steps, device_bytes, workspace_bytes
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from petaudio.audio import tensors
-from petaudio.transforms.deferred import Deferred
-from petaudio.transforms.fields import Padding
-from petaudio.transforms.sizes.device import SCRATCH_BYTES, device_bytes
-from petaudio.transforms.steps.kaldi import KaldiFbank
+from petaudio.transforms.device import SCRATCH_BYTES, Deferred, device_bytes
+from petaudio.transforms.plan import Padding
 from petaudio.transforms.steps.spectral import Framing
 
 
@@ -32,7 +30,7 @@ def add_features(
     """Complete `batch`, the host's `columns` on the device. Lengths are read from the host's, so nothing waits."""
     sent = {name: batch.pop(name) for step in steps for name in step.hidden}
     makers = {name: step for step in steps for name in step.fields if _is_placeholder(columns.get(name))}
-    turned = makers.keys() & {step.step.into for step in steps if isinstance(step.step, KaldiFbank)}
+    turned = {name for name, step in makers.items() if name in step.turned}
     for name, step in makers.items():
         shape: Any = (len(columns[name]), *(step.fields[name].shape or ())[:-1], columns[name].shape[-1])
         batch[name] = (
@@ -59,7 +57,7 @@ def _input(deferred: Deferred, fields: Mapping[str, Tensor], sent: Mapping[str, 
     if deferred.sends_wave:
         waves = sent[deferred.wave][rows]
         return waves if waves.is_floating_point() else waves.float() / 32768
-    values: Any = fields.get(getattr(deferred.step, "field", ""))
+    values: Any = fields.get(deferred.step.field)
     return tensors.centred(deferred.step.stft, values) if isinstance(deferred.step, Framing) else values
 
 

@@ -21,9 +21,8 @@ from petaudio.loading.devices.containers import map_leaves, tensors_in
 from petaudio.loading.devices.features import add_features, with_narrow_waves
 from petaudio.loading.memory.shared import Pin
 from petaudio.loading.options import Collate
-from petaudio.transforms.deferred import Deferred
-from petaudio.transforms.fields import Padding
-from petaudio.transforms.sizes.device import workspace_bytes
+from petaudio.transforms.device import Deferred, workspace_bytes
+from petaudio.transforms.plan import Padding
 from petaudio.transforms.values import Values
 
 Batch = dict[str, Any]

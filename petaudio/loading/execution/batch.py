@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from petaudio.loading.bottleneck import COLLATE, SEND
 from petaudio.loading.execution.builder import BatchBuilder
 from petaudio.loading.memory.buffers import Lease
 from petaudio.loading.sampling.jobs import Job
-from petaudio.loading.stats import Timings
-from petaudio.transforms.fields import Collation
+from petaudio.loading.stats import COLLATE, SEND, Timings
 from petaudio.transforms.piece import Column, Draws, Piece
+from petaudio.transforms.plan import Collation
 from petaudio.transforms.sizes.model import SizeModel
 from petaudio.transforms.values import Values
 
@@ -72,11 +71,10 @@ class Batch:
         self._builder.store(piece)
         self.rows += rows
 
-    def finish(self, pieces: Sequence[Piece] = ()) -> None:
-        """Make the result, of the rows stored so far and some last `pieces`."""
-        stages, started = self.timings.stages, time.perf_counter()
-        for piece in pieces:
-            self._builder.store(piece)
+    def finish(self) -> None:
+        """Make the result, of the rows that have been stored."""
+        stages = self.timings.stages
+        started = time.perf_counter()
         self.rows = self._builder.rows
         if self.rows and self._options.keep_spare:
             self.spare = self._builder.copy_last_row()

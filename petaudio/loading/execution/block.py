@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from petaudio.audio.arrays import HEIGHT, LENGTH, START, STRIDE, Allocate, Arrays, Shapes, packed_spans
-from petaudio.transforms.fields import Padding
+from petaudio.transforms.plan import Padding
 
 
 class Block:
@@ -25,13 +25,14 @@ class Block:
         spans = self._spans[positions]
         if shapes.dtype != self.data.dtype or not self._has_axes(spans, shapes):
             return None
-        if True in (shapes.lengths > spans[:, STRIDE]).tolist():
+        if (shapes.lengths > spans[:, STRIDE]).any():
             return None
+        spans[:, HEIGHT] = shapes.heights
         spans[:, LENGTH] = shapes.lengths
         return Arrays(shapes, self.data, spans)
 
     def _has_axes(self, spans: np.ndarray, shapes: Shapes) -> bool:
-        return spans[:, HEIGHT].tolist() == shapes.heights.tolist()
+        return not (shapes.heights > spans[:, HEIGHT]).any()
 
 
 class DenseBlock(Block):

@@ -12,10 +12,9 @@ from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.errors import TransformError
 from petaudio.loading.execution.block import Block, DenseBlock, FirstAxisBlock, inner_axes
 from petaudio.loading.memory.buffers import Lease
-from petaudio.transforms.fields import Collation, Padding
 from petaudio.transforms.piece import Piece, take
-from petaudio.transforms.steps.frames import require_same_fields
-from petaudio.transforms.values import Values, common_dtype, join, size_of
+from petaudio.transforms.plan import Collation, Padding
+from petaudio.transforms.values import Values, common_dtype, join, require_same_fields, size_of
 
 
 class BatchBuilder:
@@ -56,7 +55,7 @@ class BatchBuilder:
         loose_bytes = 0
         for name, column in piece.columns.items():
             block = self.blocks.get(name)
-            if isinstance(column, list) and np.ndarray in itertools.chain(*map(type.mro, set(map(type, column)))):
+            if isinstance(column, list) and any(isinstance(value, np.ndarray) for value in column):
                 piece.columns[name] = column = self._stored_rows(name, column, piece)
             elif isinstance(column, Arrays) and not (block and column.data is block.data):
                 (stored := self._room(name, column, piece)).copy_from(column)
@@ -76,8 +75,7 @@ class BatchBuilder:
         """Copy the last row as the transform gave it, unpadded, in the form of a piece's columns."""
         piece = max(self._pieces, key=lambda piece: piece.positions[-1])
         last = {
-            name: each.part(slice(-1, None)).rows()[0] if isinstance(each, Arrays) else each[-1]
-            for name, each in piece.columns.items()
+            name: each[-1:].rows()[0] if isinstance(each, Arrays) else each[-1] for name, each in piece.columns.items()
         }
         return {name: [value.copy() if isinstance(value, np.ndarray) else value] for name, value in last.items()}
 

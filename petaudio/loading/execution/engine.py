@@ -21,8 +21,8 @@ from petaudio.loading.options import Resources
 from petaudio.loading.sampling.jobs import JobPlan, jobs_from
 from petaudio.loading.sampling.order import Shuffle
 from petaudio.loading.stats import LoaderStats
-from petaudio.transforms.fields import Collation
 from petaudio.transforms.piece import StoppedError
+from petaudio.transforms.plan import Collation
 from petaudio.transforms.values import Values
 
 

@@ -17,14 +17,12 @@ from typing import NamedTuple
 
 from petaudio.base.units import KIB
 from petaudio.errors import PetaudioWarning
-from petaudio.loading.bottleneck import READ
 from petaudio.loading.execution.batch import TaskOptions
 from petaudio.loading.execution.rows import RowStream
-from petaudio.loading.execution.task import Cut, Task
-from petaudio.loading.memory.buffers import BufferPool
-from petaudio.loading.memory.scratch import Scratch
+from petaudio.loading.execution.task import RowSlice, Task
+from petaudio.loading.memory.buffers import BufferPool, Scratch
 from petaudio.loading.sampling.jobs import Job
-from petaudio.loading.stats import ThreadClock, Timings
+from petaudio.loading.stats import READ, ThreadClock, Timings
 from petaudio.storage.waiting import AbandonedError, stoppable, taking_turns
 from petaudio.transforms.piece import StoppedError
 
@@ -55,10 +53,10 @@ class Pipeline:
         self._large_pieces = threading.Semaphore(threads.large_pieces)
         self._pool, self._stop = pool, threading.Lock()
         self.stopped = self._stop.locked
-        self._pieces: queue.SimpleQueue[tuple[Task, Cut] | None] = queue.SimpleQueue()
+        self._pieces: queue.SimpleQueue[tuple[Task, RowSlice] | None] = queue.SimpleQueue()
         self._ready: queue.SimpleQueue[Task | BaseException | None] = queue.SimpleQueue()
         self._undelivered: collections.deque[Task] = collections.deque()
-        calls_user_code = options.models[0].transform.calls_user_code or bool(options.copies)
+        calls_user_code = options.models[0].plan.calls_user_code or bool(options.copies)
         targets = {"petaudio-reader": functools.partial(self._read, jobs, open_rows, options)}
         for number in range(threads.workers + threads.waiting):
             targets[f"petaudio-worker-{number}"] = functools.partial(self._work, calls_user_code)

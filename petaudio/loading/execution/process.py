@@ -19,7 +19,6 @@ from typing import Any
 import psutil
 
 from petaudio.errors import OptionError, PetaudioError
-from petaudio.loading.bottleneck import SEND
 from petaudio.loading.config import LoaderConfig
 from petaudio.loading.devices.transfer import Transfer
 from petaudio.loading.execution import channel
@@ -27,7 +26,7 @@ from petaudio.loading.execution.child import NUMBER_BYTES, Reply
 from petaudio.loading.execution.epochs import BatchRange, Delivery
 from petaudio.loading.memory.shared import Block, Mapper, Pin
 from petaudio.loading.meter import resident_bytes
-from petaudio.loading.stats import LoaderStats, ThreadClock, Timings, add_counts
+from petaudio.loading.stats import SEND, LoaderStats, ThreadClock, Timings, add_counts
 
 # A new interpreter, as multiprocessing would run the trainer's script again, and a fork would copy its threads' locks.
 _PROGRAM = (

@@ -14,7 +14,7 @@ from petaudio.loading.memory.shared import Pin
 from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.sampling.whole_groups import GroupPlan
 from petaudio.loading.stats import ThreadClock, Timings
-from petaudio.transforms.fields import Collation
+from petaudio.transforms.plan import Collation
 from petaudio.transforms.sizes.measure import ArrayKind
 from petaudio.transforms.values import Values
 

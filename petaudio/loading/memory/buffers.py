@@ -1,4 +1,4 @@
-"""The memory of batches: leased before a batch is made, and reused once nobody refers to it."""
+"""The memory that a loader reuses once nobody refers to it: the buffers of batches, and each worker's scratch."""
 
 import bisect
 import collections
@@ -15,10 +15,15 @@ import numpy as np
 
 from petaudio.base.units import KIB, MIB
 from petaudio.loading.memory.budget import MIN_SLOTS
-from petaudio.loading.memory.scratch import anonymous_memory
 from petaudio.loading.memory.shared import Pin, SharedMemory, keep_pinned
 from petaudio.transforms.piece import StoppedError
 
+# A piece is cut to fit this, so that it stays in the processor's cache. A larger row is a piece by itself.
+SCRATCH_BYTES = 4 * MIB
+# A thread's malloc may keep this much of the temporary arrays that it has freed.
+KEPT_TEMPORARY_BYTES = 64 * MIB
+_SMALLEST_SCRATCH_BYTES = 16 * KIB
+_ALIGNMENT = 64
 _SMALLEST_MAPPED_BYTES = 128 * KIB
 _RECHECK_SECONDS = 0.05
 _CHARGES = operator.attrgetter("size_bytes", "waste_bytes")
@@ -194,3 +199,28 @@ class BufferPool:
         if self._previous and not self._previous.lent:
             self._counted.discard(self._previous)
             self._previous = None
+
+
+def anonymous_memory(size_bytes: int) -> mmap.mmap:
+    """Map memory from the system, which unlike malloc's goes back as soon as it is freed."""
+    return mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+
+
+class Scratch:
+    """A stack of arrays in one buffer, whose pages are touched once. An array's room is free once nothing views it."""
+
+    def __init__(self) -> None:
+        self._memory = anonymous_memory(SCRATCH_BYTES)
+        self._taken: list[tuple[weakref.ref[np.ndarray], int]] = []
+
+    def allocate(self, count: int, dtype: np.dtype) -> np.ndarray:
+        if (size_bytes := count * dtype.itemsize) < _SMALLEST_SCRATCH_BYTES:
+            return np.empty(count, dtype)
+        while self._taken and self._taken[-1][0]() is None:
+            self._taken.pop()
+        start = self._taken[-1][1] if self._taken else 0
+        if start + size_bytes > SCRATCH_BYTES:
+            return np.frombuffer(anonymous_memory(size_bytes), dtype)
+        array = np.frombuffer(self._memory, dtype, count, start)
+        self._taken.append((weakref.ref(array), start - -size_bytes // _ALIGNMENT * _ALIGNMENT))
+        return array

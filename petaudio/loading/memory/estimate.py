@@ -13,11 +13,13 @@ from petaudio.dataset.parquet.reader import RowReader
 from petaudio.dataset.views.filtering import SECONDS
 from petaudio.errors import OptionError
 from petaudio.loading.memory.budget import MemoryNeeds
+from petaudio.loading.memory.buffers import KEPT_TEMPORARY_BYTES, SCRATCH_BYTES
 from petaudio.loading.memory.footprint import FRAME_BYTES, Footprint, largest_sum
-from petaudio.loading.memory.scratch import KEPT_TEMPORARY_BYTES, SCRATCH_BYTES
 from petaudio.loading.sampling.order import Groups, Shuffle
 from petaudio.storage.waiting import MAX_REQUESTS
+from petaudio.transforms.plan import Plan
 from petaudio.transforms.sizes.measure import ArrayKind
+from petaudio.transforms.sizes.model import RowSizes
 
 _FUNCTION_PIECE_ROWS = 8
 _MAX_PIECE_ROWS = 256
@@ -90,6 +92,7 @@ class MemoryEstimate:
         for model, own in zip(models, placed, strict=True):
             model.unplaced = own - frozenset.intersection(*placed)
         sizes = [each.model.sizes(each.columns, each.seconds) for each in footprints]
+        _require_one_frame_rate(self.transform, sizes)
         self._bins = [(each, one) for each in footprints for one in each.bins]
         self.padded = {
             name: np.concatenate([each.padded.get(name, 0 * each.staged) for each in sizes])
@@ -230,3 +233,14 @@ class MemoryEstimate:
         order = np.argsort(sizes)
         counts = np.cumsum(self._clips[order])
         return int(sizes[order[np.searchsorted(counts, 0.9 * counts[-1])]])
+
+
+def _require_one_frame_rate(plan: Plan, sizes: Sequence[RowSizes]) -> None:
+    """Refuse features that the datasets of a mix make of audio at different sample rates."""
+    for name, sources in plan.schema.sources.items():
+        found = [each.shapes[name].rates for each in sizes if sources and name in each.shapes]
+        if len({rate for rates in found if rates is not None for rate in rates.tolist()}) > 1:
+            raise OptionError(
+                f"the datasets of the mix have different sample rates, so the same band and frame of {name!r} would "
+                "mean another frequency and time from row to row; put Resample(rate) before the step that makes it"
+            )

@@ -29,7 +29,6 @@ from petaudio.sources.base import spread
 from petaudio.storage import urls
 from petaudio.storage.ranges import MOST_READ, REQUEST_BYTES
 from petaudio.storage.waiting import map_requests
-from petaudio.transforms.lengths import find_lengths
 from petaudio.transforms.sizes.measure import clip_samples, frame_row_bytes, measure, most_samples
 from petaudio.transforms.sizes.model import SizeModel
 
@@ -64,7 +63,7 @@ class Footprint:
             self.columns = {**self.columns, **_lengths_beside(stored, prefix, bins)}
         self.seconds = np.array([each.seconds for each in self.bins])
         if not transform.calls_user_code:  # So that a wrong sample rate is refused, whichever clips have it.
-            find_lengths(transform, self.columns, len(self.bins))
+            transform.follow(self.columns, len(self.bins))
         limit = most_samples(transform, [_median_samples(self.bins)], budget_bytes)
         for count in _SAMPLE_ROWS:
             numbers, rows = self._sample(count, limit)
@@ -120,7 +119,7 @@ class Footprint:
             + 2 * self.stored_bytes(1)
             + _GROUP_BYTES * len(groups.rows)
             + self._reader_bytes
-            + self.model.extra.held
+            + self.model.held_bytes
         )
 
     def _clip_bytes(self, rows: int) -> int:

@@ -5,8 +5,9 @@ from typing import Any
 
 from petaudio.base.checks import require_positive, require_probability, require_range, require_whole, suggest
 from petaudio.errors import OptionError
-from petaudio.transforms.steps.augmentation import RandomGain, RandomShift, RandomSpeed, WhiteNoise
-from petaudio.transforms.steps.base import BuiltinStep
+from petaudio.transforms.step import Step
+from petaudio.transforms.steps.augmentation import RandomGain, WhiteNoise
+from petaudio.transforms.steps.moving import RandomShift, RandomSpeed
 from petaudio.transforms.steps.rooms import AddNoise, Reverberate
 
 # Each supported kind, with its keys and NeMo's defaults; any range has the first two after `prob` as its ends.
@@ -28,7 +29,7 @@ AUGMENTOR_KEYS: Mapping[str, Mapping[str, Any]] = {
 }
 
 
-def augmentor_steps(augmentor: Mapping[str, Any] | None, training: bool) -> list[BuiltinStep]:
+def augmentor_steps(augmentor: Mapping[str, Any] | None, training: bool) -> list[Step]:
     """Make the steps of an `augmentor` section, in its order. It is checked even where it is not applied."""
     if augmentor is None:
         return []
@@ -53,8 +54,9 @@ def _options(kind: str, given: Any) -> dict[str, Any]:
     return options
 
 
-def _step(kind: str, options: dict[str, Any]) -> BuiltinStep:
-    require_probability(f"augmentor.{kind}.prob", probability := options["prob"])
+def _step(kind: str, options: dict[str, Any]) -> Step:
+    probability = options["prob"]
+    require_probability(f"augmentor.{kind}.prob", probability)
     if "manifest_path" in options and not options["manifest_path"]:
         raise OptionError(f"augmentor.{kind} has no manifest_path; give a manifest, a folder of audio or a dataset")
     if kind == "impulse":

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 
 from petaudio.base.checks import require_flag
 from petaudio.storage.urls import PathLike
-from petaudio.transforms.recipes.recipe import Recipe
-from petaudio.transforms.recipes.text_columns import CAPTION_COLUMNS, FindText, text_steps
+from petaudio.transforms.stages import Recipe
 from petaudio.transforms.steps.columns import DropEmpty
+from petaudio.transforms.steps.crops import CropOrPad
 from petaudio.transforms.steps.load import LoadAudio
-from petaudio.transforms.steps.text import PickText
-from petaudio.transforms.steps.waveforms import CropOrPad, Resample
+from petaudio.transforms.steps.moving import Resample
+from petaudio.transforms.steps.text import MapText, RecipeText
+
+_CAPTION_COLUMNS = ("text", "caption", "captions", "txt")
 
 
 def clap(
@@ -54,11 +56,13 @@ def clap(
     """
     require_flag("all_captions", all_captions)
     choose = "all" if all_captions else "random" if training else "first"
-    steps = (
-        *text_steps(FindText(PickText(CAPTION_COLUMNS, choose=choose, missing="drop")), text_column, text_fn),
-        LoadAudio(audio_root=audio_root),
-        Resample(sample_rate),
-        CropOrPad(samples, random=training, lengths="audio_lengths"),
-        DropEmpty("audio_lengths"),
+    caption = RecipeText(_CAPTION_COLUMNS, named=text_column, choose=choose, missing="drop", is_transcript=False)
+    return Recipe(
+        text=[caption] if text_fn is None else [caption, MapText(text_fn)],
+        load=[LoadAudio(audio_root=audio_root), Resample(sample_rate)],
+        fit=[
+            CropOrPad(samples, random=training, lengths="audio_lengths", keep_transcript=True),
+            DropEmpty("audio_lengths"),
+        ],
+        outputs=("audio", "audio_lengths", "text"),
     )
-    return Recipe(steps, ("audio", "audio_lengths", "text"))

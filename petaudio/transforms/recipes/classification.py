@@ -8,15 +8,16 @@ from petaudio.base.checks import require_choice, require_flag, require_int, requ
 from petaudio.errors import OptionError
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.recipes.augmentor import augmentor_steps
-from petaudio.transforms.recipes.recipe import Recipe
+from petaudio.transforms.stages import Recipe
+from petaudio.transforms.step import Step
 from petaudio.transforms.steps.augmentation import SpecAugment
-from petaudio.transforms.steps.base import BuiltinStep
+from petaudio.transforms.steps.crops import CropOrPad
 from petaudio.transforms.steps.features import MFCC, LogMel
+from petaudio.transforms.steps.labels import EncodeLabel
 from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.moving import Resample
 from petaudio.transforms.steps.normalizing import Normalize
 from petaudio.transforms.steps.padding import Pad
-from petaudio.transforms.steps.tokens import EncodeLabel
-from petaudio.transforms.steps.waveforms import CropOrPad, Resample
 
 
 def classification(
@@ -48,7 +49,7 @@ def classification(
 ) -> Recipe:
     """Load a clip and its class, with or without log-mel or MFCC features.
 
-    Audio is mixed to mono and resampled. The options from `n_fft` on act only with `features`, and mean what they do in
+    Audio is mixed to mono and resampled. The options from `n_fft` on need `features`, and mean what they do in
     librosa.
 
     Fields:
@@ -106,53 +107,64 @@ def classification(
     """
     require_int("sample_rate", sample_rate)
     require_flag("normalize", normalize)
-    steps: list[BuiltinStep] = [
-        EncodeLabel(labels=labels, field=label_column, separator=label_separator),
-        LoadAudio(audio_root=audio_root),
-        Resample(sample_rate),
-        *augmentor_steps(augmentor, training),
-    ]
-    if normalize and features is None:  # Before any padding, which must stay 0.
-        steps.append(Normalize())
+    fit: list[Step] = []
+    if normalize and features is None:
+        fit.append(Normalize())
     if seconds is not None:
         require_positive("seconds", seconds)
-        steps.append(CropOrPad(max(1, round(seconds * sample_rate)), random=training, lengths="audio_lengths"))
-    outputs: tuple[str, ...] = ("audio", "audio_lengths", "label")
+        samples = max(1, round(seconds * sample_rate))
+        fit.append(CropOrPad(samples, random=training, lengths="audio_lengths", keep_transcript=True))
+    mel: dict[str, Any] = {
+        "n_fft": n_fft,
+        "hop_length": hop_length,
+        "win_length": win_length,
+        "window": window,
+        "center": center,
+        "pad_mode": pad_mode,
+        "n_mels": n_mels,
+        "fmin": fmin,
+        "fmax": fmax,
+        "power": power,
+    }
+    last: list[Step] = []
+    outputs = ["audio", "audio_lengths", "label"]
     if features is None:
-        if spec_augment is not None:
-            raise OptionError("spec_augment masks features, and there are none; set features='log_mel' or 'mfcc'")
+        options = [*mel, "floor", "n_mfcc", "top_db", "spec_augment"]
+        unused = dict.fromkeys(options, "makes no features; set features='log_mel' or 'mfcc'")
     else:
         require_choice("features", features, ("log_mel", "mfcc"))
-        mel: dict[str, Any] = {
-            "into": "features",
-            "n_fft": n_fft,
-            "hop_length": hop_length,
-            "win_length": win_length,
-            "window": window,
-            "center": center,
-            "pad_mode": pad_mode,
-            "n_mels": n_mels,
-            "fmin": fmin,
-            "fmax": fmax,
-            "power": power,
-        }
-        steps.append(LogMel(floor=floor, **mel) if features == "log_mel" else MFCC(n_mfcc=n_mfcc, top_db=top_db, **mel))
-        steps += [Normalize(field="features", method="per_band")] if normalize else []
-        steps += [*_masks(spec_augment, training), Pad("features", lengths="feature_lengths")]
-        outputs += ("features", "feature_lengths")
+        if features == "log_mel":
+            last.append(LogMel(into="features", floor=floor, **mel))
+            unused = dict.fromkeys(["n_mfcc", "top_db"], "makes no cepstrum; set features='mfcc'")
+        else:
+            last.append(MFCC(into="features", n_mfcc=n_mfcc, top_db=top_db, **mel))
+            unused = {"floor": "limits a cepstrum by top_db; set that"}
+        if normalize:
+            last.append(Normalize(field="features", method="per_band"))
+        last += [*_masks(spec_augment, training), Pad("features", lengths="feature_lengths")]
+        outputs += ["features", "feature_lengths"]
     if seconds is None:
-        steps.append(Pad("audio", lengths="audio_lengths"))
-    return Recipe(tuple(steps), outputs)
+        last.append(Pad("audio", lengths="audio_lengths"))
+    return Recipe(
+        text=[EncodeLabel(labels=labels, field=label_column, separator=label_separator)],
+        load=[LoadAudio(audio_root=audio_root), Resample(sample_rate)],
+        augment=augmentor_steps(augmentor, training),
+        fit=fit,
+        features=last,
+        outputs=tuple(outputs),
+        unused=unused,
+    )
 
 
-def _masks(options: Mapping[str, Any] | None, training: bool) -> list[BuiltinStep]:
+def _masks(options: Mapping[str, Any] | None, training: bool) -> list[Step]:
     if options is None:
         return []
     if not isinstance(options, Mapping):
         raise OptionError(
             f"spec_augment={options!r:.60} must be a dict of SpecAugment's options; {{}} for its defaults"
         )
+    keys = [each.name for each in dataclasses.fields(SpecAugment) if each.name not in ("field", "time_axis")]
     for key in options:
-        require_choice("spec_augment", key, (each.name for each in dataclasses.fields(SpecAugment)[1:-1]))
+        require_choice("spec_augment", key, keys)
     step = SpecAugment(field="features", **options)
     return [step] if training else []

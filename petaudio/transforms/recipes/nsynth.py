@@ -3,11 +3,13 @@
 from petaudio.base.checks import require_int, require_positive
 from petaudio.clips.nsynth import AUDIO_COLUMN
 from petaudio.storage.urls import PathLike
-from petaudio.transforms.recipes.recipe import Recipe
+from petaudio.transforms.stages import Recipe
 from petaudio.transforms.steps.columns import WholeNumbers
+from petaudio.transforms.steps.crops import CropOrPad
 from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.moving import Resample
 from petaudio.transforms.steps.spectral import Spectrogram
-from petaudio.transforms.steps.waveforms import CropOrPad, Resample, SynthesizeNote
+from petaudio.transforms.steps.synthesis import SynthesizeNote
 
 
 def nsynth(
@@ -98,27 +100,29 @@ def nsynth(
             pad_mode=pad_mode,
         )
 
-    steps = (
-        WholeNumbers(("pitch", "velocity")),
-        LoadAudio(audio_root=audio_root),
-        Resample(sample_rate),
-        CropOrPad(round(seconds * sample_rate), random=training),
-        spectrogram(""),
-        SynthesizeNote(
-            sample_rate=sample_rate,
-            seconds=seconds,
-            held_seconds=held_seconds,
-            harmonics=harmonics,
-            attack_seconds=attack_seconds,
-            decay_seconds=decay_seconds,
-            sustain=sustain,
-            release_seconds=release_seconds,
-            soundfont=soundfont,
-            preset=preset,
-            bank=bank,
-        ),
-        spectrogram("synth_"),
+    note = SynthesizeNote(
+        sample_rate=sample_rate,
+        seconds=seconds,
+        held_seconds=held_seconds,
+        harmonics=harmonics,
+        attack_seconds=attack_seconds,
+        decay_seconds=decay_seconds,
+        sustain=sustain,
+        release_seconds=release_seconds,
+        soundfont=soundfont,
+        preset=preset,
+        bank=bank,
     )
+    if soundfont is None:
+        unused = dict.fromkeys(["preset", "bank"], "plays no SoundFont; give it a soundfont")
+    else:
+        tone = ["harmonics", "attack_seconds", "decay_seconds", "sustain", "release_seconds"]
+        unused = dict.fromkeys(tone, "plays the SoundFont's own tone; leave soundfont out")
     return Recipe(
-        steps, ("spectrogram", "phase", "synth_spectrogram", "synth_phase", AUDIO_COLUMN, "pitch", "velocity")
+        text=[WholeNumbers(("pitch", "velocity"))],
+        load=[LoadAudio(audio_root=audio_root), Resample(sample_rate)],
+        fit=[CropOrPad(round(seconds * sample_rate), random=training, keep_transcript=True)],
+        features=[spectrogram(""), note, spectrogram("synth_")],
+        outputs=("spectrogram", "phase", "synth_spectrogram", "synth_phase", AUDIO_COLUMN, "pitch", "velocity"),
+        unused=unused,
     )

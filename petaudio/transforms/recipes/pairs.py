@@ -1,34 +1,17 @@
 """Several recordings of one row, cut at the same place, for enhancement, separation and voice conversion."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any
 
 from petaudio.base.checks import require_int, require_names, require_number, require_positive
-from petaudio.dataset.columns import other_audio_columns
 from petaudio.errors import OptionError
 from petaudio.storage.urls import PathLike
-from petaudio.transforms.fields import Inputs
-from petaudio.transforms.recipes.recipe import Recipe
-from petaudio.transforms.steps.base import BuiltinStep
+from petaudio.transforms.stages import Recipe
+from petaudio.transforms.steps.crops import Align, CropOrPad
 from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.moving import Resample
 from petaudio.transforms.steps.padding import Pad
-from petaudio.transforms.steps.pairs import CropTogether
-from petaudio.transforms.steps.waveforms import Resample
-
-_REMEDY = "convert with audio_column=['noisy', 'clean'], or give the recipe columns="
-
-
-@dataclass(frozen=True, kw_only=True)
-class LoadEveryColumn(LoadAudio):
-    """A stand-in for the steps that `build` makes, once a dataset has told its audio columns."""
-
-    build: Callable[[Sequence[str]], Recipe]
-
-    def expanded(self, inputs: Inputs) -> tuple[Sequence[BuiltinStep], Sequence[str]]:
-        if not (inputs.audio_column and (others := other_audio_columns(inputs.names))):
-            raise OptionError(f"the recipe 'pairs' needs several audio columns, and the rows have fewer; {_REMEDY}")
-        return self.build([inputs.audio_column, *others])[:2]
 
 
 def pairs(
@@ -76,21 +59,34 @@ def pairs(
     require_number("tolerance_seconds", tolerance_seconds)
     if seconds is not None:
         require_positive("seconds", seconds)
-    samples = None if seconds is None else max(1, round(seconds * sample_rate))
-    crop = functools.partial(CropTogether, samples=samples, random=training, tolerance_seconds=tolerance_seconds)
-    build = functools.partial(_steps, crop, sample_rate, audio_root, channels)
     if columns is None:
-        return Recipe((LoadEveryColumn(audio_root=audio_root, channels=channels, build=build),), ())
-    if len(set(columns := require_names("columns", columns))) < max(2, len(columns)):
-        raise OptionError(f"columns={list(columns)} must name two or more different audio columns")
-    return build(columns)
+        for_columns = functools.partial(
+            _for_columns,
+            training=training,
+            audio_root=audio_root,
+            sample_rate=sample_rate,
+            seconds=seconds,
+            channels=channels,
+            tolerance_seconds=tolerance_seconds,
+        )
+        return Recipe(load=[LoadAudio(audio_root=audio_root, channels=channels)], for_columns=for_columns)
+    names = require_names("columns", columns)
+    if len(set(names)) < max(2, len(names)):
+        raise OptionError(f"columns={list(names)} must name two or more different audio columns")
+    loads = [LoadAudio(field=name, column=name, audio_root=audio_root, channels=channels) for name in names]
+    load = [*loads, Resample(sample_rate, field=names), Align(names, sample_rate, tolerance_seconds)]
+    if seconds is None:
+        pads = [Pad(names[0], lengths="lengths"), *(Pad(name) for name in names[1:])]
+        return Recipe(load=load, features=pads, outputs=(*names, "lengths"))
+    samples = max(1, round(seconds * sample_rate))
+    crop = CropOrPad(samples, field=names, random=training, lengths="lengths", keep_transcript=True)
+    return Recipe(load=load, fit=[crop], outputs=(*names, "lengths"))
 
 
-def _steps(
-    crop: Callable[..., CropTogether], rate: int, root: PathLike | None, channels: str | int, columns: Sequence[str]
-) -> Recipe:
-    steps: list[BuiltinStep] = []
-    for name in columns:
-        steps += [LoadAudio(field=name, column=name, audio_root=root, channels=channels), Resample(rate, field=name)]
-    steps.append(together := crop(tuple(columns), rate))
-    return Recipe((*steps, *(Pad(name) for name in columns if together.samples is None)), (*columns, "lengths"))
+def _for_columns(columns: Sequence[str], **options: Any) -> Recipe:
+    if len(columns) < 2:
+        raise OptionError(
+            "the recipe 'pairs' needs several audio columns, and the rows have fewer; convert with "
+            "audio_column=['noisy', 'clean'], or give the recipe columns="
+        )
+    return pairs(columns=columns, **options)

@@ -7,14 +7,14 @@ from typing import Any
 from petaudio.base.checks import require_flag, require_int, require_whole
 from petaudio.clips.names import TRANSCRIPT_COLUMNS
 from petaudio.storage.urls import PathLike
-from petaudio.transforms.recipes.recipe import Recipe
-from petaudio.transforms.recipes.text_columns import FindText, text_steps
+from petaudio.transforms.stages import Recipe
 from petaudio.transforms.steps.features import LogMel
 from petaudio.transforms.steps.load import LoadAudio
-from petaudio.transforms.steps.padding import GateTargets, Pad
-from petaudio.transforms.steps.text import PickText
+from petaudio.transforms.steps.moving import Resample
+from petaudio.transforms.steps.padding import Pad
+from petaudio.transforms.steps.targets import GateTargets
+from petaudio.transforms.steps.text import MapText, RecipeText
 from petaudio.transforms.steps.tokens import Tokenize
-from petaudio.transforms.steps.waveforms import Resample
 
 # Models are trained on these ids, so nothing may move.
 ENGLISH_SYMBOLS = ("<pad>", *"-!'(),.:;? ", *string.ascii_uppercase, *string.ascii_lowercase)
@@ -46,6 +46,7 @@ def tacotron(
     tokenizer: Any = None,
     lowercase: bool = True,
     unknown_id: int | None = None,
+    drop_unknown: bool = False,
     pad_id: int = 0,
 ) -> Recipe:
     """Make text ids and mel targets, in the form that Tacotron 2 is trained on.
@@ -85,13 +86,15 @@ def tacotron(
             is `normalized_text` where a row has that, and otherwise the column that the recipe `asr` takes.
         text_fn: A function from a text to a text, which is called before tokenising. None by default.
         labels: Characters, whose positions are the ids. The text is first stripped, and a longer label stands for a
-            whole word. The default is `petaudio.steps.ENGLISH_SYMBOLS`, which has no digits or accented letters, so
-            those are dropped; spell them out in `text_fn` if the data does not.
+            whole word. The default is `petaudio.steps.ENGLISH_SYMBOLS`, with which letters lose their accents. It has
+            no digits, so spell those out in `text_fn` if the data does not.
         tokenizer: In place of `labels`, an object with a method `text_to_ids` (NeMo) or `encode` (Hugging Face,
             SentencePiece), or a function from a text to ids. It adds whatever special tokens it does by default. One
             thread at a time calls it. None by default.
         lowercase: Whether the text is lowered before it is looked up in `labels`. True by default.
-        unknown_id: The id of a character that is not among `labels`. By default such characters are dropped.
+        unknown_id: The id of every character that is not among `labels`. By default punctuation that they lack is
+            dropped, and a loader refuses text with a letter, a digit or a symbol that they lack.
+        drop_unknown: Whether such letters, digits and symbols are dropped too. False by default.
         pad_id: The id that tokens are padded with, 0 by default.
 
     Returns:
@@ -107,33 +110,47 @@ def tacotron(
     require_int("frames_per_step", frames_per_step)
     require_whole("pad_id", pad_id)
     require_flag("stft", stft)
-    if labels is None and tokenizer is None:
-        labels = ENGLISH_SYMBOLS
-    steps = (
-        *text_steps(FindText(PickText(TRANSCRIPT_COLUMNS), preferred=("normalized_text",)), text_column, text_fn),
-        Tokenize(labels=labels, tokenizer=tokenizer, into="text_padded", lowercase=lowercase, unknown_id=unknown_id),
-        LoadAudio(audio_root=audio_root),
-        Resample(sample_rate),
-        LogMel(
-            into="mel_padded",
-            magnitude="stft" if stft else None,
-            n_fft=n_fft,
-            hop_length=hop_length,
-            win_length=win_length,
-            window=window,
-            center=center,
-            pad_mode=pad_mode,
-            n_mels=n_mels,
-            fmin=fmin,
-            fmax=fmax,
-            power=power,
-            floor=floor,
-        ),
+    is_english = labels is None and tokenizer is None
+    text = RecipeText(TRANSCRIPT_COLUMNS, named=text_column, preferred=("normalized_text",))
+    tokenize = Tokenize(
+        labels=ENGLISH_SYMBOLS if is_english else labels,
+        tokenizer=tokenizer,
+        into="text_padded",
+        lowercase=lowercase,
+        unknown_id=unknown_id,
+        drop_unknown=drop_unknown,
+        strip_accents=is_english,
+    )
+    mel = LogMel(
+        into="mel_padded",
+        magnitude="stft" if stft else None,
+        n_fft=n_fft,
+        hop_length=hop_length,
+        win_length=win_length,
+        window=window,
+        center=center,
+        pad_mode=pad_mode,
+        n_mels=n_mels,
+        fmin=fmin,
+        fmax=fmax,
+        power=power,
+        floor=floor,
+    )
+    features = [
+        mel,
         GateTargets(field="mel_padded", into="gate_padded"),
         Pad("text_padded", lengths="input_lengths", value=pad_id, longest_first=True),
         Pad("mel_padded", lengths="output_lengths", value=mel_pad_value, multiple=frames_per_step),
         Pad("gate_padded", value=1, multiple=frames_per_step),
-        *([Pad("stft", multiple=frames_per_step)] if stft else []),
+    ]
+    outputs = ["text_padded", "input_lengths", "mel_padded", "gate_padded", "output_lengths"]
+    if stft:
+        features.append(Pad("stft", multiple=frames_per_step))
+        outputs.append("stft")
+    return Recipe(
+        text=[text] if text_fn is None else [text, MapText(text_fn)],
+        tokens=[tokenize],
+        load=[LoadAudio(audio_root=audio_root), Resample(sample_rate)],
+        features=features,
+        outputs=tuple(outputs),
     )
-    outputs = ("text_padded", "input_lengths", "mel_padded", "gate_padded", "output_lengths")
-    return Recipe(steps, (*outputs, "stft") if stft else outputs)

@@ -1,21 +1,19 @@
 """Speech and its transcript, as Hugging Face's Whisper models take them."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from petaudio.base.checks import require_flag, require_int
 from petaudio.clips.names import TRANSCRIPT_COLUMNS
-from petaudio.errors import OptionError, PetaudioWarning
+from petaudio.errors import OptionError
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.recipes.augmentor import augmentor_steps
-from petaudio.transforms.recipes.recipe import Recipe
-from petaudio.transforms.recipes.text_columns import FindText, text_steps
-from petaudio.transforms.steps.base import BuiltinStep
+from petaudio.transforms.stages import Recipe
+from petaudio.transforms.step import Step
 from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.moving import Resample
 from petaudio.transforms.steps.padding import Pad
-from petaudio.transforms.steps.text import PickText
-from petaudio.transforms.steps.waveforms import Resample
+from petaudio.transforms.steps.text import MapText, RecipeText
 from petaudio.transforms.steps.whisper import GIVE_TOKENIZER, SAMPLE_RATE, WhisperFeatures, WhisperLabels, WhisperMask
 
 _IGNORED_BY_THE_LOSS = -100
@@ -85,12 +83,6 @@ def whisper(
             "language and task set the prompt of the labels, and the recipe 'whisper' makes none without a tokenizer; "
             f"{GIVE_TOKENIZER}, or for features alone, leave language and task out"
         )
-    elif tokenizer is None and (text_column or text_fn):
-        message = (
-            f"{'text_column' if text_column else 'text_fn'} has no effect, since the recipe 'whisper' makes no labels "
-            f"without a tokenizer; {GIVE_TOKENIZER}"
-        )
-        warnings.warn(message, PetaudioWarning, stacklevel=4)
     elif language or task:
         raise OptionError(
             "language and task go with a model's name as tokenizer, and this tokenizer is loaded already; leave them "
@@ -98,16 +90,30 @@ def whisper(
         )
     if n_mels is None:
         n_mels = getattr(getattr(tokenizer, "feature_extractor", None), "feature_size", 80)
-    steps: list[BuiltinStep] = []
+    text: list[Step] = []
+    tokens: list[Step] = []
+    features: list[Step] = [WhisperFeatures(n_mels=n_mels)]
+    outputs = ["input_features"]
+    if attention_mask:
+        features.append(WhisperMask())
+        outputs.append("attention_mask")
     if tokenizer is not None:
-        steps += text_steps(FindText(PickText(TRANSCRIPT_COLUMNS)), text_column, text_fn)
+        text.append(RecipeText(TRANSCRIPT_COLUMNS, named=text_column))
+        text += [] if text_fn is None else [MapText(text_fn)]
         tokenizer = tokenizer.tokenizer if hasattr(tokenizer, "feature_extractor") else tokenizer
-        steps.append(WhisperLabels(tokenizer=tokenizer, into="labels", most_tokens=max_label_tokens))
-    steps += [LoadAudio(audio_root=audio_root), Resample(SAMPLE_RATE), *augmentor_steps(augmentor, training)]
-    steps += [WhisperFeatures(n_mels=n_mels), *[WhisperMask()] * attention_mask]
-    steps += [Pad("labels", value=_IGNORED_BY_THE_LOSS)] * (tokenizer is not None)
-    outputs = ("input_features", *["attention_mask"] * attention_mask, *["labels"] * (tokenizer is not None))
-    return Recipe(tuple(steps), outputs)
+        tokens.append(WhisperLabels(tokenizer=tokenizer, into="labels", most_tokens=max_label_tokens))
+        features.append(Pad("labels", value=_IGNORED_BY_THE_LOSS))
+        outputs.append("labels")
+    unused = ("text_column", "text_fn", "max_label_tokens") if tokenizer is None else ()
+    return Recipe(
+        text=text,
+        tokens=tokens,
+        load=[LoadAudio(audio_root=audio_root), Resample(SAMPLE_RATE)],
+        augment=augmentor_steps(augmentor, training),
+        features=features,
+        outputs=tuple(outputs),
+        unused=dict.fromkeys(unused, f"makes no labels without a tokenizer; {GIVE_TOKENIZER}"),
+    )
 
 
 def _processor(name: str, language: str | None, task: str | None) -> Any:

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from petaudio.audio.arrays import Arrays
 from petaudio.base.units import KIB
 from petaudio.dataset.columns import CHANNELS, FRAMES, clip_seconds
-from petaudio.transforms.lengths import find_lengths
 from petaudio.transforms.piece import Draws, Piece
-from petaudio.transforms.transform import Transform
+from petaudio.transforms.plan import Plan
+from petaudio.transforms.run import piece_of, run
+from petaudio.transforms.steps.load import MOST_SECONDS
 from petaudio.transforms.values import size_of
 
 ArrayKind = tuple[tuple[int, ...], np.dtype]
@@ -43,13 +45,13 @@ class MeasuredRow:
     error: Exception | None
 
 
-def most_samples(transform: Transform, samples: Sequence[int], budget_bytes: float = math.inf) -> float:
+def most_samples(plan: Plan, samples: Sequence[int], budget_bytes: float = math.inf) -> float:
     """Choose how many samples of a clip to measure, given those of some typical clips. The rest is extrapolated.
 
     A user's function sees ordinary clips whole, unless not even one of them fits the budget.
     """
     typical = statistics.median_low(samples or [0])
-    whole = transform.calls_user_code and 4 * typical <= budget_bytes
+    whole = plan.calls_user_code and 4 * typical <= budget_bytes
     return max(SHORT_CLIP_SAMPLES, _OUTLIER_RATIO * typical if whole else 0)
 
 
@@ -60,51 +62,57 @@ def clip_samples(row: pa.Table) -> int:
     return int((row[FRAMES][0].as_py() or 0) * (row[CHANNELS][0].as_py() or 0))
 
 
-def measure(transform: Transform, rows: Sequence[pa.Table], samples: float) -> list[MeasuredRow]:
+def measure(plan: Plan, rows: Sequence[pa.Table], samples: float) -> list[MeasuredRow]:
     """Measure tables of one row each, reading at most so many `samples` of any clip."""
-    measured, warm = [], not transform.calls_user_code
+    measured = []
+    is_warm = not plan.calls_user_code
     for number, table in enumerate(rows):
-        seconds, own, table = float(clip_seconds(table)[0]), transform, table.select(transform.columns)
-        if clip_samples(table) > samples and not transform.whole_frames:
-            own = transform.limited(seconds := seconds * samples / clip_samples(table))
+        seconds = float(clip_seconds(table)[0])
+        table = table.select(plan.columns)
+        if clip_samples(table) > samples and not plan.whole_frames:
+            seconds *= samples / clip_samples(table)
+            table = table.append_column(MOST_SECONDS, pa.array([seconds]))
         # Until a row has gone all the way, a run may import and compile, which takes memory that later ones do not.
-        row = None if warm else _measured(own, table, number, seconds, traced=False)
+        row = None if is_warm else _measured(plan, table, number, seconds, traced=False)
         if row is None or row.output_rows:
-            row, warm = _measured(own, table, number, seconds, traced=transform.calls_user_code), True
+            row = _measured(plan, table, number, seconds, traced=plan.calls_user_code)
+            is_warm = True
         measured.append(row)
     return measured
 
 
-def frame_row_bytes(transform: Transform, rows: Sequence[pa.Table]) -> int:
+def frame_row_bytes(plan: Plan, rows: Sequence[pa.Table]) -> int:
     """Measure how much more a function of frames holds for a moment with each further row."""
     if len(rows) < 2:
         return 0
-    frames = (table.select(transform.columns) for table in (rows[0], pa.concat_tables(rows)))
-    one, many = (_measured(transform, frame, 0, 0.0, traced=True).temporary_bytes for frame in frames)
+    frames = (table.select(plan.columns) for table in (rows[0], pa.concat_tables(rows)))
+    one, many = (_measured(plan, frame, 0, 0.0, traced=True).temporary_bytes for frame in frames)
     return max(0, many - one) // (len(rows) - 1)
 
 
-def _measured(transform: Transform, table: pa.Table, seed: int, seconds: float, *, traced: bool) -> MeasuredRow:
-    piece = transform.begin(table, Draws(seed, 0, np.arange(table.num_rows), largest=True))
-    stored, held = dict(piece.columns), list[int]()
+def _measured(plan: Plan, table: pa.Table, seed: int, seconds: float, *, traced: bool) -> MeasuredRow:
+    piece = piece_of(plan, table, Draws(seed, 0, np.arange(table.num_rows), largest=True))
+    stored = {name: column for name, column in piece.columns.items() if not isinstance(column, Arrays)}
+    held: list[int] = []
 
     def counted(count: int, dtype: np.dtype) -> np.ndarray:
         held.append(count * dtype.itemsize)
         return np.empty(count, dtype)
 
     piece.scratch = counted
-    peak_bytes = _finish(transform, piece, traced)
+    peak_bytes = _finish(plan, piece, traced)
     values = {name: piece.values(name) for name in piece.columns} if len(piece) else {}
     field_bytes = {name: size_of(column) for name, column in values.items()}
     kinds = {
         name: {(value.shape, value.dtype) for value in column if isinstance(value, np.ndarray)}
         for name, column in values.items()
     }
-    (told := copy.copy(transform)).describe(frozenset(piece.written))
-    known_bytes = int(find_lengths(told, stored, table.num_rows).all_bytes.sum()) if len(piece) else 0
+    told = copy.copy(plan)
+    told.learn(frozenset(piece.written))
+    known_bytes = int(told.written_bytes(stored, table.num_rows).sum()) if len(piece) else 0
     scratch_bytes = max(0, sum(held) - known_bytes)
     # Without a function, only decoding a clip of unknown length takes more: its blocks, and their join.
-    kept_bytes = sum(field_bytes.values()) if transform.whole_frames else sum(held)
+    kept_bytes = sum(field_bytes.values()) if plan.whole_frames else sum(held)
     temporary_bytes = max(0, peak_bytes - kept_bytes) if traced else 2 * scratch_bytes
     return MeasuredRow(
         seconds=seconds,
@@ -118,10 +126,10 @@ def _measured(transform: Transform, table: pa.Table, seed: int, seconds: float, 
     )
 
 
-def _finish(transform: Transform, piece: Piece, traced: bool) -> int:
+def _finish(plan: Plan, piece: Piece, traced: bool) -> int:
     if not traced:
-        transform.run(piece, {})
+        run(plan, piece)
         return 0
     from petaudio.transforms.sizes.allocations import with_peak_bytes  # It needs numba, which is slow to import.
 
-    return with_peak_bytes(functools.partial(transform.run, piece, {}))[1]
+    return with_peak_bytes(functools.partial(run, plan, piece))[1]

@@ -1,19 +1,18 @@
 """The one size model: the bytes of any rows after a transform, from their clips' lengths.
 
-What built-in steps write is exact. For all else a line is fitted to a few measured rows. The plan of row groups, the
-host's budget and the device's all ask this model.
+What steps tell of their lengths is exact. For all else a line is fitted to a few measured rows. The plan of row
+groups, the host's budget and the device's all ask this model.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from petaudio.audio.arrays import Shapes
-from petaudio.transforms.lengths import find_lengths, size_bytes
+from petaudio.transforms.plan import Plan, Written
 from petaudio.transforms.sizes.measure import ArrayKind, MeasuredRow
-from petaudio.transforms.steps.base import ExtraBytes, Known
-from petaudio.transforms.transform import Transform
+from petaudio.transforms.step import Memory
 
 _EXTRAPOLATION_MARGIN = 1.05
 
@@ -58,39 +57,27 @@ class RowSizes(NamedTuple):
 
 
 class SizeModel:
-    """The sizes of one dataset's rows after `transform`, which learns here what its functions write.
+    """The sizes of one dataset's rows after a `plan`, which learns here what its functions write.
 
-    `columns` are those of some rows, which show what lengths can tell. Its clips last up to `longest` seconds. The
-    arrays in `varying` are declared, or were seen, to differ in shape. Those in `fixed` were always of one kind.
+    `columns` are those of some rows, which show what lengths can tell: the shapes of the `exact` fields. Its clips last
+    up to `longest` seconds. The arrays in `varying` are declared, or were seen, to differ in shape. Those in `fixed`
+    were always of one kind. Steps keep `held_bytes` for all workers together.
     """
 
-    def __init__(self, transform: Transform, measured: Sequence[MeasuredRow], columns: Known, longest: float) -> None:
-        self.transform, usable = transform, [row for row in measured if row.output_rows]
-        transform.describe(frozenset(name for row in measured for name in row.written))
-        self.extra = ExtraBytes(
-            *map(sum, zip(ExtraBytes(), *(step.extra_bytes() for step in transform.steps), strict=True))
+    def __init__(self, plan: Plan, measured: Sequence[MeasuredRow], columns: Mapping[str, Any], longest: float) -> None:
+        self.plan = plan
+        plan.learn(frozenset(name for row in measured for name in row.written))
+        self._memories = [Memory() if each.is_measured else each.step.memory or Memory() for each in plan.steps]
+        self.held_bytes = sum(each.held_bytes for each in self._memories)
+        self._stated = Line(
+            sum(each.worker_bytes for each in self._memories), sum(each.bytes_per_second for each in self._memories)
         )
-        self.fields = list({name: None for row in usable for name in row.field_bytes})
-        self.exact = frozenset(find_lengths(transform, columns, len(next(iter(columns.values()), ()))).outputs)
-        kinds: dict[str, set[ArrayKind]] = {}
-        for name, found in (item for row in usable for item in row.array_kinds.items()):
-            kinds.setdefault(name, set()).update(found)
-        declared = transform.declared
-        self.varying = frozenset(
-            [name for name, field in declared.items() if not field.fixed]
-            + [name for name, found in kinds.items() if len({shape for shape, _ in found}) > 1]
-            + list(transform.collation.padded)
-        )
+        usable = [row for row in measured if row.output_rows]
         seconds = np.array([row.seconds for row in usable])
-        unseen = bool(len(usable)) and np.ptp(seconds) < 0.01 * seconds.max() < 0.0099 * longest < np.inf
-        self.fixed = {name: next(iter(found)) for name, found in kinds.items() if len(found) == 1}
-        if not usable:
-            self.fixed = {name: (each.shape, np.dtype(each.dtype)) for name, each in declared.items() if each.shape}  # type: ignore[misc]
-        # Where only clips of one length were seen, an undeclared shape may yet grow with a longer one.
-        unsure = {name for name in kinds if name not in declared} if unseen else set()
-        for name in self.fixed if any(row.output_rows > 1 for row in usable) else ():
-            unsure.add(name)
-        self.fixed = {name: kind for name, kind in self.fixed.items() if name not in self.varying | self.exact | unsure}
+        self.fields = list({name: None for row in usable for name in row.field_bytes})
+        known, _ = plan.follow(columns, len(next(iter(columns.values()), ())))
+        self.exact = frozenset(self._outputs(known))
+        unsure = self._find_kinds(usable, seconds, longest)
 
         def line(sizes: Sequence[int], grows: bool = True) -> Line:
             return Line.above(seconds * grows, np.array(sizes, float), longest)
@@ -105,30 +92,87 @@ class SizeModel:
         # Fields that some other dataset of a mix cannot place, so that no row of theirs has a place.
         self.unplaced: frozenset[str] = frozenset()
 
-    def sizes(self, columns: Known, seconds: np.ndarray, first_step: int = 0) -> RowSizes:
+    def sizes(self, columns: Mapping[str, Any], seconds: np.ndarray, first_step: int = 0) -> RowSizes:
         """Find the sizes of rows that have these `columns` when they reach `first_step`."""
         rows = len(seconds)
-        shapes, scratch, _, temporary = find_lengths(self.transform, columns, rows, first_step)
+        known, written = self.plan.follow(columns, rows, first_step)
+        shapes = self._outputs(known)
+        scratch, temporary = self._working_bytes(written, shapes, rows)
         for name, kind in self.fixed.items():
             shapes.setdefault(name, Shapes.alike(rows, *kind))
-        fields, staged = dict(zip(shapes, map(size_bytes, shapes.values()), strict=True)), np.zeros(rows, np.int64)
+        fields = {name: each.size_bytes for name, each in shapes.items()}
+        staged = np.zeros(rows, np.int64)
         for name, line in self._lines.items():
             if name not in fields:
-                fields[name] = line.at(seconds) if line.per_second else 0 * staged + int(line.base)
+                fields[name] = line.at(seconds) if line.per_second else np.full(rows, int(line.base))
                 staged += fields[name]
         for name in self.unplaced.intersection(shapes):
             staged += fields[name]
             scratch += fields[name]
-        if self._scratch != (0, 0) or self._temporary != (0, 0):
-            scratch, temporary = scratch + self._scratch.at(seconds), temporary + self._temporary.at(seconds)
-        if self.transform.calls_user_code:  # What torch or a C library takes is not seen, so the output counts twice.
-            temporary = 2 * np.maximum(temporary, 2 * sum(fields.values(), 0 * staged))
-        if self.extra.worker or self.extra.per_second:
-            temporary = temporary + Line(self.extra.worker, self.extra.per_second).at(seconds)
-        padded = {name: fields[name] for name in self.transform.collation.padded if name in fields}
-        for name, padding in self.transform.collation.padded.items():
+        if any(self._scratch) or any(self._temporary):
+            scratch += self._scratch.at(seconds)
+            temporary += self._temporary.at(seconds)
+        if self.plan.calls_user_code:  # What torch or a C library takes is not seen, so the output counts twice.
+            temporary = 2 * np.maximum(temporary, 2 * sum(fields.values()))
+        if any(self._stated):
+            temporary += self._stated.at(seconds)
+        return RowSizes(shapes, fields, self._padded(shapes, fields), staged, scratch, temporary)
+
+    def _find_kinds(self, usable: Sequence[MeasuredRow], seconds: np.ndarray, longest: float) -> set[str]:
+        """Set `varying` and `fixed`. Return the fields of which it is not sure whether they vary."""
+        declared = self.plan.declared
+        kinds: dict[str, set[ArrayKind]] = {}
+        for row in usable:
+            for name, found in row.array_kinds.items():
+                kinds.setdefault(name, set()).update(found)
+        self.varying = frozenset(
+            [name for name, field in declared.items() if not (field.fixed or field.stacks)]
+            + [name for name, found in kinds.items() if len({shape for shape, _ in found}) > 1]
+            + list(self.plan.collation.padded)
+        )
+        fixed: dict[str, Any] = {name: next(iter(found)) for name, found in kinds.items() if len(found) == 1}
+        if not usable:
+            typed = {name: each for name, each in declared.items() if each.shape and each.fixed and each.dtype}
+            fixed = {name: (each.shape, np.dtype(each.dtype)) for name, each in typed.items()}
+        unsure = set()
+        # Where only clips of one length were seen, an undeclared shape may yet grow with a longer one.
+        if usable and np.ptp(seconds) < 0.01 * seconds.max() < 0.0099 * longest < np.inf:
+            unsure |= {name for name in kinds if name not in declared}
+        if any(row.output_rows > 1 for row in usable):
+            unsure |= set(fixed)
+        uncounted = self.varying | self.exact | unsure
+        self.fixed: dict[str, ArrayKind] = {name: kind for name, kind in fixed.items() if name not in uncounted}
+        return unsure
+
+    def _outputs(self, known: Mapping[str, Any]) -> dict[str, Shapes]:
+        return {name: known[name] for name in self.plan.outputs if isinstance(known.get(name), Shapes)}
+
+    def _working_bytes(
+        self, written: Sequence[Written], outputs: Mapping[str, Shapes], rows: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Find for each row the arrays that cannot be written straight into the batch, and the temporary ones."""
+        scratch = np.zeros(rows, np.int64)
+        temporary = np.zeros(rows, np.int64)
+        for number, name, shapes in written:
+            room = outputs.get(name) if number >= self.plan.first_in_place else None
+            if room is not shapes and not (room and _fits(shapes, room)):
+                scratch += shapes.size_bytes
+            copies = self._memories[number].row_copies
+            if copies:
+                temporary = np.maximum(temporary, (copies * shapes.size_bytes).astype(np.int64))
+        return scratch, temporary
+
+    def _padded(self, shapes: Mapping[str, Shapes], fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        padded = {}
+        for name, padding in self.plan.collation.padded.items():
             if padding.multiple > 1 and name in shapes:
-                padded[name] = (
-                    fields[name] // np.maximum(1, own := shapes[name].along(padding.axis)) * padding.width(own)
-                )
-        return RowSizes(shapes, fields, padded, staged, scratch, temporary)
+                lengths = shapes[name].along(padding.axis)
+                padded[name] = fields[name] // np.maximum(1, lengths) * padding.width(lengths)
+            elif name in fields:
+                padded[name] = fields[name]
+        return padded
+
+
+def _fits(shapes: Shapes, room: Shapes) -> bool:
+    """Whether every row fits the memory of the same row in `room`."""
+    return shapes.dtype == room.dtype and shapes.leading == room.leading and not (shapes.lengths > room.lengths).any()

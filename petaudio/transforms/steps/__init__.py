@@ -1,1 +1,1 @@
-"""The built-in steps, and the adapter that runs users' functions."""
+"""The built-in steps."""

@@ -1,4 +1,4 @@
-"""Random changes for training."""
+"""Random changes for training that leave a field's times as they are."""
 
 import numbers
 from collections.abc import Collection, Mapping
@@ -7,67 +7,59 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from petaudio.audio.arrays import Arrays, Shapes
-from petaudio.audio.resample import resampled_lengths
-from petaudio.base.checks import (
-    require_int,
-    require_number,
-    require_positive,
-    require_probability,
-    require_range,
-)
+from petaudio.audio.arrays import FLOAT32, Arrays, Shapes
+from petaudio.base.checks import require_int, require_number, require_probability, require_range
 from petaudio.errors import TransformError
-from petaudio.transforms.fields import Field, Fields
-from petaudio.transforms.piece import Piece
-from petaudio.transforms.steps.arguments import (
-    floats,
-    leading_axes,
-    require_rates,
-    require_sequence,
-    require_time_axis,
-    same_lengths,
-    same_shape,
-    sample_rates,
-)
-from petaudio.transforms.steps.base import BuiltinStep, Known
-from petaudio.transforms.steps.waveforms import resample_rows
+from petaudio.transforms.piece import Piece, require_array
+from petaudio.transforms.schema import Field, Schema
+from petaudio.transforms.step import Memory, Step
+from petaudio.transforms.steps.base import DeviceStep, as_floats, floats, require_time_axis, time_axis_of
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-# Only the ratio of two rates matters to a change of speed.
-_NOMINAL_RATE = 16000
+def chosen_rows(piece: Piece, probability: float, lengths: np.ndarray, when_largest: bool) -> list[int]:
+    """Draw the rows to change. An empty row draws too, and is never chosen.
+
+    Where a piece is being measured, `when_largest` says whether a changed row takes the most memory.
+    """
+    if piece.draws.largest:
+        drawn = [when_largest] * len(piece)
+    else:
+        drawn = [piece.generator(row).random() < probability for row in range(len(piece))]
+    return [row for row, length in enumerate(lengths.tolist()) if drawn[row] and length]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Augmentation(BuiltinStep):
-    """The base of steps that change `field` with some `probability`. By default they keep each row's shape."""
+@dataclass(kw_only=True)
+class Augmentation(Step):
+    """The base of steps that change the values of `field` with some `probability`. Padding stays as it is."""
 
     field: str = "audio"
     probability: float = 1.0
 
-    copies_rows = True
-    runs_ahead = False  # It draws as it works, and a later step's draws must come after those.
+    augments = True
+    memory = Memory(row_copies=2)
 
     def __post_init__(self) -> None:
         require_probability("probability", self.probability)
 
-    def needs(self) -> Collection[str]:
-        return (self.field,)
+    def bind(self, schema: Schema) -> None:
+        self.reads = [self.field]
+        self._axis = 0 if schema[self.field].time_axis == 0 else -1
+        schema[self.field] = as_floats(schema[self.field])
 
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return same_shape(fields, self.field)
-
-    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        return same_lengths(known, self.field)
+    def lengths(self, shapes: Mapping[str, Shapes]) -> Mapping[str, Shapes]:
+        return {self.field: shapes[self.field].with_dtype(FLOAT32)}
 
     def run(self, piece: Piece) -> None:
         values = self._read(piece)
         result = piece.allocate(self.field, values)
         result.copy_from(values)
-        rows, rates = result.rows(), self._rates(values)
-        for row in self._chosen(piece, values):
+        unpadded = result if result.valid is None else result.shortened(result.valid, self._axis)
+        rows = unpadded.rows()
+        rates = self._rates(values)
+        for row in self._chosen(piece, unpadded):
             self._change(rows[row], piece.generator(row), rates[row])
 
     def _read(self, piece: Piece) -> Arrays:
@@ -77,69 +69,14 @@ class Augmentation(BuiltinStep):
         return [0] * len(values)
 
     def _chosen(self, piece: Piece, values: Arrays) -> list[int]:
-        """Draw the rows to change. An empty row draws too, and is never chosen."""
-        if piece.draws.largest:
-            drawn = [self._when_largest()] * len(piece)
-        else:
-            drawn = [piece.generator(row).random() < self.probability for row in range(len(piece))]
-        return [row for row, length in enumerate(values.lengths.tolist()) if drawn[row] and length]
-
-    def _when_largest(self) -> bool:
-        """Whether a row takes more memory with this step than without."""
-        return self.probability > 0
+        return chosen_rows(piece, self.probability, values.lengths, self.probability > 0)
 
     def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
         """Change one row in place."""
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
-class RandomCrop(Augmentation):
-    """Cut a longer waveform to a length, at a random place.
-
-    A shorter one stays as it is. `CropOrPad(samples, random=True)` also pads it.
-
-    Args:
-        samples: The most samples to keep.
-        field: The waveform to change, "audio" by default.
-        probability: The chance that a row is changed, from 0 to 1. By default every row is.
-
-    Examples:
-        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.RandomCrop(4000)])
-        >>> spec.apply(audio, 16000)["audio"].shape
-        (4000,)
-    """
-
-    samples: int
-
-    copies_rows, runs_ahead = False, True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_int("samples", self.samples)
-
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return {self.field: Field(np.float32, (*leading_axes(fields, self.field), None))}
-
-    def _when_largest(self) -> bool:
-        return self.probability == 1
-
-    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        if not isinstance(audio := known.get(self.field), Shapes):
-            return {}
-        lengths = np.minimum(audio.lengths, self.samples) if self.probability == 1 else audio.lengths
-        return {self.field: audio.with_lengths(lengths)}
-
-    def run(self, piece: Piece) -> None:
-        audio = self._read(piece)
-        starts, lengths = np.zeros(len(audio), np.int64), audio.lengths.copy()
-        for row in self._chosen(piece, audio):
-            starts[row] = piece.generator(row).integers(max(0, lengths[row] - self.samples) + 1)
-            lengths[row] = min(lengths[row], self.samples)
-        piece.compute(Arrays.copy_from, piece.allocate(self.field, audio.with_lengths(lengths)), audio, starts)
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class _Level(Augmentation):
     min_db: float
     max_db: float
@@ -152,7 +89,7 @@ class _Level(Augmentation):
         return np.float32(10 ** (random.uniform(self.min_db, self.max_db) / 20))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class RandomGain(_Level):
     """Amplify a waveform by a gain that is drawn evenly from a range of decibels.
 
@@ -177,7 +114,7 @@ class RandomGain(_Level):
         values *= self._amplitude(random)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class WhiteNoise(_Level):
     """Add Gaussian noise to a waveform, at a level that is drawn evenly from a range of decibels.
 
@@ -199,134 +136,18 @@ class WhiteNoise(_Level):
     max_db: float = -46.0
 
     def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
-        amplitude, noise = self._amplitude(random), random.standard_normal(values.shape, np.float32)
+        amplitude = self._amplitude(random)
+        noise = random.standard_normal(values.shape, np.float32)
         noise *= amplitude
         values += noise
 
 
-@dataclass(frozen=True, kw_only=True)
-class Timed(Augmentation):
-    """The base of augmentations that need a rate. `sample_rate` is for audio that no step loaded or made."""
-
-    sample_rate: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.sample_rate is not None:
-            require_int("sample_rate", self.sample_rate)
-
-    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        if isinstance(audio := known.get(self.field), Shapes):
-            sample_rates(audio, self.field, self, "sample_rate", self.sample_rate)
-        return super().output_shapes(known)
-
-    def _rates(self, values: Arrays) -> list[int]:
-        return require_rates(values, self.field, self, "sample_rate", self.sample_rate).tolist()
-
-
-@dataclass(frozen=True, kw_only=True)
-class RandomShift(Timed):
-    """Delay or advance a waveform by a random time, keeping its length and filling the gap with zeros.
-
-    A shift that would leave nothing of the clip is not made.
-
-    Args:
-        min_seconds: The least delay in seconds, -0.005 by default. A negative one makes the sound earlier.
-        max_seconds: The greatest delay in seconds, 0.005 by default.
-        field: The waveform to change, "audio" by default.
-        probability: The chance that a row is changed, from 0 to 1. By default every row is.
-        sample_rate: The rate of `field` in Hz, needed only for audio that no step loaded or made, or that a function of
-            yours resampled. By default it is the rate that earlier steps left, and one that disagrees with that is
-            refused.
-
-    Examples:
-        >>> spec = petaudio.make_transform_spec(["asr", steps.RandomShift(min_seconds=0.1, max_seconds=0.1)])
-        >>> np.array_equal(spec.apply(audio, 16000)["audio"][1600:], audio[:-1600])
-        True
-    """
-
-    min_seconds: float = -0.005
-    max_seconds: float = 0.005
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_range("min_seconds", self.min_seconds, "max_seconds", self.max_seconds)
-
-    def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
-        delay = round(random.uniform(self.min_seconds, self.max_seconds) * rate)
-        if 0 < delay < values.shape[-1]:
-            values[..., delay:], values[..., :delay] = values[..., :-delay], 0
-        elif 0 < -delay < values.shape[-1]:
-            values[..., :delay], values[..., delay:] = values[..., -delay:], 0
-
-
-@dataclass(frozen=True, kw_only=True)
-class RandomSpeed(Augmentation):
-    """Make a waveform longer or shorter by resampling it, so that its pitch moves too.
-
-    Args:
-        min_stretch: The least factor by which the length is multiplied, 0.9 by default. Below 1 is faster and higher.
-        max_stretch: The greatest such factor, 1.1 by default.
-        choices: The number of evenly spaced factors to draw from: 3 gives 0.9, 1 and 1.1. By default any factor in the
-            range is drawn.
-        field: The waveform to change, "audio" by default.
-        probability: The chance that a row is changed, from 0 to 1. By default every row is.
-
-    Examples:
-        >>> spec = petaudio.make_transform_spec(["asr", steps.RandomSpeed(choices=3)])
-        >>> len(spec.apply(audio, 16000)["audio"]) in (14400, 16000, 17600)
-        True
-    """
-
-    min_stretch: float = 0.9
-    max_stretch: float = 1.1
-    choices: int | None = None
-
-    runs_ahead = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_range("min_stretch", self.min_stretch, "max_stretch", self.max_stretch)
-        require_positive("min_stretch", self.min_stretch)
-        if self.choices is not None:
-            require_int("choices", self.choices)
-
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return {self.field: Field(np.float32, (*leading_axes(fields, self.field), None))}
-
-    def _when_largest(self) -> bool:
-        return self.probability == 1 or (self.probability > 0 and self.max_stretch > 1)
-
-    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        if not isinstance(audio := known.get(self.field), Shapes):
-            return {}
-        rate = _rate_of(self.max_stretch if self._when_largest() else 1)
-        return {self.field: audio.with_lengths(resampled_lengths(audio.lengths, _NOMINAL_RATE, rate))}
-
-    def run(self, piece: Piece) -> None:
-        audio = self._read(piece)
-        rates = np.full(len(audio), _NOMINAL_RATE)
-        for row in self._chosen(piece, audio):
-            rates[row] = _rate_of(self.max_stretch if piece.draws.largest else self._stretch(piece.generator(row)))
-        results = piece.allocate(self.field, audio.with_lengths(resampled_lengths(audio.lengths, _NOMINAL_RATE, rates)))
-        piece.compute(resample_rows, audio, [_NOMINAL_RATE] * len(audio), rates.tolist(), results)
-
-    def _stretch(self, random: np.random.Generator) -> float:
-        if self.choices:
-            return random.choice(np.linspace(self.min_stretch, self.max_stretch, self.choices))
-        return random.uniform(self.min_stretch, self.max_stretch)
-
-
-def _rate_of(stretch: float) -> int:
-    return max(1, round(_NOMINAL_RATE * float(stretch)))
-
-
-@dataclass(frozen=True, kw_only=True)
-class SpecAugment(Augmentation):
+@dataclass(kw_only=True)
+class SpecAugment(Augmentation, DeviceStep):
     """Mask random runs of bands and random runs of frames in features.
 
-    Each mask's width is drawn evenly from 0 to its limit, and masks may overlap. Beside a recipe, it runs where it
-    stands, so put it after the recipe's name, and give it the name of the recipe's features.
+    Each mask's width is drawn evenly from 0 to its limit, and masks may overlap. Beside a recipe, give it the name
+    of the recipe's features.
 
     Args:
         field: The features to change, "mel" by default.
@@ -336,8 +157,8 @@ class SpecAugment(Augmentation):
         time_width: The most frames in one run if it is an int, or their share of the row's frames if it is a float. The
             default is 0.05.
         value: What the masked cells are set to, 0 by default.
-        time_axis: -1 for [bands, frames], or 0 for [frames, bands]. By default it is 0 after `KaldiFbank`, and
-            otherwise -1, so give 0 for Kaldi's features that were stored.
+        time_axis: -1 for [bands, frames], or 0 for [frames, bands]. By default it is the field's own: 0 after
+            `KaldiFbank` or with `Pad(field, axis=0)`, and otherwise -1.
         probability: The chance that a row is changed, from 0 to 1. By default every row is.
 
     Examples:
@@ -355,8 +176,6 @@ class SpecAugment(Augmentation):
     value: float = 0.0
     time_axis: int | None = None
 
-    needs_time_axis = True
-
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("freq_masks", "freq_width", "time_masks"):
@@ -368,26 +187,33 @@ class SpecAugment(Augmentation):
         require_number("value", self.value)
         require_time_axis(self.time_axis)
 
+    def bind(self, schema: Schema) -> None:
+        super().bind(schema)
+        self._axis = time_axis_of(schema, self.field, self, self.time_axis)
+
     def _read(self, piece: Piece) -> Arrays:
-        return floats(piece, self.field, _require_features)
+        return floats(piece, self.field, _require_features, axes=2)
 
     def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
-        values = values.T if self.time_axis == 0 else values
+        values = values.T if self._axis == 0 else values
         runs = self._runs(values.shape[-2], values.shape[-1], random)
         for run in runs[: self.freq_masks]:
             values[..., run, :] = self.value
         for run in runs[self.freq_masks :]:
             values[..., run] = self.value
 
-    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
-        return self.field in on_device and len(fields[self.field].shape or ()) == 2 and self.time_axis != 0
+    def runs_on_device(self, fields: Mapping[str, Field], on_device: Collection[str]) -> bool:
+        if self.field not in on_device:
+            return False
+        return len(fields[self.field].shape or ()) == 2 and self._axis == fields[self.field].time_axis
 
     @property
     def device_argument_count(self) -> int:
         return 2 * (self.freq_masks + self.time_masks)
 
-    def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
-        values, bands = self._read(piece), leading_axes(fields, self.field)[0] or 0
+    def device_arguments(self, piece: Piece, fields: Mapping[str, Field]) -> tuple[Mapping[str, Shapes], np.ndarray]:
+        values = self._read(piece)
+        bands = (fields[self.field].shape or (0,))[0] or 0
         edges = np.zeros((len(values), self.device_argument_count))
         for row in self._chosen(piece, values):
             runs = self._runs(bands, int(values.lengths[row]), piece.generator(row))
@@ -408,12 +234,11 @@ class SpecAugment(Augmentation):
         return [_run(size, widest, random) for size, widest in sizes]
 
 
-def _require_features(field: str, value: Any) -> np.ndarray:
-    if require_sequence(field, value).ndim < 2:
+def _require_features(field: str, value: Any) -> None:
+    if require_array(field, value).ndim < 2:
         raise TransformError(
             f"{field!r} has one axis, and SpecAugment takes [bands, frames]; give it features as its field"
         )
-    return value
 
 
 def _run(size: int, widest: int, random: np.random.Generator) -> slice:

@@ -1,7 +1,7 @@
 """Steps that turn waveforms into mel features."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,34 +9,26 @@ import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.mel import SMALLEST_POWER, Mel, fill_cepstrum
-from petaudio.base.checks import (
-    require_int,
-    require_positive,
-)
+from petaudio.base.checks import require_int, require_positive
 from petaudio.errors import OptionError
-from petaudio.transforms.fields import Fields
-from petaudio.transforms.piece import Piece
-from petaudio.transforms.steps.arguments import (
-    floats,
-    require_rates,
-    sample_rates,
-)
-from petaudio.transforms.steps.base import Known
+from petaudio.transforms.piece import NOTE, Piece
+from petaudio.transforms.schema import Field, Schema
+from petaudio.transforms.steps.base import floats, require_rates
 from petaudio.transforms.steps.spectral import LibrosaFraming
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_LOG_MEL = "__log_mel"
+_LOG_MEL = f"{NOTE}log-mel"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class MelSpectrogram(LibrosaFraming):
     """Write a waveform's mel spectrogram as float32 [n_mels, frames], as `librosa.feature.melspectrogram` does.
 
-    An axis of channels comes first, if the waveform has one. A clip too short for a frame has no frames. The bands and
-    frames follow each clip's own sample rate, so put `Resample` first if the rates differ; you are warned if they do.
-    `Spectrogram` says which sizes of `n_fft` are fastest.
+    An axis of channels comes first, if the waveform has one. A clip too short for a frame has no frames. Clips at
+    different sample rates are refused, so put `Resample` first if the rates differ. `Spectrogram` says which sizes of
+    `n_fft` are fastest.
 
     Args:
         field: The waveform to read, "audio" by default.
@@ -45,7 +37,7 @@ class MelSpectrogram(LibrosaFraming):
             [n_fft // 2 + 1, frames]. By default that is not kept.
         n_mels: The number of mel bands, 80 by default.
         fmin: The lower edge of the lowest band in Hz, 0 by default.
-        fmax: The upper edge of the highest band in Hz. By default it is half the sample rate.
+        fmax: The upper edge of the highest band in Hz, at most half the sample rate, which is the default.
         power: The exponent of the magnitude: 2, the default, for power, or 1 for amplitude.
         htk: Whether to use HTK's mel scale. By default it is Slaney's.
         norm: "slaney", the default, gives every band the same area. None gives every band a peak of 1.
@@ -68,7 +60,6 @@ class MelSpectrogram(LibrosaFraming):
 
     into: str = "mel"
     magnitude: str | None = None
-    sample_rate: int | None = None
     n_mels: int = 80
     fmin: float = 0.0
     fmax: float | None = None
@@ -81,8 +72,7 @@ class MelSpectrogram(LibrosaFraming):
     def __post_init__(self) -> None:
         if self.magnitude == self.into:
             raise OptionError(f"into and magnitude are both {self.into!r}; name each differently")
-        if self.sample_rate is not None:
-            require_int("sample_rate", self.sample_rate)
+        super().__post_init__()
         self._mel  # noqa: B018 - checks the options
 
     @functools.cached_property
@@ -93,48 +83,47 @@ class MelSpectrogram(LibrosaFraming):
     def _heights(self) -> dict[str, int]:
         return {self.into: self.n_mels} | ({self.magnitude: self.stft.bins} if self.magnitude else {})
 
-    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        if self.sample_rate and isinstance(audio := known.get(self.field), Shapes):
-            sample_rates(audio, self.field, self, "sample_rate", self.sample_rate)
-        return super().output_shapes(known)
+    def bind(self, schema: Schema) -> None:
+        rate = self.sample_rate or schema[self.field].sample_rate
+        if rate and not schema.is_open:
+            self._mel.require_within(rate)
+        super().bind(schema)
 
     def run(self, piece: Piece) -> None:
-        self._note_rates(audio := floats(piece, self.field))
-        if len(distinct := set((rates := self._rates(audio)).tolist())) == 1:
-            self._compute(piece, audio, self._filler(distinct.pop()))
-        else:
-            self._compute(piece, audio, self._fill_by_rate, rates)
+        audio = floats(piece, self.field)
+        if len(audio):
+            self._fill(self._known_rate(audio), audio, *self._allocate(piece, audio))
         piece.columns.pop(_LOG_MEL, None)
 
-    def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
-        self._note_rates(audio := floats(piece, self.field))
-        return self.output_shapes({self.field: audio}), self._rates(audio)[:, None]
+    def device_arguments(self, piece: Piece, fields: Mapping[str, Field]) -> tuple[Mapping[str, Shapes], np.ndarray]:
+        audio = floats(piece, self.field)
+        return self.lengths({self.field: audio}), require_rates(audio, self.field, self, self.sample_rate)[:, None]
 
     def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
         from petaudio.audio import tensors
 
         magnitude = tensors.spectrum(self.stft, values, int(host_arguments[:, 0].max())).abs()
-        power = tensors.mel_power(self._mel, magnitude, host_arguments[:, 1].astype(int).tolist())
+        power = tensors.mel_power(self._mel, magnitude, int(host_arguments[0, 1]))
         features = self._from_power(power, arguments[:, 0]).float()
         return {self.into: features} | ({self.magnitude: magnitude} if self.magnitude else {})
 
-    def _rates(self, audio: Arrays) -> np.ndarray:
-        return require_rates(audio, self.field, self, "sample_rate", self.sample_rate)
+    def _rate(self, audio: Shapes) -> int | None:
+        rate = super()._rate(audio)
+        if rate:
+            self._mel.require_within(rate)
+        return rate
 
-    def _fill_by_rate(self, audio: Arrays, rates: np.ndarray, *outputs: Arrays) -> None:
-        for rate in set(rates.tolist()):
-            rows = np.flatnonzero(rates == rate)
-            self._filler(rate)(audio[rows], *(output[rows] for output in outputs))
+    def _known_rate(self, audio: Arrays) -> int:
+        return int(require_rates(audio, self.field, self, self.sample_rate)[0])
 
-    def _filler(self, rate: int) -> Callable[..., None]:
-        """Give the function that fills the outputs from audio at one rate."""
-        return functools.partial(self._mel.fill, rate)
+    def _fill(self, rate: int, audio: Arrays, *outputs: Arrays) -> None:
+        self._mel.fill(rate, audio, *outputs)
 
     def _from_power(self, power: "Tensor", lengths: "Tensor") -> "Tensor":
         return power
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class LogMel(MelSpectrogram):
     """Write the natural logarithm of a waveform's `MelSpectrogram`, as float32 [n_mels, frames].
 
@@ -146,7 +135,7 @@ class LogMel(MelSpectrogram):
             [n_fft // 2 + 1, frames]. By default that is not kept.
         n_mels: The number of mel bands, 80 by default.
         fmin: The lower edge of the lowest band in Hz, 0 by default.
-        fmax: The upper edge of the highest band in Hz. By default it is half the sample rate.
+        fmax: The upper edge of the highest band in Hz, at most half the sample rate, which is the default.
         power: The exponent of the magnitude: 2, the default, for power, or 1 for amplitude.
         htk: Whether to use HTK's mel scale. By default it is Slaney's.
         norm: "slaney", the default, gives every band the same area. None gives every band a peak of 1.
@@ -174,14 +163,14 @@ class LogMel(MelSpectrogram):
         super().__post_init__()
         require_positive("floor", self.floor)
 
-    def _filler(self, rate: int) -> Callable[..., None]:
-        return functools.partial(self._mel.fill, rate, floor=self.floor)
+    def _fill(self, rate: int, audio: Arrays, *outputs: Arrays) -> None:
+        self._mel.fill(rate, audio, *outputs, floor=self.floor)
 
     def _from_power(self, power: "Tensor", lengths: "Tensor") -> "Tensor":
         return power.clamp_(min=self.floor).log_()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class MFCC(MelSpectrogram):
     """Write a waveform's mel-frequency cepstrum as float32 [n_mfcc, frames], as `librosa.feature.mfcc` does.
 
@@ -197,7 +186,7 @@ class MFCC(MelSpectrogram):
             [n_fft // 2 + 1, frames]. By default that is not kept.
         n_mels: The number of mel bands, 80 by default.
         fmin: The lower edge of the lowest band in Hz, 0 by default.
-        fmax: The upper edge of the highest band in Hz. By default it is half the sample rate.
+        fmax: The upper edge of the highest band in Hz, at most half the sample rate, which is the default.
         power: The exponent of the magnitude: 2, the default, for power, or 1 for amplitude.
         htk: Whether to use HTK's mel scale. By default it is Slaney's.
         norm: "slaney", the default, gives every band the same area. None gives every band a peak of 1.
@@ -232,14 +221,7 @@ class MFCC(MelSpectrogram):
 
     @functools.cached_property
     def _heights(self) -> dict[str, int]:
-        return super()._heights | {self.into: self.n_mfcc}
-
-    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        shapes = {**super().output_shapes(known)}
-        return shapes and shapes | {_LOG_MEL: known[self.field].with_bands(self.n_mels, shapes[self.into].lengths)}
-
-    def _filler(self, rate: int) -> Callable[..., None]:
-        return functools.partial(self._fill, rate)
+        return super()._heights | {self.into: self.n_mfcc, _LOG_MEL: self.n_mels}
 
     def _fill(self, rate: int, audio: Arrays, *outputs: Arrays) -> None:
         cepstrum, *magnitude, log_mel = outputs

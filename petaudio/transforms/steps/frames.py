@@ -1,6 +1,6 @@
 """The step that runs the `func` of a Petastorm-style spec, on a piece as one pandas DataFrame."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,32 +10,31 @@ import pyarrow as pa
 from petaudio.audio.arrays import Arrays
 from petaudio.base.arrow import to_pandas
 from petaudio.errors import TransformError
-from petaudio.transforms.fields import Field, Fields
 from petaudio.transforms.piece import Failure, Piece, StoppedError
-from petaudio.transforms.steps.base import BuiltinStep
-from petaudio.transforms.steps.functions import copied
-from petaudio.transforms.values import Values, from_sequence, join
+from petaudio.transforms.rows import copied
+from petaudio.transforms.schema import Field, Schema
+from petaudio.transforms.step import Step
+from petaudio.transforms.values import Values, from_sequence, join, require_same_fields
 
 _Frame = dict[str, Values]
 
 
-@dataclass(frozen=True)
-class FrameFunction(BuiltinStep):
+@dataclass
+class FrameFunction(Step):
     """Replace a piece's rows by those that `func` returns, with the `selected` fields or all but the `removed`."""
 
     func: Callable[[Any], Any]
-    declared: Fields
+    declared: Mapping[str, Field]
     selected: tuple[str, ...] | None
     removed: frozenset[str]
 
     title = "func"
-    calls_user_code = writes_more = drops_rows = True
+    drops_rows = True
 
-    def needs(self) -> Collection[str] | None:
-        return None
-
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return self.declared
+    def bind(self, schema: Schema) -> None:
+        schema.has_undeclared_outputs = True
+        for name, field in self.declared.items():
+            schema[name] = field
 
     def run(self, piece: Piece) -> None:
         frames = [frame for frame in self._frames(pa.table(piece.columns), 0, piece) if frame]
@@ -43,7 +42,9 @@ class FrameFunction(BuiltinStep):
             require_same_fields(frames[0], frame)
         columns = {name: _joined([frame[name] for frame in frames]) for name in (frames[0] if frames else ())}
         rows = len(next(iter(columns.values()), ()))
-        piece.columns, piece.written, piece.adds_rows = columns, dict.fromkeys(columns), rows > len(piece)
+        piece.columns = columns
+        piece.written = dict.fromkeys(columns)
+        piece.adds_rows = rows > len(piece)
         piece.positions = np.resize(piece.positions, rows)
 
     def _frames(self, table: pa.Table, first: int, piece: Piece) -> list[_Frame]:
@@ -51,7 +52,9 @@ class FrameFunction(BuiltinStep):
         try:
             frame = self._call(table)
         except Exception as error:
-            position, known, half = int(piece.positions[first]), len(piece.failures), table.num_rows // 2
+            position = int(piece.positions[first])
+            known = len(piece.failures)
+            half = table.num_rows // 2
             if piece.stopped():
                 raise StoppedError from None
             if not half:
@@ -72,7 +75,8 @@ class FrameFunction(BuiltinStep):
         returned = list(result.keys())
         if not isinstance(result, Mapping) and not len(result):
             return {}
-        if missing := [name for name in (*(self.selected or ()), *self.declared) if name not in returned]:
+        missing = [name for name in (*(self.selected or ()), *self.declared) if name not in returned]
+        if missing:
             raise TransformError(
                 f"func did not return {missing[0]!r}, which the spec declares; it returned {returned}, so correct "
                 "func, or the names in edit_fields and selected_fields"
@@ -86,14 +90,6 @@ class FrameFunction(BuiltinStep):
             if field.shape and len(field.shape) > 1:  # As in Petastorm, which does not check the others.
                 _require_shape(name, columns[name], field.shape)
         return columns if any(lengths.values()) else {}
-
-
-def require_same_fields(first: Collection[str], second: Collection[str]) -> None:
-    if set(first) != set(second):
-        raise TransformError(
-            f"the transform gave the fields {list(first)} for one row and {list(second)} for another; "
-            "return the same fields for every row"
-        )
 
 
 def _joined(parts: list[Values]) -> Any:

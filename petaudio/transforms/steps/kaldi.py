@@ -1,5 +1,6 @@
 """The step that makes Kaldi's filter banks."""
 
+import dataclasses
 import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from petaudio.audio.arrays import Arrays, Shapes
+from petaudio.audio.arrays import Shapes
 from petaudio.audio.kaldi import DITHER_PERIOD, WINDOWS, Fbank
 from petaudio.audio.spectra import WIDEST_VECTOR
 from petaudio.base.checks import (
@@ -19,32 +20,31 @@ from petaudio.base.checks import (
     require_probability,
 )
 from petaudio.errors import OptionError
-from petaudio.transforms.fields import Field, Fields
 from petaudio.transforms.piece import Piece
-from petaudio.transforms.steps.arguments import fixed_length, floats, require_mono, require_rate
-from petaudio.transforms.steps.base import Known
+from petaudio.transforms.schema import Field, Schema
+from petaudio.transforms.steps.base import floats, require_mono, require_rate
 from petaudio.transforms.steps.spectral import Framing
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class KaldiFbank(Framing):
     """Write the log mel filter banks of a mono waveform as float32 [frames, n_mels], as Kaldi does.
 
     These are the features of icefall, WeNet, ESPnet and most speaker models. The defaults are Kaldi's, but for `n_mels`
     and `dither`. icefall and Lhotse use `scale=1, snip_edges=False, fmax=-400`.
 
-    Time is the first axis, so pad the result with `Pad("fbank", axis=0)`. `Normalize`, `SpecAugment` and
-    `petaudio.feature_statistics` know that by themselves.
+    Time is the first axis, so pad the result with `Pad("fbank", axis=0)`. Crops, `Normalize`, `SpecAugment`
+    and `petaudio.feature_statistics` know that by themselves.
 
     Args:
         field: The waveform to read, "audio" by default.
         into: The field to write, "fbank" by default.
         n_mels: The number of mel bands, 80 by default.
         dither: The standard deviation of the noise that is added to each sample after `scale`. The default is 0, for
-            none.
+            none, as it always is with `training=False`.
         sample_rate: The rate that the waveform must have, in Hz. The default is 16000, and another rate is refused.
         frame_length_ms: The length of a frame in milliseconds, 25 by default.
         frame_shift_ms: The milliseconds from one frame's start to the next, 10 by default.
@@ -105,50 +105,47 @@ class KaldiFbank(Framing):
         fmax = self.fmax if self.fmax > 0 else self.sample_rate / 2 + self.fmax
         return Fbank(self.sample_rate, length, hop, self.snip_edges, *shaping, self.n_mels, self.fmin, fmax)
 
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        samples = fixed_length(fields, self.field)
-        return {self.into: Field(np.float32, (samples and int(self.stft.frames(np.array(samples))), self.n_mels))}
+    def bind(self, schema: Schema) -> None:
+        self.reads = [self.field]
+        if schema.training is False:
+            self.dither = 0.0
+            self.stft = dataclasses.replace(self.stft, dither=0.0)
+        audio = schema[self.field]
+        features = Field(
+            np.float32,
+            (audio.length and int(self.stft.frames(np.array(audio.length))), self.n_mels),
+            time_axis=0,
+            sample_rate=self._frame_rate,
+            first_frame=(self.stft.length / 2 - self.stft.lead) / self.stft.hop_length,
+            stacks=audio.stacks,
+        )
+        schema.derive(self.into, features, self.field)
 
-    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        if not isinstance(audio := known.get(self.field), Shapes):
-            return {}
+    def lengths(self, shapes: Mapping[str, Shapes]) -> Mapping[str, Shapes]:
+        audio = shapes[self.field]
         require_rate(audio, self.field, self, self.sample_rate)
         frames = self.stft.frames(audio.lengths)
-        return {self.into: Shapes(list(zip(frames.tolist())), frames, 0 * frames + self.n_mels)}
+        leading: list[tuple[int, ...]] = [(count,) for count in frames.tolist()]
+        bands = np.full(len(frames), self.n_mels)
+        return {self.into: Shapes(leading, frames, bands, np.full(len(frames), self._frame_rate))}
 
     def run(self, piece: Piece) -> None:
         audio = floats(piece, self.field, require_mono)
         starts = np.zeros(len(audio), np.int64)
-        for row in range(len(audio) if self.dither else 0):
-            starts[row] = piece.generator(row).integers(DITHER_PERIOD)
-        result = piece.allocate(self.into, self.output_shapes({self.field: audio})[self.into])
-        piece.compute(self.stft.fill, audio, starts, result)
+        if self.dither:
+            starts[:] = [piece.generator(row).integers(DITHER_PERIOD) for row in range(len(audio))]
+        self.stft.fill(audio, starts, piece.allocate(self.into, self.lengths({self.field: audio})[self.into]))
 
-    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
-        return False  # `BandsFirstFbank` stands in for it there.
+    @property
+    def _frame_rate(self) -> float:
+        return self.sample_rate / self.stft.hop_length
 
+    def runs_on_device(self, fields: Mapping[str, Field], on_device: Collection[str]) -> bool:
+        return not self.dither and self.field not in on_device and super().runs_on_device(fields, on_device)
 
-@dataclass(frozen=True, kw_only=True)
-class BandsFirstFbank(KaldiFbank):
-    """The device form of `KaldiFbank`. It gives [n_mels, frames], like the others, and is turned round at the end."""
-
-    title = "KaldiFbank"
-
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return {self.into: Field(np.float32, (super().describe(fields)[self.into].shape or ())[::-1])}
-
-    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        return {
-            name: known[self.field].with_bands(self.n_mels, shapes.heights)
-            for name, shapes in super().output_shapes(known).items()
-        }
-
-    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
-        return not self.dither and self.field not in on_device and Framing.runs_on_device(self, fields, on_device)
-
-    def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
-        audio: Arrays = floats(piece, self.field, require_mono)
-        return self.output_shapes({self.field: audio}), np.empty((len(audio), 0))
+    def device_arguments(self, piece: Piece, fields: Mapping[str, Field]) -> tuple[Mapping[str, Shapes], np.ndarray]:
+        audio = floats(piece, self.field, require_mono)
+        return self.lengths({self.field: audio}), np.empty((len(audio), 0))
 
     def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
         from petaudio.audio import tensors

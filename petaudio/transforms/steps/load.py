@@ -1,11 +1,9 @@
 """The step that loads a row's audio."""
 
-import dataclasses
 import functools
 import math
 import os
-import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +14,6 @@ from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.codecs.direct import read_clips
 from petaudio.audio.kernels import clip_table
 from petaudio.base.checks import require_choice, require_int, require_positive
-from petaudio.clips import nemo
-from petaudio.clips.bounds import find_bounds
 from petaudio.clips.finders import Clips, NamedClips, StoredClips
 from petaudio.clips.locator import Locator, known_audio_key
 from petaudio.clips.moves import Relocator
@@ -25,19 +21,16 @@ from petaudio.clips.reading import Stretch, read_row
 from petaudio.clips.shards import normalize_root
 from petaudio.dataset import columns as stored
 from petaudio.dataset.columns import CHANNELS, ENCODED, FRAMES, SAMPLE_RATE, TAR, URI, has_stored_audio
-from petaudio.errors import OptionError, PetaudioWarning
+from petaudio.errors import AudioError, OptionError
 from petaudio.storage import urls
-from petaudio.storage.files import Storage
-from petaudio.transforms.fields import Field, Fields, Inputs
-from petaudio.transforms.piece import Piece
-from petaudio.transforms.steps.base import BuiltinStep, Known
-from petaudio.transforms.steps.channels import ChooseChannels
-from petaudio.transforms.steps.waveforms import CropOrPad, Resample
-from petaudio.transforms.work import NeedsValuesError, for_each
+from petaudio.transforms.piece import NOTE, Piece
+from petaudio.transforms.schema import Field, Inputs, Schema
+from petaudio.transforms.step import Memory, Step
+from petaudio.transforms.steps.crops import excerpt_note
+from petaudio.transforms.timed import move_times
 
-# The resampler looks ahead, by up to this many samples of the lower of its two rates.
-_RESAMPLER_MARGIN = 2048
-_UNLIMITED_FRAMES = 1 << 62
+# A note with the most seconds to read of each row's clips, which is for measuring.
+MOST_SECONDS = f"{NOTE}most seconds"
 _TABLE_COLUMNS = {
     SAMPLE_RATE: clip_table.RATE,
     CHANNELS: clip_table.CHANNELS,
@@ -49,13 +42,13 @@ _TABLE_COLUMNS = {
 _CHECKSUM_COLUMNS = {stored.CHECKSUM: clip_table.CHECKSUM, stored.HEAD_CHECKSUM: clip_table.HEAD_CHECKSUM}
 
 
-@dataclass(frozen=True, kw_only=True)
-class LoadAudio(BuiltinStep):
+@dataclass(kw_only=True)
+class LoadAudio(Step):
     """Decode the row's audio to float32 from -1 to 1, at its own sample rate.
 
     The waveform is [samples], or [channels, samples] with `channels="keep"` or `"stereo"`. A converted dataset knows
     where its audio is, and which segment of a file each row is. Follow this step with `Resample` if the files' rates
-    differ.
+    differ. Beside a recipe, it takes the place of the recipe's own.
 
     Args:
         field: The field to write, "audio" by default.
@@ -82,6 +75,8 @@ class LoadAudio(BuiltinStep):
     max_seconds: float | None = None
     channel_column: str | None = None
 
+    memory = Memory()
+
     def __post_init__(self) -> None:
         if isinstance(self.channels, str):
             require_choice("channels", self.channels, ("mean", "keep", "stereo"))
@@ -92,199 +87,198 @@ class LoadAudio(BuiltinStep):
         if self.channel_column and self.channels != "mean":
             raise OptionError("channel_column chooses each row's channel, so channels cannot go with it; drop either")
         if self.audio_root is not None:
-            object.__setattr__(self, "audio_root", normalize_root(self.audio_root))
+            self.audio_root = normalize_root(self.audio_root)
+        # Given a clip's rate, this counts the frames at its start that later steps use.
+        self.frames_used: Callable[[int], float] | None = None
 
-    def expanded(self, inputs: Inputs) -> tuple[Sequence[BuiltinStep], Sequence[str]]:
-        if not (self.channel_column or self.channels == "stereo"):
-            return (self,), ()
-        every = dataclasses.replace(self, channels="keep", channel_column=None)
-        return (every, ChooseChannels(self.field, self.channel_column)), ()
+    def bind(self, schema: Schema) -> None:
+        self.reads = []
+        if schema.inputs:
+            self._inputs = schema.inputs
+            self._prefix, self._clips = self._find_clips(schema.inputs)
+            # The dataset's name for each column that the finder of clips reads.
+            self._names = {
+                name: self._prefix + name if name in stored.AUDIO_TYPES else name for name in self._clips.columns
+            }
+            self.reads = [*self._names.values(), *([self.channel_column] if self.channel_column else [])]
+        schema.recording = schema.recording or self.field
+        self._trims_times = bool(schema.timed) and schema.recording == self.field
+        shape = {"keep": (None, None), "stereo": (2, None)}.get(str(self.channels), (None,))
+        schema.derive(self.field, Field(np.float32, shape), None)
+        if self._chooses_channels:
+            schema[self._all_channels] = Field(np.float32, (None, None))
 
-    def bind(self, inputs: Inputs) -> BuiltinStep:
+    def lengths(self, shapes: Mapping[str, Any]) -> Mapping[str, Shapes] | None:
+        decoded = self._decoded_shapes(shapes)
+        if decoded is None:
+            return None
+        if not self._chooses_channels:
+            return {self.field: decoded}
+        return {self._all_channels: decoded, self.field: self._chosen_shapes(decoded)}
+
+    def run(self, piece: Piece) -> None:
+        if self.field in piece.written and self.field not in self._names.values():
+            raise OptionError(
+                f"a function writes {self.field!r} before LoadAudio, which replaces it; put the function after that "
+                "step, or beside a recipe give it before_features=True"
+            )
+        name = self._all_channels if self._chooses_channels else self.field
+        columns = self._columns(piece)
+        shapes = self._decoded_shapes(piece.columns) if FRAMES in columns else None
+        if shapes is None:
+            self._decode_each(piece, name, columns)
+        else:
+            self._decode_in_place(piece, columns, piece.allocate(name, shapes))
+        if self._chooses_channels:
+            self._choose_channels(piece)
+        if self._trims_times and excerpt_note(self.field) not in piece.columns:
+            audio = piece.arrays(self.field)
+            move_times(piece, stops=audio.lengths / audio.rates)
+
+    @property
+    def _chooses_channels(self) -> bool:
+        """Whether all channels are decoded first, and the field is then made of them."""
+        return bool(self.channel_column) or self.channels == "stereo"
+
+    @property
+    def _all_channels(self) -> str:
+        return f"{NOTE}channels of {self.field}"
+
+    @property
+    def _decoded_channels(self) -> str | int:
+        return "keep" if self._chooses_channels else self.channels
+
+    def _find_clips(self, inputs: Inputs) -> tuple[str, Clips]:
+        """Make the finder of a dataset's clips. The stored columns of a further audio column have a prefix."""
         column = self.column or inputs.audio_column or known_audio_key(inputs.names)
         own_root = os.fspath(self.audio_root) if self.audio_root and not inputs.audio_root else None
         if column in stored.other_audio_columns(inputs.names):
-            prefix, root = stored.audio_prefix(column), inputs.audio_root or own_root
+            prefix = stored.audio_prefix(column)
+            root = inputs.audio_root or own_root
             names = [name.removeprefix(prefix) for name in inputs.names if name not in stored.AUDIO_TYPES]
             finder = Locator(column, root, inputs.storage, inputs.path_map) if root else None
             relocator = Relocator(finder, inputs.path_map, inputs.moved, inputs.storage)
             clips = StoredClips.of([*names, column], column, Relocator() if _holds_audio(names) else relocator)
-            return _Load(self, clips, inputs.storage, inputs.most_samples, prefix)
+            return prefix, clips
         if has_stored_audio(inputs.names) and inputs.audio_column in (None, column):
             named = column if column and column in inputs.names else URI
             root = None if _holds_audio(inputs.names) else own_root
             finder = Locator(named, root, inputs.storage, inputs.path_map) if root else None
-            clips = StoredClips.of(inputs.names, column, Relocator(finder))
-            return _Load(self, clips, inputs.storage, inputs.most_samples)
+            return "", StoredClips.of(inputs.names, column, Relocator(finder))
         column = column or next((name for name in (URI, self.field) if name in inputs.names), None)
         if column is None:
             raise OptionError("the transform loads audio, and no column is known to name it; set audio_column")
         inputs.require([column], "loading audio")
-        for bounds in [each for each in find_bounds(inputs.names)[0] if each.columns != [nemo.OFFSET, nemo.DURATION]][
-            :1
-        ]:
-            message = (
-                f"the columns {' and '.join(map(repr, bounds.columns))} look like the bounds of a segment, and each "
-                "file is loaded whole, since this table was not converted; petaudio.convert cuts the rows"
-            )
-            warnings.warn(message, PetaudioWarning, stacklevel=2)
         root = inputs.audio_root or own_root or inputs.default_root or os.getcwd()
         locator = Locator(column, root, inputs.storage, inputs.path_map)
-        return _Load(self, NamedClips.of(inputs.names, locator), inputs.storage, inputs.most_samples)
+        return "", NamedClips.of(inputs.names, locator)
 
-    def needs(self) -> Collection[str]:
-        return ()  # Only columns, which it learns when it is bound.
-
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        shape = {"keep": (None, None), "stereo": (2, None)}.get(str(self.channels), (None,))
-        return {self.field: Field(np.float32, shape)}
-
-
-@dataclass(frozen=True)
-class _Load(BuiltinStep):
-    """A bound `LoadAudio`. If a `crop` follows, perhaps after resampling to `rate`, only that part is read.
-
-    The stored columns of a further audio column have a `prefix`.
-    """
-
-    options: LoadAudio
-    clips: Clips
-    storage: Storage
-    most_samples: int | None
-    prefix: str = ""
-    rate: int | None = None
-    crop: CropOrPad | None = None
-
-    title = "LoadAudio"
-
-    def limited(self, seconds: float) -> BuiltinStep:
-        options = dataclasses.replace(self.options, max_seconds=min(seconds, self.options.max_seconds or seconds))
-        return dataclasses.replace(self, options=options)
-
-    @functools.cached_property
-    def _names(self) -> dict[str, str]:
-        """The dataset's name for each column that the finder of clips reads."""
-        return {name: self.prefix + name if name in stored.AUDIO_TYPES else name for name in self.clips.columns}
-
-    def needs(self) -> Collection[str]:
-        return self._names.values()
-
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return self.options.describe(fields)
-
-    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        return self._shapes({name: known.get(own) for name, own in self._names.items()} if self.prefix else known)
-
-    def _shapes(self, known: Known) -> Mapping[str, Shapes]:
-        if not (isinstance(self.clips, StoredClips) and _are_integers(map(known.get, (FRAMES, SAMPLE_RATE, CHANNELS)))):
-            return {}
-        rates = np.maximum(known[SAMPLE_RATE], 1, dtype=np.int64)
-        lengths = self._wanted(np.maximum(known[FRAMES], 0, dtype=np.int64), rates, drawn=True)
-        if self.options.channels == "keep":
-            channels = np.maximum(known[CHANNELS], 0, dtype=np.int64)
-            return {self.options.field: Shapes(list(zip(channels.tolist())), channels, lengths, rates)}
-        return {self.options.field: Shapes([()] * len(rates), np.ones_like(rates), lengths, rates)}
-
-    def run(self, piece: Piece) -> None:
-        columns = self._columns(piece)
-        numbers: dict[str, Any] = {name: values for name, values in columns.items() if name in _TABLE_COLUMNS}
-        shapes = self._shapes(numbers) if _are_integers(numbers.values()) else None
-        if not shapes:
-            self._decode_each(piece, columns)
-            return
-        table = clip_table.make_table(len(piece))
-        for name, values in numbers.items():
-            table[:, _TABLE_COLUMNS[name]] = values
-        for name in _CHECKSUM_COLUMNS.keys() & columns.keys():
-            table[:, _CHECKSUM_COLUMNS[name]] = _checksums(columns[name])
-        paths = self._locate(piece, columns, table)
-        skipped = self._draw_crops(piece, table) if self.crop and self.crop.random else [None] * len(table)
-        output = piece.allocate(self.options.field, shapes[self.options.field])
-        piece.compute(functools.partial(self._read, tuple(columns)), paths, table, skipped, output, *columns.values())
+    def _decoded_shapes(self, known: Mapping[str, Any]) -> Shapes | None:
+        """Find the shapes of what is decoded, if the rows have been probed."""
+        probed: list[Any] = [known.get(self._prefix + name) for name in (FRAMES, SAMPLE_RATE, CHANNELS)]
+        frames, rates, channels = probed
+        numbers = [known[own] for name, own in self._names.items() if name in _TABLE_COLUMNS and own in known]
+        if not isinstance(self._clips, StoredClips) or not _are_integers(probed + numbers):
+            return None
+        rates = np.maximum(rates, 1, dtype=np.int64)
+        if excerpt_note(self.field) in known:
+            lengths = known[excerpt_note(self.field)]["frames"]
+        else:
+            lengths = np.maximum(frames, 0, dtype=np.int64)
+            for seconds in (self.max_seconds, known.get(MOST_SECONDS)):
+                if seconds is not None:
+                    lengths = np.minimum(lengths, np.ceil(seconds * rates).astype(np.int64))
+        if self._decoded_channels != "keep":
+            return Shapes([()] * len(rates), np.ones_like(rates), lengths, rates)
+        heights = np.maximum(channels, 0, dtype=np.int64)
+        return Shapes([(height,) for height in heights.tolist()], heights, lengths, rates)
 
     def _columns(self, piece: Piece) -> dict[str, Any]:
         """Take the columns that find the clips, with any clips that a loader has fetched ahead."""
         columns: dict[str, Any] = {name: piece.values(own) for name, own in self._names.items() if name != ENCODED}
-        encoded = self.prefix + ENCODED
+        encoded = self._prefix + ENCODED
         if ENCODED in self._names or (TAR in self._names and encoded in piece.columns):
             columns[ENCODED] = piece.columns[encoded]
         if encoded in piece.written:  # A function has made these clips, so what was stored does not describe them.
             return {name: values for name, values in columns.items() if name not in (FRAMES, *_CHECKSUM_COLUMNS)}
         return columns
 
-    def _wanted(self, frames: np.ndarray, rates: np.ndarray, *, drawn: bool) -> np.ndarray:
-        """Count the frames to read. If a random crop's start is `drawn` first, only the crop is read."""
-        if self.options.max_seconds is not None:
-            frames = np.minimum(frames, np.ceil(self.options.max_seconds * rates).astype(np.int64))
-        if not self.crop or (self.crop.random and not drawn):
-            return frames
-        samples, target = self.crop.samples, self.rate
-        if target is None or set(rates.tolist()) == {target}:
-            return np.minimum(frames, samples)
-        needed = np.ceil(rates * (samples / target + _RESAMPLER_MARGIN / np.minimum(rates, target))).astype(np.int64)
-        return np.minimum(frames, np.where(rates == target, samples, frames if self.crop.random else needed))
+    def _decode_in_place(self, piece: Piece, columns: Mapping[str, Any], output: Arrays) -> None:
+        """Fill `output`, with the kernel where it can, and otherwise with the general decoder."""
+        table = clip_table.make_table(len(piece))
+        for name, values in columns.items():
+            if name in _TABLE_COLUMNS:
+                table[:, _TABLE_COLUMNS[name]] = values
+            elif name in _CHECKSUM_COLUMNS:
+                table[:, _CHECKSUM_COLUMNS[name]] = _checksums(values)
+        paths = self._locate(columns, table)
+        excerpts: Any = piece.columns.get(excerpt_note(self.field))
+        skipped = np.zeros(len(table), np.int64) if excerpts is None else excerpts["first_frame"]
+        table[:, clip_table.FIRST_FRAME] += skipped
+        left = read_clips(paths, table, self._decoded_channels, output)
+        if not left:
+            return
+        rows = dict(zip(left, _rows(columns, left), strict=True))
 
-    def _most_frames(self, rate: int) -> float:
-        most = int(self._wanted(np.array([_UNLIMITED_FRAMES]), np.array([rate]), drawn=False)[0])
-        return math.inf if most == _UNLIMITED_FRAMES else most
+        def decode(row: int, place: np.ndarray) -> None:
+            if row in rows:
+                stretch = Stretch(lambda _: place.shape[-1], int(skipped[row]) or None, self._inputs.most_samples)
+                read_row(self._clips, rows[row], self._inputs.storage, stretch, self._decoded_channels, place)
 
-    def _draw_crops(self, piece: Piece, table: np.ndarray) -> list[int | None]:
-        """Draw the starts of random crops before decoding, as the crop would after it. None is a row not cropped."""
-        assert self.crop
-        rates, skipped = table[:, clip_table.RATE], list[int | None]([None] * len(table))
-        spare = self._wanted(np.asarray(piece.values(self._names[FRAMES])), rates, drawn=False) - self.crop.samples
-        for row in np.flatnonzero((spare > 0) & (rates == (self.rate or rates))).tolist():
-            skipped[row] = int(piece.generator(row).integers(spare[row] + 1))
-        table[:, clip_table.FIRST_FRAME] += [frames or 0 for frames in skipped]
-        return skipped
+        piece.each(decode, range(len(table)), output.rows())
 
-    def _locate(self, piece: Piece, columns: Mapping[str, Any], table: np.ndarray) -> list[bytes]:
+    def _locate(self, columns: Mapping[str, Any], table: np.ndarray) -> list[bytes]:
         """Complete the table of clips, and return their paths. A row that is given neither is left to `read_row`."""
-        assert isinstance(self.clips, StoredClips)
+        assert isinstance(self._clips, StoredClips)
         if _holds_audio(columns):
             return _locate_held(columns, table)
         if stored.START_FRAME in columns:
             table[:, clip_table.FRAMES] = clip_table.ANY_FRAMES
-        names = columns[URI]
-        if self.clips.relocator:
-            if piece.work and self.clips.relocator.locator:
-                raise NeedsValuesError  # It looks for every file.
-            names = list(map(self.clips.url_if_any, _rows(columns, range(len(table)))))
-        return _paths(names)
+        if self._clips.relocator:
+            return _paths([self._clips.url_if_any(row) for row in _rows(columns, range(len(table)))])
+        return _paths(columns[URI])
 
-    def _read(
-        self,
-        names: Sequence[str],
-        paths: list[bytes],
-        table: np.ndarray,
-        skipped: Sequence[int | None],
-        output: Arrays,
-        *columns: Any,
-    ) -> dict[int, Exception]:
-        """Fill `output`, with the kernel where it can, and return the errors by row."""
-        if not (left := read_clips(paths, table, self.options.channels, output)):
-            return {}
-        rows = _rows(dict(zip(names, columns, strict=True)), left)
-        errors = for_each(self._read_one, rows, [skipped[row] for row in left], output[np.array(left)])
-        return {left[number]: error for number, error in errors.items()}
-
-    def _read_one(self, row: Mapping[str, Any], skipped: int | None, place: np.ndarray) -> None:
-        stretch = Stretch(lambda _: place.shape[-1], skipped, self.most_samples)
-        read_row(self.clips, row, self.storage, stretch, self.options.channels, place)
-
-    def _decode_each(self, piece: Piece, columns: Mapping[str, Any]) -> None:
+    def _decode_each(self, piece: Piece, name: str, columns: Mapping[str, Any]) -> None:
         """Decode rows whose lengths are unknown, and only then find them a place."""
-        if piece.work:
-            raise NeedsValuesError
-        stretch = Stretch(self._most_frames, most_samples=self.most_samples)
+        stretch = Stretch(self._most_frames, most_samples=self._inputs.most_samples)
+        decode = functools.partial(read_row, self._clips, storage=self._inputs.storage, stretch=stretch)
         decoded = piece.each(
-            lambda row: read_row(self.clips, row, self.storage, stretch, self.options.channels),
-            _rows(columns, range(len(piece))),
+            lambda row: decode(row, channels=self._decoded_channels), _rows(columns, range(len(piece)))
         )
         shapes = Shapes.of([samples for samples, _ in decoded])
         shapes.rates = np.array([rate for _, rate in decoded], np.int64)
-        for place, (samples, _) in zip(piece.allocate(self.options.field, shapes).rows(), decoded, strict=True):
+        for place, (samples, _) in zip(piece.allocate(name, shapes).rows(), decoded, strict=True):
             place[...] = samples
+
+    def _most_frames(self, rate: int) -> float:
+        most = math.inf if self.max_seconds is None else math.ceil(self.max_seconds * rate)
+        return min(most, self.frames_used(rate)) if self.frames_used else most
+
+    def _chosen_shapes(self, decoded: Shapes) -> Shapes:
+        leading = () if self.channel_column else (2,)
+        heights = np.full(len(decoded.lengths), math.prod(leading))
+        return Shapes([leading] * len(heights), heights, decoded.lengths, decoded.rates)
+
+    def _choose_channels(self, piece: Piece) -> None:
+        numbers = piece.values(self.channel_column) if self.channel_column else [None] * len(piece)
+        decoded = piece.arrays(self._all_channels)
+        del piece.columns[self._all_channels]
+        result = piece.allocate(self.field, self._chosen_shapes(decoded))
+        piece.each(self._copy_channels, result.rows(), decoded.rows(), numbers)
+
+    def _copy_channels(self, result: np.ndarray, channels: np.ndarray, number: Any) -> None:
+        if not self.channel_column:
+            if len(channels) > 2:
+                raise AudioError(
+                    f"it has {len(channels)} channels, which have no one way to stereo; set channels='keep'"
+                )
+            result[...] = channels
+        elif number is None or isinstance(number, str) or number not in range(len(channels)):
+            raise AudioError(
+                f"{self.channel_column} is {number}, and its {len(channels)} channel(s) count from 0; correct it"
+            )
+        else:
+            result[...] = channels[int(number)]
 
 
 def _holds_audio(names: Collection[str]) -> bool:
@@ -327,23 +321,12 @@ def _rows(columns: Mapping[str, Any], rows: Iterable[int]) -> list[dict[str, Any
 
 def _addresses(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """Find where in memory each value of a binary column is, and its size."""
-    starts, sizes, offset_type = [], [], np.int64 if column.type == pa.large_binary() else np.int32
+    starts = []
+    sizes = []
+    offset_type = np.int64 if column.type == pa.large_binary() else np.int32
     for chunk in filter(len, column.chunks):
         _, offsets, content = chunk.buffers()
         edges = np.frombuffer(offsets, offset_type, chunk.offset + len(chunk) + 1)[chunk.offset :].astype(np.int64)
         starts.append(edges[:-1] + (content.address if content else 0))
         sizes.append(edges[1:] - edges[:-1])
     return np.concatenate(starts), np.concatenate(sizes)
-
-
-def with_crops(steps: Sequence[BuiltinStep]) -> list[BuiltinStep]:
-    """Tell each bound `LoadAudio` of the crop that follows it."""
-    told = list(steps)
-    for at, step in enumerate(steps):
-        if isinstance(step, _Load):
-            field, after, rate = step.options.field, steps[at + 1 :], None
-            if after and isinstance(next_ := after[0], Resample) and next_.field == field and not next_.source_rate:
-                rate, after = next_.sample_rate, after[1:]
-            if after and isinstance(next_ := after[0], CropOrPad) and next_.field == field:
-                told[at] = dataclasses.replace(step, rate=rate, crop=next_)
-    return told

@@ -2,25 +2,23 @@
 
 import hashlib
 import math
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from petaudio.base.checks import require_int, require_number, require_positive
-from petaudio.transforms.fields import Field, Fields
 from petaudio.transforms.piece import Piece
-from petaudio.transforms.steps.arguments import floats, require_rates
-from petaudio.transforms.steps.base import BuiltinStep
-from petaudio.transforms.steps.text import TEXT
+from petaudio.transforms.schema import TEXT, Field, Schema
+from petaudio.transforms.step import Memory, Step
+from petaudio.transforms.steps.base import floats, require_rates
 
 _FIGURES = ("rms_db", "peak_db", "clipped_share", "silent_share")
 _FRAME_SECONDS = 0.02
 _LEAST_POWER = 1e-20  # Digital silence is -200 dB, which can be averaged, as minus infinity cannot.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Measure(BuiltinStep):
+@dataclass(kw_only=True)
+class Measure(Step):
     """Measure a waveform, so that silent, clipped and duplicate clips can be found.
 
     With `petaudio.apply`, the figures become columns that SQL can filter. It writes these fields, of which the first
@@ -52,7 +50,7 @@ class Measure(BuiltinStep):
     silence_db: float = -60.0
     sample_rate: int | None = None
 
-    runs_ahead = False
+    memory = Memory()
 
     def __post_init__(self) -> None:
         require_positive("clip_level", self.clip_level)
@@ -60,35 +58,43 @@ class Measure(BuiltinStep):
         if self.sample_rate is not None:
             require_int("sample_rate", self.sample_rate)
 
-    def needs(self) -> Collection[str]:
-        return (self.field,)
-
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return {**dict.fromkeys(_FIGURES, Field(np.float32, ())), "samples_hash": TEXT}
+    def bind(self, schema: Schema) -> None:
+        self.reads = [self.field]
+        for name in _FIGURES:
+            schema[name] = Field(np.float32, ())
+        schema["samples_hash"] = TEXT
 
     def run(self, piece: Piece) -> None:
         audio = floats(piece, self.field)
-        rates = require_rates(audio, self.field, self, "sample_rate", self.sample_rate)
-        measured = piece.each(self._measure, audio.rows(), rates.tolist())
+        rates = require_rates(audio, self.field, self, self.sample_rate)
+        unpadded = audio.shortened(audio.unpadded(-1))
+        measured = piece.each(self._measure, unpadded.rows(), rates.tolist())
         figures = np.array([each for each, _ in measured], np.float32).reshape(-1, len(_FIGURES))
         piece.columns |= dict(zip(_FIGURES, np.ascontiguousarray(figures.T), strict=True))
         piece.columns["samples_hash"] = [digest for _, digest in measured]
 
     def _measure(self, samples: np.ndarray, rate: int) -> tuple[list[float], str]:
         """Go through a clip some frames at a time, so that a long one takes no more memory."""
-        samples, frame = np.atleast_2d(samples), max(1, round(_FRAME_SECONDS * rate))
+        samples = np.atleast_2d(samples)
+        frame = max(1, round(_FRAME_SECONDS * rate))
         digest = hashlib.sha256(f"{rate} {len(samples)} ".encode())
-        energy, peak, clipped, silent, step = 0.0, np.float32(0), 0, 0, frame * max(1, (1 << 15) // frame)
+        step = frame * max(1, (1 << 15) // frame)
+        energy = 0.0
+        peak = np.float32(0)
+        clipped = 0
+        silent = 0
         for start in range(0, samples.shape[1] if samples.size else 0, step):
             block = samples[:, start : start + step] + np.float32(0)  # That makes -0.0 the same as 0.0.
             digest.update(np.ascontiguousarray(block, "<f4").data)
             np.abs(block, out=block)
-            peak, clipped = np.maximum(peak, block.max()), clipped + int(np.count_nonzero(block >= self.clip_level))
+            peak = np.maximum(peak, block.max())
+            clipped += int(np.count_nonzero(block >= self.clip_level))
             edges = np.arange(0, block.shape[1], frame)
             sums = np.add.reduceat(np.square(block, out=block).sum(axis=0), edges, dtype=float)
             counts = len(block) * np.diff(edges, append=block.shape[1])
             energy += sums.sum()
             silent += int(np.count_nonzero(sums < counts * 10 ** (self.silence_db / 10)))
-        size, frames = max(1, samples.size), -(-samples.shape[1] // frame)
+        size = max(1, samples.size)
+        frames = math.ceil(samples.shape[1] / frame)
         levels = [10 * math.log10(np.maximum(power, _LEAST_POWER)) for power in (energy / size, float(peak) ** 2)]
         return [*levels, clipped / size, silent / frames if frames else 1.0], digest.hexdigest()[:32]

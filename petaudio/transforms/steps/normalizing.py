@@ -1,30 +1,28 @@
 """The step that normalises waveforms and features."""
 
-import functools
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, InitVar, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from petaudio.audio.arrays import Arrays, Shapes
+from petaudio.audio.arrays import FLOAT32, Arrays, Shapes
 from petaudio.base.checks import require_choice, require_positive
 from petaudio.errors import OptionError
-from petaudio.transforms.fields import Field, Fields
-from petaudio.transforms.piece import Piece
-from petaudio.transforms.steps.arguments import floats, require_sequence, require_time_axis, same_lengths, same_shape
-from petaudio.transforms.steps.base import BuiltinStep, Known
-from petaudio.transforms.work import for_each
+from petaudio.transforms.piece import Piece, require_array
+from petaudio.transforms.schema import Field, Schema
+from petaudio.transforms.step import Memory
+from petaudio.transforms.steps.base import DeviceStep, as_floats, floats, require_time_axis, time_axis_of
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-@dataclass(frozen=True)
-class Normalize(BuiltinStep):
+@dataclass
+class Normalize(DeviceStep):
     """Scale a waveform or features, by the row's own statistics or by those of a corpus.
 
-    The field keeps its shape, and becomes float32. A batch's padding is added afterwards, so it does not count.
+    The field keeps its shape, and becomes float32. Padding does not count, and stays as it is.
 
     Args:
         name: Another way to give `field`, as in `Normalize("mel")`. None by default.
@@ -37,8 +35,8 @@ class Normalize(BuiltinStep):
             this or `std`, the result is `(x - mean) / std`, and `method` cannot be set. None by default.
         std: A corpus's standard deviation, in the same form. A band whose deviation is 0 is divided by 1. None by
             default.
-        time_axis: -1 for [bands, frames], or 0 for [frames, bands]. By default it is 0 after `KaldiFbank`, and
-            otherwise -1, so give 0 for Kaldi's features that were stored.
+        time_axis: -1 for [bands, frames], or 0 for [frames, bands]. By default it is the field's own: 0 after
+            `KaldiFbank` or with `Pad(field, axis=0)`, and otherwise -1.
 
     Examples:
         >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Normalize(method="peak")])
@@ -56,7 +54,7 @@ class Normalize(BuiltinStep):
     time_axis: int | None = None
 
     def __post_init__(self, name: str | None) -> None:
-        object.__setattr__(self, "field", name or self.field)
+        self.field = name or self.field
         require_choice("method", self.method, ("standard", "per_band", "peak"))
         require_positive("epsilon", self.epsilon)
         require_time_axis(self.time_axis)
@@ -78,40 +76,44 @@ class Normalize(BuiltinStep):
             ) from None
         if not (mean.size and np.isfinite(mean).all() and np.isfinite(std).all() and (std >= 0).all()):
             raise OptionError("mean and std must be finite, and std not negative")
-        object.__setattr__(self, "mean", tuple(mean.tolist()))
-        object.__setattr__(self, "std", tuple(np.where(std, std, 1).tolist()))  # A band that never varies.
+        self.mean = tuple(mean.tolist())
+        self.std = tuple(np.where(std, std, 1).tolist())  # A band that never varies.
 
-    @property
-    def needs_time_axis(self) -> bool:
-        return self.method == "per_band" or len(self.mean or ()) > 1
+    def bind(self, schema: Schema) -> None:
+        self.reads = [self.field]
+        field = schema[self.field]
+        is_by_band = self.method == "per_band" or len(self.mean or ()) > 1
+        if is_by_band or field.time_axis is not None:
+            self._axis = time_axis_of(schema, self.field, self, self.time_axis)
+        else:
+            self._axis = 0 if self.time_axis is None else self.time_axis
+        self._is_over_first_axis = self.method == "per_band" and self._axis == 0
+        self.memory = Memory(row_copies=2 if self._is_over_first_axis else 0)
+        if field.shape:
+            bands: Any = field.shape[1:] if self._axis == 0 else field.shape[:-1]
+            if None not in bands:
+                self._require_bands(int(np.prod(bands)))
+        schema[self.field] = as_floats(field)
 
-    @property
-    def copies_rows(self) -> bool:  # type: ignore[override]
-        return self.method == "per_band" and self.time_axis == 0
-
-    def needs(self) -> Collection[str]:
-        return (self.field,)
-
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        shape = fields[self.field].shape if self.field in fields else None
-        if shape and None not in (bands := shape[1:] if self.time_axis == 0 else shape[:-1]):
-            self._require_bands(int(np.prod(bands)))  # type: ignore[arg-type]
-        return same_shape(fields, self.field)
-
-    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        return same_lengths(known, self.field)
+    def lengths(self, shapes: Mapping[str, Shapes]) -> Mapping[str, Shapes]:
+        return {self.field: shapes[self.field].with_dtype(FLOAT32)}
 
     def run(self, piece: Piece) -> None:
-        values = floats(piece, self.field, require_sequence)
-        for bands in set((values.lengths if self.time_axis == 0 else values.heights).tolist()) if self.mean else ():
-            self._require_bands(bands)
-        piece.compute(self._fill, values, piece.allocate(self.field, values))
+        values = floats(piece, self.field, require_array)
+        if self.mean:
+            for bands in set((values.lengths if self._axis == 0 else values.heights).tolist()):
+                self._require_bands(bands)
+        result = piece.allocate(self.field, values)
+        if values.valid is not None:
+            result.copy_from(values)
+            values = result = result.shortened(values.valid, self._axis)
+        self._fill(values, result)
 
-    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
-        return self.field in on_device and self.time_axis != 0
+    def runs_on_device(self, fields: Mapping[str, Field], on_device: Collection[str]) -> bool:
+        return self.field in on_device and self._axis == fields[self.field].time_axis
 
-    def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
-        return {self.field: floats(piece, self.field, require_sequence)}, np.empty((len(piece), 0))
+    def device_arguments(self, piece: Piece, fields: Mapping[str, Field]) -> tuple[Mapping[str, Shapes], np.ndarray]:
+        return {self.field: piece.arrays(self.field)}, np.empty((len(piece), 0))
 
     def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
         from petaudio.audio import tensors
@@ -128,23 +130,20 @@ class Normalize(BuiltinStep):
                 "feature_statistics with the same steps, or set time_axis"
             )
 
-    @functools.cached_property
-    def _statistics(self) -> tuple[np.ndarray, np.ndarray, bool]:
-        return np.array(self.mean, np.float32), np.array(self.std, np.float32), self.time_axis != 0 or not self.mean[1:]
-
-    def _fill(self, values: Arrays, result: Arrays) -> Mapping[int, Exception] | None:
+    def _fill(self, values: Arrays, result: Arrays) -> None:
         from petaudio.audio.kernels.levels import scale_to_peak, shift_and_scale, standardize
 
-        arrays, epsilon = (values.data, values.spans, result.data, result.spans), float(self.epsilon)
+        arrays = (values.data, values.spans, result.data, result.spans)
         if self.mean:
-            shift_and_scale(*arrays, *self._statistics)
+            by_line = self._axis != 0 or len(self.mean) == 1
+            shift_and_scale(*arrays, np.array(self.mean, np.float32), np.array(self.std, np.float32), by_line)
         elif self.method == "peak":
-            scale_to_peak(*arrays, epsilon)
-        elif self.copies_rows:
-            return for_each(self._over_first_axis, values, result)
+            scale_to_peak(*arrays, float(self.epsilon))
+        elif self._is_over_first_axis:
+            for row, place in zip(values.rows(), result.rows(), strict=True):
+                self._over_first_axis(row, place)
         else:
-            standardize(*arrays, self.method == "per_band", epsilon)
-        return None
+            standardize(*arrays, self.method == "per_band", float(self.epsilon))
 
     def _over_first_axis(self, values: np.ndarray, result: np.ndarray) -> None:
         if len(values):

@@ -1,47 +1,40 @@
 """Steps for batches of rows that differ in length. They describe the padding; the loader does it."""
 
-import functools
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes
-from petaudio.base.checks import (
-    require_flag,
-    require_int,
-    require_number,
-    require_whole,
-)
+from petaudio.base.checks import require_flag, require_int, require_number, require_whole
 from petaudio.errors import OptionError, TransformError
-from petaudio.transforms.fields import Collation, Field, Fields, Padding
-from petaudio.transforms.piece import Piece
-from petaudio.transforms.steps.arguments import (
-    fixed_length,
-    require_sequence,
-)
-from petaudio.transforms.steps.base import BuiltinStep, Known
+from petaudio.transforms.piece import Piece, require_array
+from petaudio.transforms.schema import NUMBER, UNKNOWN, Schema
+from petaudio.transforms.step import Memory, Step
 
 
-@dataclass(frozen=True)
-class Pad(BuiltinStep):
+@dataclass(init=False)
+class Pad(Step):
     """Deliver a field whose length varies as one tensor, padded to the batch's longest row.
 
     Without this step, such a field comes as a list of tensors. Later steps still see the row unpadded, and `lengths`
     follows what they do to it. Of two `Pad` steps for one field the later holds, so one after a recipe changes the
     recipe's padding. Only petaudio's loaders pad: `apply` and Petastorm's own readers give the rows as they are.
 
-    The rows that built-in steps make are written straight into the padded batch. Where lengths cannot be foreseen, as
-    after a function of yours, they are copied there, for which the budget allows 2.5 times the batch.
+    Rows are written straight into the padded batch. Where their lengths cannot be foreseen, as after a `Map` that
+    changes them, they are copied there, for which the budget allows 2.5 times the batch.
 
     Args:
         field: The array to pad.
-        lengths: A name for a further int64 field, with each row's own length. By default there is none.
+        lengths: A name for a further int64 field, with each row's own length, less any padding that `CropOrPad` gave
+            it. By default there is none.
         value: The number to pad with, 0 by default.
         multiple: The padded length is rounded up to a multiple of this, 1 by default.
         longest_first: Whether every field of the batch is sorted by this one's length, longest first. False by default.
         axis: The axis of a row to pad. The default is the last, -1; give 0 for [frames, bands].
+
+    Attributes:
+        lengths_field: The argument `lengths`, whose own name is that of a method of every step.
 
     Examples:
         >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Pad("audio", lengths="samples")], keep=[])
@@ -51,37 +44,61 @@ class Pad(BuiltinStep):
     """
 
     field: str
-    _: KW_ONLY
-    lengths: str | None = None
-    value: float = 0
-    multiple: int = 1
-    longest_first: bool = False
-    axis: int = -1
+    lengths_field: str | None
+    value: float
+    multiple: int
+    longest_first: bool
+    axis: int
 
-    def __post_init__(self) -> None:
-        require_number("value", self.value)
-        require_int("multiple", self.multiple)
-        require_whole("axis", self.axis)
-        require_flag("longest_first", self.longest_first)
-        if self.lengths == self.field:
-            raise OptionError(f"Pad's field and lengths are both {self.field!r}; name each differently")
+    memory = Memory()
 
-    def needs(self) -> Collection[str]:
-        return (self.field,)
+    def __init__(
+        self,
+        field: str,
+        *,
+        lengths: str | None = None,
+        value: float = 0,
+        multiple: int = 1,
+        longest_first: bool = False,
+        axis: int = -1,
+    ) -> None:
+        require_number("value", value)
+        require_int("multiple", multiple)
+        require_whole("axis", axis)
+        require_flag("longest_first", longest_first)
+        if lengths == field:
+            raise OptionError(f"Pad's field and lengths are both {field!r}; name each differently")
+        self.field = field
+        self.lengths_field = lengths
+        self.value = value
+        self.multiple = multiple
+        self.longest_first = longest_first
+        self.axis = axis
 
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return {self.lengths: Field(np.int64, ())} if self.lengths else {}
+    @property
+    def pads_first_axis(self) -> bool:
+        return self.axis in (0, -2)
+
+    def bind(self, schema: Schema) -> None:
+        self.reads = [self.field]
+        field = schema.fields.get(self.field, UNKNOWN)
+        if field.time_axis == 0 and self.axis in (-1, 1) and len(field.shape or ()) > 1:
+            raise OptionError(f"{self.field!r} is [frames, bands], and Pad would pad its bands; give it axis=0")
+        self._pads_time = self.pads_first_axis == (field.time_axis in (0, None))
+        if self.lengths_field:
+            schema[self.lengths_field] = NUMBER
 
     def run(self, piece: Piece) -> None:
-        column = piece.columns.get(self.field)
-        fits = isinstance(column, Arrays) and (not self.value or self._fits(column.dtype))
-        if isinstance(column, Arrays) and fits and (self.axis in (-1, 0) or all(map(self._has_axis, column.leading))):
-            lengths = column.along(self.axis)
-        else:
+        shapes: Any = piece.columns.get(self.field)
+        if not (
+            isinstance(shapes, Arrays) and self._fits(shapes.dtype) and all(map(self._has_axis, {*shapes.leading}))
+        ):
             rows = piece.each(self._checked, piece.values(self.field))
-            piece.columns[self.field], lengths = rows, Shapes.of(rows).along(self.axis)
-        if self.lengths:
-            piece.columns[self.lengths] = lengths
+            piece.columns[self.field] = rows
+            shapes = Shapes.of(rows)
+        if self.lengths_field:
+            is_time = self._pads_time or not any(shapes.leading)
+            piece.columns[self.lengths_field] = shapes.unpadded(self.axis) if is_time else shapes.along(self.axis)
 
     def _has_axis(self, leading: tuple[int, ...]) -> bool:
         return -len(leading) - 1 <= self.axis <= len(leading)
@@ -94,7 +111,7 @@ class Pad(BuiltinStep):
     def _checked(self, value: Any) -> np.ndarray:
         if isinstance(value, list | tuple) and not value:
             return np.empty(0, np.int64)
-        if require_sequence(self.field, value).size and not self._fits(value.dtype):
+        if require_array(self.field, value).size and not self._fits(value.dtype):
             raise TransformError(
                 f"{self.field!r} is {value.dtype}, which cannot hold {self.value}; give Pad another value, or the "
                 "field another dtype"
@@ -106,58 +123,22 @@ class Pad(BuiltinStep):
         return value
 
 
-@dataclass(frozen=True, kw_only=True)
-class GateTargets(BuiltinStep):
-    """Write the targets that teach a speech synthesiser to stop: float32 [frames], 1 at the last and 0 before.
+@dataclass
+class CountLength(Step):
+    """Write `into` the length of a `field` without its padding, unless a function has written that."""
 
-    Pad them with `Pad("gate", value=1)`, so that they stay 1 after a row's end.
+    field: str
+    into: str
 
-    Args:
-        field: The features whose last axis is the frames, "mel" by default.
-        into: The field to write, "gate" by default.
+    title = "Pad"
+    memory = Memory()
 
-    Examples:
-        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.LogMel(), steps.GateTargets()])
-        >>> spec.apply(audio, 16000)["gate"][-3:].tolist()
-        [0.0, 0.0, 1.0]
-    """
-
-    field: str = "mel"
-    into: str = "gate"
-
-    def needs(self) -> Collection[str]:
-        return (self.field,)
-
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return {self.into: Field(np.float32, (fixed_length(fields, self.field),))}
-
-    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        if not isinstance(values := known.get(self.field), Shapes):
-            return {}
-        return {self.into: Shapes([()] * len(values.lengths), 0 * values.lengths + 1, values.lengths)}
+    def bind(self, schema: Schema) -> None:
+        self.reads = [self.field]
+        self._axis = 0 if schema[self.field].time_axis in (0, None) else -1
+        schema[self.into] = NUMBER
 
     def run(self, piece: Piece) -> None:
-        column, check = piece.column(self.field), functools.partial(require_sequence, self.field)
-        values = column if isinstance(column, Arrays) else Shapes.of(piece.each(check, column))
-        piece.compute(_fill_gates, piece.allocate(self.into, self.output_shapes({self.field: values})[self.into]))
-
-
-def _fill_gates(gates: Arrays) -> None:
-    from petaudio.audio.kernels.levels import mark_ends
-
-    mark_ends(gates.data, gates.spans)
-
-
-def with_true_lengths(steps: Sequence[BuiltinStep]) -> list[BuiltinStep]:
-    """Repeat at the end each `Pad` whose length a later step may have changed."""
-    last = max((number for number, step in enumerate(steps) if not isinstance(step, Pad)), default=0)
-    return [*steps, *(step for step in steps[:last] if isinstance(step, Pad))]
-
-
-def collation_of(steps: Sequence[BuiltinStep], outputs: Collection[str]) -> Collation:
-    """Gather the `Pad` steps. Of two that disagree the later holds, so one after a recipe changes its padding."""
-    pads = {step.field: step for step in steps if isinstance(step, Pad) and step.field in outputs}
-    sorting = [name for name, step in pads.items() if step.longest_first]
-    if len(sorting) > 1:
-        raise OptionError(f"longest_first is set for {sorting}; a batch can be sorted by only one of them")
-    return Collation({name: Padding(step.value, step.multiple, step.axis) for name, step in pads.items()}, *sorting)
+        column = piece.columns.get(self.field)
+        if isinstance(column, Arrays) and self.into not in piece.written:
+            piece.columns[self.into] = column.unpadded(self._axis)

@@ -1,17 +1,20 @@
 """Augmentation with recorded noise and recorded rooms."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
-from petaudio.base.checks import require_range
+from petaudio.audio.arrays import Arrays, Shapes
+from petaudio.base.checks import require_int, require_range
 from petaudio.errors import OptionError
-from petaudio.transforms.fields import Inputs
+from petaudio.transforms.schema import Schema
 from petaudio.transforms.sounds import Sounds
-from petaudio.transforms.steps.augmentation import Timed
-from petaudio.transforms.steps.base import BuiltinStep, ExtraBytes
+from petaudio.transforms.step import Memory
+from petaudio.transforms.steps.augmentation import Augmentation
+from petaudio.transforms.steps.base import require_rates, sample_rates
 
 # Enough to find the sound in a recording that is digital silence nearly throughout.
 _DRAWS = 2000
@@ -21,32 +24,57 @@ _SAMPLES_AT_ONCE = 1 << 18
 _MAX_RESPONSE_SECONDS = 60
 
 
-@dataclass(frozen=True, kw_only=True)
-class _WithSounds(Timed):
-    """The base of steps that draw on a dataset, which is opened when the step is first bound."""
+@dataclass(kw_only=True)
+class _WithSounds(Augmentation):
+    """The base of steps that draw on a dataset, which is opened when the first loader is made."""
 
-    @functools.cached_property
+    sample_rate: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sample_rate is not None:
+            require_int("sample_rate", self.sample_rate)
+        self._opened: list[Sounds] = []  # The step's bound copies share this.
+
+    def bind(self, schema: Schema) -> None:
+        super().bind(schema)
+        if schema.inputs:
+            self.memory = self._memory()
+
+    def lengths(self, shapes: Mapping[str, Shapes]) -> Mapping[str, Shapes]:
+        sample_rates(shapes[self.field], self.field, self, self.sample_rate)
+        return super().lengths(shapes)
+
+    @property
     def _sounds(self) -> Sounds:
+        if not self._opened:
+            self._opened.append(self._open())
+        return self._opened[0]
+
+    def _open(self) -> Sounds:
         raise NotImplementedError
 
-    def bind(self, inputs: Inputs) -> BuiltinStep:
-        self._sounds  # noqa: B018 - opens and checks them
-        return self
+    def _memory(self) -> Memory:
+        raise NotImplementedError
+
+    def _rates(self, values: Arrays) -> list[int]:
+        return require_rates(values, self.field, self, self.sample_rate).tolist()
 
     def _audible(self, draw: Any) -> np.ndarray:
         for _ in range(_DRAWS):
-            if (samples := draw())[:64].any() or samples.any():
+            samples = draw()
+            if samples[:64].any() or samples.any():
                 return np.asarray(samples)
         raise OptionError(f"{_DRAWS:,} stretches drawn from {self._sounds.name} were all silent; give clips with sound")
 
 
-@dataclass(frozen=True)
+@dataclass
 class AddNoise(_WithSounds):
     """Add a random stretch of recorded noise to a waveform, at a random signal-to-noise ratio.
 
     The noise is mixed to mono and resampled, and repeated if it is too short. Only the stretch that is added is
-    decoded, and one of digital silence is drawn again. The ratio is exact, in power over the whole clip, so a silent
-    clip stays silent. The memory that this takes counts in the loader's budget.
+    decoded, and one of digital silence is drawn again. The ratio is exact, in power over the whole clip without
+    its padding, so a silent clip stays silent. Its memory counts in the loader's budget.
 
     A noise that cannot be read stops the loader whatever its `on_error`, since the row is not at fault. Leave the
     noises in their files: embedded audio is read a whole clip at a time, which is much slower.
@@ -78,12 +106,16 @@ class AddNoise(_WithSounds):
         super().__post_init__()
         require_range("min_snr_db", self.min_snr_db, "max_snr_db", self.max_snr_db)
 
-    @functools.cached_property
-    def _sounds(self) -> Sounds:
+    def _open(self) -> Sounds:
         return Sounds(self.noises)
 
-    def extra_bytes(self) -> ExtraBytes:
-        return ExtraBytes(self._sounds.held_bytes, self._sounds.reading_bytes, 3 * self._sounds.most_bytes_per_second)
+    def _memory(self) -> Memory:
+        return Memory(
+            row_copies=2,
+            bytes_per_second=3 * self._sounds.most_bytes_per_second,
+            worker_bytes=self._sounds.reading_bytes,
+            held_bytes=self._sounds.held_bytes,
+        )
 
     def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
         ratio = 10 ** (random.uniform(self.min_snr_db, self.max_snr_db) / 10)
@@ -92,7 +124,7 @@ class AddNoise(_WithSounds):
         values += noise
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reverberate(_WithSounds):
     """Convolve a waveform with a random channel of a random room's impulse response.
 
@@ -117,32 +149,35 @@ class Reverberate(_WithSounds):
 
     responses: Any
 
-    @functools.cached_property
-    def _sounds(self) -> Sounds:
-        if (sounds := Sounds(self.responses)).longest_seconds > _MAX_RESPONSE_SECONDS:
+    def _open(self) -> Sounds:
+        sounds = Sounds(self.responses)
+        if sounds.longest_seconds > _MAX_RESPONSE_SECONDS:
             raise OptionError(
                 f"{sounds.name} has a clip of {sounds.longest_seconds:,.0f} s, which is no room's response; "
                 "give Reverberate responses alone, and noises to AddNoise"
             )
         return sounds
 
-    def extra_bytes(self) -> ExtraBytes:
+    def _memory(self) -> Memory:
         sounds = self._sounds
         transforms = 32 * max(
             _SAMPLES_AT_ONCE, int(sounds.longest_seconds * max(sounds.most_bytes_per_second, 4 * 48000))
         )
-        return ExtraBytes(sounds.held_bytes, sounds.reading_bytes + transforms, 0)
+        return Memory(row_copies=2, worker_bytes=sounds.reading_bytes + transforms, held_bytes=sounds.held_bytes)
 
     def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
         from scipy import fft
 
         response = self._audible(functools.partial(self._sounds.channel, random, rate))
-        direct, samples, power = int(np.abs(response).argmax()), values.shape[-1], _power(values)
+        direct = int(np.abs(response).argmax())
+        samples = values.shape[-1]
+        power = _power(values)
         response = response[: direct + samples]
         size = 1 << (max(_LEAST_FFT, 2 * len(response)) - 1).bit_length()
-        spectrum, step = fft.rfft(response, size), size - len(response) + 1
+        spectrum = fft.rfft(response, size)
+        step = size - len(response) + 1
         together = min(-(-samples // step), max(1, _SAMPLES_AT_ONCE // size))
-        for channel in map(values.__getitem__, np.ndindex(values.shape[:-1])):
+        for channel in np.atleast_2d(values):
             heard = np.zeros(samples + size, np.float32)
             for first in range(0, samples, together * step):
                 starts = range(first, min(samples, first + together * step), step)

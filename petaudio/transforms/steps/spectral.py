@@ -1,9 +1,7 @@
 """Steps that turn waveforms into spectra."""
 
 import functools
-import itertools
-import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,39 +9,35 @@ import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.spectra import Stft
-from petaudio.errors import AudioError, OptionError, PetaudioWarning
-from petaudio.transforms.fields import Field, Fields
+from petaudio.base.checks import require_int
+from petaudio.errors import AudioError, OptionError
 from petaudio.transforms.piece import Piece
-from petaudio.transforms.steps.arguments import (
-    fixed_length,
-    floats,
-    leading_axes,
-)
-from petaudio.transforms.steps.base import BuiltinStep, Known
+from petaudio.transforms.schema import Field, Schema
+from petaudio.transforms.step import Memory
+from petaudio.transforms.steps.base import DeviceStep, floats, sample_rates
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-@dataclass(frozen=True, kw_only=True)
-class Framing(BuiltinStep):
+@dataclass(kw_only=True)
+class Framing(DeviceStep):
     """The base of steps that cut the waveform in `field` into frames."""
 
     field: str = "audio"
+
+    memory = Memory()
 
     @property
     def stft(self) -> Any:
         """How it frames: with an `n_fft`, a `hop_length` and a `margin`, which `pad` adds to a clip."""
         raise NotImplementedError
 
-    def needs(self) -> Collection[str]:
-        return (self.field,)
-
-    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
+    def runs_on_device(self, fields: Mapping[str, Field], on_device: Collection[str]) -> bool:
         return self.field in fields and len(fields[self.field].shape or ()) == 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class LibrosaFraming(Framing):
     """The base of steps that have the options of `librosa.stft`."""
 
@@ -53,6 +47,12 @@ class LibrosaFraming(Framing):
     window: str = "hann"
     center: bool = True
     pad_mode: str = "constant"
+    sample_rate: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.sample_rate is not None:
+            require_int("sample_rate", self.sample_rate)
+        self.stft  # noqa: B018 - checks the options
 
     @functools.cached_property
     def stft(self) -> Stft:
@@ -61,53 +61,66 @@ class LibrosaFraming(Framing):
         hop_length = quarter if self.hop_length is None else self.hop_length
         return Stft(self.n_fft, hop_length, self.win_length, self.window, self.center, self.pad_mode)
 
-    @property
-    def copies_rows(self) -> bool:  # type: ignore[override]
-        return not self.stft.fuses
-
     @functools.cached_property
     def _heights(self) -> dict[str, int]:
         """The fields that it writes, and the lines that each has for one channel."""
         raise NotImplementedError
 
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        samples, channels = fixed_length(fields, self.field), leading_axes(fields, self.field)
-        frames = samples and int(self.stft.frames(np.array(samples)))
-        return {name: Field(np.float32, (*channels, height, frames)) for name, height in self._heights.items()}
+    def bind(self, schema: Schema) -> None:
+        self.reads = [self.field]
+        self._rates_seen: set[int] = set()
+        if schema.inputs and not self.stft.fuses:
+            self.memory = Memory(row_copies=2)
+        audio = schema[self.field]
+        rate = self.sample_rate or audio.sample_rate
+        frames = audio.length and int(self.stft.frames(np.array(audio.length)))
+        for name, height in self._heights.items():
+            features = Field(
+                np.float32,
+                (*(audio.shape or ())[:-1], height, frames),
+                sample_rate=rate and rate / self.stft.hop_length,
+                first_frame=(self.n_fft // 2 - self.stft.margin) / self.stft.hop_length,
+                stacks=audio.stacks,
+            )
+            schema.derive(name, features, self.field)
 
-    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        if not isinstance(audio := known.get(self.field), Shapes):
-            return {}
+    def lengths(self, shapes: Mapping[str, Shapes]) -> Mapping[str, Shapes]:
+        audio = shapes[self.field]
+        rate = self._rate(audio)
         frames = self.stft.frames(audio.lengths)
-        return {name: audio.with_bands(height, frames) for name, height in self._heights.items()}
+        frame_rates = np.full(len(frames), rate / self.stft.hop_length) if rate else None
+        return {
+            name: Shapes(
+                [(*channels, height) for channels in audio.leading], audio.heights * height, frames, frame_rates
+            )
+            for name, height in self._heights.items()
+        }
 
-    @functools.cached_property
-    def _rates_seen(self) -> set[int]:
-        return set()
+    def _rate(self, audio: Shapes) -> int | None:
+        """Find the one sample rate of all rows that the step has met, if it is known."""
+        rates = sample_rates(audio, self.field, self, self.sample_rate)
+        if rates is None:
+            return None
+        self._rates_seen.update(rates.tolist())
+        if len(self._rates_seen) > 1:
+            raise OptionError(
+                f"{self.title} gets {self.field!r} at {min(self._rates_seen)} Hz and at {max(self._rates_seen)} Hz, so "
+                "the same band and frame would mean another frequency and time from row to row; put Resample(rate) "
+                "before it"
+            )
+        return next(iter(self._rates_seen), None)
 
-    def _note_rates(self, audio: Arrays) -> None:
-        """Warn when the step first meets a second sample rate."""
-        if len(seen := self._rates_seen) < 2 and audio.rates is not None and audio.certain:
-            seen.update(audio.rates.tolist())
-            if len(rates := sorted(seen)) > 1:
-                message = (
-                    f"{self.title} gets {self.field!r} at {rates[0]} Hz and at {rates[-1]} Hz, so the same band and "
-                    "frame mean another frequency and time from row to row; put Resample(rate) before it"
-                )
-                warnings.warn(message, PetaudioWarning, stacklevel=2)
-
-    def _compute(self, piece: Piece, audio: Arrays, fill: Callable[..., None], *columns: Any) -> None:
-        """Allocate the outputs, and have them filled by `fill(audio, *columns, *outputs)`."""
-        outputs = list(itertools.starmap(piece.allocate, self.output_shapes({self.field: audio}).items()))
-        piece.compute(fill, audio, *columns, *outputs)
+    def _allocate(self, piece: Piece, audio: Arrays) -> list[Arrays]:
+        return [piece.allocate(name, shapes) for name, shapes in self.lengths({self.field: audio}).items()]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Spectrogram(LibrosaFraming):
     """Write the linear magnitude and the phase of a waveform's short-time Fourier transform, as in `librosa.stft`.
 
     Each is float32 [n_fft // 2 + 1, frames], after the axis of channels if the waveform has one. Phase is in radians.
-    With `center=False`, a clip shorter than `n_fft` is an error of its row.
+    With `center=False`, a clip shorter than `n_fft` is an error of its row. Clips at different sample rates are
+    refused, so put `Resample` first if the rates differ.
 
     An `n_fft` that is a multiple of 16 with no prime factor above 5, such as 400, 512 or 1200, runs in a kernel that is
     compiled on first use and cached on disk. Other sizes use numpy, and are slower.
@@ -123,6 +136,8 @@ class Spectrogram(LibrosaFraming):
         center: Whether the clip gets `n_fft // 2` more samples at each end, so that it has `1 + samples // hop_length`
             frames, each centred on its time. True by default.
         pad_mode: What those added samples are: "constant" (zeros, the default), "reflect", "edge" or "symmetric".
+        sample_rate: The rate of `field` in Hz, needed only for audio that a function of yours resampled. By default it
+            is the rate that earlier steps left, and one that disagrees with that is refused.
 
     Examples:
         >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Spectrogram(n_fft=400, phase=None)])
@@ -139,26 +154,29 @@ class Spectrogram(LibrosaFraming):
     def __post_init__(self) -> None:
         if self.magnitude == self.phase:
             raise OptionError(f"magnitude and phase are both {self.phase!r}; name at least one, and each differently")
-        self.stft  # noqa: B018 - checks the options
+        super().__post_init__()
 
     @functools.cached_property
     def _heights(self) -> dict[str, int]:
         return {name: self.stft.bins for name in (self.magnitude, self.phase) if name}
 
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        if (samples := fixed_length(fields, self.field)) and samples < self._fewest_samples:
+    def bind(self, schema: Schema) -> None:
+        samples = schema[self.field].length
+        if samples and samples < self._fewest_samples:
             raise OptionError(
                 f"Spectrogram gets {samples} samples, fewer than n_fft={self.n_fft}; crop to a greater length, "
                 "lower n_fft, or set center=True"
             )
-        return super().describe(fields)
+        super().bind(schema)
 
     def run(self, piece: Piece) -> None:
-        self._compute(piece, self._long_enough(piece), self._fill)
-
-    def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
         audio = self._long_enough(piece)
-        return self.output_shapes({self.field: audio}), np.empty((len(audio), 0))
+        outputs = self._allocate(piece, audio)
+        self.stft.fill(audio, outputs[0] if self.magnitude else None, outputs[-1] if self.phase else None)
+
+    def device_arguments(self, piece: Piece, fields: Mapping[str, Field]) -> tuple[Mapping[str, Shapes], np.ndarray]:
+        audio = self._long_enough(piece)
+        return self.lengths({self.field: audio}), np.empty((len(audio), 0))
 
     def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
         from petaudio.audio import tensors
@@ -166,19 +184,15 @@ class Spectrogram(LibrosaFraming):
         spectrum = tensors.spectrum(self.stft, values, int(host_arguments[:, 0].max()))
         return {name: part() for name, part in ((self.magnitude, spectrum.abs), (self.phase, spectrum.angle)) if name}
 
-    def _fill(self, audio: Arrays, *outputs: Arrays) -> None:
-        self.stft.fill(audio, outputs[0] if self.magnitude else None, outputs[-1] if self.phase else None)
-
     @functools.cached_property
     def _fewest_samples(self) -> int:
         return self.n_fft - 2 * self.stft.margin
 
     def _long_enough(self, piece: Piece) -> Arrays:
         """Get the waveforms. A row fails if it is shorter than one frame."""
-        audio, fewest = floats(piece, self.field), self._fewest_samples
-        if audio.rates is not None and not self._rates_seen.issuperset(audio.rates.tolist()):
-            self._note_rates(audio)
-        if not (short := (audio.lengths < fewest).nonzero()[0].tolist()):
+        audio = floats(piece, self.field)
+        short = (audio.lengths < self._fewest_samples).nonzero()[0].tolist()
+        if not short:
             return audio
         message = "{} samples are fewer than n_fft={}; pad the clip first with CropOrPad, or set center=True"
         piece.fail({row: AudioError(message.format(audio.lengths[row], self.n_fft)) for row in short})

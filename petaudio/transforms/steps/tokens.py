@@ -1,35 +1,54 @@
-"""Steps that turn text and labels into ids."""
+"""Turning text into ids."""
 
-import collections
-import difflib
 import functools
-import numbers
 import threading
-import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes, packed_spans
-from petaudio.base.checks import require_flag, require_int, suggest
-from petaudio.errors import OptionError, PetaudioWarning, TransformError
-from petaudio.transforms.fields import Field, Fields, Inputs
+from petaudio.base.checks import require_flag, require_int
+from petaudio.errors import OptionError, TransformError
 from petaudio.transforms.piece import Piece
-from petaudio.transforms.steps.base import BuiltinStep
+from petaudio.transforms.schema import Field, Schema
+from petaudio.transforms.step import Memory, Step
+from petaudio.transforms.steps.labels import listed_labels
 from petaudio.transforms.steps.text import as_text
 
 # One for all: a tokenizer may be shared among loaders, and Hugging Face's fast ones fail if two threads enter.
 _TOKENIZING = threading.RLock()
-_LABELS_SHOWN = 12
+# The labels that stand for the space between words, in Kaldi, wav2vec 2.0, SentencePiece and ESPnet.
+_SPACE_LABELS = (" ", "|", "\u2581", "<space>")
+_SPACES = " \t\n\v\f\r\x85\xa0\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_APOSTROPHES = "\u2018\u2019\u02bc"
+# Unicode counts these as punctuation, and people read them aloud.
+_SPOKEN_MARKS = "#%&@\xa7\u2030"
+_UNKNOWN = -1
 
 
-@dataclass(frozen=True, kw_only=True)
-class Tokenize(BuiltinStep):
+class SpellingError(TransformError):
+    """A text has a character that is spoken, and that the labels lack."""
+
+
+@functools.cache
+def is_spoken(character: str) -> bool:
+    """Whether a character is a letter, an accent, a digit or a symbol, and not punctuation or a space."""
+    category = unicodedata.category(character)
+    return character in _SPOKEN_MARKS or category[0] in "LMN" or category in ("Sc", "Sm", "So")
+
+
+@dataclass(kw_only=True)
+class Tokenize(Step):
     """Turn a row's text into ids, as int64 [tokens], by a list of characters or by a tokenizer.
 
     Give exactly one of `labels` and `tokenizer`. Null text is an error of its row.
+
+    Punctuation that `labels` lacks is dropped. A letter, an accent, a digit or a symbol such as "%" is spoken, so a
+    loader refuses text with one that they lack, when it is made. Where the labels have no space, "|", "\u2581" or
+    "<space>" stands for it.
 
     Args:
         labels: Characters, whose positions are the ids. As in NeMo, the text is first stripped, and a longer label
@@ -40,8 +59,9 @@ class Tokenize(BuiltinStep):
         field: The text to read, "text" by default.
         into: The field to write, "tokens" by default.
         lowercase: Whether the text is lowered before it is looked up in `labels`. True by default.
-        unknown_id: The id of a character that is not among `labels`. By default such characters are dropped, with a
-            warning if they are most of the text.
+        unknown_id: The id of every character that is not among `labels`, punctuation too. None by default.
+        drop_unknown: Whether spoken characters that are not among `labels` are dropped. False by default.
+        strip_accents: Whether a letter that is not among `labels` may lose its accents. False by default.
         max_tokens: The most ids to keep; later ones are cut off. By default all are kept.
 
     Examples:
@@ -56,88 +76,134 @@ class Tokenize(BuiltinStep):
     into: str = "tokens"
     lowercase: bool = True
     unknown_id: int | None = None
+    drop_unknown: bool = False
+    strip_accents: bool = False
     max_tokens: int | None = None
 
     def __post_init__(self) -> None:
         if (self.labels is None) == (self.tokenizer is None):
             raise OptionError("text is tokenised by labels or by a tokenizer; give exactly one of them")
-        require_flag("lowercase", self.lowercase)
+        for name in ("lowercase", "drop_unknown", "strip_accents"):
+            require_flag(name, getattr(self, name))
         if self.unknown_id is not None:
             require_int("unknown_id", self.unknown_id, 0)
+            if self.drop_unknown:
+                raise OptionError("unknown_id keeps the characters that drop_unknown drops; give one of them")
         if self.max_tokens is not None:
             require_int("max_tokens", self.max_tokens)
         if self.labels is None:
             _encoder(self.tokenizer)
+            if self.unknown_id is not None or self.drop_unknown or self.strip_accents:
+                raise OptionError(
+                    "unknown_id, drop_unknown and strip_accents act on labels, and a tokenizer has its own rules; "
+                    "leave them out"
+                )
             return
-        object.__setattr__(self, "labels", labels := _listed(self.labels))
-        if wrong := [label for label in labels if not (isinstance(label, str) and label)]:
-            raise OptionError(f"labels has {wrong[0]!r}, where a character is needed; in YAML, put it in quotes")
-        if self.lowercase and "".join(label for label in labels if len(label) == 1).isupper():
+        self.labels = listed_labels(self.labels)
+        for label in self.labels:
+            if not (isinstance(label, str) and label):
+                raise OptionError(f"labels has {label!r}, where a character is needed; in YAML, put it in quotes")
+        if self.lowercase and "".join(label for label in self.labels if len(label) == 1).isupper():
             raise OptionError("the labels are capitals, which lower-cased text never has; set lowercase=False")
+        self.memory = Memory()
+        self._ids = {label: number for number, label in enumerate(self.labels)}
+        self._words = frozenset(label for label in self.labels if len(label) > 1)
+        self._id_of_code = self._table()
 
-    @property
-    def calls_user_code(self) -> bool:
-        return self.tokenizer is not None
-
-    def needs(self) -> Collection[str]:
-        return (self.field,)
-
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return {self.into: Field(np.int64, (None,))}
+    def bind(self, schema: Schema) -> None:
+        self.reads = [self.field]
+        schema.derive(self.into, Field(np.int64, (None,)), self.field)
 
     def run(self, piece: Piece) -> None:
         texts = piece.values(self.field)
-        if set(map(type, texts)) != {str}:
+        if any(type(text) is not str for text in texts):
             texts = piece.each(functools.partial(as_text, self.field), texts)
-        ids, lengths = (
-            self._spelled(list(texts)) if self.tokenizer is None else _joined(piece.each(self._encoded, texts))
-        )
-        shapes = Shapes([()] * len(lengths), 0 * lengths + 1, lengths, dtype=ids.dtype)
-        piece.columns[self.into] = tokens = Arrays(shapes, ids, packed_spans(shapes)[0])
+        spelled = self._spelled_at_once(list(texts)) if self.labels else None
+        ids, lengths = spelled or _joined(piece.each(self._spelled if self.labels else self._encoded, texts))
+        shapes = Shapes([()] * len(lengths), np.ones_like(lengths), lengths, dtype=ids.dtype)
+        tokens = Arrays(shapes, ids, packed_spans(shapes)[0])
         if self.max_tokens:
             np.minimum(lengths, self.max_tokens, out=tokens.lengths)
+        piece.columns[self.into] = tokens
 
-    @functools.cached_property
-    def _ids(self) -> dict[str, int]:
-        return {label: number for number, label in enumerate(self.labels or ())}
+    @property
+    def refuses_characters(self) -> bool:
+        return self.labels is not None and self.unknown_id is None and not self.drop_unknown
 
-    @functools.cached_property
-    def _words(self) -> frozenset[str]:
-        return frozenset(label for label in self._ids if len(label) > 1)
+    def lacks(self, character: str) -> bool:
+        """Whether a character of a text may be one that is spoken and has no label."""
+        text = character.lower() if self.lowercase else character
+        if self.strip_accents and text not in self._ids:
+            text = _without_accents(text)
+        return bool(self._lacking(self._lookup(text), text))
 
-    @functools.cached_property
-    def _id_of_code(self) -> np.ndarray:
-        """The id of each code point, with -1 for a character to drop. The last entry stands for all higher ones."""
-        codes = {ord(label): number for label, number in self._ids.items() if len(label) == 1}
-        table = np.full(max(codes, default=0) + 2, -1 if self.unknown_id is None else self.unknown_id, np.int64)
-        table[list(codes)] = list(codes.values())
+    def _table(self) -> np.ndarray:
+        """Make the id of each code point. The last entry stands for all higher ones."""
+        space = next((self._ids[label] for label in _SPACE_LABELS if label in self._ids), _UNKNOWN)
+        ids = dict.fromkeys(_SPACES, space) | dict.fromkeys(_APOSTROPHES, self._ids.get("'", _UNKNOWN))
+        ids |= {label: number for label, number in self._ids.items() if len(label) == 1}
+        table = np.full(ord(max(ids)) + 2, _UNKNOWN, np.int64)
+        table[[ord(character) for character in ids]] = list(ids.values())
         return table
 
-    def _spelled(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Give the ids of all texts end to end, and how many each has."""
-        texts = [text.strip().lower() if self.lowercase else text.strip() for text in texts]
-        if self._words and not self._words.isdisjoint(" ".join(texts).split(" ")):
-            return _joined(list(map(self._with_words, texts)))
-        ids, lengths = self._characters("".join(texts)), np.array(list(map(len, texts)), np.int64)
-        if len(unknown := (ids < 0).nonzero()[0]):
-            if 2 * len(unknown) > len(ids):
-                message = (
-                    f"most characters of some rows' {self.field!r} are not among the labels, and are dropped; "
-                    "give labels that cover the text's alphabet, or set unknown_id"
-                )
-                warnings.warn(message, PetaudioWarning, stacklevel=1)
-            lengths -= np.bincount(lengths.cumsum().searchsorted(unknown, "right"), minlength=len(texts))
-            return np.delete(ids, unknown), lengths
-        return ids, lengths
+    def _prepared(self, text: str) -> str:
+        return text.strip().lower() if self.lowercase else text.strip()
 
-    def _with_words(self, text: str) -> np.ndarray:
-        space, words = self._characters(" "), text.split(" ")
-        parts = [np.array([self._ids[word]]) if word in self._words else self._characters(word) for word in words]
-        ids = np.concatenate([each for part in parts for each in (space, part)][1:], dtype=np.int64)
-        return ids[ids >= 0]
-
-    def _characters(self, text: str) -> np.ndarray:
+    def _lookup(self, text: str) -> np.ndarray:
         return self._id_of_code.take(np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<i4"), mode="clip")
+
+    def _lacking(self, ids: np.ndarray, text: str) -> set[str]:
+        """Find the spoken characters that have no id."""
+        unknown = {text[place] for place in (ids < 0).nonzero()[0].tolist()}
+        return {character for character in unknown if is_spoken(character)}
+
+    def _spelled_at_once(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray] | None:
+        """Give the ids of all texts end to end, and how many each has; or None if one needs a closer look."""
+        texts = [self._prepared(text) for text in texts]
+        if self._words and not self._words.isdisjoint(" ".join(texts).split(" ")):
+            return None
+        joined = "".join(texts)
+        ids = self._lookup(joined)
+        lengths = np.array([len(text) for text in texts], np.int64)
+        unknown = (ids < 0).nonzero()[0]
+        if not len(unknown):
+            return ids, lengths
+        if self._lacking(ids, joined):
+            return None
+        if self.unknown_id is not None:
+            ids[unknown] = self.unknown_id
+            return ids, lengths
+        lengths -= np.bincount(lengths.cumsum().searchsorted(unknown, "right"), minlength=len(texts))
+        return ids[ids >= 0], lengths
+
+    def _spelled(self, text: str) -> np.ndarray:
+        parts = []
+        for word in self._prepared(text).split(" "):
+            parts.append(self._lookup(" "))
+            parts.append(np.array([self._ids[word]]) if word in self._words else self._spelled_word(word, text))
+        ids = np.concatenate(parts[1:], dtype=np.int64)
+        return ids[ids >= 0] if self.unknown_id is None else np.where(ids < 0, self.unknown_id, ids)
+
+    def _spelled_word(self, word: str, text: str) -> np.ndarray:
+        """Look a word up as it is written, or else with its accents joined to their letters, apart, or gone."""
+        joined = unicodedata.normalize("NFC", word)
+        forms = [word, joined, unicodedata.normalize("NFD", word)]
+        if self.strip_accents:
+            joined = "".join(letter if letter in self._ids else _without_accents(letter) for letter in joined)
+            forms.append(joined)
+        for form in forms:
+            ids = self._lookup(form)
+            if not self._lacking(ids, form):
+                return ids
+        ids = self._lookup(joined)
+        if self.refuses_characters:
+            lacking = ", ".join(map(repr, sorted(self._lacking(ids, joined))))
+            raise SpellingError(
+                f"its {self.field} {text!r:.120} has {lacking}, which the labels lack; add to the labels, or spell "
+                "such text out with text_fn or MapText. To train without such characters, set unknown_id or "
+                "drop_unknown=True"
+            )
+        return ids
 
     def _encoded(self, text: str) -> np.ndarray:
         with _TOKENIZING:
@@ -150,7 +216,7 @@ class Tokenize(BuiltinStep):
 
 
 def _joined(rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    return np.concatenate([np.empty(0, np.int64), *rows]), np.array(list(map(len, rows)), np.int64)
+    return np.concatenate([np.empty(0, np.int64), *rows]), np.array([len(row) for row in rows], np.int64)
 
 
 def _encoder(tokenizer: Any) -> Callable[[str], Any]:
@@ -164,126 +230,5 @@ def _encoder(tokenizer: Any) -> Callable[[str], Any]:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class EncodeLabel(BuiltinStep):
-    """Turn a row's class into an int64 id, or its several classes into multi-hot targets.
-
-    A column of lists, or of texts with a `separator`, gives float32 [classes], with 1 for each of the row's classes.
-    That needs `labels`. The values 3, 3.0 and "3" are the same class.
-
-    Args:
-        labels: All classes, in the order of their ids. Any other class is an error of its row. By default the column
-            must hold whole numbers, which are the ids.
-        field: The column of classes, "label" by default.
-        into: The field to write, "label" by default.
-        separator: The text between a row's classes, such as "," for AudioSet's. By default a text is one class.
-
-    Examples:
-        >>> encode = steps.EncodeLabel(labels=["cat", "dog", "owl"])
-        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), encode])
-        >>> int(spec.apply(audio, 16000, label="owl")["label"])
-        2
-        >>> spec.apply(audio, 16000, label=["cat", "owl"])["label"].tolist()
-        [1.0, 0.0, 1.0]
-    """
-
-    labels: Sequence[Any] | None = None
-    field: str = "label"
-    into: str = "label"
-    separator: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.separator is not None and not (isinstance(self.separator, str) and self.separator):
-            raise OptionError(f"separator={self.separator!r} must be some text, such as ','")
-        if self.labels is None:
-            if self._is_multi_hot:
-                raise OptionError(f"{self.field!r} has several classes for a row; give labels=[...] to list them all")
-            return
-        if isinstance(self.labels, str):
-            raise OptionError(f"labels={self.labels!r:.60} must be a list of the classes")
-        object.__setattr__(self, "labels", labels := _listed(self.labels))
-        ((commonest, count),) = collections.Counter(map(_spelling, labels)).most_common(1)
-        if count > 1:
-            raise OptionError(f"labels has {commonest!r} {count} times; list each class once")
-
-    def needs(self) -> Collection[str]:
-        return (self.field,)
-
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return {self.into: Field(np.float32, (len(self._ids),)) if self._is_multi_hot else Field(np.int64, ())}
-
-    def advice_on_missing(self, name: str, present: Collection[str]) -> str:
-        return f"set the recipe's label_column or the step's field: {suggest(name, present)}" * (name == self.field)
-
-    def expanded(self, inputs: Inputs) -> tuple[Sequence[BuiltinStep], Sequence[str]]:
-        has_lists = self.field in inputs.lists
-        return (_MultiHot(labels=self.labels, field=self.field, into=self.into) if has_lists else self,), ()
-
-    @property
-    def _is_multi_hot(self) -> bool:
-        return self.separator is not None
-
-    def _positions(self, value: Any) -> list[int]:
-        if isinstance(value, str) and self.separator:
-            value = [each.strip() for each in value.split(self.separator) if each.strip()]
-        return list(map(self._position, value if isinstance(value, list | tuple | np.ndarray) else [value]))
-
-    def run(self, piece: Piece) -> None:
-        values = piece.values(self.field)
-        if self._is_multi_hot:
-            rows = piece.each(self._positions, values)
-            targets = np.zeros((len(rows), len(self._ids)), np.float32)
-            for target, positions in zip(targets, rows, strict=True):
-                target[positions] = 1
-            piece.columns[self.into] = Arrays.of_block(targets)
-            return
-        plain = values.tolist() if isinstance(values, np.ndarray) else values
-        if self.labels is None and set(map(type, plain)) == {int} and max(plain) < 1 << 63:
-            ids = plain
-        elif not set(map(type, plain)) <= {str, int} or None in (ids := list(map(self._ids.get, map(str, plain)))):
-            ids = piece.each(self._number if self.labels is None else self._position, values)
-        piece.columns[self.into] = np.array(ids, np.int64)
-
-    @functools.cached_property
-    def _ids(self) -> dict[str, int]:
-        return {_spelling(label): number for number, label in enumerate(self.labels or ())}
-
-    def _number(self, value: Any) -> np.int64:
-        try:
-            if float(value).is_integer():
-                return np.int64(int(value if isinstance(value, numbers.Integral) else float(value)))
-        except (TypeError, ValueError):
-            pass
-        raise TransformError(
-            f"{self.field} is {_spelling(value)!r:.60}, which is not a whole number; give labels=[...] to number "
-            "the classes"
-        )
-
-    def _position(self, value: Any) -> int:
-        label = _spelling(value)
-        if value is not None and label in self._ids:
-            return self._ids[label]
-        known = list(self._ids)
-        shown = ", ".join(map(repr, known[:_LABELS_SHOWN])) + (", ..." if len(known) > _LABELS_SHOWN else "")
-        close = "".join(f"did you mean {name!r}? " for name in difflib.get_close_matches(label, known, n=1))
-        raise TransformError(
-            f"{self.field} is {label!r:.60}, which is not among the labels ({shown}); {close}add it, or correct the row"
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class _MultiHot(EncodeLabel):
-    title, _is_multi_hot = "EncodeLabel", True
-
-
-def _spelling(label: Any) -> str:
-    """Spell a label as text: the same for 3, 3.0 and "3", since formats and YAML differ in which they make of it."""
-    if isinstance(label, float | np.floating) and float(label).is_integer():
-        return str(int(label))
-    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
-
-
-def _listed(labels: Any) -> tuple[Any, ...]:
-    if not isinstance(labels, Iterable) or isinstance(labels, Mapping | Set) or not (listed := tuple(labels)):
-        raise OptionError(f"labels={labels!r:.60} must be a list, in the order of the ids, and not an empty one")
-    return listed
+def _without_accents(letter: str) -> str:
+    return "".join(part for part in unicodedata.normalize("NFD", letter) if not unicodedata.combining(part))

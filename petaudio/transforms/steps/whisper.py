@@ -12,17 +12,20 @@ from petaudio.audio.mel import Mel, packed_bands
 from petaudio.audio.spectra import WIDEST_VECTOR, Stft
 from petaudio.base.checks import require_int
 from petaudio.errors import AudioError, TransformError
-from petaudio.transforms.fields import Field, Fields
 from petaudio.transforms.piece import Piece
-from petaudio.transforms.steps.arguments import floats, require_mono, require_rate
-from petaudio.transforms.steps.base import BuiltinStep, Known
+from petaudio.transforms.schema import Field, Schema
+from petaudio.transforms.step import Memory, Step
+from petaudio.transforms.steps.base import floats, require_mono, require_rate
 from petaudio.transforms.steps.spectral import Framing
 from petaudio.transforms.steps.tokens import Tokenize
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-SAMPLE_RATE, SECONDS, _FRAMES = 16000, 30, 3000
+SAMPLE_RATE = 16000
+SECONDS = 30
+_FRAMES = 3000
+_FRAME_RATE = _FRAMES / SECONDS
 LEAVE_OUT = (
     f"filters=('audio_seconds', '<=', {SECONDS}) leaves such clips out; to use them, convert a source that has a row "
     "for each shorter segment, with its start, end and text"
@@ -32,7 +35,7 @@ _STFT = Stft(400, 160, pad_mode="reflect", extended=SECONDS * SAMPLE_RATE)
 _START_TOKEN = "<|startoftranscript|>"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class WhisperFeatures(Framing):
     """Write the features of a mono clip of up to 30 s as float32 [n_mels, 3000]."""
 
@@ -44,69 +47,70 @@ class WhisperFeatures(Framing):
     def __post_init__(self) -> None:
         require_int("n_mels", self.n_mels)
 
-    def advice_on_missing(self, name: str, present: Collection[str]) -> str:
-        return f"the recipe 'whisper' makes labels only with a tokenizer, so {GIVE_TOKENIZER}" * (name == "labels")
+    def bind(self, schema: Schema) -> None:
+        self.reads = [self.field]
+        schema.looked_up.add(self.field)
+        schema.derive(self.into, Field(np.float32, (self.n_mels, _FRAMES), sample_rate=_FRAME_RATE), self.field)
+        schema.advice["labels"] = f"the recipe 'whisper' makes labels only with a tokenizer, so {GIVE_TOKENIZER}"
 
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return {self.into: Field(np.float32, (self.n_mels, _FRAMES))}
-
-    def output_shapes(self, known: Known) -> Mapping[str, Shapes]:
-        if not isinstance(audio := known.get(self.field), Shapes):
-            return {}
+    def lengths(self, shapes: Mapping[str, Shapes]) -> Mapping[str, Shapes]:
+        audio = shapes[self.field]
         require_rate(audio, self.field, self, SAMPLE_RATE)
-        return {self.into: Shapes.alike(len(audio.lengths), (self.n_mels, _FRAMES))}
+        return {self.into: Shapes.alike(len(audio.lengths), (self.n_mels, _FRAMES), rate=_FRAME_RATE)}
 
     def run(self, piece: Piece) -> None:
-        audio = self._short_enough(piece)
-        piece.compute(self._fill, audio, piece.allocate(self.into, self.output_shapes({self.field: audio})[self.into]))
+        from petaudio.audio.kernels.speech import whisper_mel
 
-    def runs_on_device(self, fields: Fields, on_device: Collection[str]) -> bool:
+        audio = self._short_enough(piece)
+        result = piece.allocate(self.into, self.lengths({self.field: audio})[self.into])
+        scratch = np.empty(_STFT.scratch_values, np.float32)
+        narrow = np.empty(WIDEST_VECTOR, np.float32)
+        bands = _bands(self.n_mels)
+        whisper_mel(audio.data, audio.spans, _STFT.framing, scratch, result.data, result.spans, bands, narrow)
+
+    def runs_on_device(self, fields: Mapping[str, Field], on_device: Collection[str]) -> bool:
         return self.field not in on_device and super().runs_on_device(fields, on_device)
 
-    def device_arguments(self, piece: Piece, fields: Fields) -> tuple[Mapping[str, Shapes], np.ndarray]:
+    def device_arguments(self, piece: Piece, fields: Mapping[str, Field]) -> tuple[Mapping[str, Shapes], np.ndarray]:
         audio = self._short_enough(piece)
-        return self.output_shapes({self.field: audio}), np.empty((len(audio), 0))
+        return self.lengths({self.field: audio}), np.empty((len(audio), 0))
 
     def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
         from petaudio.audio import tensors
 
         return {self.into: tensors.whisper(Mel(_STFT, self.n_mels), values, SAMPLE_RATE, _FRAMES)}
 
-    @functools.cached_property
-    def _bands(self) -> Any:
-        return packed_bands(Mel(_STFT, self.n_mels).filters(SAMPLE_RATE))
-
-    def _fill(self, audio: Arrays, result: Arrays) -> None:
-        from petaudio.audio.kernels.speech import whisper_mel
-
-        scratch, narrow = np.empty(_STFT.scratch_values, np.float32), np.empty(WIDEST_VECTOR, np.float32)
-        whisper_mel(audio.data, audio.spans, _STFT.framing, scratch, result.data, result.spans, self._bands, narrow)
-
     def _short_enough(self, piece: Piece) -> Arrays:
         lengths = floats(piece, self.field, require_mono).lengths
-        if long := (lengths > SECONDS * SAMPLE_RATE).nonzero()[0].tolist():
+        long = (lengths > SECONDS * SAMPLE_RATE).nonzero()[0].tolist()
+        if long:
             message = f"it lasts {{:,.2f}} s, and Whisper hears {SECONDS} s, so its text would not match; {LEAVE_OUT}"
             message += ". If a step stretches the audio, divide that limit by its largest stretch"
             piece.fail({row: AudioError(message.format(lengths[row] / SAMPLE_RATE)) for row in long})
         return floats(piece, self.field, require_mono)
 
 
-@dataclass(frozen=True)
-class WhisperMask(BuiltinStep):
+@functools.cache
+def _bands(n_mels: int) -> Any:
+    return packed_bands(Mel(_STFT, n_mels).filters(SAMPLE_RATE))
+
+
+@dataclass
+class WhisperMask(Step):
     """Write `attention_mask`, int32 [3000], which is 1 for the frames that start within the clip."""
 
-    def needs(self) -> Collection[str]:
-        return ("audio",)
+    reads = ("audio",)
+    memory = Memory()
 
-    def describe(self, fields: Fields) -> Mapping[str, Field]:
-        return {"attention_mask": Field(np.int32, (_FRAMES,))}
+    def bind(self, schema: Schema) -> None:
+        schema.derive("attention_mask", Field(np.int32, (_FRAMES,), sample_rate=_FRAME_RATE), "audio")
 
     def run(self, piece: Piece) -> None:
-        inside = np.arange(_FRAMES) * _STFT.hop_length < floats(piece, "audio").lengths[:, None]
+        inside = np.arange(_FRAMES) * _STFT.hop_length < floats(piece, "audio").unpadded(-1)[:, None]
         piece.columns["attention_mask"] = Arrays.of_block(inside.astype(np.int32))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class WhisperLabels(Tokenize):
     """Tokenise a text, less the start token, which the model puts first itself. A row fails past `most_tokens`."""
 

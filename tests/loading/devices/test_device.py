@@ -78,6 +78,7 @@ def assert_alike(got, expected):
 
 
 LOAD = steps.LoadAudio()
+RESAMPLE = steps.Resample(16000)
 SPECS = {
     "nsynth": lambda: make_transform_spec("nsynth", training=True, seconds=1, held_seconds=0.6),
     "nsynth reflected": lambda: make_transform_spec(
@@ -92,14 +93,21 @@ SPECS = {
         spec_augment={"probability": 0.7},
         fmax=3500,
     ),
-    "mfcc at each file's rate": lambda: make_transform_spec(
-        [LOAD, steps.MFCC(center=False, top_db=20), steps.Normalize(field="mfcc"), steps.Pad("mfcc", lengths="n")],
+    "mfcc": lambda: make_transform_spec(
+        [
+            LOAD,
+            RESAMPLE,
+            steps.MFCC(center=False, top_db=20),
+            steps.Normalize(field="mfcc"),
+            steps.Pad("mfcc", lengths="n"),
+        ],
         keep=[],
         removed_fields=["audio"],
     ),
     "masks, then a draw on the host": lambda: make_transform_spec(
         [
             LOAD,
+            RESAMPLE,
             steps.CropOrPad(4000),
             steps.MelSpectrogram(power=1.5, n_mels=20),
             steps.SpecAugment(freq_masks=0, time_width=4),
@@ -166,13 +174,14 @@ def test_full_scale_samples_are_not_wrapped_into_16_bits(tmp_path, on_device):
     [
         [
             LOAD,
+            RESAMPLE,
             steps.CropOrPad(999),
             steps.LogMel(),
             steps.SpecAugment(),
             steps.Map(lambda row: {"top": row["mel"].max()}),
         ],
-        [LOAD, steps.LogMel()],
-        [steps.LoadAudio(channels="keep"), steps.CropOrPad(999), steps.LogMel()],
+        [LOAD, RESAMPLE, steps.LogMel()],
+        [steps.LoadAudio(channels="keep"), RESAMPLE, steps.CropOrPad(999), steps.LogMel()],
         [steps.SynthesizeNote(seconds=0.1), steps.RandomGain(field="synth_audio")],
     ],
     ids=["read by a function", "not padded", "with channels", "changed on the host"],

@@ -12,7 +12,7 @@ import petaudio
 from benchmarks.memory import smallest_budget
 from benchmarks.peak import PeakGrowth
 from petaudio import make_torch_dataloader, make_transform_spec
-from petaudio.steps import CropOrPad, LoadAudio, LogMel, Map, Pad, RandomSpeed
+from petaudio.steps import CropOrPad, LoadAudio, LogMel, Map, Pad, RandomSpeed, Resample
 from tests.support import convert, write_noise
 
 MIB = 2**20
@@ -82,7 +82,7 @@ def test_a_crop_of_a_long_clip_costs_only_the_crop(one_long):
 
 @pytest.mark.parametrize(
     "steps",
-    ["asr", [LoadAudio(channels="keep")], [LoadAudio(), RandomSpeed(), LogMel(), Pad("mel")]],
+    ["asr", [LoadAudio(channels="keep")], [LoadAudio(), RandomSpeed(), Resample(16000), LogMel(), Pad("mel")]],
     ids=["asr", "channels", "speed"],
 )
 def test_the_budget_that_is_asked_for_lasts_an_epoch_of_mixed_rates_and_channels(tmp_path, steps):

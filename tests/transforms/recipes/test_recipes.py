@@ -40,7 +40,7 @@ def assert_padded(block, lengths, rows, value=0, atol=1e-6):
 
 
 def test_asr_gives_padded_audio_and_tokens(clips, clip_folder):
-    batch = only_batch(clips, "asr", labels=[" ", "a", "b", "c"], pad_id=-1)
+    batch = only_batch(clips, "asr", labels=[" ", "a", "b", "c"], drop_unknown=True, pad_id=-1)
     assert list(batch) == ["audio", "audio_lengths", "tokens", "token_lengths", "text"]
     assert batch["audio"].shape == (7, 17600) and batch["tokens"].dtype == torch.int64
     assert_padded(batch["audio"], batch["audio_lengths"], loaded(clip_folder, 16000))
@@ -50,7 +50,8 @@ def test_asr_gives_padded_audio_and_tokens(clips, clip_folder):
 
 
 def test_asr_rewrites_text_before_tokenising_and_normalises(clips, clip_folder):
-    batch = only_batch(clips, "asr", labels="-c", text_fn=lambda text: text.replace("a", "-"), normalize=True)
+    options = {"labels": "-c", "drop_unknown": True, "normalize": True}
+    batch = only_batch(clips, "asr", text_fn=lambda text: text.replace("a", "-"), **options)
     assert batch["text"][6] == "b-d c-b" and batch["tokens"][6].tolist() == [0, 1, 0]
     rows = [(row - row.mean()) / np.sqrt(row.var() + 1e-7) if len(row) else row for row in loaded(clip_folder, 16000)]
     assert_padded(batch["audio"], batch["audio_lengths"], rows, atol=1e-5)
@@ -67,10 +68,16 @@ def test_asr_needs_text_only_to_tokenise_it(clips_with):
 
 @pytest.mark.parametrize("column", ["sentence", "transcription", "txt"])
 def test_asr_finds_the_text_of_each_format(clips_with, column):
-    dataset = clips_with(normalized_text=["other"] * 7, **{column: [None, *"abcdef"]})
+    dataset = clips_with(normalized_text=["other"] * 7, **{column: ["", *"abcdef"]})
     assert only_batch(dataset, "asr")["text"] == ["", *"abcdef"]
-    with pytest.raises(petaudio.PetaudioError, match=f"row 0 .*no text in '{column}'"):
-        only_batch(dataset, "asr", labels="ab")
+
+
+@pytest.mark.parametrize("options", [{}, {"labels": "ab"}])
+def test_a_row_without_a_transcript_fails(clips_with, options):
+    dataset = clips_with(sentence=["a", None, *"ababa"])
+    with pytest.raises(petaudio.PetaudioError, match=r"row 1 .*no text in 'sentence'.*text_column=False"):
+        only_batch(dataset, "asr", **options)
+    assert only_batch(dataset, "asr", text_column=False)["audio"].shape == (7, 17600)
 
 
 @pytest.mark.parametrize("features", ["log_mel", "mfcc"])
@@ -215,7 +222,7 @@ def test_sizing_allows_for_the_slowest_speed_however_rare(clip_folder):
 
 
 def test_as_a_function_of_frames_a_recipe_gives_unpadded_rows(clips):
-    spec = pickle.loads(pickle.dumps(make_transform_spec("asr", labels="abc")))
+    spec = pickle.loads(pickle.dumps(make_transform_spec("asr", labels=string.ascii_lowercase)))
     frame = spec.func(pd.read_parquet(clips.url))
     assert list(frame.columns) == spec.selected_fields == [name for name, *_ in spec.edit_fields]
     assert list(map(len, frame["audio"])) == frame["audio_lengths"].tolist() == [11200, 17600, 4800, 0, 3, 14400, 8000]
@@ -243,6 +250,19 @@ def test_as_a_function_of_frames_a_recipe_gives_unpadded_rows(clips):
         ("tacotron", {"fmin": 9000}, "above fmin"),
         ("tacotron", {"frames_per_step": 0}, "frames_per_step=0"),
         ("clap", {"samples": 0.5}, "samples=0.5"),
+        ("tacotron", {"sample_rate": 8000}, "above half the sample rate.*fmax=4000"),
+        ("classification", {"features": "mfcc", "fmax": 9000}, "above half the sample rate"),
+        ("asr", {"fbank": {"sample_rate": 8000}}, "set the recipe's sample_rate"),
+        ("asr", {"fbank": {"into": "fbank"}}, "list KaldiFbank as a step"),
+        ("asr", {"pad_id": -1}, "pad_id would have no effect"),
+        ("asr", {"tokenizer": str.encode, "unknown_id": 3}, "a tokenizer has its own rules"),
+        ("asr", {"labels": "ab", "text_column": False}, "there is no text"),
+        ("classification", {"n_mels": 40}, "n_mels would have no effect"),
+        ("classification", {"features": "log_mel", "n_mfcc": 13}, "n_mfcc would have no effect"),
+        ("classification", {"features": "mfcc", "floor": 1e-3}, "floor would have no effect"),
+        ("nsynth", {"preset": 3}, "preset would have no effect"),
+        ("nsynth", {"soundfont": "a.sf2", "harmonics": 3}, "harmonics would have no effect"),
+        ("whisper", {"text_column": "sentence"}, "text_column would have no effect.*tokenizer="),
     ],
 )
 def test_a_bad_option_is_refused_at_once(recipe, options, message):

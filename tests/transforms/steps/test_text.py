@@ -20,20 +20,15 @@ def column(dataset, steps, name, **options):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({}, [[1, 2, 0, 3], [1, 0, 4, 0, 0, 1], [1]]),
+        ({"drop_unknown": True}, [[1, 2, 0, 3], [1, 0, 4, 0, 0, 1], [1]]),
         ({"unknown_id": 9}, [[1, 2, 0, 3], [1, 0, 4, 0, 0, 9, 9, 9, 1], [9, 1]]),
-        ({"lowercase": False}, [[2, 0], [1, 0, 4, 0, 0, 1], [1]]),
-        ({"max_tokens": 2}, [[1, 2], [1, 0], [1]]),
+        ({"lowercase": False, "drop_unknown": True}, [[2, 0], [1, 0, 4, 0, 0, 1], [1]]),
+        ({"max_tokens": 2, "drop_unknown": True}, [[1, 2], [1, 0], [1]]),
     ],
 )
 def test_characters_become_their_positions(tmp_path, options, expected):
     dataset = numbered(tmp_path, 3, text=[" Ab Я\n", "a <x>  <x>a", "\U0001f600a"])
     assert column(dataset, [Tokenize(labels=[" ", "a", "b", "я", "<x>"], **options)], "tokens") == expected
-
-
-def test_labels_of_another_alphabet_give_a_warning(tmp_path):
-    with pytest.warns(petaudio.PetaudioWarning, match="not among the labels"):
-        assert column(numbered(tmp_path, 1, text=["a cab"]), [Tokenize(labels=list("жя"))], "tokens") == [[]]
 
 
 class Fragile:
@@ -120,7 +115,7 @@ class Forgetful(Step):
     ("step", "message"),
     [
         (Step(), "give it a method apply"),
-        (Forgetful(), "Forgetful.apply returned NoneType"),
+        (Forgetful(), "Forgetful returned NoneType"),
         (MapText(len), "returned 1; return a str"),
         (Tokenize(tokenizer=str.split), r"returned \['a'\]"),
         (PickText("id"), "not a text"),
