@@ -18,7 +18,8 @@ UNITS = ("seconds", "ms", "samples")
 # Manifests round durations, some to a tenth of a second.
 ROUNDING_SECONDS = 0.051
 # Kaldi lets a segment end this far past its recording. The header of a lossy file may understate its length too.
-_OVERSHOOT_SECONDS, _LOSSY_OVERSHOOT_SHARE = 0.5, 0.1
+OVERSHOOT_SECONDS = 0.5
+_LOSSY_OVERSHOOT_SHARE = 0.1
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _JOINED = re.compile(r"^t(?=start|end|stop|min|max)|(?<=start)(?=time)|(?<=begin)(?=time)|(?<=end)(?=time)")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
@@ -72,7 +73,7 @@ class Span(NamedTuple):
     def fits(self, header: Header, *, exactly: bool = False) -> bool:
         allowed = header.seconds * (1 + _LOSSY_OVERSHOOT_SHARE * (header.lossy and not exactly))
         end = self.end
-        return self.start < allowed and (end == math.inf or end <= allowed + (0.001 if exactly else _OVERSHOOT_SECONDS))
+        return self.start < allowed and (end == math.inf or end <= allowed + (0.001 if exactly else OVERSHOOT_SECONDS))
 
     def is_cut_already(self, header: Header) -> bool:
         """Whether the audio is as long as the bounds, which then say where it came from."""

@@ -14,7 +14,7 @@ from petaudio.audio.codecs.clip import Clip
 from petaudio.audio.codecs.encode import wav_of
 from petaudio.clips import nemo
 from petaudio.clips.audio_column import PATH_COLUMN, rate_column
-from petaudio.clips.bounds import ROUNDING_SECONDS, BadValueError, Bounds, Header
+from petaudio.clips.bounds import OVERSHOOT_SECONDS, ROUNDING_SECONDS, BadValueError, Bounds, Header
 from petaudio.clips.locator import FOLD, Locator
 from petaudio.clips.moves import Relocator
 from petaudio.dataset import columns as stored
@@ -47,6 +47,21 @@ class Segment(NamedTuple):
         """Count how many of the `frames` that `span` gave are the row's."""
         start, stop = self.span(sample_rate)
         return int(self.frames(sample_rate)) if start + frames >= stop else frames
+
+    def require_inside(self, clip: Clip, frames: int, sample_rate: int) -> None:
+        """Refuse a segment of which the clip has too few `frames`. A duration with no offset only describes a file."""
+        if self.start(sample_rate) and not frames:
+            raise BadValueError(f"offset {self.offset_seconds} s lies past the end of {clip}; correct it")
+        if self.slack_seconds or self.seconds == math.inf:
+            return
+        missing = self.frames(sample_rate) - frames
+        # From offset 0 the row has all of its file, and a length that was taken from a header may be somewhat wrong.
+        allowed = min(frames, OVERSHOOT_SECONDS * sample_rate) if self.offset_seconds else frames
+        if missing > allowed:
+            raise BadValueError(
+                f"the segment of {self.seconds:g} s from {self.offset_seconds:g} s ends {missing / sample_rate:.2f} s "
+                f"after {clip} does; correct its bounds, or leave its length empty to take the rest of the recording"
+            )
 
     def frames(self, sample_rate: int) -> float:
         return math.inf if self.seconds == math.inf else round(self.seconds * sample_rate)

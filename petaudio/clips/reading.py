@@ -103,7 +103,7 @@ class ProbedClip(NamedTuple):
     def _opened(self, storage: Storage, share: float, **options: bool) -> Iterator[Decoder]:
         """Open the clip's decoder, and check its rate and its channels."""
         try:
-            with open_decoder(self.clip, storage, share, **options) as decoder:
+            with open_decoder(self.clip, storage, share, probed=True, **options) as decoder:
                 if (decoder.sample_rate, decoder.channels) != (self.sample_rate, self.channels):
                     raise self.clip.changed(
                         f"it has {decoder.channels} channel(s) at {decoder.sample_rate} Hz, "
@@ -123,7 +123,7 @@ class ProbedClip(NamedTuple):
         slack = _slack_frames(decoder)
         if self.clip.head_checksum or not self.is_whole or abs(decoder.frames - self.frames) <= slack:
             return
-        with open_decoder(self.clip, storage) as again:  # The header may have been wrong all along.
+        with open_decoder(self.clip, storage, probed=True) as again:  # The header may have been wrong all along.
             found = count_frames(again, 0, self.frames + slack + 1)
         if abs(found - self.frames) > slack:
             raise self._other_length(found)
@@ -167,6 +167,8 @@ def read_row(
         for block in read_blocks(decoder, start, stop, stretch.most_samples):
             mixed.append(mix_channels(clip, channels, block))
     samples = np.concatenate(mixed, axis=-1)
+    if start + samples.shape[-1] < stop:
+        segment.require_inside(clip, samples.shape[-1], rate)
     if slack and segment.seconds < math.inf:
         most = min(most, segment.kept(samples.shape[-1], rate))
     return samples[..., : int(min(most, samples.shape[-1]))], rate

@@ -126,8 +126,7 @@ def _probe_only_row(clip: Clip, wanted: Wanted, storage: Storage) -> tuple[Cut, 
         start, stop = segment.span(rate)
         found = count_frames(decoder, start, stop)
     frames = segment.kept(found, rate)
-    if start and not frames:
-        raise _past_the_end(clip, segment)
+    segment.require_inside(clip, frames, rate)
     is_part, decoded = start > 0 or frames < found, not isinstance(decoder, WavDecoder)
     cut = Cut(row, _probed_values(clip, decoder, start, frames), is_part)
     return cut, Ended(row, None, frames / rate, 0, is_part, decoded)
@@ -144,10 +143,6 @@ def _probed_values(clip: Clip, decoder: Decoder, start: int, frames: int) -> dic
         stored.SIZE_BYTES: clip.size_bytes or 0,
         stored.WINDOW_START: start / decoder.sample_rate,
     }
-
-
-def _past_the_end(clip: Clip, segment: Segment) -> BadValueError:
-    return BadValueError(f"offset {segment.offset_seconds} s lies past the end of {clip}; correct it")
 
 
 def _one_pass(
@@ -230,8 +225,10 @@ class _Row:
 
     def finish(self) -> Iterator[Cut | Ended]:
         frames = self.wanted.segment.kept(self._found, self._rate)
-        if self.start and not frames:
-            yield self.failed(_past_the_end(self._clip, self.wanted.segment))
+        try:
+            self.wanted.segment.require_inside(self._clip, frames, self._rate)
+        except BadValueError as error:
+            yield self.failed(error)
             return
         for block in self._beyond if frames == self._found else ():
             yield from map(self._cut, self._cutter.add(block))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from petaudio.audio.codecs.decoder import UndecodableError
+from petaudio.audio.codecs.clip import UndecodableError
 from petaudio.base.units import MIB
 from petaudio.clips import nemo
 from petaudio.clips.audio_column import (

@@ -77,13 +77,42 @@ def test_channels_are_kept_unless_one_is_asked_for(tmp_path):
     assert "b.wav has 1 channel(s), so none numbered 1" in picked.rejects()["reason"][0]
 
 
-def test_clipping_is_counted_and_never_wraps_around(tmp_path):
-    for name, samples in {"loud": [0, 1.5, -2, 1, -1], "fine": [0.5], "nan": [0, np.nan]}.items():
-        soundfile.write(tmp_path / f"{name}.wav", samples, 16000, "FLOAT")
+def test_clipping_that_cannot_be_heard_is_counted_and_never_wraps_around(tmp_path):
+    samples = np.concatenate([[0, 1.1, -1.2, 1, -1], np.full(16000, 0.5)])
+    for name, each in {"loud": samples, "fine": [0.5], "nan": [0, np.nan]}.items():
+        soundfile.write(tmp_path / f"{name}.wav", each, 16000, "FLOAT")
     files = [tmp_path / f"{name}.wav" for name in ("loud", "fine", "nan")]
     dataset = convert(files, tmp_path / "out", transcode={}, shuffle=False)
-    assert stored_samples(dataset)[0][:, 0].tolist() == [0, 1 - STEP, -1, 1 - STEP, -1]
+    assert stored_samples(dataset)[0][:6, 0].tolist() == [0, 1 - STEP, -1, 1 - STEP, -1, 0.5]
     assert "2 samples in 1 rows lay beyond" in str(dataset) and "NaN" in dataset.rejects()["reason"][0]
+
+
+LOUD = {
+    "above full scale": 1.2 * np.sin(np.arange(44100) / 9),
+    "in the units of 16 bits": 20000 * np.sin(np.arange(44100) / 9),
+    "with one loud click, in a later block": np.concatenate([np.full(400_000, 0.75), [4] * 9, np.full(999, 0.75)]),
+    "overshooting only once resampled": np.sign(np.sin(np.arange(44100) / 3)),
+}
+
+
+@pytest.mark.parametrize("name", LOUD)
+def test_audio_that_16_bits_would_audibly_clip_is_stored_as_floats_or_rejected(tmp_path, name):
+    soundfile.write(loud := tmp_path / "loud.wav", LOUD[name], 44100, "FLOAT")
+    files = [loud, write_tones(tmp_path / "fine.wav", 0.1)]
+    for kind in ("flac", "opus"):
+        (reason,) = convert(files, tmp_path / kind, transcode=TO_16K | {"format": kind}).rejects()["reason"]
+        assert "loud.wav peaks at" in reason and "set transcode.format to 'wav'" in reason
+    dataset = convert(files, tmp_path / "wav", transcode=TO_16K, shuffle=False)
+    wanted = as_librosa(samples_of(loud), 44100)
+    np.testing.assert_allclose(loaded(dataset)[0]["samples"], wanted, rtol=0, atol=STEP * np.abs(wanted).max())
+    assert [soundfile.info(io.BytesIO(row["audio_encoded"])).subtype for row in rows_of(dataset)] == ["FLOAT", "PCM_16"]
+
+
+def test_an_embedded_segment_of_loud_lossy_audio_is_not_clipped(tmp_path):
+    soundfile.write(path := tmp_path / "a.ogg", 1.5 * np.sin(np.arange(32000) / 9), 16000)
+    source = write_lines(tmp_path / "m.json", [{"audio_filepath": "a.ogg", "offset": 1, "duration": 0.5}])
+    (found,) = stored_samples(convert(source, tmp_path / "out", embed_audio=True))
+    assert found.max() > 1.4 and np.array_equal(found, samples_of(path)[16000:24000])
 
 
 @pytest.mark.parametrize("windows", [None, {"seconds": 1, "hop_seconds": 0.5}])

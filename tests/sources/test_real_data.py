@@ -89,8 +89,11 @@ def test_every_row_arrives_with_its_text_and_its_samples(data, tmp_path, engine,
 
 @pytest.mark.parametrize("embed_audio", [False, True])
 def test_every_audio_format_gives_the_samples_of_another_decoder(data, tmp_path, engine, embed_audio):
-    files = sorted(data.glob("formats/*/*"))
-    rows = loaded(convert(data / "formats", tmp_path, engine=engine, embed_audio=embed_audio, on_error="raise"))
+    files = sorted(path for path in data.glob("formats/*/*") if "early-eof" not in path.name)
+    dataset = convert(data / "formats", tmp_path, engine=engine, embed_audio=embed_audio)
+    (reason,) = dataset.rejects()["reason"]
+    assert "early-eof.wav cannot be decoded (it is cut short" in reason
+    rows = loaded(dataset)
     assert sorted(row["path"] for row in rows) == sorted(map(str, files))
     for row in rows:
         # FFmpeg reads no big-endian WAV, gives all Opus at 48 kHz, and drops the first block of this Vorbis stream.

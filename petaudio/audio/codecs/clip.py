@@ -23,6 +23,10 @@ _OTHER_HEAD = "its size or its first bytes differ"
 _OTHER_BYTES = "its checksum differs"
 
 
+class UndecodableError(Exception):
+    """The failure to decode a clip, or all of it, with a reason that does not name the clip."""
+
+
 class Clip(NamedTuple):
     """A recording's bytes: a file, `size_bytes` of it from `offset_bytes` (a tar member), or `encoded`, from `url`.
 
@@ -53,6 +57,8 @@ class ClipBytes:
     Its `first_bytes` are fetched at once and kept, and so are its `likely_bytes` once a read passes those. The rest is
     fetched exactly as it is asked for, or `in_blocks` on a grid that coarsens. Blocks take fewer requests, and the same
     requests whatever is read, which is what lets a cache answer them.
+
+    Decoding checks that its audio is whole, unless it `is_probed`: a conversion has then settled its length.
     """
 
     def __init__(
@@ -69,6 +75,7 @@ class ClipBytes:
         self.clip = clip
         self.size_bytes = size_bytes
         self.descriptor = descriptor
+        self.is_probed = False
         self._fetch = fetch
         self._first_bytes = min(size_bytes, first_bytes)
         self._likely_bytes = max(self._first_bytes, likely_bytes)
@@ -110,6 +117,16 @@ class ClipBytes:
             return self.read(offset, size)
         start, stop = self._block_at(offset)
         return memoryview(self._block(start, stop))[offset - start : offset - start + size]
+
+    def part(self, start: int, stop: int, header: bytes = b"") -> "ClipBytes":
+        """View a range as a clip of its own, with no checksums. A `header` replaces as many of its first bytes."""
+
+        def fetch(offset: int, size: int) -> bytes | memoryview:
+            return header[offset : offset + size] or self.read_at(start + offset, size)
+
+        part = ClipBytes(self.clip._replace(checksum=0, head_checksum=0), fetch, stop - start, HEAD_BYTES)
+        part.is_probed = self.is_probed
+        return part
 
     def check_head(self) -> None:
         if self.clip.head_checksum and head_checksum(self.head, self.size_bytes) != self.clip.head_checksum:

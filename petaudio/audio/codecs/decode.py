@@ -1,20 +1,24 @@
 """Decoding one clip of any kind: plain PCM directly, else with libsndfile, else with PyAV."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
 from petaudio.audio.codecs import wav
-from petaudio.audio.codecs.clip import Clip, ClipBytes, open_clip
-from petaudio.audio.codecs.decoder import Decoder, UndecodableError
+from petaudio.audio.codecs.clip import Clip, ClipBytes, UndecodableError, open_clip
+from petaudio.audio.codecs.containers import mp3, ogg, sized
+from petaudio.audio.codecs.decoder import Decoder
 from petaudio.audio.codecs.direct import KernelDecoder
 from petaudio.audio.codecs.ffmpeg import FfmpegDecoder
+from petaudio.audio.codecs.joined import JoinedDecoder
 from petaudio.audio.codecs.sndfile import SndfileDecoder
 from petaudio.errors import AudioError
 from petaudio.storage.files import Storage
 
 MAX_CLIP_SAMPLES = 1 << 30
+_PART_STARTS = {"mp3": mp3.part_starts, "ogg": ogg.part_starts}
 
 
 class _TooLongError(Exception):
@@ -23,13 +27,23 @@ class _TooLongError(Exception):
 
 @contextlib.contextmanager
 def open_decoder(
-    clip: Clip, storage: Storage, share: float = 1.0, *, seeks: bool = False, compiled: bool = False
+    clip: Clip,
+    storage: Storage,
+    share: float = 1.0,
+    *,
+    seeks: bool = False,
+    compiled: bool = False,
+    probed: bool = False,
 ) -> Iterator[Decoder]:
     """Open the decoder that suits a clip. `share` and `seeks` say what is likely to be read, as for `open_clip`.
 
     With `compiled`, FLAC and the other kinds of WAV go to petaudio's kernel, which needs numba.
+
+    Audio that is not whole is refused as it is decoded. A clip that a conversion has `probed` is not checked again,
+    since the caller compares its length with the one found then.
     """
     with open_clip(clip, storage, share, seeks=seeks) as opened:
+        opened.is_probed = probed
         try:
             with contextlib.closing(_decoder(opened, compiled)) as decoder:
                 yield decoder
@@ -67,7 +81,16 @@ def _decoder(opened: ClipBytes, compiled: bool) -> Decoder:
     if compiled and opened.head[:4] in (b"fLaC", b"RIFF"):
         with contextlib.suppress(UndecodableError):
             return KernelDecoder(opened, _library_decoder)
-    return _library_decoder(opened)
+    if mended := sized.with_wav_size(opened):
+        return JoinedDecoder(opened, [mended], _library_decoder)
+    with contextlib.ExitStack() as stack:
+        decoder = stack.enter_context(contextlib.closing(_library_decoder(opened)))
+        starts = _PART_STARTS[decoder.container](opened) if decoder.container in _PART_STARTS else [0]
+        if len(starts) == 1:
+            stack.pop_all()
+            return decoder
+    parts = [opened.part(start, stop) for start, stop in itertools.pairwise([*starts, opened.size_bytes])]
+    return JoinedDecoder(opened, parts, _library_decoder)
 
 
 def _library_decoder(opened: ClipBytes) -> Decoder:

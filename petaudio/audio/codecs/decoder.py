@@ -2,30 +2,35 @@
 
 import abc
 import functools
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from petaudio.audio.codecs.clip import Clip, ClipBytes
+from petaudio.audio.codecs.clip import Clip, ClipBytes, UndecodableError
+from petaudio.audio.codecs.containers import flac, matroska, mp3, mp4, ogg, sized
+from petaudio.base.units import KIB
 from petaudio.errors import AudioError
 from petaudio.storage.range_file import RangeFile, ReadAt
 
 # A decoder holds about this many samples at a time, however long the clip is.
 BLOCK_SAMPLES = 1 << 18
-
-
-class UndecodableError(Exception):
-    """A decoder's failure on a clip, with the reason in the decoder's own words."""
+_MOST_EMPTY_BYTES = 8 * KIB
+_WALKS = {"mp3": mp3.walk, "mov": mp4.walk, "ogg": ogg.walk, "matroska": matroska.walk}
 
 
 class Decoder(abc.ABC):
-    """An open clip. `frames` is the length that its header declares, or 0; only decoding tells the true one."""
+    """An open clip. `frames` is the length that its header declares, or 0; only decoding tells the true one.
+
+    `container` is the library's name for the file's format, in lower case.
+    """
 
     sample_rate: int
     channels: int
     frames: int
     lossy = False
+    container = ""
 
     def __init__(self, opened: ClipBytes) -> None:
         self.opened = opened
@@ -35,15 +40,16 @@ class Decoder(abc.ABC):
 
         If they are more than half of the clip, all of it is checked before the last block is given.
         """
+        blocks = self._blocks(start, stop) if self.opened.is_probed else self._whole_blocks(start, stop)
         if not self.opened.clip.checksum:
-            yield from self._blocks(start, stop)
+            yield from blocks
             return
         is_most = 2 * (min(stop, self.frames or stop) - start) > self.frames
         if is_most:
             self.opened.expect_whole()
         last = None
         frames = 0
-        for block in self._blocks(start, stop):
+        for block in blocks:
             if last is not None:
                 yield last
             last = block
@@ -56,6 +62,36 @@ class Decoder(abc.ABC):
 
     @abc.abstractmethod
     def _blocks(self, start: int, stop: float) -> Iterator[np.ndarray]: ...
+
+    def _whole_blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
+        """Yield the blocks, but none that follows a hole in the file. If they reach its end, that must be all there."""
+        walk = _WALKS.get(self.container, sized.walk)(self.opened, self.sample_rate)
+        sound_seconds = 0.0
+        position = start
+        for block in self._blocks(start, stop):
+            position += len(block)
+            while sound_seconds * self.sample_rate < position and (seconds := next(walk, None)) is not None:
+                sound_seconds = seconds
+            yield block
+        if position < stop:
+            sound_seconds = max([sound_seconds, *walk])
+            self._require_end(position, sound_seconds if sound_seconds < math.inf else 0.0)
+            if not position and self.opened.size_bytes > _MOST_EMPTY_BYTES:
+                raise UndecodableError(f"its header counts no samples, though it has {self.opened.size_bytes:,} bytes")
+
+    def _require_end(self, position: int, walked_seconds: float) -> None:  # noqa: B027
+        """Refuse a clip whose audio goes on after `position`, where decoding ended, as its header or its walk shows."""
+
+    def _require_flac_end(self, position: int) -> None:
+        if position < self.frames and not flac.is_excerpt(self.opened, position):
+            self._require_frames(position, self.frames)
+
+    def _require_frames(self, position: int, frames: float) -> None:
+        if position < frames:
+            raise UndecodableError(
+                f"it is cut short or damaged: only {position / self.sample_rate:,.2f} s of "
+                f"{frames / self.sample_rate:,.2f} s can be read"
+            )
 
     def close(self) -> None:  # noqa: B027
         """Free what a library holds."""

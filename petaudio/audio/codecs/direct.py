@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.audio.arrays import Arrays, Shapes
-from petaudio.audio.codecs.clip import ClipBytes
-from petaudio.audio.codecs.decoder import BLOCK_SAMPLES, CallbackFile, Decoder, UndecodableError
+from petaudio.audio.codecs.clip import ClipBytes, UndecodableError
+from petaudio.audio.codecs.containers import flac
+from petaudio.audio.codecs.decoder import BLOCK_SAMPLES, CallbackFile, Decoder
 from petaudio.audio.kernels.clip_table import (
     ADDRESS,
     CHANNELS,
@@ -24,6 +25,7 @@ from petaudio.audio.kernels.clip_table import (
     FRAMES,
     IS_FLAC,
     KEEP,
+    LAST_BLOCK_BYTE,
     MEAN,
     RATE,
     READER,
@@ -79,14 +81,21 @@ class KernelDecoder(Decoder):
     def _blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
         end = int(min(stop, self.frames))
         step = max(1, BLOCK_SAMPLES // self.channels)
+        # The kernel seeks by the frames' numbers. From the start, it notices by itself that they are wrong.
+        is_renumbered = start > 0 and self.opened.head[:4] == b"fLaC" and flac.first_sample(self.opened) > 0
         for first in range(start, end, step):
             block = np.empty((1, self.channels, min(step, end - first)), np.float32)
             self._table[0, FIRST_FRAME] = first
-            if not self._decode("keep", Arrays.of_block(block)):
+            if is_renumbered or not self._decode("keep", Arrays.of_block(block)):
                 with contextlib.closing(self._fallback(self.opened)) as rest:
                     yield from rest._blocks(first, stop)
                 return
             yield block[0].T
+
+    def _require_end(self, position: int, walked_seconds: float) -> None:
+        self._require_flac_end(position)
+        if read_bytes := int(self._table[0, LAST_BLOCK_BYTE]):
+            flac.require_one_stream(self.opened, read_bytes)
 
     def _decode(self, channels: str, output: Arrays) -> bool:
         left = read_clips([b""], self._table, channels, output)

@@ -1,7 +1,6 @@
 """Encoding decoded samples as a file again: as they are, or transcoded to another rate, channels and format."""
 
 import io
-import zlib
 from collections import deque
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ import soundfile
 import soxr
 
 from petaudio.audio.codecs.clip import Clip, require_embeddable
+from petaudio.audio.codecs.containers import ogg
 from petaudio.audio.codecs.decoder import Decoder, mix_channels
 from petaudio.base.checks import require_choice, require_int
 from petaudio.base.units import MIB
@@ -21,11 +21,9 @@ _FULL_SCALE = np.float32(32768)
 _FORMATS = {"wav": ("WAV", "PCM_16"), "flac": ("FLAC", "PCM_16"), "opus": ("OGG", "OPUS")}
 _OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
 _MAX_RATE = 384_000
-# The places of an Ogg page's fields, as in RFC 3533.
-_OGG_SERIAL = slice(14, 18)
-_OGG_CRC = slice(22, 26)
-_OGG_SEGMENTS = 26
-_REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+# Clipping is taken to be audible if it removes over this share of the energy (-40 dB), or this much of a peak (3 dB).
+_AUDIBLE_SHARE = 1e-4
+_AUDIBLE_PEAK = 2**0.5
 
 
 @dataclass(frozen=True)
@@ -57,6 +55,7 @@ class Encoder:
     """An encoder of one row's audio, which it is given a block at a time. It counts the `clipped_samples`.
 
     With no `transcode` it writes WAV: 16-bit where that is exact or the source is lossy, and float otherwise.
+    Audio that 16 bits would audibly clip is written as float WAV too, and is refused in any other format.
     """
 
     def __init__(self, clip: Clip, decoder: Decoder, transcode: Transcode | None) -> None:
@@ -82,6 +81,8 @@ class Encoder:
             rest = self._resampler.resample_chunk(np.empty((0, self.channels), np.float32), last=True)[:missing]
             self._hold(np.concatenate([rest, np.zeros((missing - len(rest), self.channels), np.float32)]))
         container, subtype = _FORMATS[self._transcode.format if self.frames else "wav"]  # Only WAV can be empty.
+        if self._rounds:
+            self._settle_loud_blocks(container)
         exact = all(block.dtype == np.int16 for block in self._blocks)
         file = io.BytesIO()
         try:
@@ -97,27 +98,52 @@ class Encoder:
                 "choose another format, or fewer channels"
             ) from error
         if container == "OGG":
-            return _with_fixed_serial(file)
+            ogg.fix_serial(file.getbuffer())
         return file.getvalue() if exact else _undated(file)
 
     def _hold(self, block: np.ndarray) -> None:
+        """Keep a block in 16 bits where that will do, and as floats otherwise."""
         scaled = block * _FULL_SCALE
-        if self._rounds:
-            block = self._rounded(scaled)
-        else:
+        if not self._rounds:
             with np.errstate(invalid="ignore"):
                 whole = scaled.astype(np.int16)
             block = whole if np.array_equal(whole, scaled) else block
+        elif scaled.min(initial=0) >= -32768 and scaled.max(initial=0) <= 32767:
+            block = np.rint(scaled, out=scaled).astype(np.int16)
         self._blocks.append(block)
-        self.frames, self._held_bytes = self.frames + len(block), self._held_bytes + block.nbytes
+        self.frames += len(block)
+        self._held_bytes += 2 * block.size if self._rounds else block.nbytes
         require_embeddable(f"the audio of {self._clip}", self._held_bytes, self._limit_bytes)
 
-    def _rounded(self, scaled: np.ndarray) -> np.ndarray:
-        np.rint(scaled, out=scaled)
-        if not (scaled.min(initial=0) >= -32768 and scaled.max(initial=0) <= 32767):
-            self.clipped_samples += int(np.count_nonzero(np.abs(scaled) > _FULL_SCALE))
-            np.clip(scaled, -32768, 32767, out=scaled)
-        return scaled.astype(np.int16)
+    def _settle_loud_blocks(self, container: str) -> None:
+        """Clip the blocks that pass full scale, unless that could be heard. They then stay floats."""
+        loud = [block for block in self._blocks if block.dtype != np.int16]
+        if not loud:
+            return
+        peak = max(float(np.abs(block).max()) for block in loud)
+        lost = sum(_energy(block - block.clip(-1, 1)) for block in loud)
+        if peak <= _AUDIBLE_PEAK and lost <= _AUDIBLE_SHARE * sum(map(_energy, self._blocks)):
+            del loud
+            for _ in range(len(self._blocks)):
+                block = self._blocks.popleft()
+                self._blocks.append(block if block.dtype == np.int16 else self._clipped(block))
+        elif container == "WAV":
+            require_embeddable(f"the audio of {self._clip}", 2 * self._held_bytes)
+        else:
+            raise AudioError(
+                f"{self._clip} peaks at {peak:.2f} times full scale, so {self._transcode.format} would audibly clip "
+                "it; set transcode.format to 'wav', which stores such audio as floats, or lower its level"
+            )
+
+    def _clipped(self, block: np.ndarray) -> np.ndarray:
+        scaled = np.rint(block * _FULL_SCALE)
+        self.clipped_samples += int(np.count_nonzero(np.abs(scaled) > _FULL_SCALE))
+        return scaled.clip(-32768, 32767).astype(np.int16)
+
+
+def _energy(block: np.ndarray) -> float:
+    energy = float(np.square(block, dtype=np.float64).sum())
+    return energy / float(_FULL_SCALE) ** 2 if block.dtype == np.int16 else energy
 
 
 def wav_of(samples: np.ndarray, sample_rate: int) -> bytes:
@@ -133,19 +159,4 @@ def _undated(file: io.BytesIO) -> bytes:
     """Clear the time of writing from a float WAV, so that the same samples always give the same bytes."""
     if (peak := bytes(file.getbuffer()[:128]).find(b"PEAK")) >= 0:
         file.getbuffer()[peak + 12 : peak + 16] = bytes(4)
-    return file.getvalue()
-
-
-def _with_fixed_serial(file: io.BytesIO) -> bytes:
-    """Replace an Ogg stream's random serial number, so that the same samples always give the same bytes."""
-    rest = file.getbuffer()
-    while rest:
-        body = _OGG_SEGMENTS + 1 + rest[_OGG_SEGMENTS]
-        page = rest[: body + sum(rest[_OGG_SEGMENTS + 1 : body])]
-        page[_OGG_SERIAL] = (1).to_bytes(4, "little")
-        page[_OGG_CRC] = bytes(4)
-        # Ogg's CRC is zlib's with each byte's bits in the other order, and no inversion before or after.
-        crc = zlib.crc32(bytes(page).translate(_REVERSED_BITS), 0xFFFFFFFF) ^ 0xFFFFFFFF
-        page[_OGG_CRC] = crc.to_bytes(4, "big").translate(_REVERSED_BITS)
-        rest = rest[len(page) :]
     return file.getvalue()

@@ -7,13 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from petaudio.audio.codecs.clip import ClipBytes
-from petaudio.audio.codecs.decoder import CallbackFile, Decoder, UndecodableError, between, finite
+from petaudio.audio.codecs.clip import ClipBytes, UndecodableError
+from petaudio.audio.codecs.containers import flac, mp4
+from petaudio.audio.codecs.decoder import CallbackFile, Decoder, between, finite
 
 # FFmpeg also knows playlists, which would make it open whatever files and URLs they name.
 _CONTAINERS = "aac,ac3,aiff,amr,ape,asf,au,caf,eac3,flac,matroska,mov,mp3,nistsphere,ogg,shn,tta,w64,wav,wv"
 _SEEK_FROM_SECONDS = 30
 _LEAD_SECONDS = 2
+# The frames of these codecs have checksums, which FFmpeg checks only when it is asked to.
+_CHECKED_CODECS = ("flac", "ac3", "eac3", "wavpack", "tta", "ape")
+# Like that of FLAC, the headers of these formats count their samples.
+_COUNTED_CONTAINERS = ("wv", "tta", "ape")
 
 
 class FfmpegDecoder(Decoder):
@@ -41,33 +46,57 @@ class FfmpegDecoder(Decoder):
             if self._codec is None:
                 raise UndecodableError(f"libsndfile: {why}; FFmpeg does not know its codec")
             self._codec.thread_count = 1
+            if self._codec.name in _CHECKED_CODECS and not opened.is_probed:
+                self._codec.options = {"err_detect": "crccheck+explode"}
             self._frames = self._decoded()
             if (first := next(self._frames, None)) is None:
                 raise UndecodableError(f"libsndfile: {why}; FFmpeg finds no samples in it")
             stack.pop_all()
         self._first = first
         self.sample_rate, self.channels = int(first.sample_rate), len(first.layout.channels)
-        self.frames = (container.duration or 0) * self.sample_rate // av.time_base
+        self.frames = round((container.duration or 0) * self.sample_rate / av.time_base)
         self.lossy = not self._codec.codec.lossless
+        self.container = container.format.name.partition(",")[0]
 
     def _blocks(self, start: int, stop: float) -> Iterator[np.ndarray]:
-        first, frames, position, time_base = self._first, self._frames, 0, self._stream.time_base
-        # Only time stamps that count single frames are exact enough to seek by.
-        if (
-            start > _SEEK_FROM_SECONDS * self.sample_rate
-            and time_base * self.sample_rate == 1
-            and first.pts is not None
-        ):
-            with self._explained():
-                self._container.seek(first.pts + start - _LEAD_SECONDS * self.sample_rate, stream=self._stream)
-                frames = self._decoded()
-                if (first := next(frames, None)) is None:
-                    return
-            position = first.pts - self._first.pts
-            if position > start:
-                raise UndecodableError("its index is wrong, so a segment cannot be found")
         with self._explained():
-            yield from between(map(self._to_array, itertools.chain([first], frames)), position, start, stop)
+            frames: Iterator[Any] = itertools.chain([self._first], self._frames)
+            position = 0
+            if start > _SEEK_FROM_SECONDS * self.sample_rate and self._has_exact_stamps:
+                self._container.seek(self._first.pts + start - _LEAD_SECONDS * self.sample_rate, stream=self._stream)
+                frames = self._decoded()
+                first = next(frames, None)
+                if first is None:
+                    return
+                position = first.pts - self._first.pts
+                if position > start:
+                    raise UndecodableError("its index is wrong, so a segment cannot be found")
+                frames = itertools.chain([first], frames)
+            if self.container == "flac" and not self.opened.is_probed:
+                frames = self._unbroken(frames, position)
+            yield from between(map(self._to_array, frames), position, start, stop)
+
+    def _require_end(self, position: int, walked_seconds: float) -> None:
+        if self.container == "flac":
+            self._require_flac_end(position)
+        elif self.container in _COUNTED_CONTAINERS:
+            self._require_frames(position, self.frames)
+
+    @property
+    def _has_exact_stamps(self) -> bool:
+        """Whether a time stamp is the number of samples before it, as a seek needs."""
+        if self._stream.time_base * self.sample_rate != 1 or self._first.pts is None:
+            return False
+        return self.container != "mov" or mp4.has_steady_stamps(self.opened)
+
+    def _unbroken(self, frames: Iterator[Any], position: int) -> Iterator[Any]:
+        """Pass on FLAC's frames from `position` on. FFmpeg skips a damaged one, which the next one's number shows."""
+        first_sample = flac.first_sample(self.opened)
+        for frame in frames:
+            if frame.pts not in (first_sample + position, None):
+                raise UndecodableError(f"it is damaged, so audio is missing after {position / self.sample_rate:,.2f} s")
+            position += frame.samples
+            yield frame
 
     def close(self) -> None:
         self._container.close()

@@ -8,6 +8,7 @@ import numpy as np
 
 from petaudio.audio.checksum import HEAD_BYTES
 from petaudio.audio.codecs.clip import ClipBytes
+from petaudio.audio.codecs.containers.sized import WAV_PADDING_BYTES
 from petaudio.audio.codecs.decoder import BLOCK_SAMPLES, Decoder
 
 _PCM = 1
@@ -34,8 +35,11 @@ def parse_header(head: bytes | memoryview, file_bytes: int) -> Pcm16 | None:
             if codec != _PCM or bits != 16 or frame_bytes != 2 * channels:
                 return None
         elif chunk == b"data":
-            # A size of 0 or past the end comes from a writer that was cut off, and libsndfile knows those cases.
+            # A size that disagrees with the file's is left to the decoders that check whether a clip is whole.
             if not (0 < sample_rate < 1 << 31 and channels and 0 < size <= file_bytes - position):
+                return None
+            outer_stop = 8 + int.from_bytes(head[4:8], "little")
+            if file_bytes - max(outer_stop, position + size) >= WAV_PADDING_BYTES:
                 return None
             return Pcm16(sample_rate, channels, size // (2 * channels), position)
         position += size + size % 2

@@ -43,7 +43,7 @@ def parse_wav(source: Any) -> tuple[int, int, int, int, int]:
                 break
             rate, sample_bytes = _little(chunk, 12, 4), -4 if codec == _FLOAT else bits // 8
         elif tag == _DATA:
-            # A size of 0 or past the end comes from a writer that was cut off, and libsndfile knows those cases.
+            # A size of 0 or past the end comes from a writer that was cut off, and is left to other decoders.
             if rate and 0 < size <= source[SIZE] - at - 8:
                 return rate, channels, size // (channels * abs(sample_bytes)), at + 8, sample_bytes
             break

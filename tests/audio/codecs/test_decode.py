@@ -35,11 +35,11 @@ def test_samples_equal_libsndfiles(tmp_path, name, subtype, channels):
     )
 
 
-def test_wav_with_odd_chunks_cut_short_or_empty(tmp_path):
+def test_wav_with_odd_chunks_or_no_samples(tmp_path):
     whole = write_noise(tmp_path / "a.wav", 0.1).read_bytes()
     extra = b"junk" + struct.pack("<I", 3) + b"abc\0"
     padded = whole[:4] + struct.pack("<I", len(whole) + 2 * len(extra) - 8) + whole[8:36] + extra + whole[36:] + extra
-    for content in (padded, whole[:1001], write_noise(tmp_path / "b.wav", 0).read_bytes()):
+    for content in (padded, write_noise(tmp_path / "b.wav", 0).read_bytes()):
         (tmp_path / "c.wav").write_bytes(content)
         assert_as_libsndfile(tmp_path / "c.wav")
 

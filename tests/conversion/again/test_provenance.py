@@ -82,8 +82,10 @@ def test_edited_bounds_narrow_move_and_widen_a_segment(corpus, form, start, end,
 
 @FORMS
 def test_nemos_offset_and_duration_are_followed_and_shortened_at_the_recordings_end(corpus, form):
-    table = corpus.table(form, column="audio_filepath", offset=[4.0, 25.0], duration=[2.0, 9.0])
-    corpus.check(table.assign(offset=[5.0, 26.0]), [("a", 5, 7), ("b", 26, 30)])
+    table = corpus.table(form, column="audio_filepath", offset=[4.0, 25.0], duration=[2.0, 5.2])
+    corpus.check(table.assign(offset=[5.0, 25.25]), [("a", 5, 7), ("b", 25.25, 30)])
+    (reason,) = corpus.check(table.assign(offset=[5.0, 29.0]), [("a", 5, 7)]).rejects()["reason"]
+    assert "4.20 s after" in reason
     whole = corpus.table(form, column="audio_filepath", duration=30.0)
     corpus.check(whole.assign(duration=[3.0, 30.0]), [("a", 0, 3), ("b",)])
     corpus.check(whole.assign(offset=[1.0, 2.0], duration=3.0), [("a", 1, 4), ("b", 2, 5)])
@@ -285,11 +287,11 @@ def test_rows_without_provenance_are_kept_where_their_bounds_agree_and_never_cut
 
 @FORMS
 def test_rows_without_provenance_may_be_shorter_than_their_duration_or_cut_beforehand(corpus, form):
-    table = corpus.table(form, column="audio_filepath", offset=[25.0, 1.0], duration=[9.0, 2.0])
+    table = corpus.table(form, column="audio_filepath", offset=[25.0, 1.0], duration=[5.4, 2.0])
     table = table.drop(columns=BOOKKEEPING)
     corpus.check(table, [("a", 25, 30), ("b", 1, 3)])
-    widened = table.assign(duration=9.0)
-    corpus.check(widened, [("a", 25, 30), ("b", 1, 10)], segments={"counted_from": "recording"})
+    widened = table.assign(duration=5.4)
+    corpus.check(widened, [("a", 25, 30), ("b", 1, 6.4)], segments={"counted_from": "recording"})
     beforehand = corpus.table(form, offset=[0.5, 100.0], duration=30.0).drop(columns=BOOKKEEPING)
     corpus.check(beforehand, [("a",), ("b",)])
 

@@ -114,8 +114,8 @@ print(peak() - before)
     ("options", "columns"),
     [
         ('{"embed_audio": true}', "{}"),
-        ('{"embed_audio": true}', '{"offset": [0.5], "duration": [9999]}'),
-        ('{"embed_audio": true, "shuffle": false}', '{"offset": [0.5], "duration": [9999]}'),
+        ('{"embed_audio": true}', '{"offset": [0.5], "duration": [0]}'),
+        ('{"embed_audio": true, "shuffle": false}', '{"offset": [0.5], "duration": [0]}'),
         ('{"transcode": {"format": "flac"}}', "{}"),
     ],
 )

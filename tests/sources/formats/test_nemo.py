@@ -17,7 +17,7 @@ SEGMENTS = [
     ({"offset": 0.7999999999999981, "duration": 1}, 12800, 28800),
     ({"offset": "0.5", "duration": "0.25"}, 8000, 12000),
     ({"Offset": 0.5, " duration": 0.25}, 8000, 12000),
-    ({"offset": 1.5, "duration": 9}, 24000, 32000),
+    ({"offset": 1.5, "duration": 0.9}, 24000, 32000),
     ({"duration": 0.5}, 0, 8000),
     ({"duration": 1.96}, 0, 32000),  # A rounded length, and no segment.
     ({"duration": 1.96, "offset": 0}, 0, 31360),
