@@ -26,6 +26,8 @@ _TABLE_FOLDERS = ("meta", "metadata", "filelists")
 FOLD = "fold"
 _ADDED_EXTENSIONS = (".wav", "", ".flac", ".mp3")
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]|\\\\")
+# A name with an escape or a query may have been written as the end of a URL.
+_PART_OF_URL = re.compile(r"%[0-9A-Fa-f]{2}|\?[\w-]+=")
 _MAX_NAME_CHARACTERS = 4096
 
 
@@ -104,7 +106,9 @@ class Locator:
                     yield spelling + extension
                 else:
                     for each in self._folders(folder or self.root):
-                        yield urls.resolve_dots(urls.join(each, spelling + extension))
+                        yield urls.below(each, spelling + extension)
+                        if urls.is_web(each) and _PART_OF_URL.search(spelling):
+                            yield urls.resolve_dots(urls.join(each, spelling + extension))
 
     @functools.cached_property
     def _folders(self) -> Callable[[str], list[str]]:
@@ -114,8 +118,8 @@ class Locator:
         def folders(root: str) -> list[str]:
             tops = [root, urls.parent(root)] if urls.name(root) in _TABLE_FOLDERS else [root]
             below = (urls.join(top, name) for top in tops for name in _SUBFOLDERS)
-            found = (url for url in below if urls.is_web(url) or storage.is_folder(url))
-            first = (each if urls.is_absolute(each) else urls.resolve_dots(urls.join(root, each)) for each in roots)
+            found = (url for url in below if storage.may_be_folder(url))
+            first = (each if urls.is_absolute(each) else urls.below(root, each) for each in roots)
             return list(dict.fromkeys([*first, root, *found, *tops]))
 
         return folders

@@ -44,7 +44,7 @@ class Relocator:
         if locator := self.locator:
             if (row.get(SIZE_BYTES) or 0) > 0:
                 return self._shard(url, locator)
-            name = urls.name(url) if locator.column == URI else row[locator.column]
+            name = urls.name(urls.decoded(url)) if locator.column == URI else row[locator.column]
             with contextlib.suppress(AudioError):
                 return locator.find(name, fold=row.get(FOLD)).url
             return next(locator.candidates(name))
@@ -68,12 +68,12 @@ class Relocator:
     def _shard(self, url: str, locator: Locator) -> str:
         """Find a moved shard by the longest end of its path that fits, since shards in other folders share its name."""
         if (found := self._folders.get(url)) is None:
-            steps = url.split("/")
+            steps = urls.decoded(url).split("/")
             for end in ("/".join(steps[at:]) for at in range(1, len(steps))):
                 if locator.in_tars:
                     fitting = [shard for shard in self._shards_by_name.get(steps[-1], ()) if shard.endswith(f"/{end}")]
                 else:
-                    fitting = list(filter(self._is_there, [urls.join(locator.root, end)]))
+                    fitting = list(filter(self._is_there, [urls.below(locator.root, end)]))
                 if len(fitting) > 1:
                     raise AudioError(
                         f"{url} may have moved to {fitting[0]} or to {fitting[1]}; "
@@ -81,7 +81,7 @@ class Relocator:
                     )
                 if fitting:
                     break
-            found = self._folders[url] = next(iter(fitting), url if locator.in_tars else urls.join(locator.root, end))
+            found = self._folders[url] = next(iter(fitting), url if locator.in_tars else urls.below(locator.root, end))
         return found
 
     @functools.cached_property

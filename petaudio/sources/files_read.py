@@ -32,6 +32,12 @@ class NotingStorage(Storage):
             self._note(url)
         return found
 
+    def may_be_folder(self, url: str) -> bool:
+        found = super().may_be_folder(url)
+        if not found:
+            self._note(url)
+        return found
+
     def can_open(self, url: str) -> bool:
         self._note(url)
         return super().can_open(url)

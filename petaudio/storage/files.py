@@ -22,6 +22,7 @@ from petaudio.storage.range_file import RangeFile
 from petaudio.storage.remote import Info, OpenObjects, RemoteObject, Store
 from petaudio.storage.retries import MissingOrForbiddenError, RetryPolicy
 
+_NO_SUCH_FILE = "petaudio-no-such-file"
 _LOCAL = fs.LocalFileSystem()
 _REMEDIES = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "free some space there"),
@@ -38,8 +39,8 @@ class Entry:
     version: str = ""
 
 
-class _RefusedError(StorageError):
-    """The error for a file that a web server either forbids or lacks."""
+class ForbiddenError(StorageError):
+    """The error for a 403. Where a store `hides_missing` files, the file may just not be there."""
 
 
 @contextlib.contextmanager
@@ -55,7 +56,7 @@ def explained(action: str, url: str, options: Mapping[str, Any] | None = None, *
         message = f"cannot {action} {url}: {cause}" + f"; {remedies}" * bool(remedies)
         safe = redact(message, options)
         kind: type[StorageError] = MissingFileError if isinstance(error, FileNotFoundError) else StorageError
-        kind = _RefusedError if isinstance(error, MissingOrForbiddenError) else kind
+        kind = ForbiddenError if isinstance(error, MissingOrForbiddenError) else kind
         raise kind(safe) from (error if safe == message else None)
 
 
@@ -80,6 +81,15 @@ class Storage:
 
     def is_folder(self, url: str) -> bool:
         return not urls.is_web(url) and bool(self._info(url).type == fs.FileType.Directory)
+
+    def may_be_folder(self, url: str) -> bool:
+        """Whether there is a folder at `url`, or its store does not tell."""
+        if urls.is_web(url):
+            return True
+        try:
+            return bool(self._look_up(url).type == fs.FileType.Directory)
+        except ForbiddenError:
+            return True
 
     def list(self, folder: str, *, recursive: bool = False) -> list[Entry]:
         """List the files in `folder`, by name; none if there is no such folder."""
@@ -107,19 +117,43 @@ class Storage:
             return os.path.isfile(url)
         try:
             self.size(url)
-        except (MissingFileError, _RefusedError):
+        except MissingFileError:
+            return False
+        except ForbiddenError:
+            if not self.hides_missing(urls.parent(url)):
+                raise
             return False
         return True
 
-    def require_allowed(self, missing: Iterable[str]) -> None:
-        """Raise a web server's 403, if that is why one of these files seemed to be missing.
+    def hides_missing(self, folder: str) -> bool:
+        """Whether a store answers 403 for a name that is not in a folder, as S3 does where that may not be listed.
 
-        Public buckets answer so for what is not there, so a lookup has to take it for that. Call this before telling
-        the user that a file is not found.
+        Only there is a 403 taken for a missing file. Elsewhere it is an error, since the file is there.
         """
-        for url in filter(urls.is_web, missing):
-            with contextlib.suppress(MissingFileError):
-                self._object(url)
+        if urls.is_local(folder):  # So is the "parent" of a bucket, which has no scheme left.
+            return False
+
+        def ask() -> bool:
+            try:
+                self._look_up(urls.join(folder, _NO_SUCH_FILE))
+            except ForbiddenError:
+                return True
+            return False
+
+        return self._objects.hides_missing(folder, ask)
+
+    def region(self, url: str) -> str | None:
+        """Give the region in which a bucket on S3 is reached, if that is known."""
+        return getattr(self._locate(url)[0].arrow, "region", None)
+
+    def require_allowed(self, missing: Iterable[str]) -> None:
+        """Raise a store's 403, if that is why one of these files seemed to be missing.
+
+        Call this before telling the user that a file is not found.
+        """
+        for url in missing:
+            if not urls.is_local(url) and self._objects.has_hidden_files:
+                self._look_up(url)
 
     def size(self, url: str) -> int:
         """Give the size in bytes of a remote file."""
@@ -250,12 +284,19 @@ class Storage:
                 yield filesystem, path
 
     def _info(self, url: str) -> Info:
-        with explained("look up", url, self.options), contextlib.suppress(MissingOrForbiddenError):
+        try:
+            return self._look_up(url)
+        except ForbiddenError:
+            if not self.hides_missing(urls.parent(url)):
+                raise
+            return Info(url)
+
+    def _look_up(self, url: str) -> Info:
+        with explained("look up", url, self.options):
             if urls.is_local(url):
                 return Info.from_arrow(_LOCAL.get_file_info(url))
             store, path = self._locate(url)
             return store.info(path)
-        return Info(url)
 
     def _object(self, url: str) -> RemoteObject:
         with explained("read", url, self.options):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 from petaudio.errors import OptionError
 from petaudio.storage import urls
@@ -25,7 +26,10 @@ def rewrite(path: str, path_map: PathMap) -> str | None:
     plain = _plain(path)
     for old, new in path_map:
         if plain == old or plain.startswith(old + "/"):
-            return new.rstrip("/") + plain[len(old) :]
+            rest = plain[len(old) :]
+            if urls.is_web(old) != urls.is_web(new):
+                rest = unquote(rest) if urls.is_web(old) else urls.spelt_for(new, rest)
+            return new.rstrip("/") + rest
     return None
 
 

@@ -65,7 +65,7 @@ def entries(names: Sequence[str], storage: Storage) -> list[Entry | None]:
     listed = {
         urls.join(folder, entry.name): entry
         for folder, count in remote.items()
-        if count >= _LISTED_FROM and not urls.is_web(folder)
+        if count >= _LISTED_FROM and not urls.is_web(folder) and not storage.hides_missing(folder)
         for entry in storage.list(folder)
     }
     return map_requests(lambda name: listed.get(name) or storage.entry(name), names, remote=bool(remote))

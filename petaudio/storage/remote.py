@@ -17,6 +17,7 @@ from petaudio.storage.waiting import Result, holding
 
 _OPEN_OBJECTS = 256
 _OPEN_SECONDS = 60.0
+_FOLDERS_KEPT = 4096
 # What the stores, and fsspec's packages for them, call the things that change with a file's content.
 _VERSION_KEYS = (
     "ETag", "etag", "generation", "blob_id", "Last-Modified", "LastModified", "last_modified", "updated", "mtime",
@@ -157,6 +158,8 @@ class OpenObjects:
     def __init__(self) -> None:
         self._objects: cachetools.TTLCache[tuple[int, str], _Entry]
         self._objects = cachetools.TTLCache(_OPEN_OBJECTS, _OPEN_SECONDS)
+        self._hiding: cachetools.LRUCache[str, bool] = cachetools.LRUCache(_FOLDERS_KEPT)
+        self.has_hidden_files = False
         self._stores = weakref.WeakSet[Store]()
         self._lock = threading.Lock()
 
@@ -179,6 +182,17 @@ class OpenObjects:
         with holding(entry.lock):  # Threads that all want one tar file then open it once.
             entry.opened = entry.opened or open_object()
             return entry.opened
+
+    def hides_missing(self, folder: str, ask: Callable[[], bool]) -> bool:
+        """Remember what `ask` finds of a folder: whether it answers 403 for files that it lacks."""
+        with self._lock:
+            hides = self._hiding.get(folder)
+        if hides is None:
+            hides = ask()
+            with self._lock:
+                self._hiding[folder] = hides
+                self.has_hidden_files |= hides
+        return hides
 
     def forget(self, url: str) -> None:
         with self._lock:

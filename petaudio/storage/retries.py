@@ -24,7 +24,7 @@ _LATER = "try again later, or raise 'attempts' in storage_options"
 _UNREACHED = "check the address and any proxy, or raise 'timeout_seconds' or 'attempts' in storage_options"
 # Arrow and botocore tell these apart only in words.
 _REMEDIES = {
-    r"ACCESS_DENIED|ACCESS_KEY|SIGNATURE_DOES|ExpiredToken|locate credentials": _CREDENTIALS,
+    r"ACCESS_KEY|SIGNATURE_DOES|ExpiredToken|locate credentials": _CREDENTIALS,
     r"HTTP status 301|PermanentRedirect": "give the bucket's region as 'region_name' in storage_options",
     r"(?i:certificate)": "if the server has a certificate authority of its own, set SSL_CERT_FILE to its file, "
     "or for S3 give that file as 'verify' in storage_options",
@@ -50,7 +50,7 @@ class RetryPolicy(NamedTuple):
 
 
 class MissingOrForbiddenError(PermissionError):
-    """A web server's 403, which a public bucket or a CDN also answers for a file that is not there."""
+    """A 403, which a CDN, or a bucket that may not be listed, also answers for a file that is not there."""
 
 
 class WordedError(OSError):
@@ -94,8 +94,13 @@ def as_os_error(error: BaseException, attempts: int = 1) -> OSError:
         )
     if status == 407:
         return PermissionError(f"{text}; put the proxy's user and password in its URL")
-    if status in (401, 403) or isinstance(error, PermissionError):
+    if status == 401:
         return PermissionError(f"{text}; {_CREDENTIALS}")
+    if status == 403 or isinstance(error, PermissionError) or "ACCESS_DENIED" in text:
+        return MissingOrForbiddenError(
+            f"{text}; {_CREDENTIALS}, or check the path, since a bucket that may not be listed says this of a file "
+            "that is not there"
+        )
     remedy = next((remedy for sign, remedy in _REMEDIES.items() if re.search(sign, text)), None)
     remedy = _LATER if status and _is_transient(error) else remedy
     return WordedError(f"{text}; {remedy}" if remedy else text)

@@ -52,19 +52,30 @@ _DEFAULT_REGION = "us-east-1"
 
 
 def open_s3(bucket: str, options: Mapping[str, Any], policy: RetryPolicy) -> Any:
-    """Open Arrow's filesystem or s3fs's. The options have s3fs's names, and AWS's variables fill in the rest."""
+    """Open Arrow's filesystem or s3fs's."""
+    given = settings(options)
+    if needs_s3fs := beyond_arrow(given):
+        return _through_s3fs(given, needs_s3fs, policy)
+    return _through_arrow(bucket, given, policy)
+
+
+def settings(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the options, and give each under one of s3fs's names, with any endpoint that AWS's variables name."""
     given = {**(options.get("client_kwargs") or {}), **options, "client_kwargs": None}
     given = {_SYNONYMS.get(name, name): value for name, value in given.items() if value is not None}
-    given = {name: value for name, value in given.items() if name not in _UNUSED}
+    given = {name: value for name, value in given.items() if name not in (*_UNUSED, *RetryPolicy._fields)}
     for name in given:
         if name not in _ARROW_OPTIONS and name not in _S3FS_OPTIONS:
             remedy = suggest(name, [*_ARROW_OPTIONS, *_S3FS_OPTIONS, *RetryPolicy._fields])
             raise OptionError(f"storage_options has {name!r}, which is not known for S3; {remedy}")
     if endpoint := _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"):
         given.setdefault("endpoint_url", endpoint)
-    if beyond_arrow := [name for name, plain in _S3FS_OPTIONS.items() if given.get(name, plain) != plain]:
-        return _through_s3fs(given, beyond_arrow, policy)
-    return _through_arrow(bucket, given, policy)
+    return given
+
+
+def beyond_arrow(given: Mapping[str, Any]) -> list[str]:
+    """Name the settings that only s3fs can follow."""
+    return [name for name, plain in _S3FS_OPTIONS.items() if given.get(name, plain) != plain]
 
 
 def _through_arrow(bucket: str, given: dict[str, Any], policy: RetryPolicy) -> fs.FileSystem:
@@ -82,16 +93,16 @@ def _through_arrow(bucket: str, given: dict[str, Any], policy: RetryPolicy) -> f
     )
 
 
-def _through_s3fs(given: dict[str, Any], beyond_arrow: list[str], policy: RetryPolicy) -> Any:
+def _through_s3fs(given: dict[str, Any], needs_s3fs: list[str], policy: RetryPolicy) -> Any:
     try:
         import s3fs
     except ImportError as error:
         remedy = "install s3fs, on Spark's executors too"
-        if beyond_arrow == ["profile"]:
+        if needs_s3fs == ["profile"]:
             remedy += ", or name the profile in the variable AWS_PROFILE"
-        elif list(given.get("config_kwargs", ())) == ["proxies"] and len(beyond_arrow) == 1:
+        elif list(given.get("config_kwargs", ())) == ["proxies"] and len(needs_s3fs) == 1:
             remedy += ", or name the proxy in the variable HTTPS_PROXY"
-        names = " and ".join(map(repr, beyond_arrow))
+        names = " and ".join(map(repr, needs_s3fs))
         raise OptionError(f"storage_options has {names}, which only s3fs can follow ({error}); {remedy}") from None
     if region := _variable("AWS_REGION"):  # botocore reads only AWS_DEFAULT_REGION.
         given.setdefault("region_name", region)

@@ -1,7 +1,7 @@
 """Paths and URLs as text.
 
-A local file is always a plain absolute path. Nothing is percent-encoded or split at `#` or `?`, which are
-ordinary characters in file names.
+A local file is always a plain absolute path. `#`, `?` and `%` are ordinary characters in file names, so only a web
+server's URLs are percent-encoded.
 """
 
 import os
@@ -17,6 +17,8 @@ PathLike = str | os.PathLike[str]
 _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 _FILE = re.compile(r"file:(?://(?:localhost)?)?(?=/)")
 _DBFS = re.compile(r"dbfs:(?://)?(?=/(?!/))")
+# The client encodes all other characters. S3's web endpoints take a plus for a space.
+_ENCODED = str.maketrans({character: f"%{ord(character):02X}" for character in "%#?+;"})
 DBFS_MOUNT = "/dbfs"
 
 
@@ -90,6 +92,21 @@ def for_spark(url: str) -> str:
 
 def join(folder: str, *names: str) -> str:
     return posixpath.join(folder, *names)
+
+
+def below(folder: str, name: str) -> str:
+    """Give the URL of a file by its plain, relative name, such as a manifest has."""
+    return resolve_dots(join(folder, spelt_for(folder, name)))
+
+
+def spelt_for(folder: str, name: str) -> str:
+    """Spell a plain name as the URLs in a folder do."""
+    return name.translate(_ENCODED) if is_web(folder) else name
+
+
+def decoded(url: str) -> str:
+    """Give a URL with the plain names of its folders and its file."""
+    return unquote(url) if is_web(url) else url
 
 
 def parent(url: str) -> str:

@@ -53,7 +53,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 class _Files(Handler):
     def do_GET(self):
-        server, path = self.server, urllib.parse.urlsplit(self.path).path
+        server, path = self.server, urllib.parse.unquote(urllib.parse.urlsplit(self.path).path)
         server.requests.append((self.command, path, self.headers))
         if server.stalling.is_set():
             server.stalled.set()
@@ -73,10 +73,14 @@ class _Files(Handler):
 
 
 class ForwardingProxy(Server):
-    """An HTTP proxy that passes every request to the one server on loopback at `upstream`."""
+    """An HTTP proxy that passes every request to the one server on loopback at `upstream`.
+
+    It can also stand for that server. `status_of(path)` may give a status to answer with.
+    """
 
     def __init__(self, upstream):
         self.upstream_port = urllib.parse.urlsplit(upstream).port
+        self.status_of = lambda path: None
         super().__init__(_Forward)
 
 
@@ -86,8 +90,10 @@ class _Forward(Handler):
     def do_GET(self):
         self.server.requests.append((self.command, self.path, self.headers))
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if status := self.server.status_of(self.path):
+            return self.answer(status)
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.server.upstream_port)) as upstream:
-            upstream.request(self.command, "/" + self.path.split("/", 3)[3], body, dict(self.headers))
+            upstream.request(self.command, re.sub(r"^http://[^/]*", "", self.path), body, dict(self.headers))
             answer = upstream.getresponse()
             self.answer(answer.status, answer.getheaders(), answer.read())
 

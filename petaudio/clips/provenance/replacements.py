@@ -116,7 +116,7 @@ def _named(
 def _names(name: str, url: str) -> bool:
     """Whether a name, which may lack its extension, is a URL or its end."""
     name = tidy_name(name)
-    spellings = (url, posixpath.splitext(url)[0])
+    spellings = [each for form in (url, urls.decoded(url)) for each in (form, posixpath.splitext(form)[0])]
     if urls.is_absolute(name):
         return urls.resolve_dots(name.removeprefix("file://")) in spellings
     tail = "/" + posixpath.normpath(name).replace("../", "")

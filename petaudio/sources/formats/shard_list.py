@@ -24,7 +24,5 @@ def _shards(url: str, storage: Storage) -> list[str]:
     names = [name for line in read_lines(url, storage) if (name := line.text.strip())]
     first = next((name for name in names if not urls.is_absolute(name)), None)
     folders = [urls.resolve_dots(urls.join(urls.parent(url), each)) for each in RECIPE_FOLDERS]
-    folder = next((each for each in folders if first and storage.is_file(urls.join(each, first))), folders[0])
-    return [
-        urls.normalize(name) if urls.is_absolute(name) else urls.resolve_dots(urls.join(folder, name)) for name in names
-    ]
+    folder = next((each for each in folders if first and storage.is_file(urls.below(each, first))), folders[0])
+    return [urls.normalize(name) if urls.is_absolute(name) else urls.below(folder, name) for name in names]
