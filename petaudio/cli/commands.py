@@ -14,6 +14,7 @@ from petaudio.base.checks import require_flag
 from petaudio.cli.where import typed_filters
 from petaudio.conversion.engines import choose_engine
 from petaudio.dataset.dataset import stored_of
+from petaudio.dataset.opening import open_stored
 from petaudio.dataset.summary import summarize
 from petaudio.errors import DatasetError, OptionError
 from petaudio.inspection.verification.verify import verify
@@ -68,7 +69,12 @@ def inspect_dataset(settings: dict[str, Any], *, as_json: bool) -> None:
 
 def verify_dataset(settings: dict[str, Any], *, as_json: bool) -> None:
     require_flag("audio", decode := settings.get("audio", False))
-    stored = find_stored(_dataset(settings), Storage(settings.get("storage_options")))
+    dataset = _dataset(settings)
+    storage = Storage(settings.get("storage_options"))
+    if isinstance(dataset, str):
+        stored = open_stored(urls.normalize(dataset), storage, allows_others=True)
+    else:
+        stored = find_stored(dataset, storage)
     audio = AudioOptions.of(settings.get("audio_root"), None, settings.get("path_map"))
     verdict = verify(stored, audio if decode else None)
     print(json.dumps(verdict.to_dict(), indent=2) if as_json else verdict, flush=True)

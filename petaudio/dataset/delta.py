@@ -1,18 +1,16 @@
 """Opening a Delta table: `deltalake` reads its log, and its live files are then Parquet like any other."""
 
-import contextlib
 import dataclasses
-import os
-from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 
+from petaudio.dataset.commit_logs import DELTA_LOG
 from petaudio.dataset.index import Index
 from petaudio.dataset.parquet import plain
-from petaudio.errors import DatasetError, StorageError
-from petaudio.storage import urls
+from petaudio.errors import DatasetError
+from petaudio.storage import s3, urls
 from petaudio.storage.credentials import redact
 from petaudio.storage.files import Storage
 
@@ -26,38 +24,15 @@ _S3_OPTIONS = {
     "anon": "aws_skip_signature",
     "endpoint_url": "aws_endpoint_url",
     "region_name": "aws_region",
-    "username": "aws_access_key_id",
-    "password": "aws_secret_access_key",
-    **{name: name for name in ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")},
 }
-# These change who asks or how, and are not passed to `deltalake`. Each has the value that asks for nothing.
-_UNFOLLOWED_S3_OPTIONS: dict[str, Any] = {
-    "profile": None,
-    "session": None,
-    "requester_pays": False,
-    "verify": True,
-    "use_ssl": True,
-    "config_kwargs": {},
-}
+# Of the options that need s3fs, these change neither who asks nor how.
+_TUNING_S3_OPTIONS = (
+    "s3_additional_kwargs", "version_aware", "max_concurrency", "fixed_upload_size", "default_block_size",
+)  # fmt: skip
 
 
 def is_table(url: str, storage: Storage) -> bool:
-    return storage.is_folder(urls.join(url, plain.DELTA_LOG))
-
-
-def refuse_inside_table(folders: Iterable[str], storage: Storage) -> None:
-    """Refuse files in these folders if they belong to a Delta table, whose log may have removed them."""
-    seen = set[str]()
-    for url in folders:
-        while url not in seen and not urls.is_web(url) and urls.name(url) and not url.endswith(":"):
-            seen.add(url)
-            with contextlib.suppress(StorageError):  # One may be allowed to read only a part of a bucket.
-                if is_table(url, storage):
-                    raise DatasetError(
-                        f"these files lie inside the Delta table {url}, and may hold deleted rows; "
-                        "give the table's own folder, and choose rows with the loader's filters, or in Spark"
-                    )
-            url = urls.parent(url)
+    return storage.is_folder(urls.join(url, DELTA_LOG))
 
 
 def describe(url: str, version: int | None, storage: Storage) -> Index:
@@ -68,7 +43,7 @@ def describe(url: str, version: int | None, storage: Storage) -> Index:
         raise DatasetError(f"{url} is a Delta table; install the extra [delta], or {_BY_SPARK}") from None
     options = _options(url, storage)
     try:
-        table = deltalake.DeltaTable(url, version=version, storage_options=options)
+        table = deltalake.DeltaTable(url.replace("s3n://", "s3://", 1), version=version, storage_options=options)
         files, schema = pa.table(table.get_add_actions(flatten=False)), pa.schema(table.schema().to_arrow())
     except Exception as error:  # It raises Exception itself, among others.
         which = "" if version is None else f" at version {version}"
@@ -103,16 +78,18 @@ def _unreadable_feature(table: Any, files: pa.Table) -> str | None:
 
 
 def _options(url: str, storage: Storage) -> dict[str, str]:
-    """Put fsspec's options for S3 into the words of `deltalake`. Other stores are set up by the environment."""
-    if not url.startswith("s3"):
+    """Tell `deltalake` how petaudio reaches a bucket on S3. Other stores are set up by the environment."""
+    if url.partition("://")[0] not in s3.SCHEMES:
         return {}
-    given = {**(storage.options or {}).get("client_kwargs", {}), **(storage.options or {})}
-    for name, usual in _UNFOLLOWED_S3_OPTIONS.items():
-        if given.get(name) not in (None, usual):
+    given = s3.settings(storage.options or {})
+    for name in s3.beyond_arrow(given):
+        if name not in _TUNING_S3_OPTIONS:
             raise DatasetError(
                 f"storage_options has {name!r}, which is not followed in reading the log of the Delta table {url}; "
                 f"reach it with key, secret, token, endpoint_url and region_name alone, or {_BY_SPARK}"
             )
+    given["region_name"] = storage.region(url) or given.get("region_name")
+    if endpoint := given.get("endpoint_url"):
+        given["endpoint_url"] = endpoint if "://" in endpoint else f"https://{endpoint}"
     options = {theirs: str(given[name]) for name, theirs in _S3_OPTIONS.items() if given.get(name)}
-    endpoint = options.get("aws_endpoint_url") or os.environ.get("AWS_ENDPOINT_URL", "")
-    return options | ({"aws_allow_http": "true"} if endpoint.startswith("http:") else {})
+    return options | ({"aws_allow_http": "true"} if str(endpoint).startswith("http:") else {})

@@ -3,27 +3,29 @@
 import dataclasses
 import itertools
 import posixpath
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow.compute as pc
 
-from petaudio.dataset import delta, folder
+from petaudio.dataset import commit_logs, delta, folder
 from petaudio.dataset.columns import ENCODED, SIZE_BYTES, pointer_prefixes
 from petaudio.dataset.index import Part
 from petaudio.dataset.parquet import plain
 from petaudio.dataset.stored import Stored, with_places
 from petaudio.dataset.versions import at_version
 from petaudio.dataset.views.selection import row_mask, scan, select
-from petaudio.errors import DatasetError, PetaudioWarning
+from petaudio.errors import DatasetError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 
 
-def open_stored(url: str, storage: Storage, version: int | None = None) -> Stored:
-    """Open a petaudio dataset, a Delta table, a folder of plain Parquet, or one Parquet file."""
+def open_stored(url: str, storage: Storage, version: int | None = None, *, allows_others: bool = False) -> Stored:
+    """Open a petaudio dataset, a Delta table, a folder of plain Parquet, or one Parquet file.
+
+    A dataset whose folder has other Parquet files is refused, unless the caller `allows_others` and reports them.
+    """
     if storage.is_file(url):
         stored = open_files([url], storage)
     elif not storage.is_folder(url):
@@ -32,7 +34,8 @@ def open_stored(url: str, storage: Storage, version: int | None = None) -> Store
     elif index := (control := folder.Control(url, storage)).newest_index():
         at_top = {entry.name for entry in storage.list(url)}
         stored = with_places(Stored(url, index, storage), at_top)
-        _warn_of_other_files(url, sorted(at_top))
+        if not allows_others:
+            _refuse_other_files(url, sorted(at_top))
     elif control.runs or control.index_numbers:
         raise DatasetError(
             f"there is no dataset at {url}: a conversion started there and has not finished; run it again"
@@ -40,10 +43,12 @@ def open_stored(url: str, storage: Storage, version: int | None = None) -> Store
     elif delta.is_table(url, storage):
         stored = Stored(url, delta.describe(url, version, storage), storage)
     else:
-        delta.refuse_inside_table([urls.parent(url)], storage)
-        if not (names := plain.parquet_names(url, storage)):
+        names = plain.parquet_names(url, storage)
+        commit_logs.refuse_inside_table([url], storage)
+        if not names:
             raise DatasetError(
-                f"there is no dataset at {url}: it holds no Parquet files; make one with petaudio.convert"
+                f"there is no dataset at {url}: it holds no Parquet files that are committed; "
+                "make one with petaudio.convert"
             )
         stored = _with_audio_bytes(Stored(url, plain.describe(url, names, storage), storage))
     return stored if version is None else at_version(stored, version)
@@ -53,7 +58,7 @@ def open_files(file_urls: Sequence[str], storage: Storage) -> Stored:
     """Open the given Parquet files, in that order, as one dataset."""
     if not file_urls:
         raise DatasetError("the list of Parquet files is empty; give at least one")
-    delta.refuse_inside_table(map(urls.parent, file_urls), storage)
+    file_urls = commit_logs.live_files(file_urls, storage)
     if not plain.starts_as_parquet(file_urls[0], storage):
         remedy = _remedy(file_urls[0], "make a dataset of it with petaudio.convert")
         raise DatasetError(f"{file_urls[0]} is not a Parquet file; {remedy}")
@@ -69,7 +74,8 @@ def open_together(places: Sequence[Stored | str], storage: Storage) -> Stored:
         return found[0]
     if all(isinstance(each, str) for each in found):
         return open_files([str(each) for each in found], storage)
-    delta.refuse_inside_table((urls.parent(each) for each in found if isinstance(each, str)), storage)
+    live = set(commit_logs.live_files([each for each in found if isinstance(each, str)], storage))
+    found = [each for each in found if isinstance(each, Stored) or each in live]
     files, parts = list[str](), list[Part | None]()
     for each in found:
         files += [each] if isinstance(each, str) else map(each.part_url, range(len(each.index.parts)))
@@ -109,11 +115,9 @@ def _with_audio_bytes(stored: Stored) -> Stored:
     )
 
 
-def _warn_of_other_files(url: str, names: Sequence[str]) -> None:
+def _refuse_other_files(url: str, names: Sequence[str]) -> None:
     if others := [name for name in names if folder.is_parquet_name(name) and not folder.run_of_part(name)]:
-        warnings.warn(
-            f"{url} has {len(others):,} Parquet file(s) that petaudio did not write, such as {others[0]}, and "
-            "their rows are not part of the dataset; move them away, and add them with convert(..., append=True)",
-            PetaudioWarning,
-            stacklevel=4,
+        raise DatasetError(
+            f"{url} has {len(others):,} Parquet file(s) that petaudio did not write, such as {others[0]}, whose rows "
+            "are not part of the dataset; move them away, and add any that belong with convert(..., append=True)"
         )

@@ -11,6 +11,7 @@ import petaudio
 from petaudio.cli.main import main
 from petaudio.dataset import delta
 from petaudio.storage.files import Storage
+from tests.storage.servers import ForwardingProxy
 from tests.support import convert, flat, loaded, upload, write_noise
 
 DAY = datetime.date(2020, 1, 2)
@@ -127,3 +128,21 @@ def test_a_table_is_never_written_to_and_needs_its_package(table, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(petaudio.PetaudioError, match=r"\[delta\].*spark\.table"):
         petaudio.open_dataset(table)
+
+
+@pytest.mark.parametrize("scheme", ["s3", "s3a", "s3n"])
+def test_the_log_is_read_from_the_endpoint_and_region_of_the_environment(table, s3, monkeypatch, scheme):
+    url = upload(table, f"{s3[0]}/t", s3[1]).replace("s3", scheme, 1)
+    with ForwardingProxy(s3[1]["endpoint_url"]) as endpoint:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_S3", endpoint.url)
+        monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-3")
+        assert delta._options(url, Storage())["aws_endpoint_url"] == endpoint.url  # Or it would ask AWS itself.
+        assert len(petaudio.open_dataset(url)) == 6
+    for_log = [headers for _, path, headers in endpoint.requests if path.endswith(".json")]
+    assert for_log and all("/eu-west-3/s3/" in headers["Authorization"] for headers in for_log)
+
+
+def test_the_log_is_read_in_the_region_that_was_found_for_its_bucket(monkeypatch):
+    monkeypatch.setattr("petaudio.storage.filesystems._opened", {})
+    monkeypatch.setattr("petaudio.storage.s3._region_of", lambda *_: "ap-south-1")
+    assert delta._options("s3://bucket/t", Storage({"anon": True}))["aws_region"] == "ap-south-1"

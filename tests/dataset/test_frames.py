@@ -64,11 +64,11 @@ def test_one_file_stands_for_itself(tmp_path):
         assert sorted(flat(loader)) == [*range(6)]
 
 
-def test_files_that_others_add_are_named(tmp_path):
+def test_files_that_others_add_are_refused(tmp_path):
     numbered(tmp_path, 5)
     pq.write_table(pa.table({"id": [5]}), tmp_path / "part-00000-c000.snappy.parquet")
     for use in (petaudio.open_dataset, petaudio.make_torch_dataloader):
-        with pytest.warns(petaudio.PetaudioWarning, match=r"part-00000-c000\.snappy\.parquet.*append=True"):
+        with pytest.raises(petaudio.PetaudioError, match=r"part-00000-c000\.snappy\.parquet.*append=True"):
             use(tmp_path)
 
 

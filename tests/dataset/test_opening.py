@@ -1,3 +1,4 @@
+import datetime
 import json
 
 import numpy as np
@@ -12,7 +13,7 @@ import petaudio
 from petaudio.dataset.dataset import stored_of
 from petaudio.dataset.parquet.pages import chunk_pages
 from petaudio.dataset.parquet.reader import RowReader
-from tests.support import flat, numbered, paths
+from tests.support import convert, flat, numbered, paths, rows_of
 
 
 def test_hive_partitions_become_columns_and_hidden_files_are_passed_over(tmp_path):
@@ -38,7 +39,7 @@ def test_files_with_different_columns_open_together(tmp_path):
     ("name", "message"),
     [
         ("_delta_log/0.json", r"spark\.table"),
-        ("t/_delta_log/0.json", "holds a Delta table"),
+        ("t/_delta_log/0.json", "holds the Delta table"),
         ("_petaudio/run-000001-0123456789ab.started", "has not finished"),
         ("train/_petaudio/index-000001.json", "has one inside it"),
         ("broken.parquet", "broken.parquet cannot be read as Parquet"),
@@ -121,3 +122,30 @@ def test_categories_and_files_without_an_extension_are_read(tmp_path):
     (tmp_path / "LICENSE").write_text("text")
     (batch,) = petaudio.make_torch_dataloader(tmp_path, batch_size=300)
     assert batch["kind"] == list(map(str, range(300)))
+
+
+TIMES = [datetime.datetime(9999, 12, 31, 23, 59, 59, 999999), datetime.datetime(1600, 1, 2), None]
+
+
+def assert_has_times(folder, out):
+    (batch,) = petaudio.make_torch_dataloader(folder)
+    assert list(batch["at"]) == TIMES
+    assert [each["at"] for each in batch["nested"]] == TIMES
+    assert [row["at"] for row in rows_of(convert(folder, out))] == TIMES
+    assert [each.year for each in petaudio.open_dataset(folder).to_pandas()["at"][:2]] == [9999, 1600]
+    (late,) = petaudio.make_torch_dataloader(folder, filters=[("at", ">", datetime.datetime(2300, 1, 1))])
+    assert list(late["at"]) == TIMES[:1]
+
+
+def test_int96_time_stamps_do_not_wrap(tmp_path):
+    table = pa.table({"at": TIMES, "nested": [{"at": time} for time in TIMES]})
+    pq.write_table(table, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert_has_times(tmp_path / "a.parquet", tmp_path / "out")
+
+
+def test_the_time_stamps_that_spark_writes_do_not_wrap(tmp_path, spark):
+    values = ", ".join(f"(timestamp'{time}')" if time else "(null)" for time in TIMES)
+    frame = spark.sql(f"select `at`, struct(`at`) as nested from values {values} as t(`at`)").coalesce(1)
+    frame.write.option("int96RebaseMode", "CORRECTED").parquet(str(tmp_path / "in"))
+    assert pq.read_metadata(next(tmp_path.glob("in/*.parquet"))).schema.column(0).physical_type == "INT96"
+    assert_has_times(tmp_path / "in", tmp_path / "out")

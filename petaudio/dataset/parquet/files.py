@@ -32,7 +32,14 @@ def open_parquet(file: pa.NativeFile, footer: pq.FileMetaData | None = None) -> 
     """Open a Parquet file for reading in little memory. A page that has a checksum must match it."""
     checking = {"page_checksum_verification": True} if HAS_PAGE_CHECKSUMS else {}
     # With Arrow's defaults, reading one row brings its whole group into memory.
-    return pq.ParquetFile(file, metadata=footer, buffer_size=BUFFER_BYTES, pre_buffer=False, **checking)
+    return pq.ParquetFile(
+        file,
+        metadata=footer,
+        buffer_size=BUFFER_BYTES,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit="us",  # Spark's own unit. Nanoseconds wrap outside the years 1677 to 2262.
+        **checking,
+    )
 
 
 def leaf_columns(schema: pa.Schema) -> list[str]:

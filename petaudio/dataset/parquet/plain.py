@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from petaudio.dataset import folder
+from petaudio.dataset import commit_logs, folder
 from petaudio.dataset.index import Index, Part
 from petaudio.dataset.parquet.files import leaf_columns, open_parquet, reading
 from petaudio.dataset.parquet.pages import chunk_pages
@@ -16,28 +16,23 @@ from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.storage.waiting import map_requests
 
-DELTA_LOG = "_delta_log"
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "FIXED_LEN_BYTE_ARRAY": 16}
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}", re.ASCII)
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def parquet_names(url: str, storage: Storage) -> list[str]:
-    """List the data files under a folder, without those that Spark would pass over."""
+    """List the live data files under a folder, without those that Spark would pass over."""
+    listed = [entry.name for entry in storage.list(url, recursive=True)]
     names = []
-    for entry in storage.list(url, recursive=True):
-        *folders, _ = steps = entry.name.split("/")
-        if DELTA_LOG in folders:
-            inner = urls.join(url, *folders[: folders.index(DELTA_LOG)])
-            raise DatasetError(f"{url} holds a Delta table, whose files include deleted rows; open {inner}")
+    for name in commit_logs.live_names(url, listed, storage):
+        *folders, _ = steps = name.split("/")
         if folder.CONTROL in folders[1:]:
             inner = urls.join(url, *folders[: folders.index(folder.CONTROL)])
             raise DatasetError(f"{url} is not a dataset, but has one inside it; open {inner}")
         hidden = any(step.startswith(".") or (step.startswith("_") and "=" not in step) for step in steps)
-        if not hidden and (
-            folder.is_parquet_name(entry.name) or _is_unmarked_parquet(urls.join(url, entry.name), storage)
-        ):
-            names.append(entry.name)
+        if not hidden and (folder.is_parquet_name(name) or _is_unmarked_parquet(urls.join(url, name), storage)):
+            names.append(name)
     return names
 
 
