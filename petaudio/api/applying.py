@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from petaudio.api.resolve_input import open_for_loading
+from petaudio.api.resolve_input import open_for_loading, refuse_uncut
 from petaudio.base.arrow import to_pandas
 from petaudio.base.checks import require_int, suggest
 from petaudio.base.tolerance import Tolerance
@@ -91,6 +91,7 @@ def apply(
         column = audio.choose_column(transform_spec, sample) if loader else None
         inputs = Inputs(sample.column_names, column, audio.root, os.getcwd(), Storage(storage_options), audio.path_map)
         inputs = dataclasses.replace(inputs, lists=list_columns(sample.schema))
+        refuse_uncut(sample.slice(0, _SAMPLE_ROWS), transform_spec, inputs)
         applier = _applier(transform_spec, inputs, seed, most_row_bytes)
         return dataclasses.replace(applier, extras=Extras.of(transform_spec, sample.schema, column))
 

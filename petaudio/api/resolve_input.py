@@ -9,9 +9,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from petaudio.api.dataset import Dataset
 from petaudio.base.tolerance import Tolerance
 from petaudio.base.units import parse_bytes
+from petaudio.clips.locator import Locator
+from petaudio.clips.uncut import refuse_segments, unread_bounds
 from petaudio.conversion.cached import convert_once, default_cache_dir
 from petaudio.dataset import folder
 from petaudio.dataset.columns import ROW_INDEX
@@ -27,16 +31,18 @@ from petaudio.sources.formats import find_format, parquet
 from petaudio.sources.given import Given
 from petaudio.sources.opening import as_table, open_datasets
 from petaudio.sources.splits import SPLIT, refuse_joined_splits, with_split_column
+from petaudio.sources.tables.parquet import ParquetSource
 from petaudio.storage import urls
 from petaudio.storage.cache import RangeCache
 from petaudio.storage.files import Storage
 from petaudio.storage.patterns import entries
 from petaudio.transforms.audio_options import AudioOptions, has_remote_audio
-from petaudio.transforms.binding import bind, require_spec, wants_row_index
+from petaudio.transforms.binding import audio_loader, bind, require_spec, wants_row_index
 from petaudio.transforms.fields import Inputs
 from petaudio.transforms.steps import whisper
 from petaudio.transforms.steps.columns import Constant
 
+_ROWS_CHECKED = 64
 _FOR_TRAINING = "a loader that shuffles or has a training spec would train on both"
 _CHOOSE_A_SPLIT = (
     "load one with filters=('split', '=', {train!r}) or dataset.split()[{train!r}], or pass join_splits=True"
@@ -111,7 +117,20 @@ def open_for_loading(dataset: Any, spec: Any, given: Mapping[str, Any]) -> tuple
     if cache_dir:
         cache = RangeCache(Path(cache_dir, "ranges"), limit_bytes, _version(found))
         found = Stored(found.url, found.index, dataclasses.replace(found.storage, cache=cache))
-    return found, audio.inputs(spec, found, settings.get("default_root"))
+    inputs = audio.inputs(spec, found, settings.get("default_root"))
+    if audio_loader(spec) and unread_bounds(inputs.names):
+        for chunk in ParquetSource(found).sample(_ROWS_CHECKED):
+            refuse_uncut(chunk.table, spec, inputs)
+    return found, inputs
+
+
+def refuse_uncut(sample: pa.Table, spec: Any, inputs: Inputs) -> None:
+    """Refuse rows with bounds that the spec would pass over as it loads their audio."""
+    loader = audio_loader(spec)
+    column = loader and (loader.column or inputs.audio_column)
+    if loader and column and column in sample.column_names:
+        root = inputs.audio_root or loader.audio_root or inputs.default_root or os.getcwd()
+        refuse_segments(sample, Locator(column, os.fspath(root), inputs.storage, inputs.path_map))
 
 
 def refuse_sampled(dataset: Any) -> None:

@@ -137,8 +137,8 @@ def test_columns_that_only_look_like_bounds_get_a_word(folder, tmp_path):
         dataset = converted(table(folder, "speech_start", "speech_end"), tmp_path)
     assert_audio(dataset, folder, [name for name, *_ in PARTS])
     pq.write_table(pa.Table.from_pandas(pd.read_csv(table(folder, "start", "end"))), folder / "t.parquet")
-    with pytest.warns(petaudio.PetaudioWarning, match=r"petaudio.convert cuts"):
-        assert len(loaded(folder / "t.parquet")) == 3
+    with pytest.raises(petaudio.PetaudioError, match="only a conversion cuts"):
+        loaded(folder / "t.parquet")
 
 
 def test_two_pairs_must_agree(folder, tmp_path):
