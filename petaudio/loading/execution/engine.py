@@ -51,7 +51,8 @@ class Engine:
             self.limit_batches(fitting)
         for pool in pools:
             weakref.finalize(self, pool.close)  # A batch that the caller keeps refers to its pool.
-        self._pipeline: Pipeline | None = None
+        # A pipeline's tasks refer to the engine, and a cycle would keep their memory until it is collected.
+        self._pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
         self._lock = threading.RLock()
 
     def options(self, send: Callable[[Mapping[str, Values]], Any], *, collate: bool, **more: Any) -> TaskOptions:
@@ -91,7 +92,8 @@ class Engine:
                         self._stop_pipeline()
                         self._pool.start(pin)
                         jobs = jobs_from(plan, first, stop)
-                        self._pipeline = pipeline = Pipeline(jobs, open_rows, options, self._pool, threads)
+                        pipeline = Pipeline(jobs, open_rows, options, self._pool, threads)
+                        self._pipelines.add(pipeline)
                         pipeline.start()
                     try:
                         task = pipeline.next()
@@ -113,8 +115,7 @@ class Engine:
         self.rebatcher.pool.close()
 
     def _stop_pipeline(self) -> None:
-        if pipeline := self._pipeline:
-            self._pipeline = None
+        for pipeline in list(self._pipelines):
             pipeline.stop()
 
 
