@@ -40,6 +40,7 @@ class TaskOptions:
     models: Sequence[SizeModel]
     seed: int
     piece_rows: int
+    scratch_bytes: int
     send: Callable[[Mapping[str, Values]], Any]
     collation: Collation
     listed: Collection[str]

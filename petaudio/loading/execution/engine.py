@@ -63,7 +63,14 @@ class Engine:
             piece_rows = min(piece_rows, math.ceil(self.shape.task_rows / math.ceil(self._allocation.workers / making)))
         collation = estimate.transform.collation if collate else Collation()
         options = TaskOptions(
-            estimate.models, self._seed, piece_rows, send, collation, estimate.varying, self.shape.copies
+            estimate.models,
+            self._seed,
+            piece_rows,
+            self._allocation.scratch_bytes,
+            send,
+            collation,
+            estimate.varying,
+            self.shape.copies,
         )
         return dataclasses.replace(options, **more)
 

@@ -59,7 +59,7 @@ class Pipeline:
         calls_user_code = options.models[0].plan.calls_user_code or bool(options.copies)
         targets = {"petaudio-reader": functools.partial(self._read, jobs, open_rows, options)}
         for number in range(threads.workers + threads.waiting):
-            targets[f"petaudio-worker-{number}"] = functools.partial(self._work, calls_user_code)
+            targets[f"petaudio-worker-{number}"] = functools.partial(self._work, calls_user_code, options.scratch_bytes)
         self._threads = [
             threading.Thread(target=stoppable(self.stopped)(target), name=name, daemon=True)
             for name, target in targets.items()
@@ -138,10 +138,10 @@ class Pipeline:
         for cut in cuts:
             self._pieces.put((task, cut))
 
-    def _work(self, calls_user_code: bool) -> None:
+    def _work(self, calls_user_code: bool, scratch_bytes: int) -> None:
         if calls_user_code:
             _keep_torch_to_this_thread()
-        scratch, clock, free = Scratch().allocate, ThreadClock(), contextlib.nullcontext()
+        scratch, clock, free = Scratch(scratch_bytes).allocate, ThreadClock(), contextlib.nullcontext()
         while (piece := self._pieces.get()) and not self.stopped():
             task, cut = piece
             if cut.large or self._turns:

@@ -13,7 +13,7 @@ from petaudio.dataset.columns import FRAMES, SAMPLE_RATE, row_label
 from petaudio.errors import MemoryBudgetError, reason_of
 from petaudio.loading.execution.batch import BadRow, Batch, TaskOptions
 from petaudio.loading.execution.rows import Rows
-from petaudio.loading.memory.buffers import KEPT_TEMPORARY_BYTES, SCRATCH_BYTES, Lease
+from petaudio.loading.memory.buffers import KEPT_TEMPORARY_BYTES, Lease
 from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.stats import COLLATE, ThreadClock, Timings
 from petaudio.transforms.piece import Draws, Failure, Piece, StoppedError
@@ -143,7 +143,7 @@ class Task(Batch):
         slices = []
         start = 0
         while start < rows:
-            fitting = int(ends.searchsorted(ends[start] + SCRATCH_BYTES, "right")) - 1
+            fitting = int(ends.searchsorted(ends[start] + self._options.scratch_bytes, "right")) - 1
             stop = min(rows, start + self._options.piece_rows, max(start + 1, fitting))
             slices.append(RowSlice(part, start, stop, fitting == start or any(is_large[start:stop])))
             start = stop

@@ -13,6 +13,10 @@ _OVERHEAD_BYTES = 20 * MIB
 _THREAD_BYTES = 3 * MIB
 # Part of the overhead, which tasks may use when their text or their functions' output is larger than was measured.
 _SLACK_BYTES = 4 * MIB
+# A piece is cut to fit a worker's scratch, and a larger row is a piece by itself. Larger pieces take less Python for
+# each row, so scratch grows where the budget has room.
+SCRATCH_BYTES = 4 * MIB
+MOST_SCRATCH_BYTES = 24 * MIB
 # One task with the caller, and one being made.
 MIN_SLOTS = 2
 
@@ -38,6 +42,7 @@ class MemoryNeeds:
     process_bytes: int = 0
     pool_mapped_twice: bool = False
     task_remedy: str = ""
+    wanted_scratch_bytes: int = 0
 
     def smallest_budget(self, workers: int = 1) -> int:
         fixed = _OVERHEAD_BYTES + self.reading_bytes + self.rebatch_bytes + self.process_bytes + self.large_piece_bytes
@@ -64,6 +69,7 @@ class Allocation:
     large_pieces: int
     requests: int
     pool_bytes: int
+    scratch_bytes: int
 
     @property
     def slots(self) -> int:
@@ -85,7 +91,7 @@ class Allocation:
 
 
 def divide(budget_bytes: int, needs: MemoryNeeds, workers: int, deciding_clip: Callable[[], str] = str) -> Allocation:
-    """Spend a budget: on two tasks and one worker, then on the other workers, then on requests and more tasks."""
+    """Spend a budget: on two tasks and one worker, then on the other workers, then on requests, tasks and scratch."""
     if budget_bytes < (smallest := needs.smallest_budget()):
         worker_bytes = needs.worker_bytes + needs.large_piece_bytes + _THREAD_BYTES + _OVERHEAD_BYTES
         shares = [
@@ -107,8 +113,11 @@ def divide(budget_bytes: int, needs: MemoryNeeds, workers: int, deciding_clip: C
     spare -= more_large * needs.large_piece_bytes
     requests = min(MAX_REQUESTS, 3 * spare // 4 // needs.request_bytes) if needs.request_bytes else 0
     spare -= requests * needs.request_bytes
+    unwanted = max(0, spare - (needs.wanted_slots - MIN_SLOTS) * needs.task_bytes)
+    more_scratch = min(max(0, needs.wanted_scratch_bytes - SCRATCH_BYTES), unwanted // (2 * workers))
+    spare -= more_scratch * workers
     pool_bytes = MIN_SLOTS * needs.task_bytes + (spare // 2 if needs.pool_mapped_twice else spare)
-    return Allocation(budget_bytes, needs, workers, 1 + more_large, requests, pool_bytes)
+    return Allocation(budget_bytes, needs, workers, 1 + more_large, requests, pool_bytes, SCRATCH_BYTES + more_scratch)
 
 
 def whole_mib(size: int) -> int:

@@ -18,8 +18,6 @@ from petaudio.loading.memory.budget import MIN_SLOTS
 from petaudio.loading.memory.shared import Pin, SharedMemory, keep_pinned
 from petaudio.transforms.piece import StoppedError
 
-# A piece is cut to fit this, so that it stays in the processor's cache. A larger row is a piece by itself.
-SCRATCH_BYTES = 4 * MIB
 # A thread's malloc may keep this much of the temporary arrays that it has freed.
 KEPT_TEMPORARY_BYTES = 64 * MIB
 _SMALLEST_SCRATCH_BYTES = 16 * KIB
@@ -209,8 +207,8 @@ def anonymous_memory(size_bytes: int) -> mmap.mmap:
 class Scratch:
     """A stack of arrays in one buffer, whose pages are touched once. An array's room is free once nothing views it."""
 
-    def __init__(self) -> None:
-        self._memory = anonymous_memory(SCRATCH_BYTES)
+    def __init__(self, size_bytes: int) -> None:
+        self._memory = anonymous_memory(size_bytes)
         self._taken: list[tuple[weakref.ref[np.ndarray], int]] = []
 
     def allocate(self, count: int, dtype: np.dtype) -> np.ndarray:
@@ -219,7 +217,7 @@ class Scratch:
         while self._taken and self._taken[-1][0]() is None:
             self._taken.pop()
         start = self._taken[-1][1] if self._taken else 0
-        if start + size_bytes > SCRATCH_BYTES:
+        if start + size_bytes > len(self._memory):
             return np.frombuffer(anonymous_memory(size_bytes), dtype)
         array = np.frombuffer(self._memory, dtype, count, start)
         self._taken.append((weakref.ref(array), start - -size_bytes // _ALIGNMENT * _ALIGNMENT))

@@ -12,8 +12,8 @@ from petaudio.dataset.columns import ENCODED, URI, row_label
 from petaudio.dataset.parquet.reader import RowReader
 from petaudio.dataset.views.filtering import SECONDS
 from petaudio.errors import OptionError
-from petaudio.loading.memory.budget import MemoryNeeds
-from petaudio.loading.memory.buffers import KEPT_TEMPORARY_BYTES, SCRATCH_BYTES
+from petaudio.loading.memory.budget import MOST_SCRATCH_BYTES, SCRATCH_BYTES, MemoryNeeds
+from petaudio.loading.memory.buffers import KEPT_TEMPORARY_BYTES
 from petaudio.loading.memory.footprint import FRAME_BYTES, Footprint, largest_sum
 from petaudio.loading.sampling.order import Groups, Shuffle
 from petaudio.storage.waiting import MAX_REQUESTS
@@ -202,6 +202,7 @@ class MemoryEstimate:
             request_bytes=max(each.request_bytes for each in self.footprints)
             + (worker_bytes + _WAITING_THREAD_BYTES if waiting else 0),
             task_remedy=shape.remedy,
+            wanted_scratch_bytes=0 if waiting else min(MOST_SCRATCH_BYTES, shape.piece_rows * scratch),
             process_bytes=process_bytes and process_bytes + shape.plan_bytes + 2 * batch_bytes,
         )
 
