@@ -9,7 +9,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
+from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
+
+from petaudio.audio.kernels.cache import cache_for
 
 # Fused multiply-add only: the other fast-math flags would let a NaN in the audio turn into a number.
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy", "_nrt": False}
@@ -17,10 +20,9 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract"}, "error_mode
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile `function` on its first call."""
-    try:
-        return _jit(function, cache=True, **options)
-    except RuntimeError:  # A read-only install, or a zip shipped with --py-files.
-        return _jit(function, **options)
+    dispatcher = _jit(function, **options)
+    dispatcher._cache = cache_for(function)
+    return dispatcher
 
 
 def inner(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
@@ -47,10 +49,11 @@ def callback(signature: Any) -> Callable[[Callable[..., Any]], Any]:
     """Compile a function now, for C to call at its `address`."""
 
     def compiled(function: Callable[..., Any]) -> Any:
-        with _compiling(), contextlib.suppress(RuntimeError):
-            return numba.cfunc(signature, cache=True, _nrt=False)(function)
+        result = CFunc(function, (signature.args, signature.return_type), locals={}, options={"_nrt": False})
+        result._cache = cache_for(function)
         with _compiling():
-            return numba.cfunc(signature, _nrt=False)(function)
+            result.compile()
+        return result
 
     return compiled
 
