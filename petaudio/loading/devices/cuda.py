@@ -10,6 +10,7 @@ import torch
 
 _HOST_REGISTER_PORTABLE = 1
 _CAPTURE_MODE_RELAXED = 2
+_STREAM_NON_BLOCKING = 1
 
 
 @contextlib.contextmanager
@@ -41,6 +42,21 @@ def pin(device: torch.device, address: int, size_bytes: int) -> Callable[[], Non
             _check(runtime.cudaHostUnregister(address))
 
     return unpin
+
+
+@functools.cache
+def side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Give a device's one side stream for all epochs, since torch keeps freed memory for the stream that took it.
+
+    `torch.cuda.Stream()` hands out the same 32 streams in turn, so NCCL or a graph's capture could get the loader's.
+    The stream that `torch.cuda.cudart()` can create would wait for the default stream.
+    """
+    if not (create := runtime_function("StreamCreateWithFlags")):
+        return torch.cuda.Stream(device)
+    handle = ctypes.c_void_p()
+    with beside_captures(device):
+        _check(create(ctypes.byref(handle), _STREAM_NON_BLOCKING))
+    return torch.cuda.ExternalStream(handle.value, device)
 
 
 def _check(status: Any) -> None:

@@ -104,11 +104,14 @@ class Transfer:
             destination.budget_bytes,
         )
         self._lock = threading.Lock()  # So that there is one batch's scratch at a time.
+        self._callers_gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
 
     def send(self, columns: Mapping[str, Values], limit: Callable[[int], None] = lambda slots: None) -> Any:
         to = self._destination
         if to.collate_fn:
-            return self.place(to.collate_fn(_as_rows(columns)), limit)
+            with self._streaming():
+                batch = self._moved(to.collate_fn(_as_rows(columns)))
+            return self._apply_budget(batch, limit)
         columns = with_narrow_waves(to.deferred, columns) if to.deferred else columns
         batch = {
             name: torch.from_numpy(each)
@@ -147,7 +150,8 @@ class Transfer:
         """End any thread of the transfer's own."""
 
     def _streaming(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
+        """Prepare a thread to send a batch. In a new one GPU 0 is current, whichever the caller has chosen."""
+        return contextlib.nullcontext() if self._callers_gpu is None else torch.cuda.device(self._callers_gpu)
 
     def _make_features(self, add: Callable[[], None]) -> None:
         with self._lock:
@@ -174,10 +178,11 @@ class CudaTransfer(Transfer):
         super().__init__(destination)
         if self.device.index is None:
             self.device = torch.device("cuda", torch.cuda.current_device())
-        self._stream = _side_stream(self.device)
+        self._stream = cuda.side_stream(self.device)
         # torch keeps a cuBLAS workspace for each thread that multiplies, and passes it on when the thread ends.
         self._feature_thread = ThreadPoolExecutor(1, _FEATURE_THREAD)
         self._caller_reached: torch.cuda.Event | None = None
+        self._note_caller()  # A `collate_fn` may read tensors that the caller's stream is still making.
         self._pin_failure, self._warned = "", False
         self.pin, self._workspace_bytes = self._pin, workspace_bytes(destination.deferred)
         # Not known sooner: asking starts CUDA, after which ranks can no longer be forked.
@@ -195,15 +200,18 @@ class CudaTransfer(Transfer):
         stream = torch.cuda.current_stream(self.device)
         for part in (part for tensor in tensors_in(batch) if tensor.is_cuda for part in _dense_parts(tensor)):
             part.record_stream(stream)
-        if not torch.cuda.is_current_stream_capturing():  # No thread may wait for an event that is part of a graph.
-            reached = torch.cuda.Event(blocking=True)
-            reached.record(stream)
-            self._caller_reached = reached
+        self._note_caller()
         return batch
 
     def close(self) -> None:
         # The garbage collector may close an iterator from that very thread.
         self._feature_thread.shutdown(wait=not threading.current_thread().name.startswith(_FEATURE_THREAD))
+
+    def _note_caller(self) -> None:
+        if not torch.cuda.is_current_stream_capturing():  # No thread may wait for an event that is part of a graph.
+            reached = torch.cuda.Event(blocking=True)
+            reached.record(torch.cuda.current_stream(self.device))
+            self._caller_reached = reached
 
     @contextlib.contextmanager
     def _streaming(self) -> Iterator[None]:
@@ -231,12 +239,6 @@ class CudaTransfer(Transfer):
             except RuntimeError as error:
                 self._pin_failure = str(error)
         return lambda: None
-
-
-@functools.cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """Give a device's one side stream for all epochs, since torch keeps freed memory for the stream that took it."""
-    return torch.cuda.Stream(device)
 
 
 def make_transfer(destination: Destination) -> Transfer:

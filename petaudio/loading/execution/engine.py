@@ -14,7 +14,7 @@ from petaudio.loading.execution.rebatch import Rebatcher
 from petaudio.loading.execution.rows import RowStream
 from petaudio.loading.execution.task import Task
 from petaudio.loading.memory.budget import MIN_SLOTS, Allocation, divide
-from petaudio.loading.memory.buffers import BufferPool
+from petaudio.loading.memory.buffers import BufferPool, Slot
 from petaudio.loading.memory.estimate import MemoryEstimate, TaskShape
 from petaudio.loading.memory.shared import Pin
 from petaudio.loading.options import Resources
@@ -43,8 +43,11 @@ class Engine:
         grown = functools.partial(_refit, allocation, pools)
         # Features that are made on the host as their device are not in the pool, so only whole tasks can be counted.
         slots = allocation.slots if resources.device and resources.device.is_host else needs.wanted_slots
-        self._pool = BufferPool(slots, allocation.pool_bytes, grown, shared=shared and not shape.rebatch_rows)
-        batches = BufferPool(MIN_SLOTS, needs.rebatch_bytes, grown, shared=shared)
+        fields = estimate.field_bytes(shape.rebatch_rows or shape.task_rows, shape)
+        new_pool = functools.partial(BufferPool, grown=grown, pinned_elsewhere=needs.pool_mapped_twice)
+        slot = Slot(needs.task_bytes, fields)
+        self._pool = new_pool(slots, allocation.pool_bytes, slot=slot, shared=shared and not shape.rebatch_rows)
+        batches = new_pool(MIN_SLOTS, needs.rebatch_bytes, slot=Slot(sum(fields.values()), fields), shared=shared)
         self.rebatcher = Rebatcher(shape.rebatch_rows, estimate.fixed_kinds(), batches)
         pools += self._pool, batches
         if resources.device and (fitting := resources.device.planned_slots(estimate, shape)):

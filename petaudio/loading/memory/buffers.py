@@ -3,13 +3,12 @@
 import bisect
 import collections
 import contextlib
-import itertools
 import mmap
-import operator
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +23,13 @@ _SMALLEST_SCRATCH_BYTES = 16 * KIB
 _ALIGNMENT = 64
 _SMALLEST_MAPPED_BYTES = 128 * KIB
 _RECHECK_SECONDS = 0.05
-_CHARGES = operator.attrgetter("size_bytes", "waste_bytes")
+
+
+class Slot(NamedTuple):
+    """The most that any task is foreseen to take: in all, and for each of its fields."""
+
+    task_bytes: int
+    field_bytes: Mapping[str, int]
 
 
 class _Buffer:
@@ -76,14 +81,28 @@ class BufferPool:
     The task last delivered counts. The one before it counts until the caller lets go of it, or else until the caller
     asks for yet another: then the caller is evidently keeping it, and its memory is the caller's. `grown` hears of
     each task that outgrows all before it, and may raise.
+
+    Pinning a buffer is slow, and unpinning one waits for the GPU. So where buffers are pinned, here or in the process
+    that they are shared with, every lease takes a whole `slot`, and each buffer is made once, at its field's largest.
     """
 
     def __init__(
-        self, slots: int, limit_bytes: int, grown: Callable[["BufferPool", int], None], *, shared: bool = False
+        self,
+        slots: int,
+        limit_bytes: int,
+        grown: Callable[["BufferPool", int], None],
+        slot: Slot,
+        *,
+        shared: bool = False,
+        pinned_elsewhere: bool = False,
     ) -> None:
         self.slots, self.limit_bytes, self._grown, self._shared = slots, limit_bytes, grown, shared
         self.overrun_bytes = 0
+        self._slot = slot
         self._pin: Pin | None = None
+        self._pinned_elsewhere = shared and pinned_elsewhere
+        self._pinned: weakref.WeakSet[_Buffer] = weakref.WeakSet()
+        self._spare_pinned: list[tuple[str, _Buffer]] = []
         self._counted: set[Lease] = set()
         self._last: Lease | None = None
         self._previous: Lease | None = None
@@ -112,6 +131,8 @@ class BufferPool:
             self._open = False
             self._settle()
             self._spare.clear()
+            dropped, self._spare_pinned = self._spare_pinned, []
+        dropped.clear()  # That unpins them, which no other thread should wait for.
 
     def acquire(self, size_bytes: int, stopped: Callable[[], bool] = bool, *, by_caller: bool = False) -> Lease:
         """Wait for room for a task. Once one has been larger than foreseen, each is charged at least as much."""
@@ -120,8 +141,9 @@ class BufferPool:
                 if by_caller:  # Again each time, as another of the caller's threads may have been served meanwhile.
                     self.asking()
                 self._settle()
-                charge, leases = max(size_bytes, self.overrun_bytes), len(self._counted)
-                if leases < MIN_SLOTS or (leases < self.slots and charge <= self._room()):
+                charge, leases = max(size_bytes, self.overrun_bytes, self._slot_bytes()), len(self._counted)
+                fits = leases < self._whole_slots() if self._pins() else charge <= self._room()
+                if leases < MIN_SLOTS or (leases < self.slots and fits):
                     self._counted.add(lease := Lease(self, charge))
                     return lease
                 self._changed.wait(_RECHECK_SECONDS)
@@ -150,13 +172,13 @@ class BufferPool:
 
     def lend(self, lease: Lease, name: str, size_bytes: int, staging: bool) -> _Buffer:
         """Give a lease the smallest spare buffer of that name that will do, or else a new one in place of a spare."""
+        if self._pins() and not staging:
+            return self._lend_pinned(lease, name, size_bytes)
         with self.lock:
             if self._returns:
                 self._settle()
             lease.lent += 1
             most_waste = min(self._room(), self.limit_bytes // MIN_SLOTS - lease.size_bytes - lease.waste_bytes)
-            if self._pin:  # In a fork, the parent still sends from the buffers that it made.
-                self._spare = [(known, each) for known, each in self._spare if each.owner == os.getpid()]
             own: list[tuple[int, int]] = []
             for at, (known, each) in enumerate(self._spare):
                 if known == name:
@@ -170,7 +192,7 @@ class BufferPool:
                 lease.waste_bytes += (waste := max(0, min(most_waste, size_bytes // 16)))
                 size_bytes += waste
             self.trim()
-            return _Buffer(size_bytes, None if staging else self._pin, self._shared and not staging)
+            return _Buffer(size_bytes, None, self._shared and not staging)
 
     def trim(self) -> None:
         """Free the spare buffers for which the leases leave no room."""
@@ -180,19 +202,60 @@ class BufferPool:
 
     def give_back(self, lease: Lease, name: str, buffer: _Buffer) -> None:
         """Take back a buffer, as its finaliser. That can run in any thread, even in here, so it only leaves a note."""
-        if self._open and lease in self._counted:
+        if self._open and (lease in self._counted or buffer in self._pinned):
             self._returns.append((lease, name, buffer))
             with self.lock:
                 self._changed.notify()
 
+    def _lend_pinned(self, lease: Lease, name: str, size_bytes: int) -> _Buffer:
+        with self.lock:
+            self._settle()
+            lease.lent += 1
+            for at, (known, each) in enumerate(self._spare_pinned):
+                # In a fork, the parent still sends from the buffers that it made.
+                if known == name and each.size_bytes >= size_bytes and each.owner == os.getpid():
+                    return self._spare_pinned.pop(at)[1]
+            foreseen_bytes = self._slot.field_bytes.get(name, 0)
+            if size_bytes > foreseen_bytes:  # Leave room for the next to be larger still.
+                size_bytes += max(0, min(size_bytes // 16, self._room() // self._whole_slots()))
+            size_bytes = max(size_bytes, foreseen_bytes)
+            dropped = self._make_way(name, size_bytes)
+        dropped.clear()
+        buffer = _Buffer(size_bytes, self._pin, self._shared)
+        with self.lock:
+            self._pinned.add(buffer)
+        return buffer
+
+    def _make_way(self, name: str, size_bytes: int) -> list[tuple[str, _Buffer]]:
+        """Take out the pinned spares that a new buffer replaces, and any others for which it leaves no room."""
+        dropped = [spare for spare in self._spare_pinned if spare[0] == name]
+        self._spare_pinned = [spare for spare in self._spare_pinned if spare[0] != name]
+        total_bytes = size_bytes + sum(each.size_bytes for each in self._pinned)
+        while self._spare_pinned and total_bytes - sum(each.size_bytes for _, each in dropped) > self.limit_bytes:
+            dropped.append(self._spare_pinned.pop(0))
+        return dropped
+
+    def _pins(self) -> bool:
+        return bool(self._pin) or self._pinned_elsewhere
+
+    def _slot_bytes(self) -> int:
+        return max(self._slot.task_bytes, self.overrun_bytes) if self._pins() else 0
+
+    def _whole_slots(self) -> int:
+        return max(MIN_SLOTS, min(self.slots, self.limit_bytes // max(1, self._slot_bytes())))
+
     def _room(self) -> int:
-        return self.limit_bytes - sum(itertools.chain(*map(_CHARGES, self._counted)))
+        """Count the bytes that are free. A slot keeps its pinned buffers while it has no lease."""
+        idle_bytes = max(0, self._whole_slots() - len(self._counted)) * self._slot_bytes()
+        return self.limit_bytes - idle_bytes - sum(lease.size_bytes + lease.waste_bytes for lease in self._counted)
 
     def _settle(self) -> None:
         while self._returns:
             lease, name, buffer = self._returns.popleft()
             lease.lent -= 1
-            if lease in self._counted:
+            if buffer in self._pinned:
+                self._spare_pinned.append((name, buffer))
+            elif lease in self._counted:
                 self._spare.append((name, buffer))
         if self._previous and not self._previous.lent:
             self._counted.discard(self._previous)

@@ -104,6 +104,9 @@ class MemoryEstimate:
                 for each in sizes
             ]
         )
+        self._fields = {
+            name: np.concatenate([each.fields.get(name, 0 * each.staged) for each in sizes]) for name in first.fields
+        }
         self._staged, self._scratch, self._temporary = (
             np.concatenate(each) for each in list(zip(*sizes, strict=True))[3:]
         )
@@ -147,6 +150,11 @@ class MemoryEstimate:
         """Bound the fields of a batch of so many rows."""
         padded = sum(self.most(sizes, rows, shape, padded=True) for sizes in self.padded.values())
         return padded + self.most(self._unpadded, rows, shape)
+
+    def field_bytes(self, rows: int, shape: TaskShape) -> dict[str, int]:
+        """Bound each field of a batch of so many rows."""
+        fields = self._fields | self.padded
+        return {name: self.most(sizes, rows, shape, padded=name in self.padded) for name, sizes in fields.items()}
 
     def most(self, sizes: np.ndarray, rows: int, shape: TaskShape, *, padded: bool = False) -> int:
         """Bound a batch's bytes, given those of a row in each bin. If `padded`, all are as large as the largest."""

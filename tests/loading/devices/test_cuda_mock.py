@@ -3,11 +3,13 @@
 import collections
 import contextlib
 import ctypes
+import functools
 import os
 import threading
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 
@@ -15,7 +17,8 @@ import petaudio
 from petaudio import make_torch_dataloader, make_transform_spec, steps
 from petaudio.audio import tensors
 from petaudio.loading.devices import cuda, transfer
-from tests.support import numbered
+from petaudio.loading.memory.buffers import BufferPool
+from tests.support import convert, numbered, write_noise
 
 WIDE = make_transform_spec([steps.Map(lambda row: {"x": np.full(50_000, row["id"], np.float32)})])
 GLOBAL, RELAXED = 0, 2
@@ -24,13 +27,33 @@ GLOBAL, RELAXED = 0, 2
 class Cuda:
     """While `capturing`, a thread that is not in relaxed mode may not allocate, pin or wait, as with another's graph.
 
-    A failed call leaves its error for the thread's next kernel, unless that is fetched.
+    A failed call leaves its error for the thread's next kernel, unless that is fetched. Each thread has its own current
+    device, which starts as 0, and its own current stream.
     """
 
     def __init__(self):
         self.pinned, self.pins, self.copies, self.spoilt = {}, 0, [], []
         self.unpinned, self.capturing, self.refusing = set(), False, False
+        self.created, self.on_pinning = [], lambda: None
         self._thread = threading.local()
+
+    def current(self, name):
+        return getattr(self._thread, name, 0)
+
+    @contextlib.contextmanager
+    def using(self, name, value):
+        before = self.current(name)
+        setattr(self._thread, name, getattr(value, "index", value))
+        try:
+            yield
+        finally:
+            setattr(self._thread, name, before)
+
+    def create_stream(self, reference, flags):
+        self.unsafe("create a stream")
+        self.created.append((self.current("device"), flags))
+        reference._obj.value = 1000 + len(self.created)
+        return 0
 
     def unsafe(self, call):
         if self.capturing and getattr(self._thread, "mode", GLOBAL) != RELAXED:
@@ -42,11 +65,13 @@ class Cuda:
         if not self.refusing:
             assert address not in self.pinned
             self.pinned[address], self.pins = size_bytes, self.pins + 1
+            self.on_pinning()
         return self._thread.error
 
     def unregister(self, address):
         self.unsafe("unregister")
         self.unpinned.add(address)
+        self.on_pinning()
         if not self.pinned.pop(address, 0):
             self.spoilt.append("unpin what this process has not pinned")
         return 0
@@ -73,10 +98,12 @@ def gpu(monkeypatch):
     mock, original = Cuda(), torch.Tensor.to
     event = SimpleNamespace(record=lambda stream: None, synchronize=lambda: mock.unsafe("wait"))
     for name, value in {
-        "device_count": lambda: 1,
-        "current_device": lambda: 0,
-        "device": contextlib.nullcontext,
-        "stream": contextlib.nullcontext,
+        "device_count": lambda: 2,
+        "is_initialized": lambda: True,
+        "current_device": functools.partial(mock.current, "device"),
+        "device": functools.partial(mock.using, "device"),
+        "stream": functools.partial(mock.using, "stream"),
+        "ExternalStream": lambda handle, device: handle,
         "current_stream": lambda device: None,
         "is_current_stream_capturing": bool,
         "Event": lambda blocking: event,
@@ -87,13 +114,14 @@ def gpu(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, value)
 
     def to(tensor, target, **options):
-        return mock.copy(tensor) if target == torch.device("cuda:0") else original(tensor, target, **options)
+        return mock.copy(tensor) if getattr(target, "type", "") == "cuda" else original(tensor, target, **options)
 
     functions = {"ThreadExchangeStreamCaptureMode": mock.exchange_mode, "GetLastError": mock.last_error}
+    functions["StreamCreateWithFlags"] = mock.create_stream
     monkeypatch.setattr(torch.Tensor, "to", to)
     monkeypatch.setattr(cuda, "runtime_function", functions.__getitem__)
-    monkeypatch.setattr(transfer, "_side_stream", lambda device: None)
-    return mock
+    yield mock
+    cuda.side_stream.cache_clear()
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +144,89 @@ def test_copies_are_from_buffers_that_are_pinned_once_and_spoil_no_capture(datas
         assert rows_of(loader) == rows_of(loader) == list(range(40))
     assert [pinned for _, pinned in gpu.copies] == [True] * 40
     assert gpu.pins <= 10 and not gpu.pinned and not gpu.spoilt
+
+
+@pytest.fixture(scope="module")
+def uneven(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("uneven")
+    seconds = np.random.default_rng(0).uniform(2.5, 30, 8)
+    files = [str(write_noise(folder / f"{at}.wav", length, 16000)) for at, length in enumerate(seconds)]
+    return convert(pa.table({"audio_filepath": files * 8, "id": range(64)}), folder / "out")
+
+
+def in_smallest_budget(dataset, spec, **options):
+    with pytest.raises(petaudio.MemoryBudgetError) as refusal:
+        make_torch_dataloader(dataset, spec, memory_budget=1, **options)
+    return make_torch_dataloader(dataset, spec, memory_budget=refusal.value.needed_bytes, **options)
+
+
+@pytest.mark.parametrize(
+    ("more", "options"),
+    [
+        ([], {"batch_size": 2}),
+        ([], {"max_batch_seconds": 60}),
+        ([], {"batch_size": 2, "process": True}),
+        ([steps.Map(lambda row: {"audio": row["audio"][row["id"] :]})], {"batch_size": 2}),
+        ([], {"batch_size": 2, "frame_rows": "group"}),
+    ],
+    ids=["rows", "seconds", "process", "function", "groups"],
+)
+def test_uneven_batches_in_the_smallest_budget_are_sent_from_slots_that_are_pinned_once(uneven, gpu, more, options):
+    spec = make_transform_spec([steps.LoadAudio(), *more, steps.Pad("audio")], keep=["id"])
+    options = options | {"shuffle": True, "workers_count": 4}
+    expected = list(make_torch_dataloader(uneven, spec, **options | {"process": False}))
+    with in_smallest_budget(uneven, spec, device="cuda", **options) as loader:
+        next(iter(loader))  # What was made ahead of this is thrown away, but for its buffers.
+        loader.load_state_dict(make_torch_dataloader(uneven, spec, **options | {"process": False}).state_dict())
+        for got, wanted in zip(loader, expected, strict=True):
+            assert torch.equal(got["audio"], wanted["audio"])
+        assert not gpu.unpinned
+    assert all(pinned for _, pinned in gpu.copies) and len(gpu.copies) > len(expected)
+    assert gpu.pins <= 3 and not gpu.pinned
+
+
+def test_no_thread_waits_for_the_pool_while_a_buffer_is_pinned_or_unpinned(dataset, gpu, monkeypatch):
+    pools, held, start = [], [], BufferPool.start
+    monkeypatch.setattr(BufferPool, "start", lambda pool, pin: (pools.append(pool), start(pool, pin)))
+    gpu.on_pinning = lambda: held.append(pools[0].lock._is_owned())
+    with make_torch_dataloader(dataset, WIDE, batch_size=2, device="cuda") as loader:
+        assert rows_of(loader) == list(range(40))
+    assert held == [False] * 2 * gpu.pins != []
+
+
+def test_rows_that_outgrow_their_slot_get_larger_buffers_in_place_of_the_old(dataset, gpu):
+    loader = make_torch_dataloader(dataset, make_transform_spec([steps.Map(grows_later)]), batch_size=1, device="cuda")
+    GROWTH.append(50_000)
+    try:
+        with loader:
+            assert rows_of(loader) == list(range(40))
+            assert len(gpu.pinned) <= gpu.pins / 2
+    finally:
+        GROWTH.clear()
+    assert all(pinned for _, pinned in gpu.copies) and not gpu.pinned
+
+
+GROWTH = []
+
+
+def grows_later(row):
+    return {"x": np.full(50_000 + sum(GROWTH) * (int(row["id"]) // 10), row["id"], np.float32)}
+
+
+@pytest.mark.parametrize(("callers", "device", "stream"), [(1, "cuda", 1001), (0, "cuda:1", 1001), (1, "cpu", 0)])
+def test_collate_fn_runs_with_the_ranks_gpu_current(dataset, gpu, callers, device, stream):
+    def collate(rows):
+        return gpu.current("device"), gpu.current("stream")
+
+    with torch.cuda.device(callers):
+        assert set(make_torch_dataloader(dataset, batch_size=8, device=device, collate_fn=collate)) == {(1, stream)}
+
+
+def test_each_device_has_one_side_stream_of_its_own_that_waits_for_no_other(dataset, gpu):
+    gpu.capturing = True
+    for device in ("cuda:1", "cuda:0", "cuda:1"):
+        list(make_torch_dataloader(dataset, device=device))
+    assert gpu.created == [(1, 1), (0, 1)] and not gpu.spoilt
 
 
 def test_a_buffer_that_the_loaders_process_frees_is_unpinned_here(gpu):

@@ -311,6 +311,12 @@ def test_cuda_goes_on_unpinned_after_a_real_failure_to_pin(note_dataset, monkeyp
     assert torch.ones(3, device="cuda").sum().item() == 3  # The error is not left for this thread's next kernel.
 
 
+@needs_gpu
+def test_cuda_sends_on_a_stream_that_torch_gives_to_nobody_else():
+    gpu = torch.device("cuda", 0)
+    assert cuda.side_stream(gpu).cuda_stream not in {torch.cuda.Stream(gpu).cuda_stream for _ in range(64)}
+
+
 def assert_notes_arrive(dataset, between, **options):
     """Compare 30 batches on the GPU with those of the host, and call `between` after each."""
     spec, shared = NOTE_SPECS["nsynth"](), {"batch_size": 4, "num_epochs": 3, "shuffle": True}
