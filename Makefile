@@ -7,6 +7,10 @@ PEERS ?= .venv-peers
 TORCH ?= torch==2.13.0
 # Processes that run tests. With 0, pytest runs them itself.
 JOBS ?= 2
+# The GPU host's Python and processor, and any further packages that it lacks.
+GPU_PYTHON ?= 3.12
+GPU_MACHINE ?= x86_64
+GPU_MORE ?=
 
 ON_SPARK := 'spark and not own_spark and not slow'
 # Separate executors change how tasks are placed, stopped and resumed, and what they can import.
@@ -20,7 +24,7 @@ export SPARK_LOCAL_IP ?= 127.0.0.1
 # Tests start many interpreters, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs fuzz gpu test test-long test-floor test-spark test-connect test-cluster test-install test-learning lint install clean
+.PHONY: demo docs fuzz gpu gpu-wheels test test-long test-floor test-spark test-connect test-cluster test-install test-learning lint install clean
 .PHONY: bench bench-jobs bench-cluster bench-large bench-memory bench-order bench-petastorm bench-scale bench-stores bench-trainer
 .PHONY: bench-edits bench-stored
 
@@ -68,8 +72,22 @@ docs: install
 bench: $(PEERS)/installed $(FLOOR)/installed
 	"$(PEERS)/bin/python" -m benchmarks.speed --python "$(FLOOR)/bin/python" $(ARGS)
 
+# What images for PyTorch tend to lack. omegaconf's parser has no wheel to download, but is pure Python.
+gpu-wheels:
+	rm -rf build/gpu-wheels build/gpu-site
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: --python-version $(GPU_PYTHON) --dest build/gpu-wheels \
+		$(foreach glibc,2_17 2_24 2_27 2_28,--platform manylinux_$(glibc)_$(GPU_MACHINE)) \
+		--platform manylinux2014_$(GPU_MACHINE) \
+		soundfile soxr cachetools braceexpand 'omegaconf==2.3.*' cffi pycparser $(GPU_MORE)
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir build/gpu-wheels 'antlr4-python3-runtime==4.9.*'
+
+build/gpu-site: $(wildcard build/gpu-wheels/*.whl)
+	rm -rf $@
+	$(if $^,$(PYTHON) -m pip install --quiet --no-index --no-deps --target $@ $^)
+
 # In the host's own Python, which needs neither Spark nor librosa nor a network. It ends within ten minutes.
-gpu:
+gpu: export PYTHONPATH := $(abspath build/gpu-site)$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu: build/gpu-site
 	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch sees no GPU")'
 	status=0; \
 	timeout -k 2 210 $(PYTHON) -m pytest tests/loading/devices --ignore tests/loading/devices/test_cuda_mock.py || status=1; \

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from omegaconf import AnyNode, DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from petaudio.base.checks import require_names
-from petaudio.errors import OptionError, PetaudioWarning
+from petaudio.errors import OptionError
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 
@@ -78,11 +77,10 @@ def _overridden(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
         if not equals:
             raise OptionError(f"overrides has {override!r}; write each as key=value")
         if (top := re.split(r"[.\[]", key)[0]) not in known:
-            message = (
+            raise OptionError(
                 f"the override {override!r} has no effect, since the config has no key {top!r}; "
                 f"name a section's key in full, as in '{TRAIN}.batch_size=16'"
             )
-            warnings.warn(message, PetaudioWarning, stacklevel=5)
         if top in SECTIONS and _parent(config) is not config:
             override = f"model.{override}"
         config.merge_with_dotlist([override])

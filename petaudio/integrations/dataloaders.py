@@ -36,8 +36,8 @@ def make_dataloaders(config: Config, overrides: Sequence[str] = (), **options: A
       `tarred_audio_filepaths` and `augmentor`.
 
     `recipe`, `transform`, `sample_rate` and `labels` may also stand beside the sections, and then hold for all three.
-    Nothing else outside the sections is taken as an option. The keys of a section that are not honoured are named in
-    one warning.
+    Nothing else outside the sections is taken as an option. Keys that only tune NeMo's own loader, such as
+    `pin_memory`, are named in one warning. Any other key that is not honoured is refused, unless it is null or false.
 
     Args:
         config: The path of a YAML file, a dict or an OmegaConf config. A value may refer to another as `${key}`.

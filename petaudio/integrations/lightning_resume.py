@@ -1,4 +1,4 @@
-"""Bringing Lightning's counters into line with a restored loader, for either of Lightning's two packages.
+"""Keeping Lightning's counters in line with a loader, for either of Lightning's two packages.
 
 Lightning restores how many batches it has counted, and ends the epoch when that count reaches `len(loader)`. The
 count is wrong at another world size, and depending on the release, for several of the moments at which a checkpoint
@@ -6,11 +6,11 @@ can be saved. So every checkpoint is read as one of three cases, which all relea
 epoch, after its last batch, or between epochs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from petaudio.errors import OptionError
-from petaudio.loading.loader import Loader, batches_left, detected_rank
+from petaudio.loading.loader import Loader, batches_left, detected_rank, may_end_early
 from petaudio.loading.sampling.order import Rank
 
 
@@ -24,6 +24,27 @@ class ResumeHooks:
     _restored: dict[str, Any] | None = None
     _epoch_is_over = False
     _between_epochs = False
+    # The loader's state before the latest step's batch, and after it. The loader itself may be a batch further.
+    _before_step: dict[str, Any] | None = None
+    _after_step: dict[str, Any] | None = None
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        """Keep only the first of these callbacks. Lightning adds one by itself, and its user may have too."""
+        first = next(each for each in trainer.callbacks if isinstance(each, ResumeHooks))
+        trainer.callbacks = [each for each in trainer.callbacks if each is first or not isinstance(each, ResumeHooks)]
+        if stage == "fit":
+            self._before_step = self._after_step = None
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        """Save the state after the last batch that was trained on, which an exception in a step leaves behind."""
+        loop = checkpoint.get("loops", {}).get("fit_loop")
+        if not loop or self._after_step is None:
+            return
+        batches = loop["epoch_loop.batch_progress"]
+        inside_step = batches["current"]["processed"] < batches["current"]["ready"]
+        loop["state_dict"]["combined_loader"] = [self._before_step if inside_step else self._after_step]
+        if inside_step:
+            batches["is_last_batch"] = False
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         """Correct the checkpoint's epochs now, since Lightning decides from them whether to train at all."""
@@ -32,7 +53,7 @@ class ResumeHooks:
         if trainer.state.fn != "fit" or len(states) != 1 or not _is_ours(states[0]):
             return
         epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
-        if not batches["total"]["processed"]:
+        if not batches["total"]["ready"]:
             return
         if batches["total"]["completed"] < batches["total"]["processed"]:  # Saved in `on_train_batch_end`.
             loop["epoch_loop.state_dict"]["_batches_that_stepped"] += 1
@@ -41,6 +62,8 @@ class ResumeHooks:
         self._restored, self._epoch_is_over = states[0], batches["is_last_batch"]
         # A stop at `max_steps` counts the epoch as processed, with batches still to come.
         finished = epochs["current"]["processed"] if self._epoch_is_over else states[0]["epoch"]
+        if trainer.overfit_batches and not self._epoch_is_over:  # The loader is always in its epoch 0.
+            finished = epochs["current"]["started"] - 1
         self._between_epochs = self._epoch_is_over and finished >= epochs["current"]["started"]
         begun = finished if self._between_epochs else finished + 1
         for scope in ("total", "current"):
@@ -65,9 +88,27 @@ class ResumeHooks:
         progress.current.ready = progress.current.started = done
         progress.current.processed = progress.current.completed = done
         progress.is_last_batch = loop._data_fetcher.done = done == limit
+        self._before_step = self._after_step = state
+
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        _keep_overfit_batches(trainer, trainer.train_dataloader)
+        if isinstance(loader := trainer.train_dataloader, Loader):
+            self._before_step = self._after_step = loader.state_dict()
+
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        if not isinstance(loader := trainer.train_dataloader, Loader):
+            return
+        if not hasattr(trainer.fit_loop._data_fetcher, "prefetch_batches"):  # The step fetches its own batches.
+            self._before_step = self._after_step = None
+            return
+        self._before_step, self._after_step = self._after_step, loader.state_dict()
+        if may_end_early(loader) and _ends_early(trainer):
+            self._after_step = loader.state_dict()
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         _require_trainers_rank(trainer, trainer.val_dataloaders)
+        if trainer.state.fn == "fit":
+            _keep_overfit_batches(trainer, trainer.val_dataloaders)
 
     def on_test_start(self, trainer: Any, pl_module: Any) -> None:
         _require_trainers_rank(trainer, trainer.test_dataloaders)
@@ -76,18 +117,50 @@ class ResumeHooks:
         _require_trainers_rank(trainer, trainer.predict_dataloaders)
 
 
+def _ends_early(trainer: Any) -> bool:
+    """Fetch the next batch ahead. If there is none, make Lightning count the one in hand as the epoch's last.
+
+    It validates, and steps an epoch's scheduler, only when its count of batches reaches `len(loader)`.
+    """
+    loop = trainer.fit_loop
+    fetcher, progress = loop._data_fetcher, loop.epoch_loop.batch_progress
+    if progress.is_last_batch:
+        return False
+    if (ahead := next(fetcher.combined_loader, None)) is not None:
+        fetcher.iterator = iter([ahead])
+        return False
+    progress.is_last_batch = fetcher.done = True
+    progress.current.ready = trainer.num_training_batches
+    progress.current.started = progress.current.processed = progress.current.completed = progress.current.ready - 1
+    return True
+
+
+def _keep_overfit_batches(trainer: Any, loaders: Any) -> None:
+    """Under `overfit_batches`, give the batches of epoch 0 in every epoch."""
+    if trainer.overfit_batches:
+        for loader in _ours_among(loaders):
+            loader.sampler.set_epoch(0)
+
+
 def _require_trainers_rank(trainer: Any, loaders: Any) -> None:
     """Refuse a loader that has found another rank for itself than the strategy wants."""
-    if isinstance(loaders, Mapping | list | tuple):
+    for loader in _ours_among(loaders):
+        found, wanted = detected_rank(loader), data_rank(trainer)
+        if found and found != wanted:
+            raise OptionError(
+                f"the loader would give the rows of rank {found.number} of {found.total}, and "
+                f"{type(trainer.strategy).__name__} wants those of rank {wanted.number} of {wanted.total}; use "
+                "petaudio's DataModule, or give the loader the rank and num_replicas of "
+                "trainer.distributed_sampler_kwargs as cur_shard and shard_count (on one device, shard_count=1)"
+            )
+
+
+def _ours_among(loaders: Any) -> Iterator[Loader]:
+    if isinstance(loaders, Loader):
+        yield loaders
+    elif isinstance(loaders, Mapping | list | tuple):
         for each in loaders.values() if isinstance(loaders, Mapping) else loaders:
-            _require_trainers_rank(trainer, each)
-    elif isinstance(loaders, Loader) and (found := detected_rank(loaders)) and found != (wanted := data_rank(trainer)):
-        raise OptionError(
-            f"the loader would give the rows of rank {found.number} of {found.total}, and "
-            f"{type(trainer.strategy).__name__} wants those of rank {wanted.number} of {wanted.total}; use petaudio's "
-            "DataModule, or give the loader the rank and num_replicas of trainer.distributed_sampler_kwargs as "
-            "cur_shard and shard_count (on one device, shard_count=1)"
-        )
+            yield from _ours_among(each)
 
 
 def _is_ours(state: Any) -> bool:

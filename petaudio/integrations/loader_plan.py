@@ -59,6 +59,8 @@ class LoaderPlan:
             options["filters"] = filters
 
         settings = keys.pop("transform") | given
+        if "whisper" in steps and keys.get("sample_rate") == 16000:  # It has no other rate, and so no such option.
+            del keys["sample_rate"]
         if settings.get("tokenizer") is not None:
             keys.update(labels=None, tokenizer=None)
             settings.pop("labels", None)
@@ -67,7 +69,7 @@ class LoaderPlan:
         if options.get("output") == "nemo":
             options["output"] = "tuple"
             _as_nemo_takes(steps, settings)
-        left = tuple(f"{name}.{key}" for key in nemo_keys.unhonoured(keys))
+        left = tuple(nemo_keys.unhonoured(name, keys, _LOADER_OPTIONS))
         return cls(source, make_transform_spec(steps, **settings), options, left)
 
     def make(self, rank: Rank | None = None) -> "Loader":
@@ -80,7 +82,7 @@ class LoaderPlan:
 
 def warn_of_unhonoured(plans: Iterable[LoaderPlan], stacklevel: int) -> None:
     if keys := dict.fromkeys(key for plan in plans for key in plan.unhonoured):
-        message = f"petaudio does not honour these keys of the config: {', '.join(keys)}; remove them to silence this"
+        message = f"these keys only tune NeMo's own loader, and have no effect: {', '.join(keys)}; you can remove them"
         warnings.warn(message, PetaudioWarning, stacklevel=stacklevel + 1)
 
 

@@ -1,6 +1,8 @@
 """What the keys of a NeMo dataset section mean to a petaudio loader and its recipe."""
 
+import difflib
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -23,11 +25,27 @@ _NEUTRAL: Mapping[str, tuple[Any, ...]] = {
     "tarred_shard_strategy": ("scatter",),
     "unk_index": (-1,),
 }
+# Keys that say how NeMo reads, orders, groups or reports rows. Without them, an epoch has the same rows and values.
+_TUNING = re.compile(
+    r"pin_memory|persistent_workers|prefetch_factor|max_open_streams|use_lhotse|force_(finite|map_dataset)"
+    r"|seed|shard_seed|shuffle_n|shuffle_buffer_size|tarred_shard_strategy|shard_manifests|concat_(seed|shuffle)"
+    r"|use_bucketing|num_buckets|bucket_\w+|bucketing_(strategy|batch_size)|concurrent_bucketing|quadratic_duration"
+    r"|use_semi_sorted_batching|randomization_factor|num_cuts_for_bins_estimate|(val|test)_(loss|dl)_idx|name"
+    r"|augmentor\.\w+\.rng"
+)
+_REMEDIES = {
+    "tokenizer": "pass the model's tokenizer as tokenizer=",
+    "normalize_transcripts": "set parser: base, which only converts to lower case, or use attach",
+    "is_concat": "set concat_sampling_technique: random",
+}
 
 
 def take_source(keys: dict[str, Any]) -> Any:
     """Remove from `keys` those that say which rows there are."""
     source = keys.pop(MANIFEST)
+    if not keys.get("is_concat"):  # NeMo reads these only with it.
+        for key in [key for key in keys if key.startswith("concat_")]:
+            del keys[key]
     if not (keys.get("is_concat") and keys.get("concat_sampling_technique") == "random" and isinstance(source, list)):
         return _flattened(source)
     del keys["is_concat"], keys["concat_sampling_technique"]
@@ -71,6 +89,8 @@ def take_recipe_options(keys: dict[str, Any], accepted: Collection[str], trainin
                 del keys["blank_index"]
             else:
                 options["unknown_id"] = unknown
+    elif "labels" not in options:  # NeMo reads it only for a model that spells with labels.
+        keys.pop("normalize_transcripts", None)
     if training and "augmentor" in accepted and isinstance(keys.get("augmentor"), Mapping):
         options["augmentor"] = {}
         for kind, given in keys.pop("augmentor").items():
@@ -86,13 +106,23 @@ def take_recipe_options(keys: dict[str, Any], accepted: Collection[str], trainin
     return options
 
 
-def unhonoured(keys: Mapping[str, Any]) -> list[str]:
-    """List those of the keys left over that ask for something."""
-    return [
+def unhonoured(name: str, keys: Mapping[str, Any], known: Collection[str]) -> list[str]:
+    """Name those of the keys left over that only tune NeMo's loader, and refuse any other that asks for something."""
+    asking = [
         key
         for key, value in keys.items()
         if value is not None and value is not False and value not in _NEUTRAL.get(key, ())
     ]
+    if refused := [key for key in asking if not _TUNING.fullmatch(key)]:
+        first = refused[0]
+        hints = [_REMEDIES[key] for key in refused if key in _REMEDIES]
+        hints += [f"write {close} for {first}" for close in difflib.get_close_matches(first, known, 1, 0.8)]
+        raise OptionError(
+            f"petaudio cannot honour {', '.join(f'{name}.{key}' for key in refused)}, so the batches would not be "
+            f"those that the config asks for. To do without, set each to null, as with "
+            f"overrides=['{name}.{first}=null']" + "".join(f"; or {hint}" for hint in hints)
+        )
+    return [f"{name}.{key}" for key in asking]
 
 
 def both_filters(given: Any, durations: list[tuple[str, str, float]]) -> Any:

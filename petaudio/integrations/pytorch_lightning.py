@@ -12,7 +12,8 @@ class ExactResume(ResumeHooks, Callback):
     """A callback that resumes a run at the next batch, wherever its checkpoint was saved and at any world size.
 
     Lightning keeps the training loader's state in its checkpoints, but ends epochs by its own counts, which this
-    corrects. `DataModule` adds it by itself. With a bare loader, give it to the Trainer that restores.
+    corrects. Lightning adds it to every Trainer wherever petaudio is installed, and so does `DataModule`. It leaves
+    other loaders alone. Pass it yourself only with a bare loader and a petaudio that is merely on the path.
 
     | Checkpoint | Result |
     |---|---|
@@ -20,10 +21,12 @@ class ExactResume(ResumeHooks, Callback):
     | Saved after a stop at `max_steps` | The epoch is finished first, and its `on_train_epoch_end` runs again |
     | Saved at an epoch's last batch, or after it | The next epoch is whole |
     | Restored by a model that reads `trainer.estimated_stepping_batches` | The state is still loaded |
+    | Saved inside a step, as on an exception | That step's batch comes again |
 
-    It resumes only where training has one loader, and that is petaudio's. A checkpoint saved inside a step, as on an
-    exception, counts that step's batch as delivered. It also refuses a bare loader that would give this rank other
-    rows than the strategy wants, as under tensor parallelism.
+    It resumes only where training has one loader, and that is petaudio's. Where a filter or skipping can end an epoch
+    early, it fetches one batch ahead, so that validation and schedulers still run at the epoch's end. Under
+    `overfit_batches` it gives the batches of epoch 0 every time. It refuses a bare loader that would give this rank
+    other rows than the strategy wants, as under tensor parallelism.
 
     Examples:
         >>> import pytorch_lightning

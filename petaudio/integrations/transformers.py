@@ -13,11 +13,12 @@ from typing import Any, TypeGuard
 import torch
 import transformers
 from accelerate.utils import recursively_apply
-from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from petaudio.dataset.dataset import BaseDataset
 from petaudio.errors import OptionError
-from petaudio.loading.loader import Loader, batches_left, one_epoch
+from petaudio.loading.loader import Loader, assign_rank, batches_left, one_epoch, start_epoch
+from petaudio.loading.sampling.order import Rank
 
 __all__ = ["Seq2SeqTrainer", "Trainer"]
 
@@ -46,17 +47,6 @@ class _DataLoader(torch.utils.data.DataLoader):
         return len(self._loader)
 
 
-class _SaveLoader(transformers.TrainerCallback):
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-
-    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        folder = Path(args.output_dir, f"{PREFIX_CHECKPOINT_DIR}-{state.global_step}")
-        if args.should_save and folder.is_dir():
-            saved = {"batches": len(self._loader), "state": self._loader.state_dict()}
-            (folder / _STATE_FILE).write_text(json.dumps(saved))
-
-
 class Trainer(transformers.Trainer):
     """A `transformers.Trainer` that takes petaudio's loaders where that one takes datasets.
 
@@ -65,11 +55,14 @@ class Trainer(transformers.Trainer):
 
     - The loader shards and batches its rows, so `per_device_train_batch_size`, `data_collator` and the arguments
       `dataloader_*` have no effect.
+    - Unless the loader was given a shard, ranks of one tensor-parallel or context-parallel group get the same batches.
+      DeepSpeed's sequence parallelism is refused.
     - Fields that the model does not take are left out, unless you set `remove_unused_columns=False`.
     - Evaluation counts each row once on any number of ranks. Predictions come in the order of the steps, and not in
       the dataset's. `batch_eval_metrics` is refused.
-    - Each checkpoint gets the loader's state, and `resume_from_checkpoint` goes on with the next batch without reading
-      any again. That needs the same number of batches in an epoch; otherwise set `ignore_data_skip=True`.
+    - Each checkpoint gets the loader's state, also the one saved on SIGTERM, and `resume_from_checkpoint` goes on with
+      the next batch without reading any again. That needs the same number of batches in an epoch; otherwise set
+      `ignore_data_skip=True`, which starts the checkpoint's epoch afresh.
 
     Examples:
         >>> import torch, transformers
@@ -86,36 +79,69 @@ class Trainer(transformers.Trainer):
         2
     """
 
-    _delivered = _real_rows = 0
+    _epoch = _blanks = _real_rows = 0
     _loss_is_next = False
+    _before_step: tuple[int, Any] | None = None
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
         if not _is_loader(loader := self.train_dataset):
             return super().train(resume_from_checkpoint, *args, **kwargs)
-        one_epoch(loader)
-        folder = get_last_checkpoint(self.args.output_dir) if resume_from_checkpoint is True else resume_from_checkpoint
-        if folder and not self.args.ignore_data_skip:
-            loader.load_state_dict(_saved_state(folder, loader))
-        else:
-            loader.set_epoch(0)
-        self._delivered = len(loader) - batches_left(loader)
-        self.add_callback(callback := _SaveLoader(loader))
-        try:
+        with loader:
             return super().train(resume_from_checkpoint, *args, **kwargs)
-        finally:
-            self.remove_callback(callback)
-            loader.close()
 
     def get_train_dataloader(self) -> Any:
         if not isinstance(loader := self.train_dataset, Loader):
             return super().get_train_dataloader()
+        self._adopt(loader)
 
         def batches() -> Iterator[Any]:
+            loader.set_epoch(self._epoch)
+            self._epoch += 1
             # On resuming, the Trainer throws away as many batches as it had trained on, so it is given blanks.
-            blanks, self._delivered = self._delivered, 0
-            return itertools.chain(itertools.repeat(None, blanks), loader)
+            blanks, self._blanks = self._blanks, 0
+            yield from itertools.repeat(None, blanks)
+            yield from loader
 
         return _DataLoader(loader, batches, self._for_training)
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(loader := self.train_dataset, Loader):
+            self._before_step = self.state.global_step, loader.state_dict()
+        return super().get_batch_samples(*args, **kwargs)
+
+    def _init_training_state(
+        self, max_steps: int, steps_per_epoch: int, epochs: int, checkpoint: str | None, trial: Any
+    ) -> tuple[int, int]:
+        """Give the epochs and the batches that are done.
+
+        The Trainer works them out from its count of steps, which falls behind where a filter has emptied a batch.
+        """
+        counted = super()._init_training_state(max_steps, steps_per_epoch, epochs, checkpoint, trial)
+        if not isinstance(loader := self.train_dataset, Loader):
+            return counted
+        self._before_step = None
+        if not checkpoint or self.args.ignore_data_skip:
+            self._epoch = int(self.state.epoch or 0)
+            self._blanks = 0
+            start_epoch(loader, self._epoch)
+            return counted
+        state = _saved_state(checkpoint, loader)
+        loader.load_state_dict(state)
+        self._epoch = state["epoch"]
+        done = len(loader) - batches_left(loader)
+        self._blanks = done - done % self.args.gradient_accumulation_steps
+        return self._epoch, self._blanks
+
+    def _save_checkpoint(self, model: Any, trial: Any, *args: Any, **kwargs: Any) -> None:
+        """Add the loader's state. A callback could not, since none hears of the checkpoint that is saved on SIGTERM."""
+        if isinstance(loader := self.train_dataset, Loader) and self.args.should_save:
+            state = loader.state_dict()
+            if self._before_step and self._before_step[0] == self.state.global_step:
+                state = self._before_step[1]  # The step's batches are fetched, but the weights have not changed yet.
+            folder = Path(self._get_output_dir(trial), f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}")
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / _STATE_FILE).write_text(json.dumps({"batches": len(loader), "state": state}))
+        super()._save_checkpoint(model, trial, *args, **kwargs)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         own: Any = self.eval_dataset
@@ -145,14 +171,35 @@ class Trainer(transformers.Trainer):
         if self.args.batch_eval_metrics:
             raise OptionError("batch_eval_metrics needs Accelerate's own loader to tell the last batch; turn it off")
 
+        self._adopt(loader)
+
         def batches() -> Iterator[Any]:
-            loader.set_epoch(0)
+            start_epoch(loader, 0)
+            counts_here = self.args.process_index % self._ranks_per_replica() == 0
+            repeated = loader.stats.repeated_rows
             with loader:
-                for repeats, batch in zip(one_epoch(loader), loader, strict=True):
-                    self._real_rows = 0 if repeats else len(next(iter(batch.values())))
+                for batch in loader:
+                    before, repeated = repeated, loader.stats.repeated_rows
+                    own_rows = len(next(iter(batch.values()))) - (repeated - before)
+                    self._real_rows = own_rows if counts_here else 0
                     yield batch
 
         return _DataLoader(loader, batches, self._for_the_model)
+
+    def _adopt(self, loader: Loader) -> None:
+        """Check a loader, and give it the share of the rows that Accelerate would give this rank."""
+        if self.get_sp_size() > 1:
+            raise OptionError(
+                "sequence parallelism (sp_size) turns each batch into several steps, which the loader's state cannot "
+                "follow; use context parallelism (cp_size), or give the Trainer a torch Dataset"
+            )
+        group = self._ranks_per_replica()
+        assign_rank(loader, Rank(self.args.process_index // group, self.args.world_size // group))
+        one_epoch(loader)
+
+    def _ranks_per_replica(self) -> int:
+        """Count the neighbouring ranks that work on one batch together."""
+        return self.get_tp_size() * self.get_cp_size()
 
     def _for_training(self, batch: dict[str, Any] | None) -> dict[str, Any] | None:
         """Refuse a batch that leaves the model's decoder no input, unless a subclass's own loss may supply it."""

@@ -8,7 +8,9 @@ import math
 import time
 import warnings
 from collections.abc import Generator, Iterator, Mapping, Sized
-from typing import Any, Self
+from typing import Any, NoReturn, Self
+
+from torch.utils.data import SequentialSampler
 
 from petaudio.base.checks import require_int
 from petaudio.errors import OptionError, PetaudioWarning
@@ -26,10 +28,11 @@ from petaudio.loading.sampling.progress import Iteration, Progress
 from petaudio.loading.stats import LoaderStats
 
 
-class Sampler:
+class Sampler(SequentialSampler):
     """A loader's `sampler`, for trainers that choose the epoch through it.
 
-    It yields no indices, since the loader shards and shuffles its own rows.
+    It yields no indices, since the loader shards and shuffles its own rows. Lightning's `overfit_batches` would try to
+    replace any other kind of sampler.
 
     Examples:
         >>> loader = petaudio.make_torch_dataloader(dataset, shuffle=True)
@@ -39,6 +42,7 @@ class Sampler:
     """
 
     def __init__(self, progress: Progress) -> None:
+        super().__init__(())
         self._progress = progress
 
     def set_epoch(self, epoch: int) -> None:
@@ -200,6 +204,13 @@ class Loader:
         """
         self._runner.close()
 
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise OptionError(
+            "a petaudio loader has no rows to index, since it makes batches with its own workers. Use it in place of "
+            "torch's DataLoader, and give batch_size, shuffle and collate_fn to make_torch_dataloader. For Hugging "
+            "Face's Trainer, use the one in petaudio.integrations.transformers"
+        )
+
     def __enter__(self) -> Self:
         return self
 
@@ -266,3 +277,21 @@ def one_epoch(loader: Loader) -> list[bool]:
         )
     plan = loader._schedule.plan(Position(0), *loader._place())
     return list(map(plan.batches.repeats, plan.numbers))
+
+
+def assign_rank(loader: Loader, rank: Rank) -> None:
+    """Give the loader a trainer's rank in place of another that it would find, unless it was told one."""
+    if detected_rank(loader) not in (None, rank):
+        loader._sharding = Sharding(rank.number, rank.total)
+
+
+def start_epoch(loader: Loader, epoch: int) -> None:
+    """Make the next `iter()` start at an epoch's first batch, even if the loader stands in the middle of it."""
+    loader._progress.choose(Position(epoch))
+
+
+def may_end_early(loader: Loader) -> bool:
+    """Whether an epoch on one rank may have fewer than `len(loader)` batches, since some could lose all their rows."""
+    skips = loader._config.tolerance.on_error == "skip"
+    drops = any(each.transform.drops_rows for each in loader._config.inputs)
+    return (skips or drops) and loader._place()[0].ranks == 1

@@ -76,7 +76,14 @@ class Detection(NamedTuple):
 
 def detect_rank() -> Detection:
     import torch.distributed  # A loader's own process is smaller without torch, and is told its rank.
+    import torch.utils.data
 
+    if (worker := torch.utils.data.get_worker_info()) and worker.num_workers > 1:
+        refusal = (
+            f"each of the {worker.num_workers} workers of torch's DataLoader would give the same rows; use petaudio's "
+            "loader in its place, since that has workers of its own, or give each worker a cur_shard and shard_count"
+        )
+        return Detection(_ALONE, refusal=refusal)
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         rank = Rank(torch.distributed.get_rank(), torch.distributed.get_world_size())
         launcher = next((each for each in _LAUNCHERS if _claim(each) == rank), None)

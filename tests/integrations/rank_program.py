@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import petaudio
+from tests.support import REPOSITORY
 
 OPTIONS = {"batch_size": 4, "shuffle": True, "on_error": "skip", "workers_count": 1}
 
@@ -51,7 +54,20 @@ def with_accelerate(url, folder):
     accelerator.wait_for_everyone()
     seen["unbroken"] = [batch["id"].tolist() for batch in batches]
     accelerator.load_state(folder / "accelerate")
-    return seen | {"restored": train(model, prepared, accelerator.backward)}
+    return seen | {"restored": train(model, prepared, accelerator.backward), "rates": rates_in_the_manual(url, folder)}
+
+
+def rates_in_the_manual(url, folder):
+    """Run the manual's loop for Accelerate, and give each step's learning rate and the one after the last."""
+    page = (REPOSITORY / "docs/use-a-trainer.md").read_text()
+    code = re.search(r"## Accelerate.*?```python\n(.*?)```", page, re.DOTALL)[1]
+    transform = {"label_column": "odd", "seconds": 0.1, "features": "log_mel"}
+    config = {"recipe": "classification", "transform": transform, "train_ds": {"manifest_filepath": url, **OPTIONS}}
+    names, rates = {"config": config, "petaudio": petaudio, "torch": torch}, []
+    os.chdir(folder)
+    with register_optimizer_step_pre_hook(lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"])):
+        exec(code, names)
+    return [*rates, *names["scheduler"].get_last_lr()]
 
 
 def with_lightning(url, folder):

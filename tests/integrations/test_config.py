@@ -1,6 +1,5 @@
 import json
 import pickle
-import warnings
 
 import numpy as np
 import pyarrow.compute as pc
@@ -156,26 +155,44 @@ def test_manifests_are_mixed_by_nemos_keys_or_by_a_mix(manifest, tmp_path):
     assert texts(validation(sources)) == [*TEXTS, "other"]
 
 
-def test_what_is_not_honoured_is_named_and_the_rest_of_an_augmentor_acts(manifest):
+def test_keys_that_only_tune_are_named_and_the_rest_of_an_augmentor_acts(manifest):
     gain = {"prob": 1.0, "min_gain_dbfs": -20, "max_gain_dbfs": -20, "rng": 3}
-    section = {"manifest_filepath": manifest, "augmentor": {"noise": {"prob": 1.0}, "gain": gain}}
-    config = {"train_ds": section | {"trim_silence": True, "seed": "trng", "max_utts": 0}, "test_ds": section}
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        (quiet,), _, (plain,) = petaudio.make_dataloaders({"tokenizer": {"dir": "bpe"}} | config)
-    (message,) = [str(each.message) for each in caught if each.category is petaudio.PetaudioWarning]
-    assert set(message.partition(": ")[2].partition(";")[0].split(", ")) == {
-        *(f"train_ds.{key}" for key in ("trim_silence", "seed", "tokenizer", "augmentor.noise", "augmentor.gain.rng")),
-        *("test_ds.augmentor", "test_ds.tokenizer"),
+    section = {"manifest_filepath": manifest, "max_utts": 0, "concat_sampling_technique": "temperature"}
+    config = {"train_ds": section | {"augmentor": {"gain": gain}, "seed": "trng", "use_lhotse": True}}
+    with pytest.warns(petaudio.PetaudioWarning) as caught:
+        (quiet,), _, (plain,) = petaudio.make_dataloaders(config | {"test_ds": section})
+    (warning,) = caught
+    assert set(str(warning.message).partition(": ")[2].partition(";")[0].split(", ")) == {
+        f"train_ds.{key}" for key in ("seed", "use_lhotse", "augmentor.gain.rng")
     }
     np.testing.assert_allclose(quiet["audio"][quiet["audio_lengths"].argmax()], plain["audio"][-1] / 10, rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("keys", "named", "hint"),
+    [
+        ({"trim_silence": True}, "trim_silence", ""),
+        ({"max_utts": 2}, "max_utts", ""),
+        ({"channel_selector": 0}, "channel_selector", ""),
+        ({"filter": ["n", "<", 2]}, "filter", "write filters for filter"),
+        ({"augmentor": {"noise": {"prob": 1.0}}}, "augmentor.noise", ""),
+        ({"augmentor": {"gain": {"prob": 1.0, "max_gain": 3}}}, "augmentor.gain.max_gain", ""),
+        ({"tokenizer": {"dir": "bpe"}}, "tokenizer", "tokenizer="),
+        ({"labels": LETTERS, "normalize_transcripts": True, "unk_index": 9}, "normalize_transcripts", "parser: base"),
+        ({"is_concat": True}, "is_concat", "random"),
+    ],
+)
+def test_a_key_that_would_change_the_batches_is_refused_until_it_is_null(manifest, keys, named, hint):
+    config = {"train_ds": {"manifest_filepath": manifest, **keys}}
+    with pytest.raises(petaudio.PetaudioError, match=f"cannot honour train_ds.{named}, .*{named}=null.*{hint}"):
+        petaudio.make_dataloaders(config)
+    assert len(petaudio.make_dataloaders(config, [f"train_ds.{named}=null"]).train.dataset) == len(TEXTS)
+
+
 @pytest.mark.parametrize("override", ["batch_size=2", "+train_ds.batch_size=2", "trian_ds.batch_size=2"])
-def test_an_override_that_reaches_no_loader_is_named(manifest, override):
-    with pytest.warns(petaudio.PetaudioWarning, match="has no effect") as caught:
+def test_an_override_that_reaches_no_loader_is_refused(manifest, override):
+    with pytest.raises(petaudio.PetaudioError, match="has no effect"):
         petaudio.make_dataloaders({"train_ds": {"manifest_filepath": manifest}}, [override])
-    assert caught[0].filename == __file__
 
 
 def test_overrides_leave_the_callers_config_alone_and_only_the_sections_are_resolved(manifest):

@@ -1,3 +1,4 @@
+import configparser
 import pickle
 
 import lightning.pytorch
@@ -9,7 +10,7 @@ import petaudio
 import petaudio.integrations.lightning
 import petaudio.integrations.pytorch_lightning
 from tests.integrations.learner import learner_class, make_trainer
-from tests.support import convert, ids, numbered, write_lines, write_noise
+from tests.support import REPOSITORY, convert, ids, numbered, write_lines, write_noise
 
 ROWS, BATCHES, EPOCHS = 14, 4, 3
 OURS = {lightning.pytorch: petaudio.integrations.lightning, pytorch_lightning: petaudio.integrations.pytorch_lightning}
@@ -177,3 +178,72 @@ def test_a_trainer_on_one_device_gets_all_rows_or_a_refusal_whatever_the_launche
         run = getattr(make_trainer(pl, OURS[pl].ExactResume(), max_epochs=1), stage)
         with pytest.raises(petaudio.PetaudioError, match="rank 1 of 2, and SingleDeviceStrategy wants those of rank 0"):
             run(learner_class(pl)(), shuffled(dataset) if stage == "fit" else [shuffled(dataset)])
+
+
+def test_lightning_adds_the_callback_by_itself_and_only_one_acts(pl, dataset, tmp_path, monkeypatch):
+    (setup := configparser.ConfigParser()).read(REPOSITORY / "setup.cfg")
+    (info := tmp_path / "petaudio-0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: petaudio\n")
+    groups = setup["options.entry_points"].items()
+    (info / "entry_points.txt").write_text("".join(f"[{group}]{entries}\n" for group, entries in groups))
+    monkeypatch.syspath_prepend(tmp_path)
+    first, trainer = fit(pl, dataset, max_steps=2)
+    trainer.save_checkpoint(tmp_path / "last.ckpt")
+    for callbacks in ([], [OURS[pl].ExactResume()]):
+        second, trainer = fit(pl, dataset, *callbacks, checkpoint=tmp_path / "last.ckpt", max_epochs=EPOCHS)
+        assert first.trained + second.trained == plain_loop(dataset)
+        assert sum(isinstance(each, OURS[pl].ExactResume) for each in trainer.callbacks) == 1
+
+
+@pytest.mark.parametrize("failing", [0, 2, BATCHES - 1, BATCHES])
+def test_the_batch_of_a_step_that_failed_comes_again(dataset, tmp_path, failing):
+    pl = lightning.pytorch
+
+    class Failing(pl.Callback):
+        def on_before_backward(self, trainer, *_):
+            if trainer.global_step == failing:
+                raise MemoryError
+
+        def on_exception(self, trainer, *_):
+            trainer.save_checkpoint(tmp_path / "failed.ckpt")
+
+    with pytest.raises(MemoryError):
+        fit(pl, dataset, Failing(), OURS[pl].ExactResume(), max_epochs=EPOCHS)
+    model, _ = fit(pl, dataset, OURS[pl].ExactResume(), checkpoint=tmp_path / "failed.ckpt", max_epochs=EPOCHS)
+    assert model.trained == plain_loop(dataset)[failing:]
+
+
+@pytest.mark.parametrize("batches", [1, 2])
+def test_overfit_batches_gives_the_same_batches_in_every_epoch(dataset, batches):
+    pl = lightning.pytorch
+    section = {"manifest_filepath": dataset, "batch_size": 4, "shuffle": True}
+    module = OURS[pl].DataModule({"recipe": [], "train_ds": section, "validation_ds": section})
+    model = learner_class(pl)()
+    make_trainer(pl, max_epochs=EPOCHS, overfit_batches=batches).fit(model, datamodule=module)
+    bare, _ = fit(pl, dataset, OURS[pl].ExactResume(), max_epochs=EPOCHS, overfit_batches=batches)
+    for seen in (model.trained, model.validated, bare.trained):
+        assert [rows for *_, rows in seen] == ids(shuffled(dataset))[:batches] * EPOCHS
+
+
+@pytest.mark.parametrize("dropped", [(4, 5), (12, 13), (0, 1, 10, 11, 12, 13)], ids=str)
+def test_an_epoch_that_a_filter_ends_early_is_validated_scheduled_and_resumed(dataset, tmp_path, dropped):
+    pl = lightning.pytorch
+    spec = petaudio.make_transform_spec([petaudio.steps.Filter(lambda row: row["id"] not in dropped)])
+
+    class Scheduled(learner_class(pl)):
+        def configure_optimizers(self):
+            optimizer = super().configure_optimizers()
+            return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1)]
+
+    def run(*callbacks, checkpoint=None):
+        model, trainer = Scheduled(), make_trainer(pl, OURS[pl].ExactResume(), *callbacks, max_epochs=2)
+        loader = petaudio.make_torch_dataloader(dataset, spec, batch_size=2, even_batches=False)
+        trainer.fit(model, loader, petaudio.make_torch_dataloader(dataset), ckpt_path=checkpoint)
+        assert model.lr_schedulers().last_epoch == 2
+        return [(epoch, rows) for epoch, _, rows in model.trained], [epoch for epoch, _ in model.validated]
+
+    expected = [(epoch, [row, row + 1]) for epoch in (0, 1) for row in range(0, ROWS, 2) if row not in dropped]
+    saver = pl.callbacks.ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
+    assert run(saver) == (expected, [0, 1])
+    for step in (1, len(expected) // 2 - 1, len(expected) // 2):
+        assert run(checkpoint=tmp_path / f"step={step}.ckpt")[0] == expected[step:]

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.ranks
 def url(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     clips = [write_noise(folder / f"{row}.wav", 0.05 + row % 5 / 50, seed=row) for row in range(ROWS)]
-    rows = [{"id": row, "audio_filepath": clip.name} for row, clip in enumerate(clips)]
+    rows = [{"id": row, "odd": row % 2, "audio_filepath": clip.name} for row, clip in enumerate(clips)]
     dataset = convert(write_lines(folder / "clips.json", rows), folder / "dataset", rows_per_group=7)
     clips[CORRUPT].write_bytes(b"no longer audio")
     return dataset.url
@@ -61,11 +61,14 @@ def test_ranks_under_torchrun_keep_in_step(url, tmp_path):
     assert len(ones) == ROWS and sorted(set(ones)) == SOUND  # A row is repeated in the batch that would be empty.
 
 
-def test_accelerate_does_not_shard_again_and_saves_the_state(url, tmp_path):
+def test_accelerate_does_not_shard_again_saves_the_state_and_runs_the_manuals_whole_schedule(url, tmp_path):
     seen = launch("accelerate", 2, url, tmp_path)
     assert rows_in([rank["prepared"] for rank in seen]) == SOUND
     assert all(rank["prepared"] == rank["alone"] and rank["restored"] == rank["unbroken"] for rank in seen)
     assert rows_in([rank["before"] + rank["restored"] for rank in seen]) == SOUND
+    steps = 2 * len(seen[0]["prepared"])
+    for rank in seen:
+        assert rank["rates"] == pytest.approx([0.001 * (1 - step / steps) for step in range(steps + 1)])
 
 
 def test_lightning_shards_as_its_strategy_asks_and_goes_from_two_ranks_to_three(url, tmp_path):

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import datetime
-import warnings
 from collections.abc import Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -11,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.base.arrow import object_array
-from petaudio.errors import OptionError, PetaudioWarning, TransformError
+from petaudio.errors import OptionError, TransformError
 from petaudio.storage import urls
 from petaudio.transforms.values import Values
 
@@ -47,6 +46,7 @@ class Reader:
         self._frame_stream = self._stream = stream
         self._pass: Generator[Any, None, None] | None = None
         self._gives_batches = False
+        self._taken = 0
         self._tuple: Any = None
         self.schema, self.num_epochs = stream.plan.schema, stream.plan.num_epochs
         self.last_row_consumed = self.stopped = False
@@ -124,13 +124,16 @@ class Reader:
                 raise OptionError("the reader began another pass during this one; give each loop a reader of its own")
 
     def _begin(self, stream: "Stream", *, gives_batches: bool) -> None:
-        """Begin a pass. Only one stream holds memory at a time, and each goes on from the last one's epoch."""
-        if self._pass is not None:
-            message = (
-                "the reader was partly read in frames or batches of another size, so it starts a new pass, in which "
-                "those rows come again; call reader.reset() first if that is what you want"
+        """Begin a pass. Only one stream holds memory at a time, and each goes on from the last one's epoch.
+
+        A pass that has given one frame or batch was only a look.
+        """
+        if self._pass is not None and self._taken > 1:
+            raise OptionError(
+                "the reader was partly read in frames or batches of another size, and a new pass would give those "
+                "rows again; call reader.reset() first if that is what you want, or use another reader"
             )
-            warnings.warn(message, PetaudioWarning, stacklevel=3)
+        self._taken = 0
         self.reset()
         if stream is not self._stream:
             self._stream.close()
@@ -140,6 +143,7 @@ class Reader:
     def _advance(self) -> Any:
         """Take the next frame or batch of the pass, or None at its end."""
         assert self._pass is not None
+        self._taken += 1
         try:
             taken = next(self._pass, None)
         except BaseException:  # The pass cannot go on, and asking again must not look like its end.

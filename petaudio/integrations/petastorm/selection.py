@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ from petaudio.base.checks import suggest
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.filtering import filter_rows
 from petaudio.dataset.views.selection import scan, select
-from petaudio.errors import OptionError, PetaudioError, PetaudioWarning, TransformError, reason_of
+from petaudio.errors import OptionError, PetaudioError, TransformError, reason_of
 from petaudio.integrations.petastorm.predicates import require_predicate
 
 _NUMBER = re.compile(r"-?\d{1,18}", re.ASCII)
@@ -57,8 +56,9 @@ def choose_rows(stored: Stored, filters: Any, predicate: Any) -> Stored:
     )
     mask = np.concatenate([np.zeros(0, bool), *masks])
     if stored.rows and not mask.any():
-        message = f"predicate keeps none of the {stored.rows:,} rows of {stored.url}; check its values and their types"
-        warnings.warn(message, PetaudioWarning, stacklevel=5)
+        raise OptionError(
+            f"predicate keeps none of the {stored.rows:,} rows of {stored.url}; check its values and their types"
+        )
     return stored if mask.all() else select(stored, mask)
 
 

@@ -156,12 +156,9 @@ def test_shards_divide_the_chosen_rows_evenly_whatever_their_seeds(flat):
         [make_batch_reader(flat, filters=[("id", "=", 1)], cur_shard=n, shard_count=2) for n in range(2)]
 
 
-@pytest.mark.parametrize("num_epochs", [1, None])
-@pytest.mark.parametrize("kind", [iter, DataLoader, InMemBatchedDataLoader])
-def test_a_predicate_that_keeps_nothing_warns_and_never_hangs(flat, num_epochs, kind):
-    with pytest.warns(PetaudioWarning, match="keeps none of the 60 rows"):
-        reader = make_batch_reader(flat, ["id"], predicate=in_set(["3"], "id"), num_epochs=num_epochs)
-    assert list(kind(reader)) == []
+def test_a_predicate_that_keeps_nothing_is_refused(flat):
+    with pytest.raises(PetaudioError, match="keeps none of the 60 rows"):
+        make_batch_reader(flat, ["id"], predicate=in_set(["3"], "id"))
 
 
 @pytest.mark.parametrize(
@@ -215,10 +212,15 @@ def test_a_pass_goes_on_in_a_new_loader_and_an_endless_one_in_any(flat):
         assert [int(next(iter(each))["id"][0]) for each in (loader, loader, DataLoader(loader.reader, 5))] == expected
 
 
-def test_a_pass_that_cannot_go_on_says_that_rows_come_again(flat):
-    next(reader := make_batch_reader(flat, ["id"]))
-    with pytest.warns(PetaudioWarning, match="rows come again"):
-        assert len(list(DataLoader(reader))) == 60
+@pytest.mark.filterwarnings("error::petaudio.PetaudioWarning")
+def test_a_pass_that_cannot_go_on_is_refused_unless_it_was_one_look(flat):
+    next(reader := make_batch_reader(flat, ["id"], frame_rows=5))
+    assert len(list(DataLoader(reader))) == 60
+    reader.reset()
+    next(reader), next(reader)
+    with pytest.raises(PetaudioError, match=r"rows again; call reader.reset\(\)"):
+        list(DataLoader(reader))
+    reader.reset()
     next(first := iter(loader := DataLoader(reader)))
     next(iter(loader))
     with pytest.raises(PetaudioError, match="another pass"):
