@@ -6,12 +6,15 @@ can be saved. So every checkpoint is read as one of three cases, which all relea
 epoch, after its last batch, or between epochs.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from typing import Any
 
 from petaudio.errors import OptionError
 from petaudio.loading.loader import Loader, batches_left, detected_rank, may_end_early
 from petaudio.loading.sampling.order import Rank
+
+# The state of each training loader that has one, as Lightning lists them.
+States = list[Any]
 
 
 def data_rank(trainer: Any) -> Rank:
@@ -21,12 +24,12 @@ def data_rank(trainer: Any) -> Rank:
 
 
 class ResumeHooks:
-    _restored: dict[str, Any] | None = None
+    _restored: States | None = None
     _epoch_is_over = False
     _between_epochs = False
-    # The loader's state before the latest step's batch, and after it. The loader itself may be a batch further.
-    _before_step: dict[str, Any] | None = None
-    _after_step: dict[str, Any] | None = None
+    # The states before the latest step's batch, and after it. A loader itself may be a batch further.
+    _before_step: States | None = None
+    _after_step: States | None = None
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         """Keep only the first of these callbacks. Lightning adds one by itself, and its user may have too."""
@@ -42,7 +45,7 @@ class ResumeHooks:
             return
         batches = loop["epoch_loop.batch_progress"]
         inside_step = batches["current"]["processed"] < batches["current"]["ready"]
-        loop["state_dict"]["combined_loader"] = [self._before_step if inside_step else self._after_step]
+        loop["state_dict"]["combined_loader"] = self._before_step if inside_step else self._after_step
         if inside_step:
             batches["is_last_batch"] = False
 
@@ -50,7 +53,7 @@ class ResumeHooks:
         """Correct the checkpoint's epochs now, since Lightning decides from them whether to train at all."""
         loop = checkpoint.get("loops", {}).get("fit_loop", {})
         states = loop.get("state_dict", {}).get("combined_loader", [])
-        if trainer.state.fn != "fit" or len(states) != 1 or not _is_ours(states[0]):
+        if trainer.state.fn != "fit" or not any(map(_is_ours, states)):
             return
         epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
         if not batches["total"]["ready"]:
@@ -59,11 +62,9 @@ class ResumeHooks:
             loop["epoch_loop.state_dict"]["_batches_that_stepped"] += 1
         for scope in ("total", "current"):
             batches[scope] = dict.fromkeys(batches[scope], batches[scope]["processed"])
-        self._restored, self._epoch_is_over = states[0], batches["is_last_batch"]
+        self._restored, self._epoch_is_over = states, batches["is_last_batch"]
         # A stop at `max_steps` counts the epoch as processed, with batches still to come.
-        finished = epochs["current"]["processed"] if self._epoch_is_over else states[0]["epoch"]
-        if trainer.overfit_batches and not self._epoch_is_over:  # The loader is always in its epoch 0.
-            finished = epochs["current"]["started"] - 1
+        finished = epochs["current"]["processed"] if self._epoch_is_over else epochs["current"]["started"] - 1
         self._between_epochs = self._epoch_is_over and finished >= epochs["current"]["started"]
         begun = finished if self._between_epochs else finished + 1
         for scope in ("total", "current"):
@@ -71,9 +72,9 @@ class ResumeHooks:
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         _require_trainers_rank(trainer, trainer.train_dataloader)
-        state, self._restored = self._restored, None
-        loader, loop = trainer.train_dataloader, trainer.fit_loop
-        if state is None or not isinstance(loader, Loader):
+        states, self._restored = self._restored, None
+        loop = trainer.fit_loop
+        if states is None or not _trains_on_ours(trainer):
             return
         if self._between_epochs:
             loop.epoch_loop.restarting = False
@@ -81,29 +82,31 @@ class ResumeHooks:
         done = limit = trainer.num_training_batches
         if not self._epoch_is_over:
             # Lightning has not, if the model asked for `estimated_stepping_batches` before the loops were restored.
-            loader.load_state_dict(state)
-            done = min(limit, len(loader) - batches_left(loader))
+            loop._combined_loader._load_state_dicts(states)
+            done = min(limit, _batches_done(loop))
             iter(loop._data_fetcher)
         progress = loop.epoch_loop.batch_progress
         progress.current.ready = progress.current.started = done
         progress.current.processed = progress.current.completed = done
         progress.is_last_batch = loop._data_fetcher.done = done == limit
-        self._before_step = self._after_step = state
+        self._before_step = self._after_step = states
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         _keep_overfit_batches(trainer, trainer.train_dataloader)
-        if isinstance(loader := trainer.train_dataloader, Loader):
-            self._before_step = self._after_step = loader.state_dict()
+        if _trains_on_ours(trainer):
+            self._before_step = self._after_step = _states(trainer)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        if not isinstance(loader := trainer.train_dataloader, Loader):
+        if not _trains_on_ours(trainer):
             return
-        if not hasattr(trainer.fit_loop._data_fetcher, "prefetch_batches"):  # The step fetches its own batches.
+        fetcher = trainer.fit_loop._data_fetcher
+        # A step may fetch its own batches, and Lightning fetches ahead of loaders that have no length.
+        if not hasattr(fetcher, "prefetch_batches") or fetcher.length is None:
             self._before_step = self._after_step = None
             return
-        self._before_step, self._after_step = self._after_step, loader.state_dict()
-        if may_end_early(loader) and _ends_early(trainer):
-            self._after_step = loader.state_dict()
+        self._before_step, self._after_step = self._after_step, _states(trainer)
+        if any(map(may_end_early, _ours_among(trainer.train_dataloader))) and _ends_early(trainer):
+            self._after_step = _states(trainer)
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         _require_trainers_rank(trainer, trainer.val_dataloaders)
@@ -115,6 +118,24 @@ class ResumeHooks:
 
     def on_predict_start(self, trainer: Any, pl_module: Any) -> None:
         _require_trainers_rank(trainer, trainer.predict_dataloaders)
+
+
+def _trains_on_ours(trainer: Any) -> bool:
+    return any(True for _ in _ours_among(trainer.train_dataloader))
+
+
+def _states(trainer: Any) -> States:
+    return trainer.fit_loop._combined_loader._state_dicts()
+
+
+def _batches_done(loop: Any) -> int:
+    """Count the epoch's batches that are done, by the loader that ends it. Where that is not ours, Lightning knows."""
+    combined = loop._combined_loader
+    if all(isinstance(each, Sized) for each in combined.flattened):
+        deciding = (min if combined._mode == "min_size" else max)(combined.flattened, key=len)
+        if isinstance(deciding, Loader):
+            return len(deciding) - batches_left(deciding)
+    return loop.epoch_loop.batch_progress.current.completed
 
 
 def _ends_early(trainer: Any) -> bool:

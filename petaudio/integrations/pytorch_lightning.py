@@ -23,10 +23,10 @@ class ExactResume(ResumeHooks, Callback):
     | Restored by a model that reads `trainer.estimated_stepping_batches` | The state is still loaded |
     | Saved inside a step, as on an exception | That step's batch comes again |
 
-    It resumes only where training has one loader, and that is petaudio's. Where a filter or skipping can end an epoch
-    early, it fetches one batch ahead, so that validation and schedulers still run at the epoch's end. Under
-    `overfit_batches` it gives the batches of epoch 0 every time. It refuses a bare loader that would give this rank
-    other rows than the strategy wants, as under tensor parallelism.
+    Of several training loaders, a shorter one that had ended already starts again, as it does under Lightning's default
+    of cycling. Where a filter or skipping can end an epoch early, one batch is fetched ahead, so that validation and
+    schedulers still run at the epoch's end. Under `overfit_batches`, every epoch gets the batches of epoch 0. A bare
+    loader is refused if it would give this rank other rows than the strategy wants, as under tensor parallelism.
 
     Examples:
         >>> import pytorch_lightning

@@ -79,7 +79,8 @@ def with_lightning(url, folder):
 
     def fit(*callbacks, checkpoint=None):
         section = {"manifest_filepath": url, **OPTIONS}
-        module = DataModule({"train_ds": section, "validation_ds": section | {"shuffle": False}}, keep=["id"])
+        held_out = section | {"shuffle": False, "even_batches": True}
+        module = DataModule({"train_ds": section, "validation_ds": held_out}, keep=["id"])
         model = learner_class(pl)()
         trainer = make_trainer(pl, *callbacks, strategy="ddp", devices=ranks, max_epochs=2)
         trainer.fit(model, datamodule=module, ckpt_path=checkpoint)

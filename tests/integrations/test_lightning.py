@@ -247,3 +247,20 @@ def test_an_epoch_that_a_filter_ends_early_is_validated_scheduled_and_resumed(da
     assert run(saver) == (expected, [0, 1])
     for step in (1, len(expected) // 2 - 1, len(expected) // 2):
         assert run(checkpoint=tmp_path / f"step={step}.ckpt")[0] == expected[step:]
+
+
+def test_the_longest_of_several_training_loaders_goes_on_at_its_next_batch(dataset, tmp_path):
+    pl = lightning.pytorch
+
+    class Paired(learner_class(pl)):
+        def training_step(self, batch, number):
+            return super().training_step(batch["long"], number)
+
+    trained, checkpoint = [], None
+    for steps in (1, 3, BATCHES, BATCHES + 3, EPOCHS * BATCHES):
+        model, trainer = Paired(), make_trainer(pl, OURS[pl].ExactResume(), max_steps=steps)
+        loaders = {"short": petaudio.make_torch_dataloader(dataset, batch_size=7), "long": shuffled(dataset)}
+        trainer.fit(model, loaders, ckpt_path=checkpoint)
+        trainer.save_checkpoint(checkpoint := tmp_path / "last.ckpt")
+        trained += model.trained
+    assert trained == plain_loop(dataset)

@@ -154,7 +154,10 @@ class MemoryEstimate:
     def field_bytes(self, rows: int, shape: TaskShape) -> dict[str, int]:
         """Bound each field of a batch of so many rows."""
         fields = self._fields | self.padded
-        return {name: self.most(sizes, rows, shape, padded=name in self.padded) for name, sizes in fields.items()}
+        bounds = {name: self.most(sizes, rows, shape, padded=name in self.padded) for name, sizes in fields.items()}
+        all_bytes = self.delivered_bytes(rows, shape)
+        share = min(1.0, all_bytes / max(1, sum(bounds.values())))  # They may never all be at their largest together.
+        return {name: math.ceil(share * size_bytes) for name, size_bytes in bounds.items()}
 
     def most(self, sizes: np.ndarray, rows: int, shape: TaskShape, *, padded: bool = False) -> int:
         """Bound a batch's bytes, given those of a row in each bin. If `padded`, all are as large as the largest."""
