@@ -32,9 +32,9 @@ class ResumeHooks:
     _after_step: States | None = None
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        """Keep only the first of these callbacks. Lightning adds one by itself, and its user may have too."""
+        """Keep one of these callbacks, ahead of any that saves. Lightning adds one, and its user may have too."""
         first = next(each for each in trainer.callbacks if isinstance(each, ResumeHooks))
-        trainer.callbacks = [each for each in trainer.callbacks if each is first or not isinstance(each, ResumeHooks)]
+        trainer.callbacks = [first, *(each for each in trainer.callbacks if not isinstance(each, ResumeHooks))]
         if stage == "fit":
             self._before_step = self._after_step = None
 

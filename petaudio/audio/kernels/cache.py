@@ -41,7 +41,7 @@ class _Cache(FunctionCache):
 
 
 class _CheckedFiles:
-    """A file for each signature of a function. Each starts with a digest of its key, its code and the source's stamp."""
+    """A file for each signature of a function, which starts with a digest of its key, its code and the stamp."""
 
     def __init__(self, folder: Path, name: str, stamp: bytes) -> None:
         self._folder = folder

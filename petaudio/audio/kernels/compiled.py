@@ -49,7 +49,7 @@ def callback(signature: Any) -> Callable[[Callable[..., Any]], Any]:
     """Compile a function now, for C to call at its `address`."""
 
     def compiled(function: Callable[..., Any]) -> Any:
-        result = CFunc(function, (signature.args, signature.return_type), locals={}, options={"_nrt": False})
+        result: Any = CFunc(function, (signature.args, signature.return_type), locals={}, options={"_nrt": False})
         result._cache = cache_for(function)
         with _compiling():
             result.compile()
