@@ -205,6 +205,11 @@ class Loader:
         self._runner.close()
 
     def __getitem__(self, index: Any) -> NoReturn:
+        """Refuse to be the dataset of torch's `DataLoader`, and say what to do.
+
+        Args:
+            index: The row that is asked for.
+        """
         raise OptionError(
             "a petaudio loader has no rows to index, since it makes batches with its own workers. Use it in place of "
             "torch's DataLoader, and give batch_size, shuffle and collate_fn to make_torch_dataloader. For Hugging "
