@@ -8,8 +8,8 @@ waveform as "audio". Shapes are those of one row; a batch has one more axis in f
 - Augmentation: `RandomCrop`, `RandomGain`, `RandomShift`, `RandomSpeed`, `WhiteNoise`, `AddNoise`, `Reverberate`,
   `SpecAugment`, `OneOf`.
 - Text and labels: `PickText`, `MapText`, `Tokenize`, `EncodeLabel`, `FrameTargets`.
-- Batches: `Pad`, `GateTargets`.
-- Your own code: `MapAudio`, `Map`, `Filter`, `Step`.
+- Batches: `Pad`, `Pack`, `GateTargets`.
+- Your own code: `MapAudio`, `Map`, `MapBatches`, `Filter`, `Step`.
 - What a step of your own works with: `Row`, `Schema`, `Field`, `Shapes`, `Memory`, `Piece`.
 
 Attributes:
@@ -37,9 +37,10 @@ from petaudio.transforms.steps.kaldi import KaldiFbank
 from petaudio.transforms.steps.labels import EncodeLabel
 from petaudio.transforms.steps.load import LoadAudio
 from petaudio.transforms.steps.measure import Measure
+from petaudio.transforms.steps.models import MapBatches
 from petaudio.transforms.steps.moving import RandomShift, RandomSpeed, Resample
 from petaudio.transforms.steps.normalizing import Normalize
-from petaudio.transforms.steps.padding import Pad
+from petaudio.transforms.steps.padding import Pack, Pad
 from petaudio.transforms.steps.rooms import AddNoise, Reverberate
 from petaudio.transforms.steps.spectral import Spectrogram
 from petaudio.transforms.steps.synthesis import SynthesizeNote
@@ -62,12 +63,14 @@ __all__ = [
     "LogMel",
     "Map",
     "MapAudio",
+    "MapBatches",
     "MapText",
     "Measure",
     "MelSpectrogram",
     "Memory",
     "Normalize",
     "OneOf",
+    "Pack",
     "Pad",
     "PickText",
     "Piece",

@@ -1,6 +1,7 @@
 """The public function `make_torch_dataloader`."""
 
 import dataclasses
+import math
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from petaudio.loading.loader import Loader
 
 _SAMPLING = "use shuffle=True, petaudio.balance for weights or classes, and max_batch_seconds for buckets"
-_HABITS = {
+_TORCH_OPTIONS = {
     "num_workers": "use workers_count, which counts threads, or process=True",
     "pin_memory": "leave it out, and pass device='cuda' to have the batches pinned and moved",
     "pin_memory_device": "leave it out, and pass device='cuda' to have the batches pinned and moved",
@@ -52,8 +53,10 @@ def make_torch_dataloader(
     process: bool = False,
     cur_shard: int | None = None,
     shard_count: int | None = None,
-    even_batches: bool = True,
+    even_batches: bool | None = None,
     max_batch_seconds: float | None = None,
+    max_batch_tokens: int | None = None,
+    length_column: str | None = None,
     steps_per_epoch: int | None = None,
     filters: Any = None,
     join_splits: bool = False,
@@ -68,7 +71,7 @@ def make_torch_dataloader(
     storage_options: Mapping[str, Any] | None = None,
     cache_dir: PathLike | None = None,
     cache_limit: int | str = "32GiB",
-    **habits: Any,
+    **torch_dataloader_options: Any,
 ) -> "Loader":
     """Make a loader that streams a dataset through a transform into batches of tensors, within a memory budget.
 
@@ -83,8 +86,8 @@ def make_torch_dataloader(
             only when a file that was read for it changes.
         transform_spec: What to make of each row: a spec from `petaudio.make_transform_spec`, or a `TransformSpec`.
             Default: None, which delivers the columns as they are.
-        batch_size: The number of rows in each rank's batch. Default: 32. With `max_batch_seconds` it is only a cap, and
-            there is none by default.
+        batch_size: The number of rows in each rank's batch. Default: 32. With `max_batch_seconds` or
+            `max_batch_tokens` it is only a cap, and there is none by default.
         memory_budget: The most that resident memory may grow while the loader runs, in bytes or as text. "1GiB" and
             "1g" count in 1024s, and "1GB" in 1000s. It must hold the largest batch twice, one worker and the reading.
             The batch last delivered counts, and older ones that you keep do not. Default: a quarter of the available
@@ -103,8 +106,9 @@ def make_torch_dataloader(
             larger than that mix only with their neighbours. Stored audio is shuffled within 64 MiB of clips, which are
             drawn from every append. Default: False.
         seed: The seed of the order and of random steps. Default: 0.
-        drop_last: Whether to make only full batches, and leave out the few rows that remain on each rank. It cannot
-            go with `max_batch_seconds`. Default: False.
+        drop_last: Whether to plan only full batches, and leave out the few rows that remain on each rank. A batch
+            that loses rows to a filter or to errors is still delivered. It cannot go with `max_batch_seconds` or
+            `max_batch_tokens`. Default: False.
         num_epochs: The number of epochs in one `for` loop over the loader, or None for no end. Default: 1.
         workers_count: The number of threads that decode and transform. Fewer are used if the budget demands it.
             Default: the cores for each of the machine's ranks, up to 8.
@@ -117,13 +121,17 @@ def make_torch_dataloader(
             is unclear whether those describe this process, the loader asks you to give it.
         shard_count: The number of ranks that share the rows. 1 turns sharding off, as for a validation that one rank
             runs. Default: detected in the same way.
-        even_batches: Whether every rank gets `len(loader)` batches. A row is then repeated, with a warning, only where
-            a batch would be empty, or short under `drop_last`. False never repeats a row and lets the counts differ,
-            which suits evaluation. Default: True.
+        even_batches: With True, every rank gets `len(loader)` batches. A row is then repeated, with a warning, where a
+            batch would be empty, or short under `drop_last`. False never repeats a row, lets the ranks' counts differ,
+            and under `drop_last` leaves out every short batch. Default: None. One rank then never repeats a row, and
+            several that shuffle act as with True. Several that do not shuffle are refused if they might repeat one.
         max_batch_seconds: The seconds of audio in a batch, once it is padded to its longest clip. A batch then holds
             clips of about one length, and a longer clip has a batch to itself. Lengths are those stored, before any
             crop or change of speed; plain Parquet needs a `duration` column. Planning takes 160 bytes of the budget for
             each row of an epoch. Default: None, for batches of `batch_size` rows.
+        max_batch_tokens: The most that the lengths of a batch's rows add up to. If the spec has a `Pad` and no `Pack`,
+            every row counts as long as the batch's longest. A row that is longer than this is refused. Default: None.
+        length_column: The column with each row's length, for `max_batch_tokens`. Default: None.
         steps_per_epoch: The number of batches in each rank's epoch. An epoch then goes on where the last one ended, so
             every row comes before any comes again. Default: None, for one pass over the rows.
         filters: The rows to keep. They are chosen before batches are planned, so batches are full and `len(loader)` is
@@ -162,7 +170,8 @@ def make_torch_dataloader(
             `$PETAUDIO_CACHE_DIR` or `~/.cache/petaudio`, for converted sources only.
         cache_limit: The most that `cache_dir` keeps from object stores, in bytes or as text. What was least recently
             used goes first. Converted sources do not count, and are never removed. Default: "32GiB".
-        **habits: Arguments of torch's `DataLoader`, such as `num_workers`. Each is refused with what takes its place.
+        **torch_dataloader_options: Arguments of torch's `DataLoader`, such as `num_workers`. Each is refused with what
+            takes its place.
 
     Returns:
         The loader. Each `for` loop over it runs the next `num_epochs` epochs, and `len(loader)` is this rank's number
@@ -196,20 +205,35 @@ def make_torch_dataloader(
     from petaudio.loading.sampling.position import Layout
 
     started = time.perf_counter()
-    for name in habits:
-        if name not in _HABITS:
+    for name in torch_dataloader_options:
+        if name not in _TORCH_OPTIONS:
             raise TypeError(f"make_torch_dataloader() got an unexpected keyword argument {name!r}")
-        raise OptionError(f"{name} is an argument of torch's DataLoader, and not of this loader; {_HABITS[name]}")
+        raise OptionError(
+            f"{name} is an argument of torch's DataLoader, and not of this loader; {_TORCH_OPTIONS[name]}"
+        )
     if balance := dataset if isinstance(dataset, Balance) else None:
         dataset, shuffle = balance.dataset, True
     require_flag("process", process)
     require_flag("join_splits", join_splits)
-    batch_size = 32 if batch_size is None and max_batch_seconds is None else batch_size
-    layout = Layout(1, batch_size, max_batch_seconds, steps_per_epoch, drop_last, even_batches)
-    # With one dataset more than a batch has rows, their fixed turns still bring any two together.
-    if isinstance(dataset, Mix) and shuffle and not max_batch_seconds and len(dataset.datasets) > 1 + (batch_size or 0):
+    if batch_size is None and max_batch_seconds is None and max_batch_tokens is None:
+        batch_size = 32
+    is_even = True if even_batches is None else even_batches
+    layout = Layout(
+        1,
+        batch_size,
+        max_batch_seconds,
+        steps_per_epoch,
+        drop_last,
+        is_even,
+        max_batch_tokens=max_batch_tokens,
+        length_column=length_column,
+    )
+    datasets = len(dataset.datasets) if isinstance(dataset, Mix) else 1
+    if layout.by_length:
+        layout = dataclasses.replace(layout, spare_steps=bool(datasets > 1 or steps_per_epoch or balance))
+    elif shuffle and datasets > 1 + (batch_size or 0):  # Fixed turns would never put some pairs in one batch.
         layout = dataclasses.replace(layout, scattered=True)
-    batching = Batching(layout, shuffle, seed, num_epochs, output, collate_fn, frame_rows)
+    batching = Batching(layout, shuffle, seed, num_epochs, output, collate_fn, frame_rows, even_batches)
     sharding, resources = Sharding(cur_shard, shard_count), Resources.of(memory_budget, workers_count)
     tolerance = Tolerance(on_error, max_error_rate)
     device_options = DeviceOptions.of(device, device_features, device_memory_budget, collate_fn)
@@ -229,7 +253,14 @@ def make_torch_dataloader(
     )
     if training and not shuffle:
         warnings.warn("the spec is for training and shuffle is off; pass shuffle=True", PetaudioWarning, stacklevel=2)
-    deferred, padded = deferred_steps(opened[0].transform), opened[0].transform.collation.padded
+    deferred = deferred_steps(opened[0].transform)
+    collation = opened[0].transform.collation
+    padded = collation.padded
+    if max_batch_tokens:
+        is_packed = bool(collation.packed) or not padded
+        multiple = 1 if is_packed else math.lcm(*(padding.multiple for padding in padded.values()))
+        layout = dataclasses.replace(layout, packed=is_packed, multiple=multiple)
+        batching = dataclasses.replace(batching, layout=layout)
     weighted = None
     if balance:
         name = f"{balance} at batch_size={batch_size}" if balance.rows_per_value else str(balance)

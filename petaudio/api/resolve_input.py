@@ -18,11 +18,12 @@ from petaudio.clips.locator import Locator
 from petaudio.clips.uncut import refuse_segments, unread_bounds
 from petaudio.conversion.cached import convert_once, default_cache_dir
 from petaudio.dataset import folder
-from petaudio.dataset.columns import ROW_INDEX
+from petaudio.dataset.columns import AUDIO_TYPES, ROW_INDEX
 from petaudio.dataset.dataset import is_split, stored_of
 from petaudio.dataset.opening import open_stored, open_together
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.balancing import Balance
+from petaudio.dataset.views.column_types import common_types
 from petaudio.dataset.views.filtering import filter_rows, named_values
 from petaudio.dataset.views.mixture import Mix, with_row_index, with_source
 from petaudio.errors import OptionError, PetaudioWarning
@@ -79,6 +80,10 @@ def open_and_bind(
         require_spelled(transform, stored, given["tolerance"].allowed(stored.rows))
         _warn_of_long_clips(stored, spec)
         opened.append(LoaderInput(stored, transform, has_remote_audio(spec, stored, inputs)))
+    read = {name for each in opened for name in each.transform.columns if not name.endswith(tuple(AUDIO_TYPES))}
+    column_types = common_types([each.stored for each in opened], read - {ROW_INDEX})
+    for each in opened:
+        each.transform.column_types = column_types
     return opened
 
 

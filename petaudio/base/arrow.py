@@ -88,6 +88,11 @@ def list_values(table: pa.Table) -> np.ndarray:
     return total
 
 
+def is_whole_numbers(kind: pa.DataType) -> bool:
+    """Whether a type is of integers or flags, for which numpy has no missing value."""
+    return bool(pa.types.is_integer(kind) or pa.types.is_boolean(kind))
+
+
 def is_vector(kind: pa.DataType) -> bool:
     """Whether a type is the struct in which Spark holds an ML vector."""
     return bool(

@@ -18,7 +18,8 @@ class Part:
     Its rows point to so many `clips` in each of some tar files, which come to `audio_bytes`. Such a file's bytes depend
     on the tar files' names, so it has a `digest` of its rows that does not. A file that was not at its `name` when the
     dataset was opened has a `place`. In a view of a dataset, a part counts only the rows that are `kept` of the `whole`
-    file. `characters` has the record of a `CharacterSet` for each of the whole file's transcript columns.
+    file. `characters` has the record of a `CharacterSet` for each of the whole file's transcript columns. The
+    columns of integers and flags that are `filled` are known to have no null there.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Part:
     audio_bytes: int = 0
     digest: str | None = None
     characters: dict[str, str] = field(default_factory=dict)
+    filled: list[str] = field(default_factory=list)
     place: str | None = field(default=None, compare=False)
 
     @property

@@ -23,6 +23,7 @@ _PART_KEYS = (
     "audio_bytes",
     "digest",
     "characters",
+    "filled",
 )
 
 
@@ -91,6 +92,7 @@ def parse_part(entry: Any) -> Part:
         audio_bytes=_count(entry.get("audio_bytes", 0)),
         digest=None if entry.get("digest") is None else _typed(entry["digest"], str),
         characters={column: _typed(each, str) for column, each in _typed(entry.get("characters", {}), dict).items()},
+        filled=[_typed(column, str) for column in _typed(entry.get("filled", []), list)],
     )
 
 

@@ -1,6 +1,7 @@
 """A loader's options as one object, and the schedule and the engine that are made from it."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from petaudio.base.tolerance import Tolerance
 from petaudio.base.units import MIB
 from petaudio.dataset.columns import has_stored_audio
 from petaudio.dataset.stored import Stored
-from petaudio.dataset.views.durations import DURATION, scan_seconds
+from petaudio.dataset.views.durations import DURATION, scan_seconds, scan_tokens
 from petaudio.dataset.views.filtering import SECONDS
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.loading.execution.engine import Engine
@@ -46,21 +47,28 @@ class LoaderConfig:
     def stored(self) -> list[Stored]:
         return [each.stored for each in self.inputs]
 
+    @property
+    def may_lose_rows(self) -> bool:
+        """Whether a batch may come out with fewer rows than were planned."""
+        return self.tolerance.on_error == "skip" or self.inputs[0].transform.drops_rows
+
     def estimate(self) -> MemoryEstimate:
         """Measure the datasets, to estimate the loader's memory."""
         allowed = self.tolerance.allowed(sum(each.rows for each in self.stored))
-        return MemoryEstimate([Footprint(each, self.resources.budget_bytes, allowed) for each in self.inputs])
+        budget_bytes = self.resources.budget_bytes
+        column = self.layout.length_column
+        return MemoryEstimate([Footprint(each, budget_bytes, allowed, column) for each in self.inputs])
 
 
 def make_schedule(config: LoaderConfig) -> Schedule:
     stored, batching, layout = config.stored, config.batching, config.layout
     resampled = bool(layout.steps_per_epoch or config.weighted)
-    if batching.frame_rows == "group" and (resampled or layout.max_batch_seconds or len(stored) > 1):
+    if batching.frame_rows == "group" and (resampled or layout.by_length or len(stored) > 1):
         raise OptionError(
-            "frame_rows='group' keeps a group's rows together, and max_batch_seconds, steps_per_epoch, mix and "
-            "balance part them; give frame_rows as a number"
+            "frame_rows='group' keeps a group's rows together, and max_batch_seconds, max_batch_tokens, "
+            "steps_per_epoch, mix and balance part them; give frame_rows as a number"
         )
-    if not stored[0].rows and (resampled or layout.max_batch_seconds):
+    if not stored[0].rows and (resampled or layout.by_length):
         raise OptionError(
             f"{stored[0].url} has no rows to make batches of; check any filters, and its conversion's rejects"
         )
@@ -68,9 +76,12 @@ def make_schedule(config: LoaderConfig) -> Schedule:
     sequence = RowSequence(blocks, config.weights, batching.seed, resampled)
     if config.weighted:
         sequence = BalancedSequence(
-            blocks[0], config.weighted, batching.seed, None if layout.max_batch_seconds else layout.batch_size
+            blocks[0], config.weighted, batching.seed, None if layout.by_length else layout.batch_size
         )
-    return Schedule(sequence, batching.shuffle, lambda: list(map(_lengths, stored)))
+    schedule = Schedule(sequence, batching.shuffle, functools.partial(_lengths, stored))
+    if layout.max_batch_tokens:
+        _require_fitting_rows(stored, schedule.lengths(layout), layout.max_batch_tokens, layout)
+    return schedule
 
 
 def make_engine(config: LoaderConfig, estimate: MemoryEstimate, schedule: Schedule) -> Engine:
@@ -91,20 +102,13 @@ def _shuffle(batching: Batching, datasets: int) -> Shuffle:
 
 def _shape(estimate: MemoryEstimate, schedule: Schedule, config: LoaderConfig) -> TaskShape:
     batching, layout = config.batching, config.layout
-    rows, seconds, plan_bytes = layout.batch_size or 1, layout.max_batch_seconds or 0.0, 0
-    if seconds:
-        limit = schedule.limit(seconds, layout.batch_size)
-        longest = max(int(lengths.max()) for lengths in schedule.lengths()) / TICKS_PER_SECOND
-        if over := sum(np.count_nonzero(lengths > limit.ticks) for lengths in schedule.lengths()):
-            column = SECONDS if all(has_stored_audio(each.index.schema.names) for each in config.stored) else DURATION
-            warnings.warn(
-                f"{over:,} clip(s) are longer than max_batch_seconds={seconds:g}, up to {longest:g} s, and each gets "
-                f"a batch to itself; to leave them out, pass filters=('{column}', '<=', {seconds:g})",
-                PetaudioWarning,
-                stacklevel=2,
-            )
-        rows, seconds = limit.rows, max(seconds, longest)
+    rows = layout.batch_size or 1
+    seconds = 0.0
+    plan_bytes = 0
+    if layout.by_length:
+        rows = schedule.limit(layout).rows
         plan_bytes = PLAN_BYTES_PER_ROW * schedule.epoch_rows(layout) + 4 * estimate.rows
+        seconds = _padded_seconds(config, schedule) if layout.max_batch_seconds else 0.0
     elif not (layout.drop_last or layout.steps_per_epoch or config.weighted):
         rows = max(1, min(rows, estimate.rows))
     if batching.frame_rows == "group":
@@ -115,10 +119,54 @@ def _shape(estimate: MemoryEstimate, schedule: Schedule, config: LoaderConfig) -
         )
     copies, repeats = bool(batching.collate_fn), bool(layout.steps_per_epoch) or len(config.inputs) > 1
     plan_bytes += BALANCE_BYTES_PER_ROW * estimate.rows * bool(config.weighted)
-    shape = dataclasses.replace(shape, padded_seconds=seconds, plan_bytes=plan_bytes, copies=copies, repeats=repeats)
+    shape = dataclasses.replace(
+        shape,
+        padded_seconds=seconds,
+        tokens=layout.max_batch_tokens or 0,
+        plan_bytes=plan_bytes,
+        copies=copies,
+        repeats=repeats,
+    )
     return dataclasses.replace(shape, repeats=True, drawn=True) if config.weighted else shape
 
 
-def _lengths(stored: Stored) -> np.ndarray:
-    ticks = (np.clip(np.rint(each * TICKS_PER_SECOND), 1, 2**31 - 1) for each in scan_seconds(stored))
-    return np.concatenate([each.astype(np.int32) for each in ticks])
+def _padded_seconds(config: LoaderConfig, schedule: Schedule) -> float:
+    """Find the most seconds in a batch. A clip that is longer than the limit has one to itself."""
+    seconds = config.layout.max_batch_seconds or 0.0
+    lengths = schedule.lengths(config.layout)
+    longest = max(int(each.max()) for each in lengths) / TICKS_PER_SECOND
+    over = sum(np.count_nonzero(each > schedule.limit(config.layout).ticks) for each in lengths)
+    if over:
+        column = SECONDS if all(has_stored_audio(each.index.schema.names) for each in config.stored) else DURATION
+        warnings.warn(
+            f"{over:,} clip(s) are longer than max_batch_seconds={seconds:g}, up to {longest:g} s, and each gets "
+            f"a batch to itself; to leave them out, pass filters=('{column}', '<=', {seconds:g})",
+            PetaudioWarning,
+            stacklevel=2,
+        )
+    return max(seconds, longest)
+
+
+def _require_fitting_rows(
+    datasets: Sequence[Stored], lengths: Sequence[np.ndarray], tokens: int, layout: Layout
+) -> None:
+    for stored, own in zip(datasets, lengths, strict=True):
+        row = int(own.argmax())
+        if own[row] > tokens:
+            most = tokens // layout.multiple * layout.multiple
+            raise OptionError(
+                f"{stored.where(row)} takes {own[row]:,} tokens, more than max_batch_tokens={tokens}; raise that, or "
+                f"leave such rows out with filters=({layout.length_column!r}, '<=', {most})"
+            )
+
+
+def _lengths(datasets: Sequence[Stored], column: str | None, multiple: int) -> list[np.ndarray]:
+    """Give each row's length: its clip's in ticks, or else that in a column, rounded up to a multiple."""
+    found = []
+    for stored in datasets:
+        if column:
+            parts = (-(-each // multiple) * multiple for each in scan_tokens(stored, column))
+        else:
+            parts = (np.rint(each * TICKS_PER_SECOND) for each in scan_seconds(stored))
+        found.append(np.concatenate([np.clip(each, 1, 2**31 - 1).astype(np.int32) for each in parts]))
+    return found

@@ -6,12 +6,13 @@ import dataclasses
 import functools
 import math
 import time
-import warnings
+import weakref
 from collections.abc import Generator, Iterator, Mapping, Sized
 from typing import Any, Self
 
 from petaudio.base.checks import require_int
-from petaudio.errors import OptionError, PetaudioWarning
+from petaudio.errors import OptionError
+from petaudio.loading.agreement import Agreement
 from petaudio.loading.config import LoaderConfig, make_schedule
 from petaudio.loading.devices.transfer import Destination, Transfer, as_numpy, make_transfer
 from petaudio.loading.execution.epochs import BatchRange, EpochRunner
@@ -56,9 +57,12 @@ class Sampler:
 class Loader:
     """An iterable of batches under a memory budget, which `petaudio.make_torch_dataloader` makes.
 
-    Each `iter()` starts the next epoch, unless `set_epoch` or `load_state_dict` chose one. `len(loader)` is the number
-    of batches that this rank gets in a whole epoch. The rank is found when iteration starts, and is stated then. The
-    batch last delivered counts towards the budget. Older ones that you keep are yours, and are never overwritten.
+    Each `iter()` starts the next epoch, unless `set_epoch` or `load_state_dict` chose one. Looking at one batch with
+    `next(iter(loader))` uses nothing up: the next `iter()` starts at that same batch. Further looks in a row move on.
+
+    `len(loader)` is the number of batches that this rank gets in a whole epoch, unless one rank loses all rows of a
+    batch to a `Filter` or to errors. The rank is found when iteration starts, and is stated then. The batch last
+    delivered counts towards the budget. Older ones that you keep are yours, and are never overwritten.
 
     Threads start at the first batch, and end when the iterator is exhausted, dropped, or ended by an error or Ctrl-C.
     A function of yours that is still running then gets five seconds to return, and a minute more when Python exits.
@@ -94,11 +98,14 @@ class Loader:
         self._runner.stats.creation_seconds = time.perf_counter() - started
         self._lengths: dict[tuple[Layout, int], int] = {}
         self._reported: Detection | None = None
+        self._marks_repeats = False
         self.sampler = Sampler(self._progress)
+        self._agreement = Agreement(sharding.shard_count)
+        self._agreement.announce(self._terms)
 
     @property
     def batch_size(self) -> int | None:
-        """The rows in a batch, or None where only `max_batch_seconds` limits a batch."""
+        """The rows in a batch, or None where only `max_batch_seconds` or `max_batch_tokens` limits it."""
         return self._batching.layout.batch_size
 
     @property
@@ -156,7 +163,7 @@ class Loader:
         """Make the next `iter()` go on from a saved state, without reading the rows before it.
 
         With other workers, another budget or device, or the dataset in another place, the batches are those of an
-        unbroken run, random steps included. With other ranks, `batch_size`, `max_batch_seconds`, `drop_last`,
+        unbroken run, random steps included. With other ranks, `batch_size`, limit of a batch, `drop_last`,
         `even_batches` or number of `steps_per_epoch`, the epoch's remaining rows are dealt anew, none lost or repeated.
         That rest has a length of its own; `len(loader)` is always a whole epoch.
 
@@ -182,16 +189,22 @@ class Loader:
         self._progress.choose(position)
 
     def __iter__(self) -> Iterator[Any]:
-        if (found := self._sharding.detection()) != self._reported:
+        found = self._sharding.detection()
+        if found != self._reported:
             found.report()
             self._reported = found
-        if (layout := self._batching.layout).drop_last and layout.batch_size and not len(self):
-            message = (
+        self._agreement.require(self._terms)
+        layout, rank = self._place()
+        if layout.drop_last and self._schedule.epoch_rows(layout) and not len(self):
+            raise OptionError(
                 f"there are too few rows for a batch of {layout.batch_size} on every rank, so drop_last leaves no "
                 "batch; lower batch_size, or set drop_last=False"
             )
-            warnings.warn(message, PetaudioWarning, stacklevel=2)
-        return self._meter.timed(self._iterate(self._progress.begin(*self._place()), make_transfer(self._destination)))
+        self._require_no_repeats(layout, rank)
+        iteration = self._progress.begin(layout, rank)
+        iterator = self._meter.timed(self._iterate(iteration, make_transfer(self._destination)))
+        iteration.iterator = weakref.ref(iterator)
+        return iterator
 
     def close(self) -> None:
         """End the threads or the process, and free the buffers.
@@ -222,6 +235,27 @@ class Loader:
     def _identity(self) -> dict[str, Any]:
         return identity_of(self._config.stored)
 
+    def _terms(self) -> dict[str, Any]:
+        """Describe all that the ranks must have alike. Without a shuffle, the seed decides no rank's rows."""
+        seed = self._sequence["seed"] if self._batching.shuffle or self._config.weighted else None
+        return self._sequence | vars(self._batching.layout) | {"seed": seed}
+
+    def _require_no_repeats(self, layout: Layout, rank: int) -> None:
+        """Refuse to repeat rows where they are gone through in order, as they are for evaluation."""
+        batching = self._batching
+        if layout.ranks == 1 or batching.shuffle or batching.even_batches is not None or self._schedule.resamples:
+            return
+        if self._config.may_lose_rows:
+            cause = "a batch may lose all of its rows to a filter or to errors"
+        elif not self._marks_repeats and self._schedule.plan(self._progress.upcoming(), layout, rank).repeats_rows:
+            cause = f"the rows do not go round for as many batches on each of {layout.ranks} ranks"
+        else:
+            return
+        raise OptionError(
+            f"{cause}, and a row would be repeated to keep the ranks in step, which spoils an evaluation; pass "
+            "even_batches=False to let the ranks' numbers of batches differ, or even_batches=True to allow repeats"
+        )
+
     def _place(self) -> tuple[Layout, int]:
         rank = self._sharding.rank()
         return dataclasses.replace(self._batching.layout, ranks=rank.total), rank.number
@@ -232,9 +266,12 @@ class Loader:
         wanted = BatchRange(start, start.epoch + (epochs or math.inf), layout, iteration.rank)
         with contextlib.closing(transfer), contextlib.closing(self._runner.deliveries(wanted, transfer)) as deliveries:
             for delivery in deliveries:
-                iteration.entered, iteration.reached = delivery.entered, delivery.reached
+                iteration.entered = delivery.entered
+                iteration.reached = delivery.reached
+                iteration.batches += 1
                 yield self._shaped(transfer.receive(delivery.take()))
         iteration.reached = self._schedule.later(start, layout, epochs or 1)
+        iteration.is_exhausted = True
 
     def _shaped(self, batch: Any) -> Any:
         if self._batching.output == "numpy":
@@ -264,5 +301,6 @@ def one_epoch(loader: Loader) -> list[bool]:
             "this trainer takes dicts of tensors, and counts epochs and steps itself; "
             "leave num_epochs, output and even_batches unset"
         )
+    loader._marks_repeats = True
     plan = loader._schedule.plan(Position(0), *loader._place())
     return list(map(plan.batches.repeats, plan.numbers))

@@ -18,7 +18,7 @@ Collate = Callable[[list[dict[str, Any]]], Any]
 
 @dataclass(frozen=True)
 class Batching:
-    """The options that decide a loader's batches. `layout` is that of a single rank."""
+    """The options that decide a loader's batches. `layout` is that of a single rank, and `even_batches` as given."""
 
     layout: Layout
     shuffle: bool
@@ -27,6 +27,7 @@ class Batching:
     output: str
     collate_fn: Collate | None
     frame_rows: int | str | None
+    even_batches: bool | None
 
     def __post_init__(self) -> None:
         require_int("seed", self.seed, 0)

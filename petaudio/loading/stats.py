@@ -25,7 +25,7 @@ _REMEDIES = {
     COLLATE: "copying rows into batches; deliver fewer columns, or pad less with max_batch_seconds",
     SEND: "collate_fn, or the copy and features on the device; deliver fewer fields, or try device_features=False",
     **dict.fromkeys(("Spectrogram", "MelSpectrogram", "LogMel", "MFCC", "SynthesizeNote", "SpecAugment"), _ON_DEVICE),
-    **dict.fromkeys((FUNC, "Map", "MapAudio", "Filter", "MapText"), f"your function; {_OWN_CODE}"),
+    **dict.fromkeys((FUNC, "Map", "MapAudio", "MapBatches", "Filter", "MapText"), f"your function; {_OWN_CODE}"),
 }
 _WAITING_STORAGE = (
     "waiting for storage; convert with embed_audio=True, or for a remote store set cache_dir or raise memory_budget"

@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import difflib
 import functools
-import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,9 +12,9 @@ import numpy as np
 from petaudio.clips.locator import Locator
 from petaudio.clips.moves import Relocator
 from petaudio.dataset.columns import ENCODED, TAR, URI
-from petaudio.errors import OptionError, PetaudioWarning
+from petaudio.errors import OptionError
 from petaudio.transforms.device import defer
-from petaudio.transforms.plan import Collation, Padding, Plan
+from petaudio.transforms.plan import Collation, Packing, Padding, Plan
 from petaudio.transforms.schema import Field, Inputs, Schema
 from petaudio.transforms.spec import Chain, TransformSpec, chain_of, require_spec
 from petaudio.transforms.step import Bound, Step, bind_all
@@ -27,7 +26,7 @@ from petaudio.transforms.steps.functions import is_function
 from petaudio.transforms.steps.labels import EncodeLabel
 from petaudio.transforms.steps.load import LoadAudio
 from petaudio.transforms.steps.moving import Resample
-from petaudio.transforms.steps.padding import CountLength, Pad
+from petaudio.transforms.steps.padding import CountLength, Pack, Pad
 from petaudio.transforms.steps.synthesis import SynthesizeNote
 from petaudio.transforms.steps.targets import FrameTargets
 from petaudio.transforms.steps.text import PickText
@@ -60,7 +59,7 @@ def compile_chain(chain: Chain, inputs: Inputs, *, for_device: bool = False, las
     end = bound[-1].schema if bound else start
     named = [name for name in chain.outputs if name in end or name not in chain.optional]
     outputs = list(dict.fromkeys([*named, *(inputs.visible if chain.keep_all else ())]))
-    _warn_of_misspelling(chain.removed, outputs, end)
+    _refuse_misspelling(chain.removed, outputs, end)
     outputs = [name for name in outputs if name not in chain.removed]
     start.delivered_transcripts = _delivered_transcripts(end, outputs)
 
@@ -77,7 +76,7 @@ def compile_chain(chain: Chain, inputs: Inputs, *, for_device: bool = False, las
         start,
         outputs,
         removed=chain.removed,
-        collation=_collation(steps, outputs),
+        collation=_collation(bind_all(steps, start), outputs),
         steps_ahead=[*ahead, False].index(False),
     )
 
@@ -96,13 +95,14 @@ def _steps_of_frames(spec: Any, inputs: Inputs) -> tuple[list[Step], list[str]]:
     return [FrameFunction(spec.func, declared, selected, removed)], list(declared)
 
 
-def _warn_of_misspelling(removed: Collection[str], outputs: Sequence[str], end: Schema) -> None:
+def _refuse_misspelling(removed: Collection[str], outputs: Sequence[str], end: Schema) -> None:
     delivered = [name for name in outputs if name not in removed]
     for name in removed:
-        close = [] if name in end or name in outputs else difflib.get_close_matches(name, delivered, 1, 0.8)
+        close = (
+            [] if name in end or name in outputs or end.is_open else difflib.get_close_matches(name, delivered, 1, 0.8)
+        )
         if close:
-            message = f"removed_fields names {name!r}, which is not a field; did you mean {close[0]!r}?"
-            warnings.warn(message, PetaudioWarning, stacklevel=2)
+            raise OptionError(f"removed_fields names {name!r}, which is not a field; did you mean {close[0]!r}?")
 
 
 def _delivered_transcripts(end: Schema, outputs: Sequence[str]) -> dict[str, bool]:
@@ -128,7 +128,10 @@ def _with_true_lengths(steps: Sequence[Step], bound: Sequence[Bound]) -> list[St
     padded = {pad.field: pad for pad in pads.values()}
     for step in steps:
         if isinstance(step, FrameTargets) and step.like in padded and step.into not in padded:
-            result.append(Pad(step.into, multiple=padded[step.like].multiple))
+            like = padded[step.like]
+            result.append(
+                Pack(step.into, offsets=None) if isinstance(like, Pack) else Pad(step.into, multiple=like.multiple)
+            )
     return result
 
 
@@ -210,10 +213,16 @@ def _with_relocation(steps: Sequence[Step], start: Schema, outputs: Sequence[str
     return [*steps[:place], Relocate(relocator, columns), *steps[place:]]
 
 
-def _collation(steps: Sequence[Step], outputs: Collection[str]) -> Collation:
-    """Gather the `Pad` steps. Of two that disagree the later holds, so one beside a recipe changes its padding."""
-    pads = {step.field: step for step in steps if isinstance(step, Pad) and step.field in outputs}
+def _collation(bound: Sequence[Bound], outputs: Collection[str]) -> Collation:
+    """Gather the `Pad` and `Pack` steps. Of two for one field the later holds, as one beside a recipe does."""
+    steps = {step.field: step for step, _ in bound if isinstance(step, Pad) and step.field in outputs}
+    packed = {name: Packing(step.axis, step.offsets) for name, step in steps.items() if isinstance(step, Pack)}
+    pads = {name: step for name, step in steps.items() if name not in packed}
     sorting = [name for name, step in pads.items() if step.longest_first]
     if len(sorting) > 1:
         raise OptionError(f"longest_first is set for {sorting}; a batch can be sorted by only one of them")
-    return Collation({name: Padding(step.value, step.multiple, step.axis) for name, step in pads.items()}, *sorting)
+    for name, packing in packed.items():
+        if packing.offsets in outputs:
+            raise OptionError(f"the batch has a field {packing.offsets!r} already; give Pack({name!r}) other offsets")
+    padded = {name: Padding(step.value, step.multiple, step.axis) for name, step in pads.items()}
+    return Collation(padded, sorting[0] if sorting else None, packed)

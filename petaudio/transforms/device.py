@@ -160,7 +160,7 @@ def _deferred(bound: Sequence[Bound], outputs: Sequence[str], on_host: Collectio
 
 def _needs_only_lengths(bound: Bound) -> bool:
     step, schema = bound
-    if isinstance(step, Pad):
+    if type(step) is Pad:
         return step.pads_first_axis if schema.fields[step.field].time_axis == 0 else step.axis == -1
     return type(step) is GateTargets or (type(step) is FrameTargets and step.time_axis is None)
 

@@ -13,7 +13,8 @@ from petaudio.errors import OptionError
 from petaudio.transforms.piece import NOTE
 from petaudio.transforms.schema import UNKNOWN, Field, Inputs, Schema
 from petaudio.transforms.step import Bound, Step, bind_all
-from petaudio.transforms.steps.padding import Pad
+from petaudio.transforms.steps.models import MapBatches
+from petaudio.transforms.steps.padding import Pack, Pad
 
 
 class Padding(NamedTuple):
@@ -27,12 +28,23 @@ class Padding(NamedTuple):
         return -(-longest // self.multiple) * self.multiple
 
 
+class Packing(NamedTuple):
+    """How a field's rows are joined: along an `axis`, with the name of any further field for their `offsets`."""
+
+    axis: int
+    offsets: str | None
+
+
 @dataclass(frozen=True)
 class Collation:
-    """The padding and sorting of a batch. Rows are sorted by the length of `longest_first`, one of the `padded`."""
+    """The padding and sorting of a batch. Rows are sorted by the length of `longest_first`, one of the `padded`.
+
+    The rows of a `packed` field are joined end to end.
+    """
 
     padded: Mapping[str, Padding] = field(default_factory=dict)
     longest_first: str | None = None
+    packed: Mapping[str, Packing] = field(default_factory=dict)
 
     @property
     def sorting_axis(self) -> int:
@@ -52,7 +64,8 @@ class Plan:
 
     `columns` are those to read, and `required` those among them that must not be null. The first `steps_ahead` steps
     touch no audio, and a loader runs them on a whole batch. With `whole_frames`, a function sees all of a piece's rows
-    at once. `declared` describes the outputs that a step has declared.
+    at once. A step that runs a model wants `batch_rows` at once. `declared` describes the outputs that a step has
+    declared.
     """
 
     def __init__(
@@ -72,9 +85,14 @@ class Plan:
         self.outputs = [name for name in outputs if name not in removed]
         self.collation = collation or Collation()
         self.steps_ahead = steps_ahead
+        # The type that a column has in every batch, where its own would change with a null or within a mix.
+        self.column_types: Mapping[str, np.dtype] = {}
         self.whole_frames = whole_frames
         self._bind(frozenset())
         self.calls_user_code = any(each.is_measured for each in self.steps)
+        self.batch_rows = max(
+            (each.step.batch_size for each in self.steps if isinstance(each.step, MapBatches)), default=0
+        )
         self.drops_rows = any(each.step.drops_rows for each in self.steps)
         if not self.outputs and not self.calls_user_code:
             raise OptionError("the transform delivers no field; remove fewer, or keep some columns")
@@ -130,6 +148,7 @@ class Plan:
     def has_time_first(self, name: str) -> bool:
         """Whether a field ends as [frames, bands]: by its last `Pad`, or else as it was made."""
         pads = [each.step for each in self.steps if isinstance(each.step, Pad) and each.step.field == name]
+        pads = [pad for pad in pads if not isinstance(pad, Pack)]
         return pads[-1].pads_first_axis if pads else self.schema.fields.get(name, UNKNOWN).time_axis != -1
 
     @functools.cached_property

@@ -27,7 +27,9 @@ class _Value(NamedTuple):
 
 
 class Row(dict[str, Any]):
-    """The fields of one row by name, as `Map` and a step's method `apply` get them. It is a dict.
+    """The fields of one row by name, as `Map` and a step's method `apply` get them.
+
+    It is a dict, and `row | changes` is a `Row` too.
 
     Examples:
         >>> seconds = steps.Map(lambda row: {"seconds": len(row["audio"]) / row.sample_rate()})
@@ -41,6 +43,10 @@ class Row(dict[str, Any]):
         self._largest = largest
         self._given: dict[str, _Value] = {}
         self._made: dict[int, _Value] = {}  # By the arrays that wrapped steps have returned.
+        self._moved: set[str] = set()  # The fields that the step has been seen to move in time.
+
+    def __or__(self, changes: Mapping[str, Any]) -> "Row":  # type: ignore[override]
+        return self._with_values({**self, **changes})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
@@ -57,7 +63,16 @@ class Row(dict[str, Any]):
 
         A step that moves the audio in time returns these beside it. A negative `start` delays the audio.
         """
+        if self._schema.recording and (start or stretch != 1):
+            self._moved.add(self._schema.recording)
         return {name: moved(name, self[name], start, stop, stretch) for name in self._schema.timed if name in self}
+
+    def _with_values(self, values: Mapping[str, Any]) -> "Row":
+        row = Row(values, self._schema, self._largest)
+        row._given = self._given
+        row._made = self._made
+        row._moved = self._moved
+        return row
 
     def _described(self, name: str, value: Any) -> _Value:
         """Tell the timing of an array that is, or is to be, a field's value."""
@@ -66,6 +81,11 @@ class Row(dict[str, Any]):
         given = self._given.get(name)
         if given is None or not isinstance(value, np.ndarray) or not value.ndim:
             return _Value(value)
+        if given.array.ndim > 1 and self._schema.sources.get(name):
+            # Features with other frames may have been subsampled, which changes their rate, or cut, which does not.
+            axis = self._schema.fields.get(name, UNKNOWN).time_axis
+            if axis is not None and given.array.shape[axis] not in value.shape:
+                return _Value(value)
         if value.shape[-1] == given.array.shape[-1]:
             return _Value(value, given.timing)
         rate, _, valid = given.timing
@@ -84,7 +104,13 @@ def call_on_rows(piece: Piece, function: Callable[[Row, int], Any], rows: list[R
         try:
             return function(row, number)
         except KeyError as error:
-            _explain_hidden(error, row)
+            _explain_missing(error, row)
+            raise
+        except AttributeError as error:
+            if type(error.obj) is dict and hasattr(Row, error.name or ""):
+                raise OptionError(
+                    f"a step calls {error.name}() on a plain dict; hand it `row | changes`, which is still a Row"
+                ) from error
             raise
         finally:
             _CURRENT.reset(before)
@@ -148,6 +174,8 @@ class RowResults:
         """Take one row's fields, and return each with its timing. The function may then use their memory again."""
         fields = {name: from_python(value) for name, value in result.items()}
         self._require_moved_times(row, fields)
+        if row._moved:
+            self._require_nothing_left_behind(row, fields)
         taken = {}
         for name, value in fields.items():
             described = row._described(name, value)
@@ -209,6 +237,18 @@ class RowResults:
         for place, value in zip(piece.allocate(name, shapes).rows(), values, strict=True):
             place[...] = value
 
+    def _require_nothing_left_behind(self, row: Row, fields: Mapping[str, Any]) -> None:
+        """Refuse a move in time that `bind` did not tell of, if features or a paired recording do not follow it."""
+        schema = self._piece.schema
+        moved = row._moved.intersection(fields) - schema.moved
+        for name in row._given.keys() - fields.keys():
+            sources = schema.paired if name in schema.paired else schema.before.sources.get(name, ())
+            for source in moved.intersection(sources):
+                raise OptionError(
+                    f"{self._title} moves {source!r} in time and leaves {name!r} behind, so the two would not match; "
+                    f"make {name!r} after that step, or let the step move both"
+                )
+
     def _require_moved_times(self, row: Row, fields: Mapping[str, Any]) -> None:
         """Refuse a change of the audio's duration that leaves the timed columns where they were."""
         schema = self._piece.schema
@@ -263,6 +303,7 @@ def piece_of_row(row: Mapping[str, Any], random: np.random.Generator) -> Piece:
 def fields_of_piece(piece: Piece, given: Mapping[str, Column], row: Mapping[str, Any]) -> dict[str, Any]:
     """Give the fields that a step has written into the piece of a `row`, which had the `given` columns."""
     context = _context(row)
+    context._moved |= piece.schema.moved
     fields = {}
     for name, column in piece.columns.items():
         if name.startswith(NOTE) or (column is given.get(name) and name not in piece.schema.written):
@@ -282,6 +323,11 @@ def copied(value: Any, piece: Piece) -> Any:
     return copy
 
 
+def as_row(row: Mapping[str, Any]) -> Row:
+    """Make a `Row` again of a plain copy of one."""
+    return row if isinstance(row, Row) else _context(row)._with_values(row)
+
+
 def _context(row: Mapping[str, Any]) -> Row:
     """Find the row of a running piece that this one is, or was copied from."""
     if isinstance(row, Row):
@@ -290,9 +336,14 @@ def _context(row: Mapping[str, Any]) -> Row:
     return Row(row, Schema()) if current is None else current
 
 
-def _explain_hidden(error: KeyError, row: Mapping[str, Any]) -> None:
+def _explain_missing(error: KeyError, row: Mapping[str, Any]) -> None:
     name = str(error.args[0]) if error.args else ""
     if name not in row and (name.endswith(ENCODED) or is_bookkeeping(name)):
         raise TransformError(
             f"the function reads {name!r}, which it gets only by name; list it in the step's `reads`"
+        ) from error
+    if name == "audio" and name not in row:
+        raise TransformError(
+            "the step reads 'audio', which is not loaded yet; list it after LoadAudio, or beside a recipe set "
+            "before_features=True on it"
         ) from error

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 
+import numpy as np
 import pyarrow as pa
 
 from petaudio.audio.arrays import Arrays
@@ -16,6 +17,9 @@ from petaudio.transforms.values import TEXT_TYPES, from_arrow
 def piece_of(plan: Plan, table: pa.Table, draws: Draws, first_position: int = 0) -> Piece:
     """Make one piece of some stored rows."""
     columns = dict(zip(table.schema.names, table.columns, strict=True))
+    for name, dtype in plan.column_types.items():
+        if name in columns and dtype.kind != "O":
+            columns[name] = columns[name].cast(pa.from_numpy_dtype(dtype), safe=False)
     if not plan.whole_frames:
         columns = {name: _converted(plan, name, column) for name, column in columns.items()}
     return Piece(columns, draws, first_position)
@@ -57,7 +61,7 @@ def run(
 def _converted(plan: Plan, name: str, column: pa.ChunkedArray) -> Column:
     """Take a column out of Arrow's memory, where that is quicker for a whole batch than piece by piece."""
     kind = column.type.id
-    if kind in TEXT_TYPES:
+    if kind in TEXT_TYPES or plan.column_types.get(name) == np.dtype(object):
         return column.to_pylist()
     if kind in NUMBER_TYPES:
         return from_arrow(column) if column.null_count else column.to_numpy()

@@ -144,6 +144,8 @@ class Schema:
         self.sources: dict[str, frozenset[str]] = {}
         # The first audio that was loaded. Timed columns follow it, and features that are made from it.
         self.recording: str | None = None
+        # The recordings of a row that must keep the same times, as a noisy and a clean one do.
+        self.paired: frozenset[str] = frozenset()
         # The fields whose times are no longer those of the timed columns.
         self.out_of_step: set[str] = set()
         # For features whose source has since moved in time: that source, and the step that moved it.
@@ -205,6 +207,11 @@ class Schema:
 
     def move_time(self, names: Collection[str], by: str) -> str | None:
         """Note that a step crops, shifts or stretches some fields. Return the one that timed columns follow, if any."""
+        if self.paired.intersection(names) and self.paired.difference(names):
+            raise OptionError(
+                f"{by} moves only {min(self.paired.intersection(names))!r} in time, so the row's recordings would no "
+                f"longer match; list one such step, with field={sorted(self.paired)}"
+            )
         leader = next((name for name in names if self.leads(name)), None)
         self.moved.update(names)
         for name, sources in self.sources.items():

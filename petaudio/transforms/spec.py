@@ -130,7 +130,7 @@ class Chain:
     def first_schema(self, inputs: Inputs | None) -> Schema:
         """Describe a row before the first step."""
         schema = Schema(inputs, self.timed, self.training)
-        pads = {step.field: step for step in self.steps if isinstance(step, Pad)}
+        pads = {step.field: step for step in self.steps if type(step) is Pad}
         schema.time_first = frozenset(name for name, pad in pads.items() if pad.pads_first_axis)
         return schema
 

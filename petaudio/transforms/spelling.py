@@ -15,6 +15,7 @@ from petaudio.transforms.schema import Field
 from petaudio.transforms.step import Step
 from petaudio.transforms.steps.excerpts import DrawCrop
 from petaudio.transforms.steps.load import LoadAudio
+from petaudio.transforms.steps.models import MapBatches
 from petaudio.transforms.steps.text import MapText, PickText
 from petaudio.transforms.steps.tokens import SpellingError, Tokenize
 
@@ -42,11 +43,13 @@ def require_spelled(plan: Plan, stored: Stored, allowed_errors: int = 0) -> None
 
 
 def _text_steps(plan: Plan, last: int) -> Sequence[Step]:
-    """List the steps that decide the text which a step gets, and that step; or none, if they need the audio."""
+    """List the steps that decide the text which a step gets, and that step; or none, if they need audio or a model."""
     steps = []
     needs_audio = False
     for each in plan.steps[: last + 1]:
         needs_audio |= isinstance(each.step, LoadAudio | DrawCrop)
+        if isinstance(each.step, MapBatches) and not needs_audio:
+            return ()
         if not needs_audio or isinstance(each.step, PickText | MapText | Tokenize):
             steps.append(each.step)
         elif each.step.drops_rows or each.schema.has_undeclared_outputs or _writes_text(each.schema.written):

@@ -198,15 +198,8 @@ class Arrangement:
                 self._load[number] = replacement
 
     def _require_effect(self) -> None:
-        """Refuse a step that the recipe would undo, that its features would miss, or that parts its recordings."""
+        """Refuse a step that the recipe would undo, or that its features would miss."""
         recipe = self._recipe
-        for each in (*self.inside, *self._last):
-            moved = each.bound.schema.moved & recipe.waveforms
-            if moved and moved != recipe.waveforms:
-                raise OptionError(
-                    f"{each.step.title} moves only {min(moved)!r} in time, so the row's recordings would no longer "
-                    f"match; list one such step, with field={sorted(recipe.waveforms)}"
-                )
         for each in self.inside:
             for kind, option in ((CropOrPad, "length"), (Normalize, "level")):
                 is_again = any(isinstance(step, kind) for step in recipe.fit)

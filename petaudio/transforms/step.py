@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -167,20 +167,7 @@ class Step:
             False
         """
         planned = self._planned_shapes(piece)
-        given = rows.rows_of(piece)
-        results = rows.RowResults(piece, planned, self.title)
-        finished = piece.schema.finished if self.before_features is None else ()
-
-        def call(row: Row, number: int) -> Any:
-            watched = [rows.Watch(name, row[name]) for name in finished if name in row]
-            fields = self._declared_fields(self._result_for_row(row, piece, number), piece.schema)
-            for watch in watched:
-                watch.require_unchanged(fields, self.title)
-            return results.take(row, number, fields)
-
-        taken = rows.call_on_rows(piece, call, given)
-        results.finish(taken)
-        piece.written |= {name: None for row in taken for name in row if name not in piece.schema.written}
+        self._take_results(piece, rows.rows_of(piece), planned, functools.partial(self._result_for_row, piece))
 
     def apply(self, row: dict[str, Any], random: np.random.Generator) -> Mapping[str, Any]:
         """Compute the fields to set in one row. By default it calls `run`, so that your step can call a built-in one.
@@ -212,7 +199,25 @@ class Step:
             raise OptionError(f"{self.title} leaves out rows, which a step cannot do within another; list it by itself")
         return rows.fields_of_piece(piece, given, row)
 
-    def _result_for_row(self, row: Row, piece: Piece, number: int) -> Any:
+    def _take_results(
+        self, piece: Piece, given: list[Row], planned: Mapping[str, Shapes], result_of: Callable[[Row, int], Any]
+    ) -> None:
+        """Put into a piece the fields that a function gives for each of its rows, and that row's number."""
+        results = rows.RowResults(piece, planned, self.title)
+        finished = piece.schema.finished if self.before_features is None else ()
+
+        def call(row: Row, number: int) -> Any:
+            watched = [rows.Watch(name, row[name]) for name in finished if name in row]
+            fields = self._declared_fields(result_of(row, number), piece.schema)
+            for watch in watched:
+                watch.require_unchanged(fields, self.title)
+            return results.take(row, number, fields)
+
+        taken = rows.call_on_rows(piece, call, given)
+        results.finish(taken)
+        piece.written |= {name: None for row in taken for name in row if name not in piece.schema.written}
+
+    def _result_for_row(self, piece: Piece, row: Row, number: int) -> Any:
         return self.apply(row, piece.generator(number))
 
     def _planned_shapes(self, piece: Piece) -> Mapping[str, Shapes]:

@@ -149,7 +149,8 @@ def load(folder, data, make, **options):
         dataset = petaudio.mix([folder / "files", folder / "segments", folder / "tar"], [3, 2, 1])
     else:
         dataset = folder / data
-    return petaudio.make_torch_dataloader(dataset, make(), **{"batch_size": 4, "shuffle": True, "seed": 3} | options)
+    defaults = {"batch_size": 4, "shuffle": True, "seed": 3, "even_batches": True}
+    return petaudio.make_torch_dataloader(dataset, make(), **defaults | options)
 
 
 def resumed(folder, data, make, **options):

@@ -226,3 +226,66 @@ def test_a_crop_that_would_keep_a_whole_transcript_is_refused(clips):
         (["clap", crop], {}),
     ):
         assert len(list(load(items, **options))) == 1
+
+
+@pytest.mark.parametrize("step", [steps.RandomCrop(2 * RATE), steps.RandomGain(min_db=0, max_db=0)])
+def test_applied_rows_convert_again_with_their_times(events, step, tmp_path):
+    applied = petaudio.apply(events.to_pandas(), make_transform_spec([steps.LoadAudio(), step], timed=["events"]))
+    spec = make_transform_spec([steps.LoadAudio()], timed=["events"], keep=["events"])
+    heard = 0
+    for batch in make_torch_dataloader(convert(applied, tmp_path, spec), spec, batch_size=1, output="numpy"):
+        assert_heard(batch["audio"][0], RATE, batch["events"][0])
+        heard += len(batch["events"][0])
+    assert heard > len(events)
+
+
+class Wrapped(steps.Step):
+    def __init__(self, *inner):
+        self.inner = inner
+
+    def apply(self, row, random):
+        changed = {}
+        for step in self.inner:
+            changed |= step.apply(row | changed, random)
+        return changed
+
+
+class Later(steps.Step):
+    def apply(self, row, random):
+        return {"audio": row["audio"][RATE // 2 :], **row.moved_times(start=0.5)}
+
+
+def test_wrapped_steps_of_a_user_move_times_too():
+    spec = make_transform_spec([steps.LoadAudio(), Wrapped(Later(), Later())], timed=["events"], keep=["events"])
+    row = spec.apply(np.zeros(2 * RATE), RATE, events=[{"start": 1.25, "end": 1.5}])
+    assert (len(row["audio"]), row["events"]) == (RATE, [{"start": 0.25, "end": 0.5}])
+
+
+MEL = steps.MelSpectrogram(n_fft=256, hop_length=80, n_mels=16)
+TARGETS = steps.FrameTargets("events", labels=["low"])
+EVERY_OTHER_FRAME = steps.Map(lambda row: {"mel": row["mel"][:, ::2]})
+WITH_TOKENS = steps.CropOrPad(20, field=["tokens", "audio"], sample_rate=50, random=True)
+PARTED = {
+    "wrapped shift": ([MEL, Wrapped(steps.RandomShift())], "leaves 'mel' behind"),
+    "own step": ([MEL, Later()], "leaves 'mel' behind"),
+    "subsampled": ([MEL, EVERY_OTHER_FRAME, TARGETS], "give FrameTargets a sample_rate"),
+    "two hops": ([steps.OneOf([MEL, steps.MelSpectrogram(n_fft=256, n_mels=16)]), TARGETS], "another rate"),
+    "moved before": ([steps.RandomShift(), WITH_TOKENS], "moved only some of them"),
+    "tokens of more": ([WITH_TOKENS], r"the seconds \[3.0, 2.0\]"),
+}
+
+
+@pytest.mark.parametrize("name", PARTED)
+def test_fields_that_would_part_in_time_are_refused(name):
+    chain, message = PARTED[name]
+    with pytest.raises(petaudio.PetaudioError, match=message):
+        spec = make_transform_spec([steps.LoadAudio(), *chain], timed=["events"])
+        spec.apply(np.zeros(2 * RATE), RATE, events=[], tokens=np.arange(150))
+
+
+@pytest.mark.parametrize("wrap", [Wrapped, lambda *inner: steps.OneOf(inner)])
+def test_no_step_within_another_moves_one_of_a_pair(wrap):
+    step = wrap(steps.RandomShift(field="noisy"), steps.RandomShift(field="clean"))
+    with pytest.raises(OptionError, match="moves only 'noisy'"):
+        spec = make_transform_spec(["pairs", step], columns=["noisy", "clean"])
+        spec.apply(np.zeros(RATE), RATE, clean=np.zeros(RATE))

@@ -28,6 +28,9 @@ _PIECE_BYTES = 4 * MIB
 _PIECE_ROWS = 256
 _BATCH_BYTES = 16 * MIB
 _TRIED_ROWS = 16
+# A step that runs a model sorts a piece's rows into up to so many batches, of up to so many bytes in all.
+_MODEL_BATCHES = 16
+_MODEL_PIECE_BYTES = 96 * MIB
 
 # Given a message on a row that failed, and its error, this raises or lets the row be left out.
 OnFailure = Callable[[str, Exception], None]
@@ -49,16 +52,21 @@ class Applier:
     @property
     def columns(self) -> list[str]:
         """The columns of a table that are read."""
-        return list(dict.fromkeys([*self.transform.columns, *self.extras.columns]))
+        return list(dict.fromkeys([*self.transform.columns, *self.extras.columns, *self.extras.starts]))
 
-    def pieces(self, table: pa.Table, keys: np.ndarray, on_failure: OnFailure) -> Iterator[Piece]:
-        """Yield finished pieces, whose positions are rows of `table`. `keys` stand for the rows in random draws."""
+    def pieces(
+        self, table: pa.Table, keys: np.ndarray, on_failure: OnFailure, *, trial: bool = False
+    ) -> Iterator[Piece]:
+        """Yield finished pieces, whose positions are rows of `table`. `keys` stand for the rows in random draws.
+
+        In a `trial`, a model whose outputs are declared is not run.
+        """
         read, sizes = table.select(self.transform.columns), self._row_bytes(table)
         start, most_rows = 0, 1
         while start < table.num_rows:
             fitting = int(sizes[start : start + most_rows].cumsum().searchsorted(_PIECE_BYTES, "right"))
-            stop = start + max(1, fitting)
-            piece = piece_of(self.transform, read[start:stop], Draws(self.seed, 0, keys[start:stop]), start)
+            stop = self._model_stop(sizes, start) if self.transform.batch_rows else start + max(1, fitting)
+            piece = piece_of(self.transform, read[start:stop], Draws(self.seed, 0, keys[start:stop], trial), start)
             if sizes[start] > self.most_row_bytes:
                 piece.fail({0: self._too_large(sizes[start])})
             else:
@@ -79,7 +87,12 @@ class Applier:
         if self.transform.calls_user_code or not all(is_typed):
             for rows in (spread(sample.num_rows, _TRIED_ROWS), range(sample.num_rows)):  # A filter may drop the first.
                 chosen = np.array(rows, np.int64)
-                pieces = self.pieces(sample.take(chosen), chosen, lambda *failure: errors.append(failure))
+                pieces = self.pieces(
+                    sample.take(chosen),
+                    chosen,
+                    lambda *failure: errors.append(failure),
+                    trial=bool(self.transform.batch_rows),
+                )
                 if tried := [_first_row(piece) for piece in pieces]:
                     break
             if errors and not tried:
@@ -97,6 +110,7 @@ class Applier:
         """Yield the outputs for a table's rows, in order, in tables of a bounded size."""
         held, held_bytes = list[pa.Table](), 0
         for piece in self.pieces(table, keys, on_failure):
+            self.extras.restore_times(piece, table)
             extras = self.extras.values(schema.names, piece, table)
             require_same_fields(
                 [name for name in schema.names if name in piece.columns or name not in extras], piece.columns
@@ -110,6 +124,16 @@ class Applier:
                 held, held_bytes = [], 0
         if held:
             yield pa.concat_tables(held).combine_chunks()
+
+    def _model_stop(self, sizes: np.ndarray, start: int) -> int:
+        """End a piece after whole batches of a model, as far as they fit. A row that is too large stands alone."""
+        batch_rows = self.transform.batch_rows
+        ends = sizes[start : start + _MODEL_BATCHES * batch_rows].cumsum()
+        fitting = int(ends.searchsorted(min(_MODEL_PIECE_BYTES, self.most_row_bytes), "right"))
+        if fitting == len(ends):
+            return start + fitting
+        one_batch = min(batch_rows, int(ends.searchsorted(self.most_row_bytes, "right")))
+        return start + max(1, one_batch, fitting // batch_rows * batch_rows)
 
     def _column(self, output: pa.Field, piece: Piece, table: pa.Table) -> pa.Array | pa.ChunkedArray:
         if self._passes(output.name):

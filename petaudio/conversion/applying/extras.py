@@ -7,10 +7,20 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.clips.audio_column import is_binary, is_samples, rate_column
-from petaudio.dataset.columns import ENCODED, FRAMES, RECORDING_ID, SAMPLE_RATE, URI, has_stored_audio
+from petaudio.dataset.columns import (
+    ENCODED,
+    FRAMES,
+    RECORDING_ID,
+    SAMPLE_RATE,
+    URI,
+    has_stored_audio,
+    start_columns,
+    start_seconds,
+)
 from petaudio.dataset.recordings import UNKNOWN, ids_of_contents, ids_of_names, recording_columns, recording_ids
 from petaudio.transforms.piece import Piece, Timing
-from petaudio.transforms.spec import audio_loaders
+from petaudio.transforms.spec import audio_loaders, chain_of
+from petaudio.transforms.timed import moved
 
 # Resampling rounds a length.
 _SPARE_FRAMES = 2
@@ -20,12 +30,15 @@ _SPARE_FRAMES = 2
 class Extras:
     """The rates of a spec's `waveforms`, and the recording of each row, for a table whose audio is in `audio_column`.
 
-    They are taken from the table's `columns`.
+    They are taken from the table's `columns`. Its `starts` tell where a row lies in its recording, which the `timed`
+    columns need.
     """
 
     waveforms: tuple[str, ...] = ()
     audio_column: str | None = None
     columns: tuple[str, ...] = ()
+    timed: tuple[str, ...] = ()
+    starts: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, spec: Any, schema: pa.Schema, audio_column: str | None) -> "Extras":
@@ -39,7 +52,9 @@ class Extras:
             columns = [RECORDING_ID]
         else:
             columns = [audio_column] if audio_column and audio_column in names else []
-        return cls(waveforms, audio_column, tuple(columns))
+        chain = chain_of(spec)
+        timed = tuple(chain.timed) if chain else ()
+        return cls(waveforms, audio_column, tuple(columns), timed, tuple(start_columns(names)) if timed else ())
 
     def added_to(self, outputs: pa.Schema) -> pa.Schema:
         names = outputs.names
@@ -65,6 +80,22 @@ class Extras:
             ids = self._recording_ids(rows)
             extras[RECORDING_ID] = pa.array(ids, pa.int64(), mask=ids == UNKNOWN)
         return extras
+
+    def restore_times(self, piece: Piece, table: pa.Table) -> None:
+        """Count timed columns from the start of the recording again, if the outputs still say where a row lies in it.
+
+        That is how a table has them, and a loader would otherwise take the row's start off twice.
+        """
+        tells_start = any(name in piece.columns for name in self.starts if name != SAMPLE_RATE)
+        names_file = URI in piece.columns or self.audio_column in piece.columns
+        has_samples = any(name in piece.columns for name in self.waveforms)
+        if not self.starts or not (tells_start or (names_file and not has_samples)):
+            return
+        rows = table.select(self.starts).take(piece.positions).to_pydict()
+        starts = np.asarray(start_seconds({name: np.asarray(values, object) for name, values in rows.items()}))
+        for name in piece.columns.keys() & self.timed:
+            columns = zip(piece.values(name), starts.tolist(), strict=True)
+            piece.columns[name] = [moved(name, entries, -start) for entries, start in columns]
 
     def _recording_ids(self, rows: pa.Table) -> np.ndarray:
         if RECORDING_ID in rows.column_names or FRAMES in rows.column_names:

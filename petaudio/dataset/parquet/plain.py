@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from petaudio.base.arrow import is_whole_numbers
 from petaudio.dataset import commit_logs, folder
 from petaudio.dataset.index import Index, Part
 from petaudio.dataset.parquet.files import leaf_columns, open_parquet, reading
@@ -64,7 +65,14 @@ def describe(url: str, names: list[str], storage: Storage, known: pa.Schema | No
             sizes = _group_sizes(file, groups, leaf_columns(schema))
             rows, totals = [group.num_rows for group in groups], [size.total() for size in sizes]
             return (
-                Part(names[number], file.size(), rows, totals, partition=partitions[number]),
+                Part(
+                    names[number],
+                    file.size(),
+                    rows,
+                    totals,
+                    partition=partitions[number],
+                    filled=_filled(schema, groups),
+                ),
                 schema,
                 sum(sizes, Counter()),
             )
@@ -87,6 +95,17 @@ def describe(url: str, names: list[str], storage: Storage, known: pa.Schema | No
 def _decoded(kind: pa.DataType) -> pa.DataType:
     """Give a dictionary's value type. Each file of a pandas category has its own dictionary; they cannot be joined."""
     return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def _filled(schema: pa.Schema, groups: list[Any]) -> list[str]:
+    """Name the columns of integers and flags that have no null, by the footer's statistics."""
+    filled = []
+    for leaf, name in enumerate(leaf_columns(schema)):
+        if is_whole_numbers(schema.field(name).type):
+            statistics = [group.column(leaf).statistics for group in groups]
+            if all(each is not None and each.has_null_count and not each.null_count for each in statistics):
+                filled.append(name)
+    return filled
 
 
 def _group_sizes(file: pa.NativeFile, groups: list[Any], leaves: list[str]) -> list[Counter[str]]:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from petaudio.base.arrow import is_whole_numbers
 from petaudio.base.row_hashes import row_hashes
 from petaudio.base.units import KIB, MIB
 from petaudio.dataset import folder
@@ -159,6 +160,7 @@ class _PartFile:
         self, name: str, sink: pa.NativeFile, first_group: pa.Table, compression: str, texts: Collection[str]
     ) -> None:
         self._characters = {column: CharacterSet() for column in texts}
+        self._filled = [field.name for field in first_group.schema if is_whole_numbers(field.type)]
         self.group_rows: list[int] = []
         self.group_bytes: list[int] = []
         self._clips, self._audio_bytes, self._digest = Counter[str](), 0, hashlib.sha256()
@@ -192,6 +194,7 @@ class _PartFile:
             self._digest.update(row_hashes(group.select(without_places)).tobytes())
         for column, characters in self._characters.items():
             characters.add(group[column])
+        self._filled = [column for column in self._filled if not group[column].null_count]
         self._writer.write_table(group, row_group_size=group.num_rows)
         self.group_rows.append(group.num_rows)
         self.group_bytes.append(stored_bytes)
@@ -209,6 +212,7 @@ class _PartFile:
             audio_bytes=self._audio_bytes,
             digest=self._digest.hexdigest() if self._clips else None,
             characters={column: characters.record() for column, characters in self._characters.items()},
+            filled=self._filled,
         )
 
 

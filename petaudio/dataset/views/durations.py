@@ -1,14 +1,15 @@
-"""The length of every row's clip, without reading any audio."""
+"""The length of every row's clip or tokens, without reading any audio."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
+from petaudio.base.checks import suggest
 from petaudio.dataset.columns import LENGTH_SCHEMA, clip_seconds
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.selection import scan, scan_lengths
-from petaudio.errors import DatasetError
+from petaudio.errors import DatasetError, OptionError
 
 DURATION = "duration"
 _MEASURE = "if its rows name audio, convert it with petaudio.convert, which measures the clips"
@@ -37,3 +38,27 @@ def scan_seconds(stored: Stored) -> Iterator[np.ndarray]:
             )
         first += len(seconds)
         yield seconds
+
+
+def scan_tokens(stored: Stored, column: str) -> Iterator[np.ndarray]:
+    """Yield the rows' lengths as a column of whole numbers has them."""
+    schema = stored.index.schema
+    if column not in schema.names:
+        raise OptionError(f"length_column={column!r} is not a column of {stored.url}; {suggest(column, schema.names)}")
+    kind = schema.field(column).type
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        raise OptionError(
+            f"length_column={column!r} holds {kind}; name a column that has each row's length as a number"
+        )
+    first = 0
+    for table in scan(stored, [column]):
+        lengths = table[column].cast(pa.float64(), safe=False).to_numpy()
+        wrong = np.flatnonzero(~((lengths >= 0) & (lengths == np.floor(lengths))))
+        if len(wrong):
+            row = int(wrong[0])
+            raise DatasetError(
+                f"{stored.where(first + row)} has {column}={table[column][row]}, where a length is needed; correct it, "
+                f"or leave such rows out with filters=({column!r}, '>', 0)"
+            )
+        first += len(lengths)
+        yield lengths

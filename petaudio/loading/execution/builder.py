@@ -42,6 +42,8 @@ class BatchBuilder:
             if padding and axis < len(planned.leading[0]):
                 if not axis and len(inner := inner_axes(planned)) == 1 and all(inner.pop()):
                     self.blocks[name] = FirstAxisBlock(planned, slots, capacity, padding, allocate)
+            elif name in self._collation.packed:
+                continue
             elif alike and (padding or (name not in self._listed and len(set(planned.lengths.tolist())) == 1)):
                 self.blocks[name] = DenseBlock(planned, slots, capacity, padding, allocate)
             elif not padding:
@@ -105,7 +107,11 @@ class BatchBuilder:
                 else order
             )
         positions = positions if order is None else positions[order]
-        columns = {name: self._column(name, own, positions, order) for name, own in parts.items()}
+        columns: dict[str, Values] = {}
+        for name, own in parts.items():
+            columns[name] = self._column(name, own, positions, order)
+            if name in self._collation.packed:
+                self._pack(name, columns)
         self.discard()
         return columns
 
@@ -140,6 +146,8 @@ class BatchBuilder:
             parts = [_contiguous_rows(part) if isinstance(part, Arrays) else part for part in parts]
         values = join(parts)
         values = values if order is None else take(values, order)
+        if name in self._listed and isinstance(values, np.ndarray):
+            return list(values.tolist())
         if padding := self._collation.padded.get(name):
             return self._padded(name, values, padding)
         arrays = isinstance(values, list) and name not in self._listed and set(map(type, values)) == {np.ndarray}
@@ -165,6 +173,29 @@ class BatchBuilder:
             place, length = np.moveaxis(own, axis, -1), row.shape[axis]
             place[..., :length], place[..., length:] = np.moveaxis(row, axis, -1), padding.value
         return block
+
+    def _pack(self, name: str, columns: dict[str, Values]) -> None:
+        """Join the rows of one of the columns, and add their offsets."""
+        axis, offsets_name = self._collation.packed[name]
+        rows = columns[name]
+        filled = [row for row in rows if row.size] or rows[:1]  # An empty row has no say.
+        shapes = {np.moveaxis(row, axis, -1).shape[:-1]: row.shape for row in filled}
+        dtype = common_dtype(filled)
+        if len(shapes) > 1 or not dtype:
+            kinds = sorted({f"{row.dtype} {list(row.shape)}" for row in filled})
+            raise TransformError(
+                f"{name!r} has rows such as {kinds[0]} and {kinds[-1]}, which cannot be joined; give every row the "
+                "same dtype, and the same number of codebooks or bands"
+            )
+        offsets = np.cumsum([0, *(row.shape[axis] if row.size else 0 for row in rows)], dtype=np.int32)
+        shape = list(filled[0].shape)
+        shape[axis] = int(offsets[-1])
+        columns[name] = np.concatenate(filled, axis, out=self._array(name, tuple(shape), dtype))
+        if offsets_name and not np.array_equal(columns.setdefault(offsets_name, offsets), offsets):
+            raise TransformError(
+                f"the rows of {name!r} are not as long as those of another packed field, so they cannot share "
+                f"{offsets_name!r}; give Pack({name!r}) other offsets"
+            )
 
     def _array(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return self._lease.array(name, math.prod(shape), dtype).reshape(shape)

@@ -58,7 +58,8 @@ class Engine:
     def options(self, send: Callable[[Mapping[str, Values]], Any], *, collate: bool, **more: Any) -> TaskOptions:
         """Make the options of tasks. Without `collate`, their rows are neither padded nor sorted."""
         estimate, piece_rows = self.estimate, self.shape.piece_rows
-        if not estimate.transform.whole_frames:  # Where few tasks fit, each is shared among more workers.
+        # Where few tasks fit, each is shared among more workers, unless a function sees the pieces.
+        if not (estimate.transform.whole_frames or estimate.transform.batch_rows):
             making = max(1, min(self._allocation.slots, self._pool.slots) - 1)
             piece_rows = min(piece_rows, math.ceil(self.shape.task_rows / math.ceil(self._allocation.workers / making)))
         collation = estimate.transform.collation if collate else Collation()

@@ -57,7 +57,8 @@ class EpochRunner:
         self.stats = self._engine.new_stats()
 
     def deliveries(self, wanted: BatchRange, sender: Sender) -> Generator[Delivery, None, None]:
-        (start, stop, layout, rank), all_rows = wanted, self._schedule.epoch_rows(wanted.layout)
+        start, stop, layout, rank = wanted
+        all_rows = self._schedule.epoch_rows(layout)
         counter = functools.partial(
             RowCounter,
             stored=self._config.stored,
@@ -65,22 +66,27 @@ class EpochRunner:
             epoch_rows=-(-all_rows // layout.ranks),
             all_rows=all_rows,
         )
-        counts, delivered_in = counter(self.stats), start.epoch - (not start.phases)
+        counts = counter(self.stats)
         new_counter = functools.partial(counter, LoaderStats(0, 0), quiet=True)
-        with contextlib.closing(
-            self._batches(self._schedule.plan(start, layout, rank), stop, sender, new_counter)
-        ) as batches:
+        first_plan = self._schedule.plan(start, layout, rank)
+        # The last epoch that is known to have had a batch. One that was restored has.
+        delivered_in = start.epoch if start.phases else start.epoch - 1
+        fewest_rows = (layout.drop_last and not layout.even_batches and layout.batch_size) or 1
+        needs_batches = layout.even_batches or stop == math.inf
+        with contextlib.closing(self._batches(first_plan, stop, sender, new_counter)) as batches:
             for batch in batches:
                 counts.add(batch)
-                plan, number, rows = batch_plan(batch), batch.job.number, batch.rows + batch.repeated
-                if rows >= ((layout.drop_last and layout.batch_size) or 1):
+                plan = batch_plan(batch)
+                number = batch.job.number
+                rows = batch.rows + batch.repeated
+                if rows >= fewest_rows:
                     counts.add_batch(rows, rows if plan.batches.repeats(number) else batch.repeated)
                     delivered_in = plan.epoch
                     yield Delivery(batch.take_result(), plan.start, plan.after(number + 1))
-                elif stop == math.inf and plan.epoch > delivered_in + 1:
+                elif needs_batches and plan.epoch > delivered_in and number == plan.batches.numbers[-1]:
                     raise TransformError(
-                        f"epoch {delivered_in + 1} gave no batch, so neither would more; check that the spec's filter "
-                        "keeps rows, and under drop_last a whole batch of them"
+                        f"the transform left no batch of epoch {plan.epoch}; check its filter, or with a fixed number "
+                        "of epochs, set even_batches=False to allow an empty one"
                     )
                 batch.discard()
 
@@ -92,13 +98,13 @@ class EpochRunner:
 
     def _batches(self, plan: BatchPlan, stop: float, sender: Sender, new_counter: Callable[[], RowCounter]) -> Batches:
         engine, layout, batching = self._engine, plan.layout, self._config.batching
-        skip_errors = self._config.tolerance.on_error == "skip"
+        repeats = layout.ranks > 1 if batching.even_batches is None else batching.even_batches
         options = engine.options(
             functools.partial(sender.send, limit=engine.limit_batches),
             collate=not batching.collate_fn,
-            skip_errors=skip_errors,
-            pad_to=(layout.drop_last and layout.even_batches and layout.batch_size) or 0,
-            keep_spare=layout.even_batches and (skip_errors or engine.estimate.transform.drops_rows),
+            skip_errors=self._config.tolerance.on_error == "skip",
+            pad_to=(layout.drop_last and repeats and layout.batch_size) or 0,
+            keep_spare=repeats and self._config.may_lose_rows,
         )
 
         def batches_of(plan: BatchPlan, stop: float) -> Batches:

@@ -138,6 +138,9 @@ class Task(Batch):
     def _slices(self, part: _Part) -> list[RowSlice]:
         """Cut runs of rows whose arrays fit a worker's scratch."""
         rows = len(part.piece)
+        if part.plan.batch_rows:
+            step = self._options.piece_rows
+            return [RowSlice(part, start, min(rows, start + step), False) for start in range(0, rows, step)]
         ends = np.concatenate([[0], part.sizes.scratch.cumsum()])
         is_large = (part.sizes.temporary > KEPT_TEMPORARY_BYTES).tolist()
         slices = []

@@ -34,15 +34,16 @@ _WAITING_THREAD_BYTES = MIB
 class TaskShape:
     """The rows of a task and of a piece of it; and where tasks are frames that are cut into batches, of a batch.
 
-    Bucketed batches hold up to `padded_seconds` of audio, and their plan takes `plan_bytes`. A `collate_fn` makes
-    `copies` of a batch. With `repeats`, one batch may hold a row more than once; if rows are `drawn` by
-    weight, any number of times.
+    Bucketed batches hold up to `padded_seconds` of audio or so many `tokens`, and their plan takes `plan_bytes`. A
+    `collate_fn` makes `copies` of a batch. With `repeats`, one batch may hold a row more than once; if rows are `drawn`
+    by weight, any number of times.
     """
 
     task_rows: int
     piece_rows: int
     rebatch_rows: int = 0
     padded_seconds: float = 0
+    tokens: int = 0
     plan_bytes: int = 0
     copies: int = 0
     repeats: bool = False
@@ -60,6 +61,8 @@ class TaskShape:
             return "lower batch_size, or give frame_rows as a smaller number"
         if self.padded_seconds:
             return "lower max_batch_seconds"
+        if self.tokens:
+            return "lower max_batch_tokens"
         return "lower batch_size" if self.task_rows > 1 else ""
 
 
@@ -128,6 +131,8 @@ class MemoryEstimate:
             return batch_rows
         if transform.whole_frames:
             return max(1, min(_FUNCTION_PIECE_ROWS, batch_rows, FRAME_BYTES // max(1, self._typical(self._output))))
+        if transform.batch_rows:
+            return min(batch_rows, transform.batch_rows)
         if self.remote_audio:  # So that each row waits in a thread of its own.
             return 1
         if transform.calls_user_code:
@@ -146,14 +151,16 @@ class MemoryEstimate:
     def delivered_bytes(self, rows: int, shape: TaskShape) -> int:
         """Bound the fields of a batch of so many rows."""
         padded = sum(self.most(sizes, rows, shape, padded=True) for sizes in self.padded.values())
-        return padded + self.most(self._unpadded, rows, shape)
+        return self._within_tokens(padded + self.most(self._unpadded, rows, shape), shape)
 
     def most(self, sizes: np.ndarray, rows: int, shape: TaskShape, *, padded: bool = False) -> int:
         """Bound a batch's bytes, given those of a row in each bin. If `padded`, all are as large as the largest."""
         clips = self._clips
         if shape.repeats:  # A row comes again in each pass over its dataset, and a bucket gathers from many passes.
             passes = [
-                rows if shape.padded_seconds or shape.drawn else 2 + rows // max(1, each.source.stored.rows)
+                rows
+                if shape.padded_seconds or shape.tokens or shape.drawn
+                else 2 + rows // max(1, each.source.stored.rows)
                 for each, _ in self._bins
             ]
             clips = clips * passes
@@ -172,11 +179,14 @@ class MemoryEstimate:
         scratch, temporary = int(self._scratch.max()), int(self._temporary.max())
         worker_bytes = min(SCRATCH_BYTES, shape.piece_rows * scratch) + min(KEPT_TEMPORARY_BYTES, temporary)
         large_bytes = scratch * (scratch > SCRATCH_BYTES) + temporary * (temporary > KEPT_TEMPORARY_BYTES)
+        if self.transform.batch_rows:  # Such a piece is whole, whether or not it fits the scratch.
+            worker_bytes = shape.piece_rows * (scratch + temporary)
+            large_bytes = 0
         if self.transform.whole_frames:
             added = max(each.frame_row_bytes for each in self.footprints) * 5 // 4
             worker_bytes += (shape.piece_rows - 1) * max(added, 2 * self._typical(self._output))
         waiting = MAX_REQUESTS if self.remote_audio else 0
-        stored_bytes = max(each.stored_bytes(shape.task_rows) for each in self.footprints)
+        stored_bytes = max(each.stored_bytes(shape.task_rows, shape.tokens) for each in self.footprints)
         reading_bytes = sum(each.reading_bytes(self.planned_shuffle(shuffle, shape)) for each in self.footprints)
         # The reader holds the next task's rows, and their values or their clips before those are joined.
         copies = 1 if all(ENCODED in each.source.file_columns for each in self.footprints) else 2
@@ -209,7 +219,9 @@ class MemoryEstimate:
     @staticmethod
     def planned_shuffle(shuffle: Shuffle, shape: TaskShape) -> Shuffle:
         """Give the sizes of the windows that are held. Long clips may crowd into one of a bucketed plan's."""
-        return dataclasses.replace(shuffle, window_bytes=shuffle.window_bytes * (2 if shape.padded_seconds else 1))
+        return dataclasses.replace(
+            shuffle, window_bytes=shuffle.window_bytes * (2 if shape.padded_seconds or shape.tokens else 1)
+        )
 
     def deciding_clip(self) -> str:
         """Say which clip takes the most memory, and how to leave it out; nothing if all take about the same."""
@@ -227,7 +239,14 @@ class MemoryEstimate:
         )
 
     def _batch_bytes(self, rows: int, shape: TaskShape) -> int:
-        return (1 + shape.copies) * self.delivered_bytes(rows, shape) + self.most(self._staged, rows, shape) * 3 // 2
+        staged_bytes = self._within_tokens(self.most(self._staged, rows, shape), shape)
+        return (1 + shape.copies) * self.delivered_bytes(rows, shape) + staged_bytes * 3 // 2
+
+    def _within_tokens(self, size_bytes: int, shape: TaskShape) -> int:
+        """Lower a bound on a batch's bytes to what its tokens can take."""
+        if not shape.tokens or (self.padded and self.transform.collation.packed):
+            return size_bytes
+        return int(min(size_bytes, shape.tokens * max(each.token_bytes for each in self.footprints)))
 
     def _typical(self, sizes: np.ndarray) -> int:
         """Take the size that nine rows in ten do not exceed."""

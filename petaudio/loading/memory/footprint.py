@@ -23,6 +23,7 @@ from petaudio.dataset.parquet.reader import RowReader, reader_bytes
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.selection import length_bins, scan
 from petaudio.errors import TransformError, reason_of
+from petaudio.loading.memory.largest import largest_rows
 from petaudio.loading.sampling.order import ROW_COST, Shuffle
 from petaudio.loading.source import LoaderInput
 from petaudio.sources.base import spread
@@ -43,6 +44,7 @@ _FETCHED_ROW_BYTES = KIB
 _GROUP_BYTES = 96
 _SKIPPED_BYTES = 8 * MIB
 _AT_ONCE_BYTES = 10 * MIB
+_TOKEN_MARGIN = 1.25
 _SAMPLE_ROWS = (8, 96)  # The second, where none of the first gives any output.
 
 
@@ -50,10 +52,13 @@ class Footprint:
     """A dataset's size `model`, and its `sizes` for the longest clip in each of the `bins` of its lengths.
 
     A row that fails while it is measured is passed over, and the epoch reports it. If all do, that is the spec's
-    fault, which is raised here, unless the loader may skip as many as `allowed_errors` rows.
+    fault, which is raised here, unless the loader may skip as many as `allowed_errors` rows. With a
+    `length_column`, a row is delivered in at most `token_bytes` for each of its tokens.
     """
 
-    def __init__(self, source: LoaderInput, budget_bytes: int, allowed_errors: int = 0) -> None:
+    def __init__(
+        self, source: LoaderInput, budget_bytes: int, allowed_errors: int = 0, length_column: str | None = None
+    ) -> None:
         self.source, stored, transform = source, source.stored, source.transform
         others = [audio_prefix(name) for name in other_audio_columns(stored.index.schema.names)]
         others = [prefix for prefix in others if prefix + FRAMES in transform.columns]
@@ -65,14 +70,23 @@ class Footprint:
         if not transform.calls_user_code:  # So that a wrong sample rate is refused, whichever clips have it.
             transform.follow(self.columns, len(self.bins))
         limit = most_samples(transform, [_median_samples(self.bins)], budget_bytes)
+        largest = largest_rows(source, length_column)
         for count in _SAMPLE_ROWS:
-            numbers, rows = self._sample(count, limit)
+            numbers, rows = self._sample(count, limit, largest, length_column)
             measured = measure(transform, rows, limit)
             if usable := [table for table, row in zip(rows, measured, strict=True) if row.output_rows]:
                 break
         if measured and all(row.error for row in measured) and allowed_errors < 0.9 * stored.rows:
             raise _failed_throughout(stored, numbers, rows[0], measured[0].error) from measured[0].error
         self.model = SizeModel(transform, measured, self.columns, float(self.seconds.max()))
+        self.token_bytes = self._stored_token_bytes = math.inf
+        if length_column and usable:
+            tokens = np.array([max(1, table[length_column][0].as_py()) for table in rows])
+            delivered = np.array([sum(row.field_bytes.values()) for row in measured])
+            self.token_bytes = _TOKEN_MARGIN * float((delivered / tokens).max()) if not bins else math.inf
+            self._stored_token_bytes = _TOKEN_MARGIN * float(
+                max(table.nbytes / count for table, count in zip(rows, tokens, strict=True))
+            )
         output_bytes = max([1, *(sum(row.field_bytes.values()) for row in measured)])
         frame = usable[: max(2, FRAME_BYTES // output_bytes)] if transform.whole_frames else []
         self.frame_row_bytes = frame_row_bytes(transform, frame)
@@ -84,19 +98,20 @@ class Footprint:
         # A thread's allocator may keep the memory of its last answer.
         self.request_bytes = request_bytes(stored, source.file_columns)
         self.request_bytes += (AHEAD_BYTES_PER_REQUEST + REQUEST_BYTES) * self._fetches
-        # A view's groups are taken to be as large as their share of the rows, and its filter may keep the large ones.
+        # Large rows may lie side by side, in a group whose mean is small.
         rest = (row.drop([name for name in row.column_names if name.endswith(ENCODED)]) for row in rows)
-        self._sampled_bytes = max((row.nbytes for row in rest if stored.is_view), default=0)
+        self._sampled_bytes = max((row.nbytes for row in rest), default=0)
 
-    def stored_bytes(self, rows: int) -> int:
-        """Estimate the most that so many rows take as they are stored."""
+    def stored_bytes(self, rows: int, tokens: int = 0) -> int:
+        """Estimate the most that so many rows take as they are stored, if they have no more than any `tokens`."""
         groups, sizes = self.source.groups, self.source.stored.index.column_bytes
         by_groups = largest_sum(self._read_share * groups.sizes / groups.rows, groups.rows, rows)
         embedded = 0
         if ENCODED in self.source.file_columns:
             samples, clips = np.array([(each.samples, each.clips) for each in self.bins], float).T
             embedded = largest_sum(samples * sizes.get(ENCODED, 0) / max(1, samples @ clips), clips, rows)
-        return max(by_groups, embedded + rows * self._sampled_bytes) + self._clip_bytes(rows)
+        most = max(by_groups, embedded + rows * self._sampled_bytes) + self._clip_bytes(rows)
+        return int(min(most, tokens * self._stored_token_bytes)) if tokens else most
 
     def window_bytes(self, planned_bytes: int) -> int:
         """Give the most of the columns read that is held at once, where the order has windows of `planned_bytes`."""
@@ -143,9 +158,15 @@ class Footprint:
         rows = self._clip_counts.sum() * min(1.0, held_bytes / all_bytes)
         return int(held_bytes + min(held_bytes, REQUEST_BYTES) + rows * _FETCHED_ROW_BYTES)
 
-    def _sample(self, count: int, limit: float) -> tuple[list[int], list[pa.Table]]:
-        """Read the longest clips, and rows from all over; but from near the start of a huge group."""
-        (stored, transform), groups, numbers = (self.source.stored, self.source.transform), self.source.groups, set()
+    def _sample(
+        self, count: int, limit: float, largest: set[int], length_column: str | None
+    ) -> tuple[list[int], list[pa.Table]]:
+        """Read the largest rows, the longest clips, and rows from all over; but from near the start of a huge group."""
+        stored = self.source.stored
+        transform = self.source.transform
+        groups = self.source.groups
+        columns = list(dict.fromkeys([*transform.columns, *([length_column] if length_column else [])]))
+        numbers = set(largest)
         for row in spread(stored.rows, count):
             group = np.searchsorted(groups.starts, row, "right") - 1
             reach = min(1.0, _SKIPPED_BYTES / max(1, groups.sizes[group]))
@@ -162,12 +183,12 @@ class Footprint:
             numbers = numbers - {each.row for each in self.bins if each.samples > limit} or numbers
 
         def read(some: Sequence[int]) -> list[pa.Table]:
-            with RowReader(stored, transform.columns) as reader:
+            with RowReader(stored, columns) as reader:
                 return [reader.read(row, row + 1).take([0]) for row in some]  # A slice would keep its neighbours.
 
-        largest = max((size for part in stored.index.parts for size in part.physical.group_bytes), default=0)
-        readers = 1 if urls.is_local(stored.url) else max(1, min(len(numbers), _AT_ONCE_BYTES // max(MIB, largest)))
-        if largest < MIB:  # Each reader fetches a footer.
+        group_bytes = max((size for part in stored.index.parts for size in part.physical.group_bytes), default=0)
+        readers = 1 if urls.is_local(stored.url) else max(1, min(len(numbers), _AT_ONCE_BYTES // max(MIB, group_bytes)))
+        if group_bytes < MIB:  # Each reader fetches a footer.
             readers = min(readers, len(stored.index.parts) or 1)
         shares = [each.tolist() for each in np.array_split(sorted(numbers), readers)]
         found = zip(sorted(numbers), (row for rows in map_requests(read, shares) for row in rows), strict=True)

@@ -34,6 +34,7 @@ class RankBatches(Protocol):
 
 class Partition(Protocol):
     steps: int
+    repeats_rows: bool
 
     def batches(self, rank: int) -> RankBatches: ...
 
@@ -46,6 +47,7 @@ class EvenPartition:
     def __init__(self, sequence: RowSequence, runs: Runs, layout: Layout) -> None:
         self._sequence, self._runs, self._layout = sequence, runs, layout
         self.steps = len(self._share(0))
+        self.repeats_rows = layout.even_batches and len(runs) // sequence.batch_rows < self.steps * layout.ranks
 
     def batches(self, rank: int) -> "EvenBatches | ScatteredBatches":
         return (ScatteredBatches if self._layout.scattered else EvenBatches)(
@@ -93,7 +95,7 @@ class EvenBatches:
 
 
 class BucketPartition:
-    """A partition into batches of clips of about one length. `lengths` has those of each dataset's rows."""
+    """A partition into batches that are limited by length. `lengths` has those of each dataset's rows."""
 
     def __init__(
         self,
@@ -109,8 +111,9 @@ class BucketPartition:
         in_order = np.empty(len(runs), np.int32)
         for own, (places, ids, _) in zip(lengths, sequence.rows_at(runs.at(np.arange(len(runs)))), strict=True):
             in_order[places] = own[ids]
-        self._buckets = Buckets(in_order, layout.ranks, limit, steps, key)
+        self._buckets = Buckets(in_order, layout.ranks, limit, steps, key, cut=not layout.spare_steps)
         self.steps = len(self._buckets.starts)
+        self.repeats_rows = self._even and bool((self._buckets.starts == self._buckets.stops).any())
 
     def batches(self, rank: int) -> "_BucketBatches":
         starts, stops = self._buckets.starts[:, rank], self._buckets.stops[:, rank]

@@ -18,7 +18,12 @@ _AFRESH = "to start an epoch afresh instead, call set_epoch"
 
 @dataclass(frozen=True)
 class Layout:
-    """The options that decide how rows are dealt into batches. If `scattered`, a mix's turns are shuffled."""
+    """The options that decide how rows are dealt into batches.
+
+    If `scattered`, a mix's turns are shuffled. With `spare_steps`, batches by length leave no row out of an epoch whose
+    number of steps is fixed. Where rows are `packed`, their lengths add up to a batch's limit, and otherwise they are
+    padded to its longest, and on to a `multiple`.
+    """
 
     ranks: int
     batch_size: int | None
@@ -27,22 +32,42 @@ class Layout:
     drop_last: bool
     even_batches: bool
     scattered: bool = False
+    spare_steps: bool = False
+    max_batch_tokens: int | None = None
+    length_column: str | None = None
+    packed: bool = False
+    multiple: int = 1
+
+    @property
+    def by_length(self) -> bool:
+        return bool(self.max_batch_seconds or self.max_batch_tokens)
 
     def __post_init__(self) -> None:
         require_int("ranks", self.ranks)
         if self.max_batch_seconds is not None:
             require_positive("max_batch_seconds", self.max_batch_seconds)
-        if self.batch_size is not None or self.max_batch_seconds is None:
+        if self.max_batch_tokens is not None:
+            require_int("max_batch_tokens", self.max_batch_tokens)
+            if self.max_batch_seconds:
+                raise OptionError("max_batch_seconds and max_batch_tokens are two limits of a batch; give one of them")
+        if isinstance(self.length_column, str) != bool(self.max_batch_tokens):
+            raise OptionError("max_batch_tokens goes with length_column, the column of each row's length; give both")
+        require_int("multiple", self.multiple)
+        if self.batch_size is not None or not self.by_length:
             require_int("batch_size", self.batch_size)
         if self.steps_per_epoch is not None:
             require_int("steps_per_epoch", self.steps_per_epoch)
-        require_flag("drop_last", self.drop_last)
-        require_flag("even_batches", self.even_batches)
-        require_flag("scattered", self.scattered)
-        if self.drop_last and self.max_batch_seconds:
-            raise OptionError("with max_batch_seconds, batches differ in rows and none is short; remove drop_last")
+        for name in ("drop_last", "even_batches", "scattered", "spare_steps", "packed"):
+            require_flag(name, getattr(self, name))
+        if self.drop_last and self.by_length:
+            limit = "max_batch_seconds" if self.max_batch_seconds else "max_batch_tokens"
+            raise OptionError(f"with {limit}, batches differ in rows and none is short; remove drop_last")
         for name, value in vars(self).items():  # JSON has no place for numpy's numbers.
             object.__setattr__(self, name, value.item() if isinstance(value, np.generic) else value)
+
+
+# A state has these only where they differ.
+_DEFAULTS = {each.name: each.default for each in dataclasses.fields(Layout) if each.default is not dataclasses.MISSING}
 
 
 @dataclass(frozen=True)
@@ -71,7 +96,9 @@ class Position:
 def as_state(position: Position, sequence: Mapping[str, Any]) -> dict[str, Any]:
     """Write a position as JSON values. `sequence` has all that the order of rows depends on."""
     phases = [vars(phase.layout) | {"steps": phase.steps} for phase in position.phases]
-    phases = [{name: value for name, value in each.items() if value or name != "scattered"} for each in phases]
+    phases = [
+        {name: value for name, value in each.items() if (name, value) not in _DEFAULTS.items()} for each in phases
+    ]
     counts = {name: value for name, value in vars(position).items() if name != "phases"}
     return {"version": STATE_VERSION, **sequence, **counts, "stints": phases}
 
@@ -102,12 +129,12 @@ def from_state(state: Any, sequence: Mapping[str, Any]) -> Position:
 def _parse(state: Mapping[str, Any]) -> Position:
     phases = tuple(
         Phase(Layout(**{field.name: each[field.name] for field in dataclasses.fields(Layout)}), each["steps"])
-        for each in ({"scattered": False} | phase for phase in state["stints"])
+        for each in (_DEFAULTS | phase for phase in state["stints"])
     )
     for phase in phases:
         require_int("steps", phase.steps)
         for name, value in vars(phase.layout).items():
-            if (value or 0) > (_MAX_RANKS if name == "ranks" else _MAX_SIZE):
+            if isinstance(value, int | float) and value > (_MAX_RANKS if name == "ranks" else _MAX_SIZE):
                 raise ValueError(f"{name}={value} is too large")
     for name in ("epoch", "origin", "rows", "epochs_done"):
         if phases or state[name] is not None or name.startswith("epoch"):

@@ -109,6 +109,8 @@ class SizeModel:
         for name in self.unplaced.intersection(shapes):
             staged += fields[name]
             scratch += fields[name]
+        for name in self.plan.collation.packed.keys() & shapes.keys():  # Their rows are copied once more.
+            staged += fields[name]
         if any(self._scratch) or any(self._temporary):
             scratch += self._scratch.at(seconds)
             temporary += self._temporary.at(seconds)
@@ -128,7 +130,8 @@ class SizeModel:
         self.varying = frozenset(
             [name for name, field in declared.items() if not (field.fixed or field.stacks)]
             + [name for name, found in kinds.items() if len({shape for shape, _ in found}) > 1]
-            + list(self.plan.collation.padded)
+            + [name for name, dtype in self.plan.column_types.items() if dtype.kind == "O" and name not in declared]
+            + [*self.plan.collation.padded, *self.plan.collation.packed]
         )
         fixed: dict[str, Any] = {name: next(iter(found)) for name, found in kinds.items() if len(found) == 1}
         if not usable:

@@ -23,6 +23,9 @@ from petaudio.transforms.timed import move_times
 EXCERPT = np.dtype(
     [(name, np.int64) for name in ("first_frame", "frames", "offset", "whole", "starts", "counts", "lengths")]
 )
+# Stored features may be this much shorter or longer than their audio, by how their edges were padded.
+_SPARE_SECONDS = 0.1
+_SPARE_FRAMES = 4
 
 
 def excerpt_note(field: str) -> str:
@@ -115,20 +118,28 @@ class Crop(AlongTime):
         return ratios
 
     def _require_comparable(self, piece: Piece, fields: Mapping[str, Shapes]) -> None:
-        """Fail the rows whose fields differ in length, where no rates tell how they lie to each other."""
-        if len(fields) == 1 or all(self._rates(each) is not None for each in fields.values()):
+        """Fail the rows in which a field that no step loaded or made does not last as long as the others."""
+        if len(fields) == 1 or all(each.rates is not None for each in fields.values()):
             return
-        lengths = np.array([each.along(self._axes[name]) for name, each in fields.items()]).T
-        remedy = f"give {self.title} the sample_rate of those that no step loaded or made"
-        piece.fail(
-            {
-                row: AudioError(
-                    f"{list(self.names)} have the lengths {own.tolist()}, and cannot be cut alike; {remedy}"
-                )
-                for row, own in enumerate(lengths)
-                if own.min() != own.max()
-            }
-        )
+        rates: list[Any] = [self._rates(each) for each in fields.values()]
+        lengths = np.array([each.along(self._axes[name]) for name, each in fields.items()])
+        if any(each is None for each in rates):
+            apart = np.ptp(lengths, axis=0) > 0
+            found = "lengths"
+            remedy = f"give {self.title} the sample_rate of those that no step loaded or made"
+        else:
+            lengths = np.array([each.unpadded(self._axes[name]) for name, each in fields.items()]) / rates
+            apart = np.ptp(lengths, axis=0) > np.maximum(_SPARE_SECONDS, _SPARE_FRAMES / np.min(rates, axis=0))
+            found = "seconds"
+            remedy = f"store them for each segment or window, and check {self.title}'s sample_rate and time_axis"
+        errors = {
+            row: AudioError(
+                f"{list(self.names)} have the {found} {lengths[:, row].round(3).tolist()}, and cannot be cut alike; "
+                f"{remedy}"
+            )
+            for row in np.flatnonzero(apart).tolist()
+        }
+        piece.fail(errors)
 
     def _available(self, fields: Mapping[str, Shapes], ratios: Mapping[str, Any]) -> np.ndarray:
         """Count, along the first field, the time that all fields cover."""
@@ -369,6 +380,7 @@ class Align(AlongTime):
 
     def bind(self, schema: Schema) -> None:
         self._bind_axes(schema)
+        schema.paired = frozenset(self.names)
         schema.advice["audio"] = f"the recordings are named by their columns, so give the step field={list(self.names)}"
 
     def run(self, piece: Piece) -> None:

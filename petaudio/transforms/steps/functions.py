@@ -15,7 +15,7 @@ from petaudio.audio.arrays import FLOAT32, Shapes
 from petaudio.base.checks import require_flag, require_int, require_names, require_probability
 from petaudio.errors import OptionError, TransformError
 from petaudio.transforms.piece import Piece
-from petaudio.transforms.rows import Row, call_on_rows, rows_of
+from petaudio.transforms.rows import Row, as_row, call_on_rows, rows_of
 from petaudio.transforms.schema import Field, Schema
 from petaudio.transforms.step import Bound, Memory, Step, bind
 from petaudio.transforms.steps.base import as_floats, floats, require_rates
@@ -44,7 +44,7 @@ class _Function(Step):
         name = getattr(self.function, "__name__", type(self.function).__name__)
         self.title = kind if name == "<lambda>" else f"{kind}({name})"
 
-    def _result_for_row(self, row: Row, piece: Piece, number: int) -> Any:
+    def _result_for_row(self, piece: Piece, row: Row, number: int) -> Any:
         return self.function(row, piece.generator(number)) if self.random else self.function(row)
 
 
@@ -98,6 +98,7 @@ class Map(_Function):
             self.augments = True
 
     def apply(self, row: dict[str, Any], random: np.random.Generator) -> Mapping[str, Any]:
+        row = as_row(row)
         result: Mapping[str, Any] = self.function(row, random) if self.random else self.function(row)
         return result
 
@@ -136,7 +137,7 @@ class Filter(_Function):
 
     def run(self, piece: Piece) -> None:
         piece.keep(
-            call_on_rows(piece, lambda row, number: bool(self._result_for_row(row, piece, number)), rows_of(piece))
+            call_on_rows(piece, lambda row, number: bool(self._result_for_row(piece, row, number)), rows_of(piece))
         )
 
 
@@ -333,6 +334,8 @@ class OneOf(Step):
             ]
             outcomes += [shapes.get(name)] if self.probability < 1 else []
             first = outcomes[0]
+            if len({tuple(each.rates.tolist()) for each in outcomes if each and each.rates is not None}) > 1:
+                raise _other_rates(name)
             if first and all(each and each.leading == first.leading and each.dtype == first.dtype for each in outcomes):
                 found[name] = first.with_lengths(np.max([each.lengths for each in outcomes if each], axis=0))
         return found
@@ -349,7 +352,7 @@ class OneOf(Step):
             raise OptionError(f"only some rows would get {name!r} from OneOf; let all of its steps write that, always")
         fields = [each.fields.get(name, Field()) for each in outcomes]
         if len({(field.sample_rate, field.time_axis, field.first_frame) for field in fields}) > 1:
-            raise OptionError(f"OneOf would give {name!r} another rate from row to row; let all of its steps give one")
+            raise _other_rates(name)
         field = fields[0]
         if any(other.shape != field.shape for other in fields):
             field = field.with_length(None)
@@ -360,6 +363,10 @@ class OneOf(Step):
         maker = next(each for each in outcomes if name in each.written)
         schema.sources[name] = maker.sources.get(name, frozenset())
         schema[name] = field
+
+
+def _other_rates(name: str) -> OptionError:
+    return OptionError(f"OneOf would give {name!r} another rate from row to row; let all of its steps give one")
 
 
 def _most_memory(choices: Sequence[Bound]) -> Memory | None:

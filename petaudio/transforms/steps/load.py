@@ -95,10 +95,10 @@ class LoadAudio(Step):
         self.reads = []
         if schema.inputs:
             self._inputs = schema.inputs
-            self._prefix, self._clips = self._find_clips(schema.inputs)
+            self._prefix, self.clips = self._find_clips(schema.inputs)
             # The dataset's name for each column that the finder of clips reads.
             self._names = {
-                name: self._prefix + name if name in stored.AUDIO_TYPES else name for name in self._clips.columns
+                name: self._prefix + name if name in stored.AUDIO_TYPES else name for name in self.clips.columns
             }
             self.reads = [*self._names.values(), *([self.channel_column] if self.channel_column else [])]
         schema.recording = schema.recording or self.field
@@ -178,7 +178,7 @@ class LoadAudio(Step):
         probed: list[Any] = [known.get(self._prefix + name) for name in (FRAMES, SAMPLE_RATE, CHANNELS)]
         frames, rates, channels = probed
         numbers = [known[own] for name, own in self._names.items() if name in _TABLE_COLUMNS and own in known]
-        if not isinstance(self._clips, StoredClips) or not _are_integers(probed + numbers):
+        if not isinstance(self.clips, StoredClips) or not _are_integers(probed + numbers):
             return None
         rates = np.maximum(rates, 1, dtype=np.int64)
         if excerpt_note(self.field) in known:
@@ -223,25 +223,25 @@ class LoadAudio(Step):
         def decode(row: int, place: np.ndarray) -> None:
             if row in rows:
                 stretch = Stretch(lambda _: place.shape[-1], int(skipped[row]) or None, self._inputs.most_samples)
-                read_row(self._clips, rows[row], self._inputs.storage, stretch, self._decoded_channels, place)
+                read_row(self.clips, rows[row], self._inputs.storage, stretch, self._decoded_channels, place)
 
         piece.each(decode, range(len(table)), output.rows())
 
     def _locate(self, columns: Mapping[str, Any], table: np.ndarray) -> list[bytes]:
         """Complete the table of clips, and return their paths. A row that is given neither is left to `read_row`."""
-        assert isinstance(self._clips, StoredClips)
+        assert isinstance(self.clips, StoredClips)
         if _holds_audio(columns):
             return _locate_held(columns, table)
         if stored.START_FRAME in columns:
             table[:, clip_table.FRAMES] = clip_table.ANY_FRAMES
-        if self._clips.relocator:
-            return _paths([self._clips.url_if_any(row) for row in _rows(columns, range(len(table)))])
+        if self.clips.relocator:
+            return _paths([self.clips.url_if_any(row) for row in _rows(columns, range(len(table)))])
         return _paths(columns[URI])
 
     def _decode_each(self, piece: Piece, name: str, columns: Mapping[str, Any]) -> None:
         """Decode rows whose lengths are unknown, and only then find them a place."""
         stretch = Stretch(self._most_frames, most_samples=self._inputs.most_samples)
-        decode = functools.partial(read_row, self._clips, storage=self._inputs.storage, stretch=stretch)
+        decode = functools.partial(read_row, self.clips, storage=self._inputs.storage, stretch=stretch)
         decoded = piece.each(
             lambda row: decode(row, channels=self._decoded_channels), _rows(columns, range(len(piece)))
         )

@@ -40,6 +40,12 @@ class AlongTime(Step):
     def bind(self, schema: Schema) -> None:
         """Find the time axes, and declare that the fields move in time and may change their lengths."""
         self._bind_axes(schema)
+        apart = sorted(schema.out_of_step.intersection(self.names))
+        if 0 < len(apart) < len(self.names):
+            raise OptionError(
+                f"{self.title} takes {list(self.names)} together, and an earlier step has moved only some of them in "
+                f"time; list {self.title} before that step, or give that step the same field=[...]"
+            )
         leader = schema.move_time(self.names, self.title)
         self._leader = leader
         self._moves_times = bool(leader and schema.timed)

@@ -13,7 +13,7 @@ from petaudio.transforms.schema import NUMBER, UNKNOWN, Schema
 from petaudio.transforms.step import Memory, Step
 
 
-@dataclass(init=False)
+@dataclass(init=False, eq=False)
 class Pad(Step):
     """Deliver a field whose length varies as one tensor, padded to the batch's longest row.
 
@@ -121,6 +121,39 @@ class Pad(Step):
                 f"Pad has axis={self.axis}, and {self.field!r} has {value.ndim} axes; count those of one row, from 0"
             )
         return value
+
+
+class Pack(Pad):
+    """Deliver a field as one tensor with the batch's rows end to end, as variable-length attention takes them.
+
+    The rows are joined on their last axis, or on the first if they are [frames, bands], and keep their dtype. So tokens
+    of [codebooks, time] come as [codebooks, total time]. The loader's `max_batch_tokens` fills batches for this step.
+    Beside a recipe, it takes the place of the recipe's padding of that field. Only petaudio's loaders pack.
+
+    Args:
+        field: The array to join.
+        offsets: A name for a further int32 field of [rows + 1], with where each row starts, and then the total length.
+            The default is "cu_seqlens". Fields whose rows are equally long may share it, and None leaves it out.
+
+    Examples:
+        >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Pack("audio")], keep=[])
+        >>> batch = next(iter(petaudio.make_torch_dataloader(dataset, spec, batch_size=2)))
+        >>> batch["audio"].shape, batch["cu_seqlens"]
+        (torch.Size([33600]), tensor([    0, 16000, 33600], dtype=torch.int32))
+    """
+
+    def __init__(self, field: str, *, offsets: str | None = "cu_seqlens") -> None:
+        super().__init__(field)
+        if offsets == field:
+            raise OptionError(f"Pack's field and offsets are both {field!r}; name each differently")
+        self.offsets = offsets
+
+    def __repr__(self) -> str:
+        return f"Pack({self.field!r}, offsets={self.offsets!r})"
+
+    def bind(self, schema: Schema) -> None:
+        self.axis = 0 if schema.fields.get(self.field, UNKNOWN).time_axis == 0 else -1
+        super().bind(schema)
 
 
 @dataclass
