@@ -22,7 +22,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo docs fuzz gpu test test-long test-floor test-spark test-connect test-cluster test-install test-learning lint install clean
 .PHONY: bench bench-jobs bench-cluster bench-large bench-memory bench-order bench-petastorm bench-scale bench-stores bench-trainer
-.PHONY: bench-edits bench-stored
+.PHONY: bench-edits bench-models bench-stored
 
 demo: install
 	"$(BIN)/python" -m benchmarks.demo
@@ -109,6 +109,9 @@ bench-stores: install
 bench-stored: install
 	"$(BIN)/python" -m benchmarks.stored $(ARGS)
 
+bench-models: install
+	"$(BIN)/python" -m benchmarks.models $(ARGS)
+
 bench-edits: install
 	"$(BIN)/python" -m benchmarks.edits $(ARGS)
 
@@ -134,7 +137,7 @@ $(FLOOR)/installed: setup.cfg pyproject.toml tests/floor.txt
 $(LEARNING)/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(LEARNING)
 	"$(LEARNING)/bin/python" -m pip install --quiet $(TORCH)
-	"$(LEARNING)/bin/python" -m pip install --quiet $(TORCH) --editable . \
+	"$(LEARNING)/bin/python" -m pip install --quiet $(TORCH) --editable '.[spark]' \
 		audiomentations hypothesis 'nemo_toolkit[asr]>=3.0' pytest 'transformers[torch]'
 	touch $@
 

@@ -15,6 +15,7 @@ nav:
       - Convert a corpus: convert-a-corpus.md
       - Check, extend and edit a dataset: manage-a-dataset.md
       - A month in a dataset's life: a-month.md
+      - Turn long recordings into a training set: curate-recordings.md
       - Compute features and augment audio: transform-audio.md
       - Keep labels in time with the audio: timed-labels.md
       - Write a step of your own: write-a-step.md

@@ -81,6 +81,17 @@ def write_noise(path, seconds, sample_rate=16000, channels=1, subtype=None, seed
     return path
 
 
+def write_tones(path, frequencies, sample_rate=22050):
+    """A recording with each tone for longer than the one before, and two seconds of faint noise around each."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    parts = [np.zeros(2 * sample_rate)]
+    for number, frequency in enumerate(frequencies):
+        times = np.arange((1 + number) * sample_rate) / sample_rate
+        parts += [0.3 * np.sin(2 * np.pi * frequency * times), parts[0]]
+    samples = np.concatenate(parts)
+    soundfile.write(path, samples + np.random.default_rng(0).normal(0, 1e-4, len(samples)), sample_rate)
+
+
 def assert_as_librosa(magnitude, phase, audio, **stft):
     import librosa  # Not at the top, as `make gpu` runs without it.
 

@@ -7,7 +7,7 @@ import pytest
 
 import petaudio
 from petaudio.cli.main import command_parser
-from tests.support import REPOSITORY, plan, write_lines, write_noise
+from tests.support import REPOSITORY, plan, write_lines, write_noise, write_tones
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
@@ -36,13 +36,20 @@ def test_the_examples_run(page, spark, notes, note_dataset, calls, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     (tmp_path / "nsynth").symlink_to(notes.parent)
     (tmp_path / "calls").symlink_to(calls)
+    for count in range(1, 6):
+        write_tones(tmp_path / "recordings" / f"{count}.flac", [440] * count)
     spec = petaudio.make_transform_spec("nsynth")
     rows = pd.read_json(notes, orient="index")[["note_str", "pitch", "velocity"]].values.tolist()
     frame = spark.createDataFrame(rows, ["note_str", "pitch", "velocity"])
     given = {"petaudio": petaudio, "spark": spark, "spec": spec, "dataset": note_dataset, "df": frame}
     names = given | {"plan": plan(notes, spec)}
     for code in examples(page):  # Spark's working directory is not this test's.
-        exec(re.sub(r'"(nsynth/|out/)', rf'"{tmp_path}/\1', code).replace("file:///tmp", f"file://{tmp_path}"), names)
+        exec(
+            re.sub(r'"(nsynth/|out/|recordings/)', rf'"{tmp_path}/\1', code).replace(
+                "file:///tmp", f"file://{tmp_path}"
+            ),
+            names,
+        )
     spark.conf.unset(petaudio.SparkDatasetConverter.PARENT_CACHE_DIR_URL_CONF)
     for made in [value for value in names.values() if isinstance(value, petaudio.TransformSpec)]:
         assert next(iter(petaudio.make_torch_dataloader(names["dataset"], made, batch_size=8)))

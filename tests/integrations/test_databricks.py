@@ -8,6 +8,7 @@ import sys
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -15,11 +16,14 @@ import soundfile
 
 import petaudio
 from petaudio.storage import urls
-from tests.support import REPOSITORY, convert, flat, group_rows, paths, plan
+from tests.support import REPOSITORY, convert, flat, group_rows, paths, plan, write_tones
 
 
-def run_notebook(name, spark, **widgets):
-    """Run each Python cell as Databricks does, and return the notebook's variables and the HTML that cells showed."""
+def run_notebook(name, spark, stand_ins=(), **widgets):
+    """Run each Python cell as Databricks does, and return the notebook's variables and the HTML that cells showed.
+
+    After each cell, `stand_ins` take the place of the variables of their names.
+    """
     text = (REPOSITORY / "notebooks" / f"{name}.py").read_text()
     assert text.startswith("# Databricks notebook source\n")
     dbutils = SimpleNamespace(
@@ -31,6 +35,7 @@ def run_notebook(name, spark, **widgets):
         tree = ast.parse(cell)
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
         exec(compile(tree, name, "exec"), names)
+        names.update(stand_ins)
         if last and hasattr(value := eval(compile(ast.Expression(last.value), name, "eval"), names), "_repr_html_"):
             shown.append(value._repr_html_())
     return names, shown
@@ -70,6 +75,26 @@ def test_the_common_voice_notebook_measures_filters_transcodes_splits_and_append
     assert (len(names["corpus"]), names["grown"].version) == (8, 2)
     for side, view in names["before"].items():
         assert set(view.to_pandas()["path"]) <= set(names["after"][side].to_pandas()["path"])
+
+
+def test_the_curation_notebook_cuts_labels_filters_splits_and_trains(spark, tmp_path):
+    def name_the_tone(columns, words):
+        tones = [abs(np.fft.rfft(audio)).argmax() * 16000 / len(audio) for audio in columns["audio"]]
+        numbers = [round(tone / 100) for tone in tones]
+        return {"text": [words[number] for number in numbers], "confidence": [number / 10 for number in numbers]}
+
+    hundreds = [[3, 5, 6], [7, 8], [9, 10], [11, 12], [13], [3, 5, 6]]
+    for number, tones in enumerate(hundreds):
+        write_tones(tmp_path / "recordings" / f"{number}.flac", [100 * tone for tone in tones])
+    stand_ins = {"load_model": lambda: [f"tone {number}" for number in range(14)], "transcribe": name_the_tone}
+    widgets = {"source": tmp_path / "recordings", "output": tmp_path, "model": "none"}
+    names, _ = run_notebook("speech_curation", spark, stand_ins, **widgets)
+    labelled = names["labelled"].to_pandas().sort_values(["audio_uri", "window_start_seconds"])
+    assert labelled["text"].tolist() == [f"tone {tone}" for tones in hundreds for tone in tones]
+    assert sorted(names["corpus"].to_pandas()["text"]) == sorted(f"tone {tone}" for tone in range(5, 14))
+    train, validation = (set(side.to_pandas()["audio_uri"]) for side in names["sides"].values())
+    assert train and validation and train.isdisjoint(validation)
+    assert names["losses"][-1] < names["losses"][0]
 
 
 def test_the_petastorm_notebook_streams_and_cleans_up(spark, notes, tmp_path):

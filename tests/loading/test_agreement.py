@@ -21,7 +21,7 @@ def rows(name="a", **options):
         loader = petaudio.make_torch_dataloader(f"{folder}/{name}", **{"shuffle": True, "batch_size": 4} | options)
         torch.distributed.barrier()
         return [row for batch in loader for row in batch["id"].tolist()]
-    except petaudio.OptionError as error:
+    except petaudio.errors.OptionError as error:
         return str(error)
 
 
