@@ -1,5 +1,6 @@
 """The public function `convert`."""
 
+import dataclasses
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -26,6 +27,7 @@ from petaudio.dataset.dataset import stored_of
 from petaudio.dataset.stored import Stored, with_places
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.sources.given import Reading
+from petaudio.sources.meaning import Meaning
 from petaudio.sources.opening import open_source
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
@@ -53,6 +55,9 @@ def convert(
     windows: Mapping[str, Any] | None = None,
     segments: Mapping[str, str] | Literal[False] | None = None,
     column_names: Sequence[str] | None = None,
+    text_column: str | Literal[False] | None = None,
+    channel_column: str | Literal[False] | None = None,
+    path_pattern: str | None = None,
     shuffle: bool | None = None,
     seed: int = 0,
     limit: int | None = None,
@@ -67,7 +72,7 @@ def convert(
 
     Every column is kept. Each row's audio is found and probed, and the columns `audio_uri`, `audio_rate_hz`,
     `audio_channels` and `audio_frames` are added. A row that cannot be used goes to `Dataset.rejects()` with the
-    reason. The summary says how the source was understood; read it before you train.
+    reason. A source that can be read in more than one way is refused, with the option that settles it.
 
     The dataset appears all at once, when the conversion commits. If a conversion is interrupted, run it again: it
     keeps the parts that it had finished.
@@ -123,6 +128,15 @@ def convert(
             - `counted_from`: for rows that were cut before, where new bounds count from: "clip" or "recording".
         column_names: The names of the columns of a list that has no header, such as `["path", "speaker", "text"]`.
             Default: inferred.
+        text_column: The column of transcripts, which recipes then use, or False if there are none. Like
+            `audio_column`, `channel_column` and the columns of `segments`, it may be a field such as "meta.text", which
+            is then stored as the column `meta_text`. Default: the first that has a usual name, such as `text`.
+        channel_column: The column that says which channel of its recording a row is, or False if rows have them all.
+            It holds A or B, left or right, or numbers from 0. They count from 1 if none is 0 and one is the number of
+            channels. Loaders then give that channel where they would mix all. Default: as the format says.
+        path_pattern: A pattern for the end of each audio file's path, such as "{speaker}/{video}/{clip}.wav". Each name
+            in braces becomes a column of text, and `*` passes over a part. Default: None, with which a folder's clips
+            get columns from their subfolders.
         shuffle: Whether to store the rows in a random order. Whole audio files are copied once. Segments, windows and
             audio that the source holds in its rows are in the folder twice until the commit. Default: True if the audio
             is embedded, since a loader can then read many neighbours from an object store in one request.
@@ -190,18 +204,24 @@ def convert(
     )
     form, given = AudioForm.of(embed_audio, transcode, windows), {"transcode": transcode, "windows": windows}
     _check_options(plan, rows_per_group, shuffle, seed, limit, overwrite=overwrite, append=append)
+    meaning = Meaning(text_column, channel_column, path_pattern)
     url, storage = urls.normalize(output), Storage(storage_options)
     before = check_output(url, storage, overwrite=overwrite, append=append)
     base = with_places(Stored(url, before, storage), ()) if before else None
     if base and append:
         audio, form = as_before(base, audio, form, given)
+        meaning = meaning.or_else(Meaning.remembered(base.index.source))
     chosen, shuffled = choose_engine(engine, source), form.embed if shuffle is None else shuffle
     with chosen.doing("sampling the source"):
-        reading = Reading.of(chosen, limit, column_names, audio.segments, audio.column)
+        reading = Reading.of(chosen, limit, column_names, audio.segments, audio.column, meaning)
+        reading = dataclasses.replace(reading, allows_losses=max_error_rate is None)
         opened = open_source(source, storage, reading, on_spark=chosen.name == "spark")
         if base and append:
             keep_splits_apart(base, opened)
         kept = base if append or (base and is_own_source(source, opened, base)) else None
+        if kept and not append:
+            remembered = Meaning.of_converted_rows(kept.index.source, opened.schema.names)
+            opened.hints = dataclasses.replace(opened.hints, meaning=opened.hints.meaning.or_else(remembered))
         recorded = form
         if kept and not append and audio.column is not False:
             form, recorded = rewritten_forms(kept.index, opened.schema, form, given)

@@ -12,6 +12,7 @@ from petaudio.conversion.planning.plan import ReaderOptions, RowGroupPlan, make_
 from petaudio.conversion.planning.row_size import fit_row_size
 from petaudio.conversion.planning.survey import survey
 from petaudio.sources.given import Reading
+from petaudio.sources.meaning import Meaning
 from petaudio.sources.opening import open_source
 from petaudio.storage.files import Storage
 from petaudio.storage.urls import PathLike
@@ -35,6 +36,9 @@ def plan_row_groups(
     windows: Mapping[str, Any] | None = None,
     segments: Mapping[str, str] | Literal[False] | None = None,
     column_names: Sequence[str] | None = None,
+    text_column: str | Literal[False] | None = None,
+    channel_column: str | Literal[False] | None = None,
+    path_pattern: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> RowGroupPlan:
     """Work out how many rows a Parquet row group may hold, from the size of a row after the transform.
@@ -74,6 +78,9 @@ def plan_row_groups(
         windows: The windows to cut recordings into, as for `petaudio.convert`. Default: None.
         segments: The columns that bound each row's part of its recording, as for `petaudio.convert`. Default: inferred.
         column_names: The names of the columns of a list that has no header. Default: inferred.
+        text_column: The column of transcripts, or False, as for `petaudio.convert`. Default: inferred.
+        channel_column: The column of each row's channel, or False, as for `petaudio.convert`. Default: inferred.
+        path_pattern: A pattern that makes columns of each file's path, as for `petaudio.convert`. Default: None.
         storage_options: An object store's settings, as for `petaudio.convert`. Default: None.
 
     Returns:
@@ -90,12 +97,13 @@ def plan_row_groups(
         AudioOptions.of(audio_root, audio_column, path_map, segments),
         AudioForm.of(embed_audio, transcode, windows),
     )
+    meaning = Meaning(text_column, channel_column, path_pattern)
     chosen, storage = choose_engine(engine, source), Storage(storage_options)
     with chosen.doing("sampling the source"):
         opened = open_source(
             source,
             storage,
-            Reading.of(chosen, None, column_names, segments, audio.column),
+            Reading.of(chosen, None, column_names, audio.segments, audio.column, meaning),
             on_spark=chosen.name == "spark",
         )
         surveyed = survey(opened, transform_spec, audio, storage, form)

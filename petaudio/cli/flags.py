@@ -32,6 +32,11 @@ def size(add: Add) -> None:
     add("--segments", type=_options, metavar="K=V,...", help="the bounds' columns: start=onset,end=offset,unit=seconds")
     add("--no-segments", dest="segments", action="store_false", help="take each file whole")
     add("--column-names", type=lambda text: text.split(","), metavar="A,B,...", help="name a list's columns")
+    add("--text-column", metavar="NAME", help="the transcripts' column (default: inferred)")
+    add("--no-text", dest="text_column", action="store_false", help="the source has no transcripts")
+    add("--channel-column", metavar="NAME", help="the column that says which channel a row is")
+    add("--no-channel", dest="channel_column", action="store_false", help="each row has all channels")
+    add("--path-pattern", metavar="PATTERN", help="make columns of each path, as in '{speaker}/{clip}.wav'")
     add("--engine", help="auto (default), local or spark")
 
 

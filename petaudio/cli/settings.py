@@ -15,7 +15,10 @@ from petaudio.storage.files import Storage
 
 _OVERRIDE = re.compile(r"[A-Za-z_][\w.]*=")
 # Taken as typed: read as YAML, a path would lose all that follows " #".
-_TEXT_KEYS = ("source", "output", "dataset", "table", "where", "html", "audio_root", "transform.audio_root")
+_TEXT_KEYS = (
+    *("source", "output", "dataset", "table", "where", "html"),
+    *("audio_root", "transform.audio_root", "path_pattern"),
+)
 
 
 def is_override(argument: str) -> bool:

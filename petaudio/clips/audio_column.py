@@ -1,5 +1,6 @@
 """Telling which column is the audio."""
 
+import re
 from collections.abc import Collection
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ MEMBER = pa.struct(_LOCATION)
 # In a compressed shard, where no byte range can be read again.
 PACKED_MEMBER = pa.struct([*_LOCATION, ("bytes", pa.binary())])
 _SAMPLED_ROWS = 1024
+_AUDIO_START = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3|\xff[\xf2\xf3\xfa\xfb]", re.DOTALL)
 
 
 def is_member(kind: pa.DataType) -> bool:
@@ -74,7 +76,7 @@ def audio_like_columns(sample: pa.Table) -> list[str]:
             holds_audio(field)
             or is_waveform(field)
             or (is_samples(field.type) and rate_column(field.name) in names)
-            or _has_audio_names(sample[field.name])
+            or has_audio_names(sample[field.name])
         )
     ]
 
@@ -98,12 +100,12 @@ def infer_audio_column(sample: pa.Table, named_by_spec: str | None, hinted: str 
     candidates = [field.name for field in sample.schema if holds_audio(field)]
     if not candidates and _has_file_contents(sample):
         return CONTENT_COLUMN
-    key = known_audio_key(sample.column_names) or hinted
+    key = hinted if hinted in sample.column_names else known_audio_key(sample.column_names)
     if not candidates and key and key != nsynth.AUDIO_COLUMN:
         return key
     if not candidates:
         ours = AUDIO_TYPES if has_stored_audio(sample.column_names) else ()
-        candidates = [name for name in sample.column_names if name not in ours and _has_audio_names(sample[name])]
+        candidates = [name for name in sample.column_names if name not in ours and has_audio_names(sample[name])]
         if key:  # A note's name only implies its file.
             candidates = [name for name in candidates if name != key and _share_rows(sample, name, key)]
             candidates = candidates if _are_paths_of(sample, candidates, key) else [key, *candidates]
@@ -129,11 +131,14 @@ def _are_paths_of(sample: pa.Table, candidates: list[str], key: str) -> bool:
 def _has_file_contents(sample: pa.Table) -> bool:
     if not {PATH_COLUMN, CONTENT_COLUMN} <= set(sample.column_names) or not is_binary(sample[CONTENT_COLUMN].type):
         return False
-    return _has_audio_names(sample[PATH_COLUMN])
+    return has_audio_names(sample[PATH_COLUMN])
 
 
-def _has_audio_names(column: pa.ChunkedArray) -> bool:
+def has_audio_names(column: pa.ChunkedArray) -> bool:
     if is_bytes_struct(column.type):
+        contents = column.flatten()[column.type.get_field_index("bytes")].drop_null()
+        if len(contents) and _AUDIO_START.match(contents[0].as_py()):  # Audio that was made from arrays has no path.
+            return True
         column = column.flatten()[column.type.get_field_index("path")]
     if str(column.type) not in ("string", "large_string"):
         return False

@@ -22,6 +22,8 @@ _OVERSHOOT_SECONDS, _LOSSY_OVERSHOOT_SHARE = 0.5, 0.1
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _JOINED = re.compile(r"^t(?=start|end|stop|min|max)|(?<=start)(?=time)|(?<=begin)(?=time)|(?<=end)(?=time)")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
+# In 1,600 the comma may part thousands, so that is left out.
+_DECIMAL_COMMA = re.compile(r"\s*(?![1-9]\d{0,2},\d{3}\s*$)\d+,\d+\s*")
 _ROLES = {
     **dict.fromkeys(("start", "begin", "beginning", "onset", "from"), "start"),
     **dict.fromkeys(("end", "stop", "finish", "to"), "end"),
@@ -112,6 +114,12 @@ class Bounds:
     def values(self, row: Mapping[str, Any]) -> tuple[float, float]:
         """Read a row's start and length, in their own unit. No end, or Kaldi's -1, is the recording's end."""
         (first, start), (second, other) = ((name, number_of(name, row.get(name))) for name in self.columns)
+        is_end_unknown = isinstance(row.get(second), float) and other is None
+        if (start is None and other is not None and first != "offset") or (start is not None and is_end_unknown):
+            raise BadValueError(
+                f"{first} is {row.get(first)} and {second} is {row.get(second)}, so the segment is not known; "
+                "fill them in. Only an end may be left empty, for the rest of the recording"
+            )
         start = start or 0.0
         length = math.inf if other in (None, -1) else (other or 0.0) - start * bool(self.end)
         if start < 0 or length <= 0:
@@ -163,6 +171,12 @@ def find_bounds(names: Collection[str]) -> tuple[list[Bounds], list[Bounds]]:
     return plain, other
 
 
+def is_start_in_file(name: str) -> bool:
+    """Whether a column is named as the start of a segment within its file, as Raven's `File Offset (s)` is."""
+    found = _parse(name)
+    return found is not None and found.role in ("start", "offset") and found.words - {"file"} <= _PLAIN_WORDS
+
+
 def _parse(name: str) -> _Name | None:
     words = [part for word in _WORDS.findall(name) for part in _JOINED.sub(" ", word.lower()).split()]
     for number, pair in enumerate(_SHORT_PAIRS):
@@ -180,6 +194,8 @@ def number_of(name: str, value: Any) -> float | None:
         return value.total_seconds()
     if isinstance(value, str) and (clock := _CLOCK.fullmatch(value.strip())):
         return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
+    if isinstance(value, str) and _DECIMAL_COMMA.fullmatch(value):
+        return float(value.replace(",", "."))
     try:
         number = math.nan if value is None or value == "" else float(value)
     except (TypeError, ValueError, OverflowError):

@@ -16,6 +16,7 @@ _HARMLESS = {
     "sox": {"-", "-q", "-V0", "-V1", "-D", "-R"},
     "cat": set(),
     "sph2pipe": {"-p"},
+    "ffmpeg": {"-i", "-", "pipe:", "pipe:1", "-y", "-vn", "-nostdin", "-nostats", "-hide_banner"},
 }
 _SOX_FORMAT = {
     "-r": "rate",
@@ -25,10 +26,18 @@ _SOX_FORMAT = {
     "-b": "bits",
     "--bits": "bits",
 }
+_FORMAT = {"sox": _SOX_FORMAT, "ffmpeg": {"-ar": "rate", "-ac": "channels"}}
+# Each takes the first channel, which changes nothing in a file that has only that one.
+_FIRST_CHANNEL = {("sph2pipe", "-c"): "1", ("ffmpeg", "-map_channel"): "0.0.0"}
 _CHOICES = {
     ("sox", "-t"): ("wav", "flac", "sph"),
     ("sox", "-e"): ("signed", "signed-integer"),
     ("sph2pipe", "-f"): ("wav", "rif"),
+    ("ffmpeg", "-f"): ("wav",),
+    ("ffmpeg", "-acodec"): ("pcm_s16le",),
+    ("ffmpeg", "-threads"): ("0", "1", "2", "4", "8"),
+    ("ffmpeg", "-loglevel"): ("quiet", "panic", "fatal", "error", "warning"),
+    ("ffmpeg", "-v"): ("quiet", "panic", "fatal", "error", "warning", "0", "8"),
 }
 _BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_16": 16, "ULAW": 16, "ALAW": 16, "PCM_24": 24, "PCM_32": 32}
 
@@ -63,12 +72,12 @@ def parse_command(text: str) -> Command | None:
         raise _refusal(text, "cannot be made out") from None
     program, files, form, rest = posixpath.basename(program), list[str](), dict[str, int](), iter(words)
     for word in rest:
-        if program == "sox" and word in _SOX_FORMAT and files and (value := next(rest, "")):
+        if word in _FORMAT.get(program, ()) and files and (value := next(rest, "")):
             thousands = value.removesuffix("k") + "000" * value.endswith("k")
-            form[_SOX_FORMAT[word]] = int(thousands) if thousands.isdecimal() else 0
+            form[_FORMAT[program][word]] = int(thousands) if thousands.isdecimal() else 0
         elif (program, word) in _CHOICES and next(rest, "") in _CHOICES[program, word]:
             continue
-        elif program == "sph2pipe" and word == "-c" and next(rest, "") == "1":
+        elif (program, word) in _FIRST_CHANNEL and next(rest, "") == _FIRST_CHANNEL[program, word]:
             form["channels"] = 1
         elif word not in _HARMLESS.get(program, ()):
             files.append(word)

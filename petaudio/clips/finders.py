@@ -23,6 +23,7 @@ from petaudio.storage.credentials import redact
 
 _MAX_SECONDS = 1e9
 _HEADERS_KEPT = 4096
+_MOST_CHANNELS = 64
 
 
 class Segment(NamedTuple):
@@ -127,7 +128,7 @@ class NamedClips:
         column = locator.column
         by_offset = nemo.has_segments(names, column) and not (held or members)
         others = [*(nemo.AUDIO_KEYS if column in nemo.AUDIO_KEYS else ()), nemo.SHARD, PATH_COLUMN if held else FOLD]
-        others += [rate_column(column)] if held else []
+        others += [stored.CHANNEL_INDEX, rate_column(column)] if held else [stored.CHANNEL_INDEX]
         others += [nemo.OFFSET, nemo.DURATION] if by_offset else []
         named_by = (column, *(name for name in others if name in names))
         return cls(locator, named_by, members or locator.in_tars or (nemo.SHARD in names and not held), by_offset)
@@ -230,12 +231,14 @@ def nemo_segment(row: Mapping[str, Any]) -> Segment:
 
 
 def _as_wav(array: Any, sample_rate: Any) -> bytes:
-    """Store decoded samples, which Hugging Face has as [frames] or [channels, frames]."""
+    """Store decoded samples, which are [frames], [channels, frames] or [frames, channels]."""
     try:
         samples = np.asarray([*array] if len(array) and np.ndim(array[0]) else array)
         if samples.dtype.kind != "f" and samples.size:
             raise TypeError("its samples are not floats")
-        return wav_of(samples.T.astype(np.float32), int(sample_rate))
+        # No recording has so many channels, and more of them than frames.
+        has_frames_first = samples.ndim == 2 and len(samples) > max(_MOST_CHANNELS, samples.shape[1])
+        return wav_of((samples if has_frames_first else samples.T).astype(np.float32), int(sample_rate))
     except (TypeError, ValueError, soundfile.SoundFileError) as error:
         raise BadValueError(f"its array is no audio ({error}); store floats from -1 to 1 with their rate") from None
 

@@ -24,7 +24,7 @@ _SUBFOLDERS = ("audio", "clips", "wavs")
 # A table in such a folder has its audio beside the folder, as ESC-50's, UrbanSound8K's and Tacotron 2's do.
 _TABLE_FOLDERS = ("meta", "metadata", "filelists")
 FOLD = "fold"
-_ADDED_EXTENSIONS = (".wav", "", ".flac", ".mp3")
+_ADDED_EXTENSIONS = (".wav", "", ".flac", ".mp3", ".sph", ".ogg", ".opus", ".m4a")
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 _MAX_NAME_CHARACTERS = 4096
 

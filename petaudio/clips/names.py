@@ -1,6 +1,7 @@
 """Names that mean the same in every format."""
 
 import re
+from collections.abc import Collection
 
 from petaudio.clips import nemo, nsynth
 
@@ -40,6 +41,18 @@ KNOWN_COLUMNS = frozenset((
     "speaker", "speaker_id", "up_votes", "down_votes", "age", "gender", "accent", "accents", "variant", "locale",
     "segment", "sentence_domain", "fold", "target", "category", "esc10", "src_file", "take",
 ))  # fmt: skip
+_FOR_A_TRANSCRIPT = re.compile(r"transcri|sentence|utterance$|(?<![a-z])(te?xt|words|ortho)", re.IGNORECASE)
+_OF_A_TRANSCRIPT = re.compile(r"(^(recording|segment)_|(id|len|length|path|file|lang|language|domain|count)$)", re.I)
+
+
+def transcript_column(names: Collection[str]) -> str | None:
+    """Find the column that has the transcripts under a usual name."""
+    return next((name for name in TRANSCRIPT_COLUMNS if name in names), None)
+
+
+def is_transcript_name(name: str) -> bool:
+    """Whether a column's name suggests transcripts, as `raw_text` does and `sentence_id` does not."""
+    return name in TRANSCRIPT_COLUMNS or bool(_FOR_A_TRANSCRIPT.search(name) and not _OF_A_TRANSCRIPT.search(name))
 
 
 def is_audio_name(name: str) -> bool:

@@ -137,7 +137,9 @@ def _convert(
     else:
         given = copy.copy(source.given)
         given.storage = noting
-        opened = source._replace(given=given).open(Reading(engine, as_written=audio.column is False))
+        opened = source._replace(given=given).open(
+            Reading(engine, as_written=audio.column is False, allows_losses=tolerance.max_error_rate is None)
+        )
     surveyed = survey(opened, None, audio, noting)
     announce(
         as_text(f"Converting the source once, into {url}", source_lines(surveyed.understood)),

@@ -24,6 +24,9 @@ PROVENANCE = "audio_provenance"
 ROW_ID = "petaudio_row_id"
 WINDOW_START = "window_start_seconds"
 ROW_INDEX = "row_index"
+# The one channel that a row means, counted from 0, in a dataset that has such rows.
+CHANNEL_INDEX = "audio_channel_index"
+ALL_CHANNELS = -1
 
 # A dataset with audio has the first four, and those of the others that it needs.
 AUDIO_TYPES = {

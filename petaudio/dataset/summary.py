@@ -69,7 +69,9 @@ def source_lines(understood: dict[str, Any]) -> list[tuple[str, str]]:
     if not understood:
         return []
     roles = [
-        f"{role} from {name!r}" for role in ("audio", "text", "label") if (name := understood.get(f"{role}_column"))
+        f"{role} from {name!r}"
+        for role in ("audio", "text", "label", "channel")
+        if (name := understood.get(f"{role}_column"))
     ]
     lines = [
         (

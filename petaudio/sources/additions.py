@@ -1,4 +1,4 @@
-"""Columns that a source's rows gain as they are read: their split, and texts from the files that they name."""
+"""Columns that a source's rows gain as they are read: inner fields, parts of paths, their split, channel and text."""
 
 import dataclasses
 import re
@@ -7,11 +7,15 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from petaudio.clips.channels import ChannelColumn
 from petaudio.clips.locator import Locator
 from petaudio.clips.names import TRANSCRIPT_COLUMNS
-from petaudio.dataset.columns import as_first
+from petaudio.clips.provenance.record import name_in
+from petaudio.dataset.columns import ALL_CHANNELS, CHANNEL_INDEX, as_first
 from petaudio.errors import AudioError
 from petaudio.sources.base import Chunk, Split
+from petaudio.sources.fields import InnerField, with_column
+from petaudio.sources.path_pattern import PathPattern
 from petaudio.sources.side_files import WHOLE, read_texts
 from petaudio.sources.splits import SPLIT, Splits
 from petaudio.storage import urls
@@ -24,17 +28,28 @@ _TEXT_FILE = re.compile(r"[^\n]*\w\.(txt|lab)", re.IGNORECASE)
 class Additions:
     """What to add. `text_files` finds the files of its column as it would audio, and from the row's `own_folder`.
 
-    A dataset's further audio column that is to be the first has its stored columns' `first_prefix` taken off.
+    A dataset's further audio column that is to be the first has its stored columns' `first_prefix` taken off. The
+    `path_pattern` is matched with the names in `path_column`.
     """
 
     splits: Splits | None = None
     text_files: Locator | None = None
     own_folder: bool = False
     first_prefix: str = ""
+    fields: tuple[InnerField, ...] = ()
+    path_pattern: PathPattern | None = None
+    path_column: str = ""
+    channels: ChannelColumn | None = None
 
     def apply(self, chunk: Chunk) -> Chunk:
         if self.first_prefix:
             chunk = dataclasses.replace(chunk, table=as_first(chunk.table, self.first_prefix))
+        for field in self.fields:
+            chunk = dataclasses.replace(chunk, table=with_column(chunk.table, field.name, field.values(chunk.table)))
+        if self.path_pattern:
+            chunk = self._with_path_parts(chunk, self.path_pattern)
+        if self.channels:
+            chunk = _with_channels(chunk, self.channels)
         if self.splits:
             names = {url: self.splits.of(url) for url in {place.source for place in chunk.places}}
             column = pa.array([names[place.source] for place in chunk.places], pa.string())
@@ -43,6 +58,24 @@ class Additions:
 
     def to(self, split: Split) -> Split:
         return split if self == Additions() else _ExtendedSplit(split, self)
+
+    def without_texts(self) -> "Additions":
+        """Give the additions that read no files."""
+        return dataclasses.replace(self, text_files=None)
+
+    def _with_path_parts(self, chunk: Chunk, pattern: PathPattern) -> Chunk:
+        found = []
+        faults = {}
+        for row, (value, place) in enumerate(zip(chunk.table[self.path_column].to_pylist(), chunk.places, strict=True)):
+            name = name_in(value) or ""
+            parts = pattern.match(name) or pattern.match(urls.join(urls.parent(place.source), name))
+            found.append(parts or {})
+            if not parts:
+                faults[row] = ("malformed", f"{name!r} does not match path_pattern={pattern.text!r}; correct either")
+        table = chunk.table
+        for name in pattern.names:
+            table = with_column(table, name, pa.array([parts.get(name) for parts in found], pa.string()))
+        return dataclasses.replace(chunk, table=table).without(faults)
 
     def _with_texts(self, chunk: Chunk, locator: Locator) -> Chunk:
         """Fill in `text`. A column of paths under a transcript's name gets NeMo's name for such a one."""
@@ -62,6 +95,19 @@ class Additions:
         table = table.select([name for name in names if name != "text"]).append_column("text", column)
         failed = {row: ("missing value", fault) for row, fault in (faults | unread).items()}
         return dataclasses.replace(chunk, table=table).without(failed)
+
+
+def _with_channels(chunk: Chunk, channels: ChannelColumn) -> Chunk:
+    indexes = []
+    faults = {}
+    for row, value in enumerate(chunk.table[channels.name].to_pylist()):
+        try:
+            indexes.append(channels.index(value))
+        except AudioError as error:
+            indexes.append(ALL_CHANNELS)
+            faults[row] = ("malformed", str(error))
+    table = with_column(chunk.table, CHANNEL_INDEX, pa.array(indexes, pa.int32()))
+    return dataclasses.replace(chunk, table=table).without(faults)
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,11 @@ import pyarrow as pa
 
 from petaudio.clips.bounds import Bounds
 from petaudio.dataset.rejects import Place, Reject
+from petaudio.sources.meaning import Meaning
 from petaudio.sources.splits import Splits
 
 if TYPE_CHECKING:
+    from petaudio.sources.folders.contents import Contents
     from petaudio.sources.tasks import Workload
 
 Result = TypeVar("Result")
@@ -77,8 +79,18 @@ class Runner(Protocol):
 class Hints:
     """What a source's `format` says of its rows, so that it need not be inferred.
 
-    `bounds` are False if rows are whole files. Without an `audio_root`, audio is looked for in `roots`, which may be
-    relative to the row's file; or in `tars`.
+    Attributes:
+        format: The format, in words.
+        audio_column: The column that names the audio.
+        bounds: The columns that rows are cut by, or False if rows are whole files.
+        roots: Where audio is looked for without an `audio_root`. They may be relative to the row's file.
+        tars: The tar files that the audio is in.
+        splits: The corpus's own splits.
+        meaning: The user's options on what the columns mean, and where those leave it open, the format's.
+        nested_bounds: The bounds of the segments that each row lists, and that it has not been cut into.
+        is_text_guessed: Whether the transcripts come from text with no header to say what it is.
+        lists_clips: Whether the rows were made from a list of audio files, and not from a table.
+        contents: The files of the folder that was given as the source.
     """
 
     format: str
@@ -87,9 +99,14 @@ class Hints:
     roots: tuple[str, ...] = ()
     tars: str | None = None
     splits: Splits | None = None
+    meaning: Meaning = field(default_factory=Meaning)
+    nested_bounds: Bounds | None = None
+    is_text_guessed: bool = False
+    lists_clips: bool = False
+    contents: "Contents | None" = None
 
     def with_splits(self, file_urls: Sequence[str], *, by_name: bool = False) -> "Hints":
-        return dataclasses.replace(self, splits=Splits.among(file_urls, by_name=by_name))
+        return dataclasses.replace(self, splits=self.splits or Splits.among(file_urls, by_name=by_name))
 
 
 class Source(Protocol):
@@ -107,6 +124,9 @@ class Source(Protocol):
 
     def sample(self, rows: int) -> Iterator[Chunk]:
         """Yield about `rows` rows from all over the source, and those that declare the longest `duration`."""
+
+    def first_chunks(self, rows: int) -> Iterator[Chunk]:
+        """Yield the first `rows` rows."""
 
     def process(self, work: Callable[[int, Split], Result], workload: "Workload", runner: Any) -> list[Result]:
         """Call `work(number, split)` for splits that cover the source, and return the results in row order."""

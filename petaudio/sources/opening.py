@@ -1,5 +1,6 @@
 """Opening what a user passes as a source."""
 
+import dataclasses
 import sys
 from typing import Any
 
@@ -10,7 +11,7 @@ from petaudio.dataset.opening import open_together
 from petaudio.dataset.stored import Stored
 from petaudio.errors import OptionError
 from petaudio.sources.base import Source
-from petaudio.sources.formats import audio_folder, find_format, parquet, plain_records
+from petaudio.sources.formats import Recognised, audio_folder, find_format, parquet, plain_records
 from petaudio.sources.given import Given, Reading
 from petaudio.sources.tables.memory import TableSource, from_pandas
 from petaudio.sources.tables.parquet import ParquetSource
@@ -28,16 +29,22 @@ def is_spark_frame(source: Any) -> bool:
 
 
 def open_source(source: Any, storage: Storage, reading: Reading, *, on_spark: bool) -> Source:
-    """Open a table, a dataset or files as a Source."""
-    if opened := _open_table(source, storage, reading.limit, on_spark=on_spark):
-        if reading.column_names:
-            raise OptionError(_NO_NAMES)
-        return opened
-    given = Given(source, storage)
-    found = find_format(given)
-    if reading.column_names and found.format in (parquet, audio_folder):
+    """Open a table, a dataset or files as a Source, with what the user has said of its meaning."""
+    opened = _open_table(source, storage, reading.limit, on_spark=on_spark)
+    if opened and reading.column_names:
         raise OptionError(_NO_NAMES)
-    return plain_records.rows(given.files, given, reading) if reading.column_names else found.open(reading)
+    opened = opened or _open_files(Given(source, storage), reading)
+    opened.hints = dataclasses.replace(opened.hints, meaning=reading.meaning.or_else(opened.hints.meaning))
+    return opened
+
+
+def _open_files(given: Given, reading: Reading) -> Source:
+    found = find_format(given)
+    if not reading.column_names:
+        return found.open(reading)
+    if found.format in (parquet, audio_folder):
+        raise OptionError(_NO_NAMES)
+    return Recognised(given, plain_records, given.files).open(reading)
 
 
 def _open_table(source: Any, storage: Storage, limit: int | None, *, on_spark: bool) -> Source | None:

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import math
 import statistics
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -17,7 +16,7 @@ from petaudio.clips.finders import NamedClips, StoredClips
 from petaudio.clips.moves import Relocator
 from petaudio.clips.provenance.record import NEMO_BOUNDS
 from petaudio.dataset.columns import URI, WINDOW_START, has_stored_audio
-from petaudio.errors import AudioError, OptionError, PetaudioWarning, SourceError
+from petaudio.errors import AudioError, OptionError, SourceError
 from petaudio.sources.base import Chunk, spread
 from petaudio.sources.probing import row_values
 from petaudio.storage import urls
@@ -55,9 +54,9 @@ def with_segments(
         return dataclasses.replace(clips, by_offset=False)
     if given and given.start:
         require_columns(given, names)
-        pairs, others = [dataclasses.replace(given, counted_from=None)], list[Bounds]()
+        pairs = [dataclasses.replace(given, counted_from=None)]
     else:
-        pairs, others = _pairs(sample, unit=given.unit if given else None, held=held)
+        pairs = _pairs(sample, unit=given.unit if given else None, held=held)
     if pairs and pairs[0].columns == [nemo.OFFSET, nemo.DURATION] and pairs[0].unit == "seconds" and clips.by_offset:
         return clips
     chosen = clips
@@ -66,21 +65,44 @@ def with_segments(
     elif pairs:
         rows = opened()
         settled = [each for pair in pairs if (each := _settled(pair, rows, told=given is not None, held=held))]
-        others += pairs * (not settled)
         if any(not _agree(settled[0][0], bounds, rows) for bounds, _ in settled[1:]):
             choices = " or ".join(f"segments={bounds.to_dict()}" for bounds, _ in settled)
             raise SourceError(
                 f"several pairs of columns could bound the segments, and they disagree; give petaudio.convert {choices}"
             )
         chosen = clips.bounded(*settled[0]) if settled else clips
-    for pair in others[:1] * (given is None):
-        message = (
-            f"the columns {' and '.join(map(repr, pair.columns))} look like the bounds of a segment, and are not used "
-            f"to cut the audio; give petaudio.convert segments={_example(pair)} to use them, "
-            f"with their unit ({_UNITS}), or segments=False"
-        )
-        warnings.warn(message, PetaudioWarning, stacklevel=5)
     return chosen
+
+
+def advice_on_bounds(pair: Bounds) -> str:
+    example = dataclasses.replace(pair, unit=pair.unit or "seconds").to_dict()
+    return (
+        f"give petaudio.convert segments={example} with their unit ({_UNITS}), "
+        "or segments=False to take each file whole"
+    )
+
+
+def is_cut_beforehand(pair: Bounds, rows: Sequence[SampledRow]) -> bool:
+    """Whether, in some unit, most clips are as long as their bounds."""
+    for bounds in _readings(pair):
+        alike = [abs(span.length - header.seconds) <= ROUNDING_SECONDS for span, header in _spans(bounds, rows)]
+        if 2 * sum(alike) > len(alike) or _are_cut_already(bounds, rows):
+            return True
+    return False
+
+
+def fitting_units(pair: Bounds, rows: Sequence[SampledRow]) -> list[Bounds]:
+    """Give a pair with each unit in which most segments lie in their recordings."""
+    fitting = []
+    for bounds in _readings(pair):
+        fits = [span.fits(header) for span, header in _spans(bounds, rows)]
+        if 2 * sum(fits) > len(fits):
+            fitting.append(bounds)
+    return fitting
+
+
+def _readings(pair: Bounds) -> list[Bounds]:
+    return [dataclasses.replace(pair, unit=unit) for unit in ([pair.unit] if pair.unit else UNITS)]
 
 
 def require_columns(given: Bounds, names: Sequence[str]) -> None:
@@ -91,7 +113,7 @@ def require_columns(given: Bounds, names: Sequence[str]) -> None:
 def bound_pairs(sample: pa.Table, clips: NamedClips, given: Bounds | Literal[False] | None) -> list[Bounds]:
     """List every pair of columns that could bound a source's rows, whether or not they are cut by it."""
     names = sample.column_names
-    pairs = [pair for pair in find_bounds(names)[0] if WINDOW_START not in pair.columns and _has_times(sample, pair)]
+    pairs = [pair for pair in find_bounds(names)[0] if WINDOW_START not in pair.columns and has_times(sample, pair)]
     if nemo.has_segments(names, clips.column):
         pairs = [NEMO_BOUNDS, *(pair for pair in pairs if pair.columns != NEMO_BOUNDS.columns)]
     chosen = [pair for pair in (clips.bounds, given) if pair and pair.start]
@@ -130,23 +152,20 @@ def _are_cut_already(bounds: Bounds, rows: Sequence[SampledRow]) -> bool:
     return 2 * sum(later) > len(later)
 
 
-def _pairs(table: pa.Table, *, unit: str | None, held: bool) -> tuple[list[Bounds], list[Bounds]]:
-    """List the pairs of columns to cut by, and those that only look like it."""
-    plain, others = find_bounds(table.column_names)
-    others = [pair for pair in others if _has_times(table, pair)]
+def _pairs(table: pa.Table, *, unit: str | None, held: bool) -> list[Bounds]:
+    """List the pairs of columns to cut by."""
+    plain, _ = find_bounds(table.column_names)
     if unit:
         if not plain:
             raise OptionError("segments gives a unit, and no columns are known to be bounds; name `start` and `end`")
-        return [dataclasses.replace(pair, unit=unit) for pair in plain], []
+        return [dataclasses.replace(pair, unit=unit) for pair in plain]
     offsets = [pair for pair in plain if pair.columns == [nemo.OFFSET, nemo.DURATION]]
-    plain = [pair for pair in plain if pair not in offsets]
     if offsets and not held:  # NeMo's own keys decide.
-        return [], plain + others
-    timed = [pair for pair in plain if _has_times(table, pair)]
-    return timed, others + [pair for pair in plain if pair not in timed and pair.end]
+        return []
+    return [pair for pair in plain if pair not in offsets and has_times(table, pair)]
 
 
-def _has_times(table: pa.Table, pair: Bounds) -> bool:
+def has_times(table: pa.Table, pair: Bounds) -> bool:
     """Whether most of a pair's values are numbers or times on a clock, other than dates."""
     good = 0
     for row in table.select(pair.columns).to_pylist():
@@ -177,27 +196,24 @@ def open_rows(clips: NamedClips, sample: Chunk, *, beside_source: bool) -> list[
 def _settled(pair: Bounds, rows: Sequence[SampledRow], *, told: bool, held: bool) -> tuple[Bounds, bool] | None:
     """Give the bounds with their unit, and whether the clips are cut already. None if held audio is not theirs."""
     rows = [row for row in rows if _spans(dataclasses.replace(pair, unit="seconds"), [row])]
-    readings = [dataclasses.replace(pair, unit=unit) for unit in ([pair.unit] if pair.unit else UNITS)]
+    readings = _readings(pair)
     if not rows:
         return pair, False
     for bounds in readings:
         if _are_cut_already(bounds, rows):
             return bounds, True
-    fitting = [
-        each for each in readings if 2 * sum(span.fits(header) for span, header in _spans(each, rows)) > len(rows)
-    ]
+    fitting = fitting_units(pair, rows)
     if pair.unit and (told or fitting):
         return pair, False
     if found := next((bounds for bounds in fitting if _is_shown(bounds, rows)), None):
         return found, False
-    if held and readings[0] not in fitting:
+    if held and not fitting:
         return None
     (values, header), first, second = rows[0], *pair.columns
     raise SourceError(
         f"the columns {first!r} and {second!r} look like the bounds of a segment, and the recordings' lengths do not "
         f"bear that out in any one unit (a row has {values[first]} and {values[second]} for audio of "
-        f"{header.seconds:,.2f} s); give petaudio.convert segments={_example(fitting[0] if fitting else pair)} "
-        f"with their unit ({_UNITS}), or segments=False to take each file whole"
+        f"{header.seconds:,.2f} s); {advice_on_bounds(fitting[0] if fitting else pair)}"
     )
 
 
@@ -232,7 +248,3 @@ def _agree(first: Bounds, second: Bounds, rows: Sequence[SampledRow]) -> bool:
         for (ours, _), (theirs, _) in zip(_spans(first, [row]), _spans(second, [row]), strict=False)
         for one, other in zip(ours, theirs, strict=True)
     )
-
-
-def _example(pair: Bounds) -> dict[str, str]:
-    return dataclasses.replace(pair, unit=pair.unit or "seconds").to_dict()

@@ -24,6 +24,8 @@ WHOLE, AFTER_SPAN = -1, -2
 POINTER = pa.struct([("file", pa.string()), ("offset", pa.int64()), ("size", pa.int64())])
 # Toolkits write paths that start at a recipe's folder, which is some way above its data.
 RECIPE_FOLDERS = (".", "..", "../..", "../../..")
+# Annotations lie beside their recordings, or in a folder next to theirs.
+NEARBY_FOLDERS = (".", "..", "../sph", "../audio", "../wav", "../wavs")
 _INDEX = pa.schema(
     [("key", pa.string()), ("value", pa.string()), ("line", pa.int64()), ("offset", pa.int64()), ("size", pa.int64())]
 )
@@ -117,6 +119,13 @@ def pointers(files: str | pa.ChunkedArray, entries: pa.Table) -> pa.Array:
     return pa.StructArray.from_arrays([named, offsets, sizes], fields=list(POINTER), mask=offsets.is_null())
 
 
+def _own_text(content: str, url: str) -> str:
+    """Join the lines of a clip's own file. If the first is the clip's id and a tab, it is the line of a list."""
+    lines = [line.strip() for line in content.splitlines() if line.strip()]
+    key, _, text = "".join(lines[:1]).partition("\t")
+    return text.strip() if text and key == urls.name(url).rpartition(".")[0] else " ".join(lines)
+
+
 def read_texts(wanted: Sequence[dict | None], storage: Storage) -> tuple[list[str | None], dict[int, str]]:
     """Read the texts that pointers stand for, each on one line. Return also why some, by position, cannot be read."""
     texts, faults, by_file = list[str | None]([None]) * len(wanted), dict[int, str](), dict[str, list[tuple]]()
@@ -132,7 +141,7 @@ def read_texts(wanted: Sequence[dict | None], storage: Storage) -> tuple[list[st
                     with storage.open(url) as file, explained("read", url):
                         if len(content := file.read(_MAX_TEXT_BYTES + 1)) > _MAX_TEXT_BYTES:
                             raise StorageError(f"{url} is over {format_bytes(_MAX_TEXT_BYTES)}")
-                    texts[row] = " ".join(filter(None, map(str.strip, decoded(content).splitlines())))
+                    texts[row] = _own_text(decoded(content), url)
                     texts[row] = re.sub(r"^\d+ \d+ ", "", texts[row] or "") if size == AFTER_SPAN else texts[row]
                     continue
                 if offset + size > start + len(held):

@@ -14,6 +14,8 @@ from petaudio.dataset.views.selection import scan
 from petaudio.errors import OptionError
 
 SPLIT = "split"
+# The split of a row that a corpus has put in none of its own.
+UNASSIGNED = "unassigned"
 _NAME = re.compile(
     r"(?:.*?[-_.])??((train(?:ing)?|test(?:ing)?|dev(?:el(?:opment)?)?|val(?:id(?:ation)?)?|eval(?:uation)?)(?:[-_.\d].*)?)",
     re.IGNORECASE,
@@ -68,6 +70,12 @@ def is_held_out(name: str | None) -> bool:
     if match:
         return not match[2].lower().startswith("train")
     return bool(_HELD_OUT.search(name or ""))
+
+
+def split_word(file_name: str) -> str | None:
+    """Give the word by which a file is named for a split, with "train" for "training" and "test" for "testing"."""
+    match = _NAME.fullmatch(file_name.partition(".")[0])
+    return match[2].lower().removesuffix("ing") if match else None
 
 
 def named_split(file_urls: Collection[str]) -> str | None:

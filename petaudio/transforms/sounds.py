@@ -49,7 +49,7 @@ class Sounds:
     """
 
     def __init__(self, given: Any) -> None:
-        source = open_source(given, Storage(), Reading(_Here()), on_spark=False)
+        source = open_source(given, Storage(), Reading(_Here(), reads_side_files=False), on_spark=False)
         self.name = given.url if isinstance(given, BaseDataset) else f"{given!s:.200}"
         self._table, self.reading_bytes, relocator = None, 0, Relocator()
         if isinstance(source, ParquetSource) and has_stored_audio(source.schema.names):

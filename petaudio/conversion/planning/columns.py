@@ -4,11 +4,11 @@ import contextlib
 import dataclasses
 import functools
 import os
-import posixpath
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import pyarrow as pa
 
 from petaudio.base.checks import suggest
 from petaudio.clips.audio_column import (
@@ -25,10 +25,12 @@ from petaudio.clips.bounds import Bounds
 from petaudio.clips.finders import NamedClips, StoredClips
 from petaudio.clips.locator import Locator
 from petaudio.clips.moves import Relocator
-from petaudio.clips.names import AUDIO_EXTENSIONS, FILE_COLUMNS, LABEL_COLUMNS, TRANSCRIPT_COLUMNS, is_audio_name
+from petaudio.clips.names import FILE_COLUMNS, LABEL_COLUMNS, is_audio_name
 from petaudio.clips.provenance.edits import EditedClips
 from petaudio.clips.provenance.record import NEMO_BOUNDS, Watched
+from petaudio.conversion.planning.told import Text, channel_column, path_pattern, with_fields
 from petaudio.dataset.columns import (
+    CHANNEL_INDEX,
     ENCODED,
     PROVENANCE,
     TAR,
@@ -39,9 +41,12 @@ from petaudio.dataset.columns import (
     has_stored_audio,
     other_audio_columns,
 )
-from petaudio.errors import AudioError, OptionError, PetaudioWarning
+from petaudio.errors import AudioError, OptionError
+from petaudio.sources.accounting.check import require_explained
+from petaudio.sources.accounting.evidence import Evidence
 from petaudio.sources.additions import Additions, text_file_column
 from petaudio.sources.base import Chunk, Source, spread
+from petaudio.sources.meaning import Meaning
 from petaudio.sources.probing import SourceClips
 from petaudio.sources.records.source import RecordSource
 from petaudio.sources.returning import bounds_of, edited_clips, returning_column
@@ -70,6 +75,7 @@ class Choice:
     watched: Watched = field(default_factory=Watched)
     additions: Additions = field(default_factory=Additions)
     others: dict[str, "Choice"] = field(default_factory=dict)
+    text: Text = field(default_factory=Text)
 
     @property
     def embeds(self) -> bool:
@@ -82,7 +88,7 @@ class Choice:
         record: dict[str, Any] = {
             "format": source.hints.format,
             "audio_column": self.clips and self.clips.column,
-            "text_column": next((name for name in TRANSCRIPT_COLUMNS if name in names), None),
+            **self.text.understood(names),
             "label_column": next((name for name in LABEL_COLUMNS if name in names), None),
         }
         if self.bounds and self.bounds.start in names:
@@ -90,6 +96,12 @@ class Choice:
             named = self.clips.named if isinstance(self.clips, EditedClips) else self.clips
             if named and named.bounds:
                 record["cut_already"] = named.cut_already
+        options = source.hints.meaning.to_dict()
+        if channels := self.additions.channels:
+            record["channel_column"] = channels.name
+            options["first_channel"] = channels.first
+        if options:
+            record["options"] = options
         if self.others:
             record["other_audio_columns"] = list(self.others)
         if audio.segments is not None:
@@ -108,16 +120,53 @@ def choose_columns(
     locator = Locator(URI, root, storage, audio.path_map, () if audio.root else hints.roots)
     names = sample.table.column_names
     first_prefix = audio_prefix(audio.column) if audio.column and audio.column in other_audio_columns(names) else ""
-    sample = Additions(first_prefix=first_prefix).apply(sample)
-    names = sample.table.column_names
+    raw = sample
+    sample = Additions(first_prefix=first_prefix).apply(raw)
+    audio, meaning, fields = (audio, hints.meaning, ()) if as_it_is else with_fields(audio, hints.meaning, sample.table)
+    additions = Additions(first_prefix=first_prefix, fields=fields)
+    sample = additions.apply(raw)
     column = _audio_column(source, spec, audio, sample, locator, as_it_is=as_it_is)
-    if not column:
-        if audio.segments:
-            raise OptionError("segments is set, and no column is known to name audio; set audio_column")
-        return Choice(None, additions=Additions(None if as_it_is or SPLIT in names else hints.splits))
-    choice = _choose_clips(source, audio, sample, dataclasses.replace(locator, column=column), as_it_is=as_it_is)
+    locator = dataclasses.replace(locator, column=column or URI)
     if as_it_is:
-        return choice
+        return _choose_clips(source, audio, sample, locator, as_it_is=True) if column else Choice(None)
+    if audio.segments and not column:
+        raise OptionError("segments is set, and no column is known to name audio; set audio_column")
+    pattern = path_pattern(meaning, sample, column)
+    additions = dataclasses.replace(additions, path_pattern=pattern, path_column=column or "" if pattern else "")
+    sample = additions.apply(raw)
+    if SPLIT not in sample.table.column_names:
+        additions = dataclasses.replace(additions, splits=hints.splits)
+    choice = Choice(None, additions=additions)
+    if column:
+        choice = _with_audio(source, spec, audio, meaning, sample, locator, additions)
+    sample = choice.additions.apply(raw)
+    text = Text.of(meaning, sample.table, has_audio=bool(column))
+    if audio.column is not False and not has_stored_audio(names):
+        named = choice.clips if isinstance(choice.clips, NamedClips) else None
+        require_explained(
+            Evidence(source, sample, choice.additions, locator, named, audio.segments, text.column, beside_source)
+        )
+    return dataclasses.replace(choice, text=text)
+
+
+def _with_audio(
+    source: Source,
+    spec: Any,
+    audio: AudioOptions,
+    meaning: Meaning,
+    sample: Chunk,
+    locator: Locator,
+    additions: Additions,
+) -> Choice:
+    """Choose for rows that have audio in the locator's column, and that have had the `additions` so far."""
+    names = sample.table.column_names
+    column = locator.column
+    beside_source = source.in_files and not audio.root
+    choice = _choose_clips(source, audio, sample, locator)
+    channels = channel_column(meaning, choice.clips, sample, beside_source=beside_source)
+    if channels and isinstance(choice.clips, NamedClips):
+        clips = dataclasses.replace(choice.clips, named_by=(*choice.clips.named_by, CHANNEL_INDEX))
+        choice = dataclasses.replace(choice, clips=clips)
     # Audio in a dataset's tar files is always copied, since those may be deleted.
     stored = [name for name in other_audio_columns(names) if audio_prefix(name) + TAR in names]
     others = {}
@@ -125,15 +174,16 @@ def choose_columns(
         _require_column(name, names)
         if name != column:
             table = as_first(sample.table, audio_prefix(name))
-            alone = Chunk(table.select([each for each in table.column_names if each != WINDOW_START]), sample.places)
+            own = [each for each in table.column_names if each not in (WINDOW_START, CHANNEL_INDEX)]
+            alone = Chunk(table.select(own), sample.places)
             others[name] = _choose_clips(source, audio, alone, dataclasses.replace(locator, column=name))
-    texts = None if has_stored_audio(names) else text_file_column(sample.table)
+    texts = None if has_stored_audio(names) or meaning.text_column is False else text_file_column(sample.table)
     in_folder = dataclasses.replace(locator, root=os.getcwd()) if locator.in_tars else locator
-    additions = Additions(
-        None if SPLIT in names else hints.splits,
-        dataclasses.replace(in_folder, column=texts) if texts else None,
-        bool(texts and (beside_source or (source.in_files and locator.in_tars))),
-        first_prefix,
+    additions = dataclasses.replace(
+        additions,
+        text_files=dataclasses.replace(in_folder, column=texts) if texts else None,
+        own_folder=bool(texts and (beside_source or (source.in_files and locator.in_tars))),
+        channels=channels,
     )
     unused = tuple(name for name in audio_like_columns(sample.table) if name != column and name not in others)
     held = choice.held or any(other.held for other in others.values())
@@ -208,29 +258,16 @@ def _choose_clips(
 
 
 def _column_of_bare_names(sample: Chunk, locator: Locator, *, beside_source: bool) -> str | None:
-    """Find a column of names with no extension, by looking for its files. Warn if rows only seem to name audio."""
+    """Find a column of names or numbers with no extension, by looking for its files."""
     rows = spread(sample.table.num_rows, _TRIED_ROWS)
-    records, suspect = sample.table.take(rows).to_pylist() if rows else [], None
-    for name in sample.table.column_names:
-        values, found = [record[name] for record in records], 0
-        if name.lower() in FILE_COLUMNS and all(isinstance(value, str) and value for value in values):
-            for value, row in zip(values, rows, strict=True):
-                with contextlib.suppress(AudioError):
-                    folder = urls.parent(sample.places[row].source) if beside_source else None
-                    found += urls.is_local(value) and is_audio_name(locator.find(value, folder).url)
-            if 2 * found > len(rows):
-                return name
-            suspect = suspect or (name if rows and not any(posixpath.splitext(value)[1] for value in values) else None)
-        texts = [str(value).lower()[:4096] for value in values if not isinstance(value, bytes)]
-        if any(
-            extension + mark in f"{text} " for text in texts for extension in AUDIO_EXTENSIONS for mark in " '\",;:|\t"
-        ):
-            suspect = suspect or name
-    if suspect:
-        message = (
-            f"the column {suspect!r} seems to name audio, such as {records[0][suspect]!r:.80}, and the rows are "
-            "read with none; set audio_column and audio_root, or pass audio_column=False. "
-            "If a list's columns were not told apart, give petaudio.convert its column_names"
-        )
-        warnings.warn(message, PetaudioWarning, stacklevel=6)
+    for name in sample.table.column_names if rows else ():
+        if name.lower() not in FILE_COLUMNS or sample.table[name].type not in (pa.string(), pa.int64()):
+            continue
+        found = 0
+        for value, row in zip(sample.table[name].take(rows).to_pylist(), rows, strict=True):
+            folder = urls.parent(sample.places[row].source) if beside_source else None
+            with contextlib.suppress(AudioError):
+                found += urls.is_local(str(value)) and is_audio_name(locator.find(value, folder).url)
+        if 2 * found > len(rows):
+            return str(name)
     return None

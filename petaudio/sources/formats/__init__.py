@@ -1,11 +1,14 @@
 """The formats that a source may be in. Each is a module, and the first that recognises a source reads it."""
 
+import dataclasses
 from typing import NamedTuple, Protocol
 
 from petaudio.sources.base import Source
 from petaudio.sources.formats import (
     audio_folder,
+    common_voice,
     fairseq,
+    funasr,
     kaldi,
     label_studio,
     lhotse_cuts,
@@ -18,6 +21,9 @@ from petaudio.sources.formats import (
     shard_list,
     sliced_paths,
     speechbrain,
+    stm,
+    subtitles,
+    textgrid,
 )
 from petaudio.sources.given import Given, Reading
 
@@ -38,8 +44,13 @@ FORMATS: tuple[Format, ...] = (
     audio_folder,
     parquet,
     # These are told by the first lines of the first file.
+    common_voice,
+    textgrid,
+    subtitles,
+    stm,
     lhotse_cuts,
     label_studio,
+    funasr,
     speechbrain,
     nested_segments,
     shard_list,
@@ -56,7 +67,12 @@ class Recognised(NamedTuple):
     files: list[str]
 
     def open(self, reading: Reading) -> Source:
-        return self.format.rows(self.files, self.given, reading)
+        contents = self.given.contents
+        if contents:
+            contents.used = self.files  # A format that reads fewer of them says so.
+        source = self.format.rows(self.files, self.given, reading)
+        source.hints = dataclasses.replace(source.hints, contents=contents)
+        return source
 
 
 def find_format(given: Given) -> Recognised:

@@ -1,13 +1,13 @@
 """Kaldi's and ESPnet's data directories: `wav.scp`, and beside it `segments`, `text`, `utt2spk` and `utt2lang`."""
 
+import contextlib
 import re
-import warnings
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from petaudio.clips.bounds import Bounds
-from petaudio.errors import PetaudioWarning, SourceError
+from petaudio.errors import SourceError, StorageError
 from petaudio.sources.base import Hints, Source
 from petaudio.sources.given import Given, Reading
 from petaudio.sources.side_files import RECIPE_FOLDERS, index_lines, look_up, pointers
@@ -17,14 +17,23 @@ from petaudio.storage import urls
 _RECORDINGS = re.compile(r"wav\.scp")
 _VALUES = {"utt2spk": "speaker", "utt2lang": "language"}
 _FILES = ("wav.scp", "segments", "text", *_VALUES)
+# Such as the targets of separation, and the transcripts of several speakers or languages.
+_FURTHER_AUDIO = re.compile(r"(?!wav\.|feats|cmvn|vad|\w*vector|ali)\w+\.scp")
+_FURTHER_AUDIO_OR_TEXT = re.compile(rf"{_FURTHER_AUDIO.pattern}|text[._](?!bak|tmp|old)[\w.]+")
 _ENTRY = re.compile(rb"\s*(?P<key>\S+)\s*(?P<value>.*?)\s*")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
 _SEGMENT = rf"(?P<recording_id>\S+)\s+(?P<start>{_NUMBER})\s+(?P<end>{_NUMBER})"
 
 
 def recognise(given: Given) -> list[str]:
-    folders = map(urls.parent, given.named(_RECORDINGS) or given.named(_RECORDINGS, depth=1))
-    return [url for folder in folders for name in _FILES if given.storage.is_file(url := urls.join(folder, name))]
+    found = []
+    for folder in map(urls.parent, given.named(_RECORDINGS) or given.named(_RECORDINGS, depth=1)):
+        names = [name for name in _FILES if given.storage.is_file(urls.join(folder, name))]
+        further = _FURTHER_AUDIO if "text" in names else _FURTHER_AUDIO_OR_TEXT
+        with contextlib.suppress(StorageError):  # A store may allow reading and no listing.
+            names += [entry.name for entry in given.storage.list(folder) if further.fullmatch(entry.name)]
+        found += [urls.join(folder, name) for name in names]
+    return found
 
 
 def rows(files: list[str], given: Given, reading: Reading) -> Source:
@@ -71,12 +80,12 @@ def _utterances(files: list[str], given: Given, reading: Reading) -> pa.Table:
     in_archive = pc.match_substring_regex(values, r"\.ark:\d+$")
     table = with_fault(table, in_archive, "wav.scp puts its audio in a Kaldi archive; write that out as files")
     table = table.append_column("path", values)
-    for name in [name for name in ("text", *_VALUES) if name in found]:
-        entries = joined(name, ids)
+    for name in [name for name in found if name not in ("wav.scp", "segments")]:
+        by_recording = name.endswith(".scp") and main == "segments"
+        entries = joined(name, table["recording_id"] if by_recording else ids)
         column = pointers(urls.join(folder, name), entries) if name == "text" else entries["value"]
-        table = table.append_column(_VALUES.get(name, name), column)
-        absent, unused = column.null_count, len(found[name]) - len(column) + column.null_count
-        if absent or unused > 0:
-            message = f"{folder}/{name} lacks {absent:,} of the ids in {main}, and has {max(0, unused):,} others"
-            warnings.warn(f"{message}; Kaldi's fix_data_dir.sh makes them agree", PetaudioWarning, stacklevel=5)
+        table = table.append_column(_VALUES.get(name, name.removesuffix(".scp").replace(".", "_")), column)
+    if "text" in found and reading.meaning.text_column is not False:
+        no_text = "`text` has no line for it; add one, run Kaldi's fix_data_dir.sh, or pass text_column=False"
+        table = with_fault(table, table["text"].is_null(), no_text)
     return table

@@ -11,15 +11,15 @@ from petaudio.sources.records.reshaping import Reshaper
 from petaudio.sources.records.source import RecordSource
 from petaudio.storage import urls
 
-_CUTS = re.compile(r"cuts\.\d+\.jsonl(\.gz)?")
-_TAR = re.compile(r"recording\.\d+\.tar")
+_CUTS = re.compile(r"cuts(\.\d+)?\.jsonl(\.gz)?")
+_TAR = re.compile(r"recording(\.\d+)?\.tar")
 
 
 def recognise(given: Given) -> list[str]:
     cuts = given.named(_CUTS, depth=1)
     if not cuts and all(_TAR.fullmatch(urls.name(url)) for url in given.files):
-        cuts = [_beside(url, "cuts.{}.jsonl.gz") for url in given.files]
-    tars = [_beside(url, "recording.{}.tar") for url in cuts]
+        cuts = [_beside(url, "cuts{}.jsonl.gz") for url in given.files]
+    tars = [_beside(url, "recording{}.tar") for url in cuts]
     return cuts + tars if cuts and given.storage.is_file(cuts[0]) and given.storage.is_file(tars[0]) else []
 
 
@@ -29,10 +29,17 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
     return RecordSource(cuts, given, reading, hints, Reshaper(_member, "a Lhotse cut"))
 
 
+def _number(url: str) -> str:
+    """Give a file's number, which is empty in a Shar that is not sharded."""
+    number = urls.name(url).split(".")[1]
+    return number if number.isdecimal() else ""
+
+
 def _beside(url: str, name: str) -> str:
-    return urls.join(urls.parent(url), name.format(urls.name(url).split(".")[1]))
+    return urls.join(urls.parent(url), name.format(f".{_number(url)}".rstrip(".")))
 
 
 def _member(cut: dict[str, Any], url: str) -> list[dict[str, Any]]:
     """Name a cut's member. It is found whatever its extension."""
-    return [cut_columns(cut) | {"path": f"{cut['id']}.flac", nemo.SHARD: int(urls.name(url).split(".")[1])}]
+    row = cut_columns(cut, is_alone=True) | {"path": f"{cut['id']}.flac"}
+    return [row | {nemo.SHARD: int(_number(url))} if _number(url) else row]

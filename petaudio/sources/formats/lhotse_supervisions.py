@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from petaudio.sources.base import Hints, Source
-from petaudio.sources.formats.lhotse_cuts import BOUNDS, source_of, supervision_columns
+from petaudio.sources.formats.lhotse_cuts import BOUNDS, CHANNEL, source_of, supervision_columns, with_channels
 from petaudio.sources.given import Given, Reading
 from petaudio.sources.records.reshaping import Reshaper
 from petaudio.sources.records.source import RecordSource
@@ -25,8 +25,7 @@ def recognise(given: Given) -> list[str]:
 
 
 def rows(files: list[str], given: Given, reading: Reading) -> Source:
-    given.warn_of_tables(files)
-    given, half = given.alone(), len(files) // 2
+    half = len(files) // 2
     reshaper = Reshaper(_supervision, "a Lhotse supervision")
     table = collected(
         RecordSource(files[:half], given, Reading(reading.runner, reading.limit), None, reshaper), reading.runner
@@ -39,6 +38,8 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
         table = with_fault(table, found[FILE].is_null(), f"{missing}; cuts.save_audios(folder) writes plain files")
         table = with_fault(table, found["_unusable"].is_valid(), found["_unusable"])
         table = table.drop_columns([_KEY]).append_column("path", found["path"])
+        if CHANNEL in found.column_names and found[CHANNEL].null_count < found.num_rows:
+            table = table.append_column(CHANNEL, found[CHANNEL])
     else:
         table = with_fault(
             table,
@@ -46,7 +47,7 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
             f"{files[half]} has no recordings that can be read; make it again with Lhotse",
         )
     hints = Hints("Lhotse's recordings and supervisions", "path", BOUNDS, RECIPE_FOLDERS)
-    return ListedSource(table, given.storage, hints.with_splits(files[:half], by_name=True))
+    return with_channels(ListedSource(table, given.storage, hints.with_splits(files[:half], by_name=True)))
 
 
 def _recordings_of(url: str) -> str:
@@ -62,15 +63,17 @@ def _key(recordings_url: str, recording_id: str, channel: int | list[int]) -> st
 def _supervision(record: dict[str, Any], url: str) -> list[dict[str, Any]]:
     own = {key: record[key] for key in ("id", "recording_id", "start", "duration")}
     own[_KEY] = _key(_recordings_of(url), record["recording_id"], record.get("channel", 0))
-    return [own | {key: value for key, value in supervision_columns(record).items() if key not in (*own, "path")}]
+    return [own | supervision_columns(record)]
 
 
 def _files(recording: dict[str, Any], url: str) -> list[dict[str, Any]]:
     made = []
-    for channels in (source["channels"] for source in recording["sources"]):
+    of_files = [source["channels"] for source in recording["sources"]]
+    single = [[channel] for channels in of_files if len(channels) > 1 for channel in channels]
+    for channels in (*of_files, *single):
         made.append({_KEY: _key(url, recording["id"], channels), "path": None, "_unusable": None})
         try:
-            made[-1]["path"] = source_of(recording, channels)
+            made[-1] |= source_of(recording, channels)
         except ValueError as error:
             made[-1]["_unusable"] = str(error)
     return made

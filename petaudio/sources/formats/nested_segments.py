@@ -1,12 +1,11 @@
 """Recordings that each hold a list of their segments, as in GigaSpeech and WenetSpeech. Each segment is a row."""
 
+import dataclasses
 import functools
-import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
-from petaudio.clips.bounds import find_bounds
-from petaudio.clips.names import TRANSCRIPT_COLUMNS, is_audio_name
-from petaudio.errors import PetaudioWarning
+from petaudio.clips.bounds import Bounds, find_bounds
+from petaudio.clips.names import TRANSCRIPT_COLUMNS, is_audio_name, is_transcript_name
 from petaudio.sources.base import Hints, Source
 from petaudio.sources.given import Given, Reading
 from petaudio.sources.records.reshaping import Reshaper
@@ -16,43 +15,61 @@ from petaudio.sources.records.source import RecordSource
 _KEYS = ("segments", "utterances", "events", "regions", "label")
 
 
+class Nesting(NamedTuple):
+    """The `key` under which a record has its segments, their `bounds`, and whether it `has_text` of its own."""
+
+    key: str
+    bounds: Bounds
+    has_text: bool
+
+    @classmethod
+    def of(cls, record: dict[str, Any]) -> "Nesting | None":
+        """Find a record's segments: under a usual key, or under any if they have the text that it lacks."""
+        has_text = any(isinstance(record.get(name), str) and record[name].strip() for name in TRANSCRIPT_COLUMNS)
+        for key in dict.fromkeys([*_KEYS, *record]):
+            inner = record.get(key)
+            first = inner[0] if isinstance(inner, list) and inner else None
+            if not isinstance(first, dict) or not find_bounds(first)[0]:
+                continue
+            if key in _KEYS or (not has_text and key != "words" and any(map(is_transcript_name, first))):
+                return cls(key, find_bounds(first)[0][0], has_text)
+        return None
+
+    def is_cut(self, reading: Reading) -> bool:
+        return bool(reading.segments) or (reading.segments is None and not self.has_text)
+
+
 def recognise(given: Given) -> list[str]:
-    return given.files if _nesting(given)[1] else []
+    return given.files if _nesting(given) else []
 
 
 def rows(files: list[str], given: Given, reading: Reading) -> Source:
-    record, key = _nesting(given)
-    has_text = any(isinstance(text := record.get(name), str) and text.strip() for name in TRANSCRIPT_COLUMNS)
-    if has_text and reading.segments is None and not reading.as_written:
-        message = (
-            f"the records of {files[0]} have a text of their own, so each is one row, and its {key!r} do not cut it; "
-            f"give petaudio.convert segments={find_bounds(record[key][0])[0][0].to_dict()} for a row for each segment, "
-            "or segments=False"
-        )
-        warnings.warn(message, PetaudioWarning, stacklevel=5)
-    if reading.segments is False or (has_text and not reading.segments):
-        return RecordSource(files, given, reading)
-    reshaper = Reshaper(functools.partial(_segments, key), "a recording", "the recording has no segments")
-    return RecordSource(files, given, reading, Hints(f"recordings with nested {key}"), reshaper)
+    nesting = _nesting(given)
+    assert nesting
+    if not nesting.is_cut(reading):
+        source = RecordSource(files, given, reading)
+        source.hints = dataclasses.replace(source.hints, nested_bounds=nesting.bounds)
+        return source
+    reshaper = Reshaper(functools.partial(segments, nesting.key), "a recording", "the recording has no segments")
+    return RecordSource(files, given, reading, Hints(f"recordings with nested {nesting.key}"), reshaper)
 
 
-def _nesting(given: Given) -> tuple[dict[str, Any], str]:
-    """Find a record that has segments, and their key."""
+def segments(key: str, record: dict[str, Any], url: str) -> list[dict[str, Any]]:
+    """Make a row of each segment under a record's `key`, with the record's other values."""
+    inner = record.get(key) or []
+    for name in TRANSCRIPT_COLUMNS:  # Label Studio lists the regions' texts beside them.
+        texts = record.get(name)
+        if name != key and isinstance(texts, list) and len(texts) == len(inner):
+            inner = [{name: text} | segment for text, segment in zip(texts, inner, strict=True)]
+    timed = {name for pair in find_bounds(record)[0] for name in pair.columns}
+    taken = {"duration", *TRANSCRIPT_COLUMNS, *timed, *(name for segment in inner for name in segment)}
+    shared = {f"recording_{name}" if name in taken else name: value for name, value in record.items() if name != key}
+    return [shared | segment for segment in inner]
+
+
+def _nesting(given: Given) -> Nesting | None:
     for record in given.first_records:
         names_audio = any(isinstance(value, str) and is_audio_name(value) for value in record.values())
-        for key in _KEYS if names_audio else ():
-            first = next(iter(inner), None) if isinstance(inner := record.get(key), list) else None
-            if isinstance(first, dict) and find_bounds(first)[0]:
-                return record, key
-    return {}, ""
-
-
-def _segments(key: str, record: dict[str, Any], url: str) -> list[dict[str, Any]]:
-    segments = record.get(key) or []
-    for name in TRANSCRIPT_COLUMNS:  # Label Studio lists the regions' texts beside them.
-        if isinstance(texts := record.get(name), list) and len(texts) == len(segments):
-            segments = [{name: text} | segment for text, segment in zip(texts, segments, strict=True)]
-    timed = {name for pair in find_bounds(record)[0] for name in pair.columns}
-    taken = {"duration", *TRANSCRIPT_COLUMNS, *timed, *(name for segment in segments for name in segment)}
-    shared = {f"recording_{name}" if name in taken else name: value for name, value in record.items() if name != key}
-    return [shared | segment for segment in segments]
+        if names_audio and (nesting := Nesting.of(record)):
+            return nesting
+    return None

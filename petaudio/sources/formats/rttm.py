@@ -8,7 +8,9 @@ from petaudio.sources.base import Hints, Source
 from petaudio.sources.given import Given, Reading
 from petaudio.sources.records.reshaping import Reshaper
 from petaudio.sources.records.source import RecordSource
+from petaudio.sources.side_files import NEARBY_FOLDERS
 
+NAME = re.compile(r"\.rttm$", re.IGNORECASE)
 _TURN = re.compile(r"\s*SPEAKER\s+\S+\s+\S+\s+[\d.]+\s+[\d.]+\s+<NA>\s+<NA>\s+\S+")
 _OTHER = re.compile(
     r"\s*(;;|(SPKR-INFO|SEGMENT|NOSCORE|NO_RT_METADATA|LEXEME|NON-LEX|NON-SPEECH|FILLER|EDIT|IP|SU|CB|A/P)\s)"
@@ -22,9 +24,9 @@ def recognise(given: Given) -> list[str]:
 
 
 def rows(files: list[str], given: Given, reading: Reading) -> Source:
-    hints = Hints("RTTM", "recording_id", Bounds("start", duration="duration", unit="seconds"), (".", ".."))
+    hints = Hints("RTTM", "recording_id", Bounds("start", duration="duration", unit="seconds"), NEARBY_FOLDERS)
     return RecordSource(
-        files, given, reading, hints, Reshaper(_turn, "an RTTM line", "it is no SPEAKER line", lines=True)
+        files, given, reading, hints, Reshaper(_turn, "an RTTM line", "it is no SPEAKER line", unit="line")
     )
 
 

@@ -22,6 +22,7 @@ _EXACT_IN_FLOAT = 1 << 53
 _NUMBER = re.compile(r" *-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d{1,2})? *", re.ASCII)
 _WITH_COMMA = re.compile(r" *-?(0|[1-9]\d{0,14}),\d+ *", re.ASCII)
 _THOUSANDS = re.compile(r" *-?[1-9]\d{0,2},\d{3} *", re.ASCII)
+_GROUPED = re.compile(r" *[1-9]\d{0,2}\.\d{3} *", re.ASCII)
 _BLANKS = frozenset(("", "-", "na", "n/a", "#n/a", "nan", "null", "none"))
 _FLAGS = {"true": True, "false": False}
 _NONE = type(None)
@@ -33,23 +34,21 @@ _FRACTIONS = {"float", "number text", "comma text"}
 class Seen:
     """The kinds of value met at one place in the records.
 
-    `separators` are those of the delimited files among them, where every value is text. `words` counts the texts that
-    are no numbers, and `word` is one of them.
+    `separators` are those of the delimited files among them, where every value is text. `grouped` is a number such
+    as 1.600, whose point may part thousands, and `has_fractions` tells whether some number's point cannot.
     """
 
     kinds: set[str] = field(default_factory=set)
     items: "Seen | None" = None
     fields: dict[str, "Seen"] = field(default_factory=dict)
     separators: set[str] = field(default_factory=set)
-    values: int = 0
-    words: int = 0
-    word: str | None = None
+    grouped: str | None = None
+    has_fractions: bool = False
 
     def add(self, values: list[Any], depth: int = 0) -> None:
         types = set(map(type, values)) - {_NONE}
         for kind in types:
             same: list[Any] = [value for value in values if type(value) is kind]
-            self.values += len(same)
             if kind is str:
                 self._add_text(same)
             elif kind is int:
@@ -82,11 +81,8 @@ class Seen:
     def merge(self, other: "Seen") -> None:
         self.kinds |= other.kinds
         self.separators |= other.separators
-        self.values, self.words, self.word = (
-            self.values + other.values,
-            self.words + other.words,
-            self.word or other.word,
-        )
+        self.grouped = self.grouped or other.grouped
+        self.has_fractions = self.has_fractions or other.has_fractions
         if other.items:
             self.items = self.items or Seen()
             self.items.merge(other.items)
@@ -131,22 +127,25 @@ class Seen:
         """
         return pa.float64() if self.kinds & _FRACTIONS else pa.int64()
 
-    def non_number(self) -> str | None:
-        """Give a value that keeps a column of numbers from being stored as numbers."""
-        return self.word if self._ambiguous or (self.has_numbers and 10 * self.words <= self.values + 9) else None
-
     def _add_text(self, texts: list[str]) -> None:
-        numbers = list(filter(_NUMBER.fullmatch, texts))
-        self.kinds.update("whole text" if _is_whole(float(text)) else "number text" for text in set(numbers))
-        self.words += len(texts) - len(numbers) - sum(1 for _ in filter(_WITH_COMMA.fullmatch, texts))
-        for text in () if "text" in self.kinds and self.word else sorted(set(texts).difference(numbers)):
-            plain = text.strip().lower()
-            kind = "blank" if plain in _BLANKS else "flag" if plain in _FLAGS else "text"
+        distinct = set(texts)
+        numbers = set(filter(_NUMBER.fullmatch, distinct))
+        self.kinds.update("whole text" if _is_whole(float(text)) else "number text" for text in numbers)
+        for text in () if self.has_fractions else sorted(text for text in numbers if "." in text):
+            if not _GROUPED.fullmatch(text):
+                self.has_fractions = True
+                break
+            self.grouped = self.grouped or text.strip()
+        for text in () if "text" in self.kinds else distinct - numbers:
             if _WITH_COMMA.fullmatch(text):
-                kind = "thousands" if _THOUSANDS.fullmatch(text) else "comma text"
-            if kind != "blank" and (not self.word or (kind == "text" and kind not in self.kinds)):
-                self.word = text[:80]
-            self.kinds.add(kind)
+                self.kinds.add("thousands" if _THOUSANDS.fullmatch(text) else "comma text")
+            else:
+                self.kinds.add("blank" if is_blank(text) else "flag" if text.strip().lower() in _FLAGS else "text")
+
+
+def is_blank(text: str) -> bool:
+    """Whether a text stands for no value, as "n/a" does."""
+    return text.strip().lower() in _BLANKS
 
 
 def _is_whole(number: float) -> bool:
@@ -184,7 +183,7 @@ def _conform(value: Any, kind: pa.DataType) -> Any:
         return value if isinstance(value, str | bytes) else json.dumps(value, ensure_ascii=False)
     if kind in (MEMBER, PACKED_MEMBER):
         return value._asdict() if isinstance(value, Member) else {"path": _conform(value, pa.string())}
-    if isinstance(value, str) and value.strip().lower() in _BLANKS:
+    if isinstance(value, str) and is_blank(value):
         return None
     if kind == pa.bool_():
         return _FLAGS[value.strip().lower()] if isinstance(value, str) else value

@@ -44,4 +44,8 @@ class Layout(Protocol):
     def kind(self) -> str:
         """The format, in words."""
 
+    @property
+    def has_names(self) -> bool:
+        """Whether the file says what its columns are, so that they were not named by what they hold."""
+
     def reader(self, file: IO[bytes], start: Position) -> Records: ...

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from petaudio.sources.records.layout import Layout, Position, Record, Records
 
@@ -11,14 +11,14 @@ from petaudio.sources.records.layout import Layout, Position, Record, Records
 class Reshaper:
     """A format's `function` from a record and its file's URL to rows. It raises ValueError for what it cannot honour.
 
-    `kind` says what a record should be, and `why_none` why one gave no rows. With `lines`, a file has no layout of its
-    own, and each record is {"line": text}.
+    `kind` says what a record should be, and `why_none` why one gave no rows. With the `unit` "line", each record
+    is {"line": text}, and with "file" the one record is {"content": text}.
     """
 
     function: Callable[[dict[str, Any], str], list[dict[str, Any]]]
     kind: str
     why_none: str = ""
-    lines: bool = False
+    unit: Literal["record", "line", "file"] = "record"
 
     def rows(self, record: Record, url: str) -> list[Record]:
         if record.fault:
@@ -41,6 +41,7 @@ class ReshapedFile:
     url: str
     layout: Layout
     reshaper: Reshaper
+    has_names = True
 
     @property
     def start(self) -> Position:

@@ -1,6 +1,7 @@
 """The first pass over a file of records: its format, its types, its row count and places to start reading from."""
 
 import itertools
+import json
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,13 +10,14 @@ from typing import IO
 from petaudio.base.units import MIB
 from petaudio.clips import nemo, nsynth, tars
 from petaudio.clips.audio_column import AUDIO_COLUMN
-from petaudio.clips.names import known_spelling
+from petaudio.clips.names import is_audio_name, known_spelling
 from petaudio.errors import OptionError, SourceError
 from petaudio.sources.base import CHUNK_ROWS
 from petaudio.sources.records.column_types import Seen, is_storable
 from petaudio.sources.records.layout import Layout, Position, Record
 from petaudio.sources.records.reshaping import ReshapedFile, Reshaper
 from petaudio.sources.records.shards import Member, ScatteredError, ShardFile
+from petaudio.sources.records.whole_file import WholeFile
 from petaudio.sources.text import dialect, json_text
 from petaudio.sources.text.delimited import DelimitedFile
 from petaudio.sources.text.window import detect_encoding
@@ -25,6 +27,7 @@ from petaudio.storage.unpacking import open_unpacked
 from petaudio.storage.waiting import map_requests
 
 MAX_COLUMNS = 2000
+_LOOSE_FILES = 16
 _CHECKPOINT_ROWS = 256
 _SHARD_CHECKPOINT_ROWS = 4096
 _CHUNK_BYTES = 4 * MIB
@@ -34,8 +37,8 @@ _CHUNK_BYTES = 4 * MIB
 class Scan:
     """The scan of one file. `checkpoints` are rows, and where each begins. A blank file has no `layout`.
 
-    `longest` is a declared duration or a member's size, and its row. `notes` are what the user must be told.
-    `columns` are those of a file that is no shard.
+    `longest` is a declared duration or a member's size, and its row. `columns` are those of a file that is no
+    shard. A shard may have `damage`, and `loose` files, which have no audio of their name.
     """
 
     url: str
@@ -44,7 +47,9 @@ class Scan:
     rows: int = 0
     checkpoints: list[tuple[int, Position]] = field(default_factory=list)
     longest: tuple[float, int] = (0.0, 0)
-    notes: list[str] = field(default_factory=list)
+    damage: str | None = None
+    loose: list[str] = field(default_factory=list)
+    has_pairs: bool = False
     columns: tuple[str, ...] = ()
 
     @property
@@ -98,7 +103,9 @@ class Scanner:
             raise SourceError(f"{url} is Parquet, and other files of the source are not; convert each kind by itself")
         if tars.starts_as_tar(head):
             return ShardFile(url, packed)
-        if self.reshaper and self.reshaper.lines:
+        if self.reshaper and self.reshaper.unit == "file":
+            return WholeFile()
+        if self.reshaper and self.reshaper.unit == "line":
             return DelimitedFile(url, detect_encoding(head), Position(0, 1), None, False, ("line",))
         return json_text.detect(url, file) or dialect.detect(url, file, self.column_names)
 
@@ -115,8 +122,8 @@ def _read(url: str, file: IO[bytes], packed: bool, layout: Layout | None, limit:
         for record in itertools.islice(records, limit):
             if not record.fault and (length := _length(record)) > scan.longest[0]:
                 scan.longest = (length, scan.rows)
-            if record.is_skipped and isinstance(layout, DelimitedFile):
-                scan.notes.append(f"{url} line {record.line} is set aside, among the rejects: {record.fault}")
+            if scan.is_shard and record.key is not None:
+                _note_members(scan, json.loads(record.text))
             scan.rows += 1
             if scan.rows - scan.checkpoints[-1][0] >= step and (position := reader.position()):
                 scan.checkpoints.append((scan.rows, position))
@@ -126,7 +133,7 @@ def _read(url: str, file: IO[bytes], packed: bool, layout: Layout | None, limit:
         if not scan.is_shard:
             _refuse_columns_as_records(url, group[0])
         elif group[-1].key is None:
-            scan.notes.append(f"{url}: {group[-1].fault}")
+            scan.damage = group[-1].fault
         rows = [record.value for record in group if not record.fault]
         if len({*seen.fields, *itertools.chain.from_iterable(rows)}) > MAX_COLUMNS:
             raise SourceError(
@@ -145,9 +152,15 @@ def _read(url: str, file: IO[bytes], packed: bool, layout: Layout | None, limit:
             }
         for name in seen.fields.keys() & plain.names:
             seen.fields[name].separators.add(plain.separator or "")
-        scan.notes += [plain.doubt] * bool(plain.doubt)
     scan.columns = () if scan.is_shard else tuple(seen.fields)
     return scan, seen
+
+
+def _note_members(scan: Scan, names: list[str]) -> None:
+    if any(map(is_audio_name, names)):
+        scan.has_pairs = scan.has_pairs or len(names) > 1
+    elif len(scan.loose) < _LOOSE_FILES:
+        scan.loose += names
 
 
 def _length(record: Record) -> float:

@@ -43,6 +43,7 @@ class ShardFile:
     scattered: bool = False
     start = Position(0, 0)
     kind = "tar shards"
+    has_names = True
 
     def reader(self, file: IO[bytes], start: Position) -> "ShardReader":
         return ShardReader(self, file, start.offset_bytes)

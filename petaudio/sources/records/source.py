@@ -1,9 +1,9 @@
 """Files of records as a source: JSON, delimited text and tar shards, in any mixture, compressed or not."""
 
 import bisect
+import dataclasses
 import functools
 import itertools
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +11,16 @@ from typing import Any
 import pyarrow as pa
 
 from petaudio.clips import nemo, nsynth
+from petaudio.clips.audio_column import AUDIO_COLUMN
 from petaudio.clips.locator import known_audio_key
 from petaudio.clips.names import TEXT_COLUMNS
+from petaudio.clips.shards import is_tar_name
 from petaudio.dataset.rejects import SKIPPED, Place, Reject
-from petaudio.errors import PetaudioWarning, SourceError
+from petaudio.errors import SourceError
 from petaudio.sources.base import Chunk, Hints, Result, Runner, Split, spread
+from petaudio.sources.folders.contents import is_document
 from petaudio.sources.given import Given, Reading
+from petaudio.sources.records.bound_cells import bound_pairs, refuse_thousands_points, unknown_bound
 from petaudio.sources.records.column_types import Seen, to_array
 from petaudio.sources.records.layout import Layout, Position, Record
 from petaudio.sources.records.reshaping import Reshaper
@@ -28,7 +32,6 @@ from petaudio.storage.unpacking import open_unpacked
 _SCAN_TASKS = 64
 _MAX_FILES_PER_TASK = 256
 _SAMPLED_SHARDS = 16
-_WARNINGS = 5
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class _RecordSplit:
     runs: Sequence[_Run]
     schema: pa.Schema
     storage: Storage
+    bound_names: Sequence[str]
 
     def read(self) -> Iterator[Chunk]:
         for url, runs in itertools.groupby(self.runs, lambda run: run.url):
@@ -56,7 +60,7 @@ class _RecordSplit:
                     row = run.first_row
                     records = itertools.islice(run.layout.reader(file, run.start), run.skip, run.skip + run.rows)
                     for group in grouped(records):
-                        yield _to_chunk(group, url, row, self.schema)
+                        yield _to_chunk(group, url, row, self.schema, self.bound_names)
                         row += len(group)
                     if row != run.first_row + run.rows:
                         raise SourceError(f"{url} changed while it was read; convert it again once it is complete")
@@ -73,26 +77,46 @@ class RecordSource:
         hints: Hints | None = None,
         reshaper: Reshaper | None = None,
     ) -> None:
-        given.warn_of_tables([*file_urls, *given.files * bool(hints and not reshaper)])
-        if reading.as_written and reshaper and not reshaper.lines:
+        if reading.as_written and reshaper and reshaper.unit == "record":
             hints = reshaper = None
         self._storage = given.storage
         scans, seen = _scan_all(file_urls, Scanner(given.storage, reading.column_names, reshaper), reading)
+        _require_whole_shards(scans, reading)
         self._scans = [scan for scan in scans if scan.rows]
         self._starts = [0, *itertools.accumulate(scan.rows for scan in self._scans)]
         self.rows = self._starts[-1]
         if not self.rows:
             state = "holds no rows" if scans[0].layout else "is empty"
             raise SourceError(f"{file_urls[0]} {state}; give a file that has some rows")
-        self.schema = pa.schema((name, _column_type(name, column, seen)) for name, column in seen.fields.items())
+        told = hints.bounds if hints and reading.segments is None else reading.segments
+        pairs = [] if reading.as_written or self._scans[0].is_shard else bound_pairs(seen, told)
+        refuse_thousands_points(pairs, seen, file_urls[0])
+        self._bound_names = [name for pair in pairs for name in pair.columns]
+        self.schema = pa.schema(
+            (name, _column_type(name, column, seen, self._bound_names)) for name, column in seen.fields.items()
+        )
         layout: Any = self._scans[0].layout
         hints = hints or Hints(layout.kind, getattr(layout, "audio_column", None))
+        hints = dataclasses.replace(hints, is_text_guessed=not layout.has_names and not reading.column_names)
         self.hints = hints.with_splits(file_urls, by_name=True)
         if not seen.fields:
             first = next(self._split([(0, 1)]).read()).rejects
             raise SourceError(str(first[0]) if first else f"the rows of {file_urls[0]} have no keys; give them some")
-        for message in itertools.islice(self._warning_messages(scans, seen), _WARNINGS):
-            warnings.warn(message, PetaudioWarning, stacklevel=2)
+
+    @property
+    def is_one_named_table(self) -> bool:
+        """Whether the files have the same columns, under names of their own."""
+        has_names = all(scan.layout and scan.layout.has_names for scan in self._scans)
+        return has_names and len({frozenset(scan.columns) for scan in self._scans}) == 1
+
+    @property
+    def packed_folder(self) -> Scan | None:
+        """A tar file that is no shard but a corpus's folder, since it has documents or no audio with a partner."""
+        for scan in self._scans:
+            has_audio = AUDIO_COLUMN in self.schema.names
+            if has_audio and scan.loose and (not scan.has_pairs or any(map(is_document, scan.loose))):
+                return scan
+        return None
 
     def sample(self, rows: int) -> Iterator[Chunk]:
         """Yield rows from all over the source. A row deep in a shard is slow to reach, so shards give their first."""
@@ -110,6 +134,9 @@ class RecordSource:
         neighbours = itertools.groupby(enumerate(sorted(chosen)), lambda pair: pair[1] - pair[0])
         runs = [[row for _, row in run] for _, run in neighbours]
         return self._split([(run[0], run[-1] + 1) for run in runs]).read()
+
+    def first_chunks(self, rows: int) -> Iterator[Chunk]:
+        return self._split([(0, min(rows, self.rows))]).read()
 
     def process(self, work: Callable[[int, Split], Result], workload: Workload, runner: Runner) -> list[Result]:
         edges = sorted({0, *(self._nearest_edge(stop) for _, stop in workload.runs(self.rows, runner))})
@@ -145,22 +172,15 @@ class RecordSource:
                     _Run(scan.url, layout, position, first - row, first, rows := min(stop - start, scan.rows - first))
                 )
                 start += rows
-        return _RecordSplit(runs, self.schema, self._storage)
+        return _RecordSplit(runs, self.schema, self._storage, self._bound_names)
 
-    def _warning_messages(self, scans: list[Scan], seen: Seen) -> Iterator[str]:
-        yield from (note for scan in scans for note in scan.notes)
-        for name, column in seen.fields.items():
-            if (
-                self.schema.field(name).type == pa.string()
-                and name not in TEXT_COLUMNS
-                and (word := column.non_number())
-            ):
-                yield (
-                    f"the column {name!r} of {scans[0].url} is stored as text, since it has {word!r} among its "
-                    "numbers; if it should be numbers, write them all as in 1234.5"
-                )
-        if empty := [scan.url for scan in scans if not scan.rows]:
-            yield f"{len(empty):,} file(s) of the source hold no rows, such as {empty[0]}"
+
+def _require_whole_shards(scans: Sequence[Scan], reading: Reading) -> None:
+    """Refuse a shard whose rows cannot be counted, since no share of bad rows can then be told."""
+    for scan in () if reading.allows_losses else scans:
+        is_empty = not scan.layout and is_tar_name(scan.url)
+        if damage := scan.damage or (is_empty and "it is empty; copy it again"):
+            raise SourceError(f"{scan.url}: {damage}. To convert what is left, pass max_error_rate=None")
 
 
 def _scan_all(file_urls: Sequence[str], scanner: Scanner, reading: Reading) -> tuple[list[Scan], Seen]:
@@ -185,7 +205,7 @@ def _scan_all(file_urls: Sequence[str], scanner: Scanner, reading: Reading) -> t
     return scans, seen
 
 
-def _column_type(name: str, column: Seen, seen: Seen) -> pa.DataType:
+def _column_type(name: str, column: Seen, seen: Seen, bound_names: Sequence[str]) -> pa.DataType:
     """Choose a column's type. Where a format says that it holds numbers, it does, and a row with a word is rejected."""
     if name in TEXT_COLUMNS and column.separators:
         return pa.string()
@@ -194,6 +214,8 @@ def _column_type(name: str, column: Seen, seen: Seen) -> pa.DataType:
             return column.number_type()
         if name == nsynth.FLAGS_COLUMN and column.kinds == {"list"} and column.items and column.items.only_numbers:
             return pa.list_(column.items.number_type())
+    if name in bound_names and "comma text" in column.kinds and column.only_numbers:
+        return pa.float64()
     if name in nemo.NUMBER_COLUMNS:
         binding = name != nemo.SHARD and nemo.has_segments(seen.fields, known_audio_key(seen.fields))
         if column.only_numbers or (binding and column.has_numbers):
@@ -201,11 +223,13 @@ def _column_type(name: str, column: Seen, seen: Seen) -> pa.DataType:
     return column.arrow_type()
 
 
-def _to_chunk(records: list[Record], url: str, first_row: int, schema: pa.Schema) -> Chunk:
+def _to_chunk(records: list[Record], url: str, first_row: int, schema: pa.Schema, bound_names: Sequence[str]) -> Chunk:
     def table_of(rows: list[dict[str, Any]]) -> pa.Table:
         columns = [to_array([row.get(column.name) for row in rows], column.type) for column in schema]
         return pa.Table.from_arrays(columns, schema=schema)
 
+    if bound_names:
+        records = [each._replace(fault=each.fault or unknown_bound(each.value, bound_names)) for each in records]
     try:
         table = table_of([record.value for record in records if not record.fault])
     except ValueError:

@@ -63,10 +63,12 @@ class DataFrameSource:
         """Collect every row on the driver, for the local engine."""
         return pa.concat_tables([self.schema.empty_table(), *(chunk.table for chunk in self._collect(self._frame, ""))])
 
+    def first_chunks(self, rows: int) -> Iterator[Chunk]:
+        return self._collect(self._frame.limit(rows), "the start of the DataFrame", _SAMPLE_BYTES)
+
     def head(self, rows: int) -> pa.Table:
         """Collect the first rows, or fewer if they are large."""
-        chunks = self._collect(self._frame.limit(rows), "", _SAMPLE_BYTES)
-        return pa.concat_tables([self.schema.empty_table(), *(chunk.table for chunk in chunks)])
+        return pa.concat_tables([self.schema.empty_table(), *(chunk.table for chunk in self.first_chunks(rows))])
 
     def _collect(self, frame: Any, name: str, max_bytes: float = float("inf")) -> Iterator[Chunk]:
         def serialize(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -64,6 +64,9 @@ class FloatSource:
     def sample(self, rows: int) -> Iterator[Chunk]:
         return map(self._recast, self._source.sample(rows))
 
+    def first_chunks(self, rows: int) -> Iterator[Chunk]:
+        return map(self._recast, self._source.first_chunks(rows))
+
     def process(self, work: Callable[[int, Split], Result], workload: Workload, runner: Any) -> list[Result]:
         return self._source.process(_RecastWork(work, self._recast), workload, runner)
 

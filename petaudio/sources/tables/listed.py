@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from petaudio.dataset.rejects import Place
+from petaudio.dataset.rejects import SKIPPED, Place
 from petaudio.sources.base import Chunk, Hints, Runner, Source, Split
 from petaudio.sources.side_files import POINTER, read_texts
 from petaudio.sources.tables.memory import TableSource
@@ -60,7 +60,7 @@ def with_fault(table: pa.Table, where: Any, fault: Any) -> pa.Table:
 
 
 def collected(source: Source, runner: Runner) -> pa.Table:
-    """Have the tasks read a source, and list all its rows here, those with faults too."""
+    """Have the tasks read a source, and list all its rows here, those with faults too, but none that are no data."""
     tables = [table for some in source.process(_listing, Workload(1), runner) for table in some]
     return pa.concat_tables(tables, promote_options="default")
 
@@ -68,9 +68,10 @@ def collected(source: Source, runner: Runner) -> pa.Table:
 def _listing(number: int, split: Split) -> list[pa.Table]:
     tables = []
     for chunk in split.read():
-        places = [*chunk.places, *(reject.place for reject in chunk.rejects)]
-        own = chunk.table.take(pa.array([*range(len(chunk.places)), *[None] * len(chunk.rejects)], pa.int64()))
-        faults = [None] * len(chunk.places) + [reject.reason for reject in chunk.rejects]
+        rejects = [reject for reject in chunk.rejects if reject.kind != SKIPPED]
+        places = [*chunk.places, *(reject.place for reject in rejects)]
+        own = chunk.table.take(pa.array([*range(len(chunk.places)), *[None] * len(rejects)], pa.int64()))
+        faults = [None] * len(chunk.places) + [reject.reason for reject in rejects]
         own = own.append_column(FILE, pa.array([place.source for place in places], pa.string()))
         own = own.append_column(LINE, pa.array([place.line for place in places], pa.int64()))
         tables.append(own.append_column(FAULT, pa.array(faults, pa.string())))

@@ -88,6 +88,9 @@ class TableSource:
         for row in sorted(chosen):
             yield from self._split(row, 1).read()
 
+    def first_chunks(self, rows: int) -> Iterator[Chunk]:
+        return self._split(0, rows).read()
+
     def process(self, work: Callable[[int, Split], Result], workload: Workload, runner: Runner) -> list[Result]:
         splits = (self._split(start, stop - start) for start, stop in workload.runs(self.rows, runner))
         return runner.run([functools.partial(work, number, split) for number, split in enumerate(splits)])

@@ -19,8 +19,7 @@ class DelimitedFile:
 
     With no `separator`, a line is one cell. Unless `quoted`, a quote is a character like any other. `header` has the
     header's cells as written, if there is one. `padded` cells have spaces that are not theirs. `audio_column` holds
-    names without an extension, which the format says are clips. `units_line` is the line that has the columns' units,
-    and `doubt` says what could not be told about the columns.
+    names without an extension, which the format says are clips. `units_line` is the line that has the columns' units.
     """
 
     url: str
@@ -33,7 +32,10 @@ class DelimitedFile:
     padded: bool = False
     audio_column: str | None = None
     units_line: int | None = None
-    doubt: str = ""
+
+    @property
+    def has_names(self) -> bool:
+        return bool(self.header)
 
     @property
     def kind(self) -> str:

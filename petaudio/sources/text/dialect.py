@@ -61,7 +61,7 @@ def detect(url: str, file: IO[bytes], names: tuple[str, ...] = ()) -> DelimitedF
     told = re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0].text)  # Excel's way to say it.
     lines = lines[bool(told) :] or lines
     texts = [line.text for line in lines]
-    separators = [told[1]] if told else _likely_separators(texts, is_table=bool(_TABLE_FILE.search(url)))
+    separators = [told[1]] if told else _likely_separators(texts, is_table=_is_table(url, texts))
     if names:
         return _named(url, file, encoding, lines, separators or [*_SEPARATORS, " "], names)
     for separator in separators:
@@ -101,6 +101,18 @@ def _require_text(url: str, head: str) -> None:
 
 def _cells(line: str, separator: str) -> list[str]:
     return split_quoted(line, separator) or line.split(separator)
+
+
+def _is_table(url: str, lines: list[str]) -> bool:
+    """Whether a file is a table and not prose. Its name decides only if it has no column of numbers or audio files."""
+    for separator in _SEPARATORS:
+        rows = [cells for line in lines if len(cells := _cells(line, separator)) > 1]
+        for column in itertools.zip_longest(*rows, fillvalue=""):
+            if 2 * sum(is_audio_name(cell) or bool(FIGURE.fullmatch(cell)) for cell in column) >= max(
+                2, len(lines) - 1
+            ):
+                return True
+    return bool(_TABLE_FILE.search(url))
 
 
 def _likely_separators(lines: list[str], *, is_table: bool) -> list[str]:
@@ -163,7 +175,8 @@ def _table(url: str, file: IO[bytes], encoding: str, lines: list[_Line], separat
     rows = [_cells(line.text, separator) for line in lines]
     widths = Counter(len(row) for row in rows if len(row) > 1)
     width = max(widths, key=lambda size: (widths[size], size), default=1)
-    if (at := _header_row(rows, width, separator, is_table=bool(_TABLE_FILE.search(url)))) is None:
+    at = _header_row(rows, width, separator, is_table=_is_table(url, [line.text for line in lines]))
+    if at is None:
         return _list(url, file, encoding, lines, separator, width)
     cells = [re.sub(r"^# (?=\w+$)", "", rows[at][0]), *rows[at][1:]]
     names, header, start = tuple(_header_names(url, lines[at], cells)), tuple(rows[at]), lines[at].after
@@ -221,14 +234,15 @@ def _list(
         return None
     first = lists.title_rows(rows, key) if key else 0
     try:
-        found, doubt = lists.column_names([row for row in rows[first:] if len(row) == width], key)
+        found = lists.column_names([row for row in rows[first:] if len(row) == width], key)
     except ValueError as error:
         raise SourceError(f"{url} has no header, and {error}; {_NAME_THEM}") from None
-    names, start, doubt = tuple(found), lines[first].before, doubt and f"{url} has no header, and {doubt}; {_NAME_THEM}"
+    names = tuple(found)
+    start = lines[first].before
     quoted = separator in ";," or _is_quoted(TextWindow(url, file, encoding, start), separator, width)
     audio_column = "id" if "id" in names and (key or separator == "|") else None
     padded = _is_padded(lines[first:], separator)
-    return DelimitedFile(url, encoding, start, separator, quoted, names, (), padded, audio_column, None, doubt)
+    return DelimitedFile(url, encoding, start, separator, quoted, names, (), padded, audio_column)
 
 
 def _with_sentence(row: list[str], separator: str) -> list[str]:
@@ -304,10 +318,12 @@ def _is_quoted(text: TextWindow, separator: str, width: int) -> bool:
 
 
 def _single_column(url: str, encoding: str, lines: list[_Line]) -> DelimitedFile:
-    """Describe a file of lines of text or paths. Only one named as a table has a header, or quotes to remove."""
-    is_table, first = bool(_TABLE_FILE.search(url)), lines[0]
+    """Describe a file of lines of text or paths. Above text, only a file that is named as a table has a header."""
+    first = lines[0]
     name = known_spelling(first.text.strip('"'))
-    if is_table and (name in KNOWN_COLUMNS or (name.isidentifier() and len(lines) > 1)):
-        return DelimitedFile(url, encoding, first.after, None, True, (name,))
+    is_named = bool(_TABLE_FILE.search(url)) and (name in KNOWN_COLUMNS or (name.isidentifier() and len(lines) > 1))
+    heads_paths = name.isidentifier() and lines[1:] and all(is_audio_name(line.text.strip('"')) for line in lines[1:])
+    if is_named or heads_paths:
+        return DelimitedFile(url, encoding, first.after, None, True, (name,), (name,))
     paths = 2 * sum(is_audio_name(line.text) for line in lines) > len(lines)
     return DelimitedFile(url, encoding, first.before, None, False, ("path" if paths else "text",))

@@ -23,14 +23,21 @@ _LIST_START = re.compile(r"\[\s*\{")
 _FIRST_VALUES = re.compile(r"[^}]{1,4096}")
 _WRAPPERS = ("data", "audios", "rows", "records", "items", "examples", "utterances", "utts")
 _KEYS_OF_A_ROW = (*AUDIO_KEYS, "text", "sampling_rate", "supervisions")
+_KINDS = {
+    "lines": "JSON lines",
+    "array": "a JSON array",
+    "keyed": "a JSON object of records",
+    "pairs": "a JSON object of paths and their texts",
+}
 _decode = json.JSONDecoder().raw_decode
 
 
 @dataclass(frozen=True)
 class JsonFile:
-    """A JSON file's layout. `shape` is "lines", "array" or "keyed"; `start` is where the first record may begin.
+    """A JSON file's layout. `shape` is "lines", "array", "keyed" or "pairs".
 
-    The records may lie under the key `wrapper` of an outer object.
+    Pairs are the keys and values of one object, each a file's name and its text. `start` is where the first record may
+    begin. The records may lie under the key `wrapper` of an outer object.
     """
 
     url: str
@@ -43,7 +50,11 @@ class JsonFile:
     def kind(self) -> str:
         if self.wrapper is not None:
             return f"JSON, with its rows under {self.wrapper!r}"
-        return {"lines": "JSON lines", "array": "a JSON array", "keyed": "a JSON object of records"}[self.shape]
+        return _KINDS[self.shape]
+
+    @property
+    def has_names(self) -> bool:
+        return self.shape != "pairs"
 
     def reader(self, file: IO[bytes], start: Position) -> "RecordReader":
         return RecordReader(self, file, start)
@@ -87,6 +98,9 @@ def _holds_rows(key: str, text: str, at: int) -> bool:
 
 
 def _shape(head: str) -> str | None:
+    member = _MEMBER.match(head, 1) if head[0] == "{" else None
+    if member and is_audio_name(member[1]) and not head.startswith("{", member.end()):
+        return "pairs"
     try:
         first, end = _decode(head)
     except (ValueError, RecursionError):  # Longer than the head, or its first line is broken.
@@ -125,7 +139,7 @@ class RecordReader:
             yield _parse_line(line, self._text.take_line())
 
     def _members(self) -> Iterator[Record]:
-        text, keyed = self._text, self._shape == "keyed"
+        text, keyed = self._text, self._shape != "array"
         closing = "}" if keyed else "]"
         while text.peek() != closing:
             line, key = text.line, None
@@ -139,7 +153,10 @@ class RecordReader:
             if text.peek() != closing:
                 text.expect(",", f"',' or '{closing}'")
                 text.advance(1)
-            yield Record(line, key, raw, value, _fault(value))
+            if self._shape == "pairs":
+                yield Record(line, None, raw, {"path": key, "text" if isinstance(value, str) else "value": value})
+            else:
+                yield Record(line, key, raw, value, _fault(value))
         text.advance(1)
         if self._wrapper is not None:
             self._close_wrapper()

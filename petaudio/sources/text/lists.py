@@ -13,8 +13,11 @@ Rows = Sequence[Sequence[str]]
 _ID = re.compile(r"(?![-+]?[\d.]+$)(?=.*\d)[\w./\\-]{1,200}")
 _PERSON = re.compile(r"[A-Z][a-z]+ (\d+|[A-Z][a-z]*)")
 _END = re.compile(r"[.!?。！？]\W?$")  # noqa: RUF001
-# Several words, the end of a sentence, or a run of a script that is written without spaces.
-_SENTENCE = re.compile(rf" |{_END.pattern}|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]{{5}}")
+_UNSPACED = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]{5}"
+# Two words, the end of a sentence, or a run of a script that is written without spaces.
+_SENTENCE = re.compile(rf" |{_END.pattern}|{_UNSPACED}")
+_SEVERAL_WORDS = re.compile(rf"[^\W\d]\S* \S+ \S+ \S*[^\W\d]|{_UNSPACED}")
+_PAIR = re.compile(r"[\[(][\d.:]+, ?[\d.:]+[\])]|[\d.:]+ ?-+>? ?[\d.:]+")
 
 
 class Key(NamedTuple):
@@ -55,8 +58,8 @@ def title_rows(rows: Rows, key: Key) -> int:
     return next(above)
 
 
-def column_names(rows: Rows, key: Key | None) -> tuple[list[str], str]:
-    """Name a list's columns by what they hold. Say also what is in doubt; raise ValueError if the text is."""
+def column_names(rows: Rows, key: Key | None) -> list[str]:
+    """Name a list's columns by what they hold. Raise ValueError if it is in doubt which is the text."""
     columns = [[cell.strip() for cell in column] for column in zip(*rows, strict=True)]
     if not key and 2 * sum(" " in cell for cell in columns[0]) < len(rows) and any(columns[0]):
         key = Key(0, "id")
@@ -65,7 +68,7 @@ def column_names(rows: Rows, key: Key | None) -> tuple[list[str], str]:
         for at, column in enumerate(columns)
         if (cells := list(filter(None, column))) and (not key or at != key.column)
     }
-    numbers = [at for at, cells in rest.items() if all(FIGURE.fullmatch(cell) and " " not in cell for cell in cells)]
+    numbers = [at for at, cells in rest.items() if all(map(_is_number, cells))]
     words = {at: statistics.mean(map(len, cells)) for at, cells in rest.items() if at not in numbers}
     people = [at for at in words if all(map(_PERSON.fullmatch, rest[at]))]
     words = {at: size for at, size in words.items() if at not in people[:1] or not words.keys() - {at}}
@@ -85,16 +88,25 @@ def column_names(rows: Rows, key: Key | None) -> tuple[list[str], str]:
     names = (
         dict(zip(texts, ("text", "normalized_text"), strict=False)) if key else dict.fromkeys({0} & set(words), "text")
     )
-    others = (at for at in rest if at not in texts and (at not in numbers or all(map(str.isdigit, rest[at]))))
+    others = (at for at in rest if at not in texts and (at not in numbers or _is_speaker(rest[at], len(numbers))))
     if len(columns) > 2 and texts and (speaker := next(others, None)) is not None:
         names.setdefault(speaker, "speaker")
     names |= {key.column: key.name} if key else {}
-    doubt = (
-        f"column {numbers[0] + 1} has numbers, which are not taken for its text"
-        if key and numbers and not texts
-        else ""
-    )
-    return [names.get(at, f"column_{at + 1}") for at in range(len(columns))], doubt
+    return [names.get(at, f"column_{at + 1}") for at in range(len(columns))]
+
+
+def is_sentence(text: str) -> bool:
+    """Whether a text has several words, or is a run of a script that is written without spaces."""
+    return bool(_SEVERAL_WORDS.search(text))
+
+
+def _is_number(cell: str) -> bool:
+    return bool((FIGURE.fullmatch(cell) and " " not in cell) or _PAIR.fullmatch(cell))
+
+
+def _is_speaker(numbers: Sequence[str], columns_of_numbers: int) -> bool:
+    """Whether numbers are speakers'. Beside another such column, they may as well be bounds."""
+    return columns_of_numbers == 1 and all(map(str.isdigit, numbers))
 
 
 def _filled(row: Sequence[str]) -> int:

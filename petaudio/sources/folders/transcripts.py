@@ -4,32 +4,30 @@ import contextlib
 import itertools
 import posixpath
 import re
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from petaudio.clips.names import AUDIO_EXTENSIONS
-from petaudio.errors import PetaudioWarning, StorageError
+from petaudio.errors import StorageError
 from petaudio.sources.base import Runner
+from petaudio.sources.folders.contents import is_document
 from petaudio.sources.side_files import AFTER_SPAN, POINTER, WHOLE, index_lines, look_up, pointers, read_texts
 from petaudio.sources.tables.listed import FAULT
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 
 TEXT_FILE = re.compile(
-    r"(\.(txt|lab|trn|stm|srt|vtt|textgrid|transcriptions?)|/(text|transcripts?|prompts|txt\.done\.data)"
+    r"(\.(txt|lab|trn|transcriptions?)|/(text|transcripts?|prompts|txt\.done\.data)"
     r"|(line_index|trans|text|sentence|\.book)[^/]*\.tsv)$",
     re.IGNORECASE,
 )
-_NO_TRANSCRIPT = re.compile(
-    r"(readme|licen[cs]e|copying|changelog|notice|update|speakers?|chapters|books|speaker.info|requirements|metainfo|segments|handles)\b"
-    r"|.*\.(trans|book)\.tsv",
-    re.IGNORECASE,
-)
+# The other lists of MLS and LibriTTS.
+_NO_TRANSCRIPT = re.compile(r"(segments|handles)\b|.*\.(trans|book)\.tsv", re.IGNORECASE)
 _FOR_TEXT = re.compile(r"txt|text|trans|script|sentence|prompt|caption|^labs?$|line_index", re.IGNORECASE)
 # LibriTTS has the first and the last for each clip.
 _SUFFIXES = (".normalized.txt", ".txt", ".lab", ".TXT", ".original.txt")
@@ -46,10 +44,14 @@ _SENTENCES = re.compile(r"^\s*\S*[\d_-]\S*\s+[^\W\d]\S*\s+\S*[^\W\d]", re.MULTIL
 _EXTENSION = "(?i)(" + "|".join(map(re.escape, AUDIO_EXTENSIONS)) + ")$"
 
 
-def find_transcripts(
-    clips: Sequence[str], texts: Sequence[str], storage: Storage, runner: Runner, *, in_folder: bool
-) -> dict[str, pa.Array]:
-    """Give columns of pointers to the clips' texts, if any. Unless `in_folder`, other files may be anything."""
+class Transcripts(NamedTuple):
+    """Columns of pointers to the clips' texts, and the `files` that those are in."""
+
+    columns: dict[str, pa.Array]
+    files: list[str]
+
+
+def find_transcripts(clips: Sequence[str], texts: Sequence[str], storage: Storage, runner: Runner) -> Transcripts:
     own, columns = _own_files(clips, texts, storage), {}
     used = set(filter(None, own))
     if used:
@@ -60,7 +62,7 @@ def find_transcripts(
             named = (each and each.removesuffix(_SUFFIXES[0]) + _SUFFIXES[-1] for each in own)
             columns["original_text"] = _whole_files([each if each in originals else None for each in named])
             used |= originals
-    others = [url for url in texts if url not in used and not _NO_TRANSCRIPT.match(urls.name(url))]
+    others = [url for url in texts if not (url in used or is_document(url) or _NO_TRANSCRIPT.match(urls.name(url)))]
     if 2 * len(used) <= len(clips) and (lists := _likely_lists(others, storage)):
         listed, repeated = _listed(clips, lists, storage, runner)
         if listed.null_count < len(listed):
@@ -68,17 +70,7 @@ def find_transcripts(
             columns["text"] = pc.coalesce(columns["text"], listed) if "text" in columns else listed
             fault = "its id has more than one transcript in the folder's text files; leave just one"
             columns[FAULT] = pc.if_else(repeated, fault, pa.scalar(None, pa.string()))
-    if unused := [url for url in others if url not in used and in_folder]:
-        message = (
-            f"{len(unused):,} text file(s) may be transcripts and are not used, such as {', '.join(unused[:3])}; a "
-            "transcript is plain text in a file named as its clip, or follows the clip's name in lines of `ID TEXT`"
-        )
-        warnings.warn(message, PetaudioWarning, stacklevel=5)
-    if columns and (missing := columns["text"].null_count):
-        first = clips[pc.index(columns["text"].is_null(), True).as_py()]
-        message = f"{missing:,} of {len(clips):,} clips have no transcript, such as {first}; their text is null"
-        warnings.warn(message, PetaudioWarning, stacklevel=5)
-    return columns
+    return Transcripts(columns, sorted(used))
 
 
 def _whole_files(file_urls: Sequence[str | None], size: int = WHOLE) -> pa.Array:

@@ -1,0 +1,1 @@
+"""The one check, after any format has read a source, of what its rows leave unexplained."""

@@ -1,0 +1,24 @@
+"""Refusing a source whose rows leave something unexplained, with a row of it and the option that settles the matter."""
+
+from petaudio.errors import SourceError
+from petaudio.sources.accounting import bounds, cells, files
+from petaudio.sources.accounting.evidence import Evidence
+
+# Each gives what is unexplained and what to do about it, or None.
+_QUESTIONS = (
+    cells.unread_audio,
+    files.unread_audio,
+    files.unread_files,
+    bounds.uncut_segments,
+    bounds.unused_pair,
+    bounds.second_start,
+    bounds.shared_recordings,
+    cells.unchosen_channel,
+    cells.doubtful_text,
+)
+
+
+def require_explained(evidence: Evidence) -> None:
+    for question in _QUESTIONS:
+        if doubt := question(evidence):
+            raise SourceError(f"{doubt.text}. {evidence.shown(doubt.row)}")
