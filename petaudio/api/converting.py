@@ -13,12 +13,12 @@ from petaudio.base.messages import announce
 from petaudio.base.tolerance import Tolerance
 from petaudio.base.units import parse_bytes
 from petaudio.clips.recordings import AudioForm
-from petaudio.conversion.appending import as_before, keep_splits_apart
+from petaudio.conversion.appending import as_before, keep_splits_apart, kept_timed
 from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.job import Output, write_dataset
 from petaudio.conversion.planning.plan import ReaderOptions, RowGroupPlan, make_plan
 from petaudio.conversion.planning.row_size import fit_row_size
-from petaudio.conversion.planning.survey import survey
+from petaudio.conversion.planning.survey import survey, timed_in_windows
 from petaudio.conversion.rewriting import is_own_source, rewritten_forms
 from petaudio.conversion.rows import group_rule
 from petaudio.conversion.run import check_output
@@ -83,8 +83,9 @@ def convert(
             one, a list of datasets, or a Spark, pandas or Arrow table.
         output: The dataset's folder, on a disk or in an object store.
         transform_spec: The spec that training will use, from `petaudio.make_transform_spec`, or a `TransformSpec`. It
-            is run on a few rows to size the groups, and neither it nor its output is stored. Default: None, which sizes
-            the groups by the rows as they are stored.
+            is run on a few rows to size the groups, and neither it nor its output is stored. With `windows`, each
+            window keeps only the entries of the spec's `timed` columns that overlap it. Default: None, which sizes the
+            groups by the rows as they are stored.
         memory_budget: The memory that the dataset's reader will have, in bytes or as text. "1GiB" and "1g" count in
             1024s, and "1GB" in 1000s. It does not limit the conversion itself. Default: "1GiB".
         workers_count: The number of workers that Petastorm will read with. Default: 4.
@@ -114,7 +115,8 @@ def convert(
         windows: The windows to cut each recording or segment into. Each becomes a row, with the source's columns and
             `window_start_seconds`. A transcript and `duration` describe the whole recording, so they become
             `recording_text`, `recording_duration` and so on. Unless a window is embedded, it only points into its file,
-            which is slow to seek in if that is MP3. It takes one audio column only. Default: None. It is a dict of:
+            which is slow to seek in if that is MP3. Several audio columns are cut at the same times, and a row is
+            rejected if their lengths differ by more than 0.01 s. Default: None. It is a dict of:
 
             - `seconds`: the length of a window. It must be given.
             - `hop_seconds`: the time from one window's start to the next one's. Default: `seconds`.
@@ -225,7 +227,8 @@ def convert(
         recorded = form
         if kept and not append and audio.column is not False:
             form, recorded = rewritten_forms(kept.index, opened.schema, form, given)
-        surveyed = survey(opened, transform_spec, audio, storage, form)
+        timed = kept_timed(kept.index, timed_in_windows(transform_spec, form), append=append) if kept else None
+        surveyed = survey(opened, transform_spec, audio, storage, form, timed=timed)
     if rows_per_group is not None:
         record = {"rows_per_group": int(rows_per_group)}
     elif kept and kept.rows and kept.index.plan and plan is None and transform_spec is None:

@@ -35,7 +35,6 @@ from petaudio.dataset.columns import (
     PROVENANCE,
     TAR,
     URI,
-    WINDOW_START,
     as_first,
     audio_prefix,
     has_stored_audio,
@@ -174,7 +173,7 @@ def _with_audio(
         _require_column(name, names)
         if name != column:
             table = as_first(sample.table, audio_prefix(name))
-            own = [each for each in table.column_names if each not in (WINDOW_START, CHANNEL_INDEX)]
+            own = [each for each in table.column_names if each != CHANNEL_INDEX]
             alone = Chunk(table.select(own), sample.places)
             others[name] = _choose_clips(source, audio, alone, dataclasses.replace(locator, column=name))
     texts = None if has_stored_audio(names) or meaning.text_column is False else text_file_column(sample.table)
