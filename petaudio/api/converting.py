@@ -14,6 +14,7 @@ from petaudio.base.tolerance import Tolerance
 from petaudio.base.units import parse_bytes
 from petaudio.clips.recordings import AudioForm
 from petaudio.conversion.appending import as_before, keep_splits_apart, kept_timed
+from petaudio.conversion.cached import default_cache_dir
 from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.job import Output, write_dataset
 from petaudio.conversion.planning.plan import ReaderOptions, RowGroupPlan, make_plan
@@ -29,6 +30,7 @@ from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.sources.given import Reading
 from petaudio.sources.meaning import Meaning
 from petaudio.sources.opening import open_source
+from petaudio.sources.unpacker import Unpacker
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.storage.urls import PathLike
@@ -130,12 +132,13 @@ def convert(
             - `counted_from`: for rows that were cut before, where new bounds count from: "clip" or "recording".
         column_names: The names of the columns of a list that has no header, such as `["path", "speaker", "text"]`.
             Default: inferred.
-        text_column: The column of transcripts, which recipes then use, or False if there are none. Like
-            `audio_column`, `channel_column` and the columns of `segments`, it may be a field such as "meta.text", which
-            is then stored as the column `meta_text`. Default: the first that has a usual name, such as `text`.
+        text_column: The column of transcripts, or False if there are none. It is copied to `text`, which recipes read,
+            and a column that they would take in its place gets `source_` before its name. Like `audio_column`,
+            `channel_column` and the columns of `segments`, it may be a field such as "meta.text", which is then stored
+            as the column `meta_text`. Default: the first that has a usual name, such as `text`.
         channel_column: The column that says which channel of its recording a row is, or False if rows have them all.
             It holds A or B, left or right, or numbers from 0. They count from 1 if none is 0 and one is the number of
-            channels. Loaders then give that channel where they would mix all. Default: as the format says.
+            channels. That channel is embedded, as 16-bit WAV or as `transcode` says. Default: as the format says.
         path_pattern: A pattern for the end of each audio file's path, such as "{speaker}/{video}/{clip}.wav". Each name
             in braces becomes a column of text, and `*` passes over a part. Default: None, with which a folder's clips
             get columns from their subfolders.
@@ -214,43 +217,41 @@ def convert(
         audio, form = as_before(base, audio, form, given)
         meaning = meaning.or_else(Meaning.remembered(base.index.source))
     chosen, shuffled = choose_engine(engine, source), form.embed if shuffle is None else shuffle
-    with chosen.doing("sampling the source"):
-        reading = Reading.of(chosen, limit, column_names, audio.segments, audio.column, meaning)
-        reading = dataclasses.replace(reading, allows_losses=max_error_rate is None)
-        opened = open_source(source, storage, reading, on_spark=chosen.name == "spark")
-        if base and append:
-            keep_splits_apart(base, opened)
-        kept = base if append or (base and is_own_source(source, opened, base)) else None
-        if kept and not append:
-            remembered = Meaning.of_converted_rows(kept.index.source, opened.schema.names)
-            opened.hints = dataclasses.replace(opened.hints, meaning=opened.hints.meaning.or_else(remembered))
-        recorded = form
-        if kept and not append and audio.column is not False:
-            form, recorded = rewritten_forms(kept.index, opened.schema, form, given)
-        timed = kept_timed(kept.index, timed_in_windows(transform_spec, form), append=append) if kept else None
-        surveyed = survey(opened, transform_spec, audio, storage, form, timed=timed)
-    if rows_per_group is not None:
-        record = {"rows_per_group": int(rows_per_group)}
-    elif kept and kept.rows and kept.index.plan and plan is None and transform_spec is None:
-        record = kept.index.plan
-    else:
-        record = (plan or make_plan(fit_row_size(surveyed), options, surveyed.understood)).to_dict()
-    embeds = surveyed.preparation.form.embed
-    target = Output(
-        url,
-        storage,
-        group_rule(record, small=embeds or not shuffled),
-        record,
-        shuffle_seed=seed if shuffled else None,
-        resumable=True,
-        base=base,
-        sample=surveyed.sample if append else None,
-        form=recorded.to_dict(),
-        optional=set(surveyed.sample.column_names) - set(kept.index.required) if kept and not append else (),
-    )
-    task_input = TaskInput.of(surveyed)
-    del surveyed  # Its sample may hold a large clip.
-    dataset = Dataset(write_dataset(opened, task_input, chosen, target, tolerance, progress=progress))
+    with Unpacker(default_cache_dir()) as unpacker:
+        with chosen.doing("sampling the source"):
+            reading = Reading.of(chosen, limit, column_names, audio.segments, audio.column, meaning)
+            reading = dataclasses.replace(reading, allows_losses=max_error_rate is None, unpacker=unpacker)
+            opened = open_source(source, storage, reading, on_spark=chosen.name == "spark")
+            if base and append:
+                keep_splits_apart(base, opened)
+            kept = base if append or (base and is_own_source(source, opened, base)) else None
+            recorded = form
+            if kept and not append and audio.column is not False:
+                form, recorded = rewritten_forms(kept.index, opened.schema, form, given)
+            timed = kept_timed(kept.index, timed_in_windows(transform_spec, form), append=append) if kept else None
+            surveyed = survey(opened, transform_spec, audio, storage, form, timed=timed)
+        if rows_per_group is not None:
+            record = {"rows_per_group": int(rows_per_group)}
+        elif kept and kept.rows and kept.index.plan and plan is None and transform_spec is None:
+            record = kept.index.plan
+        else:
+            record = (plan or make_plan(fit_row_size(surveyed), options, surveyed.understood)).to_dict()
+        embeds = surveyed.preparation.form.embed
+        target = Output(
+            url,
+            storage,
+            group_rule(record, small=embeds or not shuffled),
+            record,
+            shuffle_seed=seed if shuffled else None,
+            resumable=True,
+            base=base,
+            sample=surveyed.sample if append else None,
+            form=recorded.to_dict(),
+            optional=set(surveyed.sample.column_names) - set(kept.index.required) if kept and not append else (),
+        )
+        task_input = TaskInput.of(surveyed)
+        del surveyed  # Its sample may hold a large clip.
+        dataset = Dataset(write_dataset(opened, task_input, chosen, target, tolerance, progress=progress))
     _warn_if_empty(dataset)
     done = f"Appended {len(dataset) - base.rows:,} rows" if base and append else "Converted"
     announce(f"{done} in {time.monotonic() - started:,.1f} s with the {chosen.name} engine\n{dataset}", shown=progress)

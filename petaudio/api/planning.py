@@ -7,6 +7,7 @@ from typing import Any, Literal
 from petaudio.api.resolve_input import refuse_sampled
 from petaudio.base.units import parse_bytes
 from petaudio.clips.recordings import AudioForm
+from petaudio.conversion.cached import default_cache_dir
 from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.planning.plan import ReaderOptions, RowGroupPlan, make_plan
 from petaudio.conversion.planning.row_size import fit_row_size
@@ -14,6 +15,7 @@ from petaudio.conversion.planning.survey import survey
 from petaudio.sources.given import Reading
 from petaudio.sources.meaning import Meaning
 from petaudio.sources.opening import open_source
+from petaudio.sources.unpacker import Unpacker
 from petaudio.storage.files import Storage
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.audio_options import AudioOptions
@@ -99,14 +101,11 @@ def plan_row_groups(
     )
     meaning = Meaning(text_column, channel_column, path_pattern)
     chosen, storage = choose_engine(engine, source), Storage(storage_options)
-    with chosen.doing("sampling the source"):
-        opened = open_source(
-            source,
-            storage,
-            Reading.of(chosen, None, column_names, audio.segments, audio.column, meaning),
-            on_spark=chosen.name == "spark",
-        )
+    with chosen.doing("sampling the source"), Unpacker(default_cache_dir()) as unpacker:
+        reading = Reading.of(chosen, None, column_names, audio.segments, audio.column, meaning)
+        reading = dataclasses.replace(reading, unpacker=unpacker)
+        opened = open_source(source, storage, reading, on_spark=chosen.name == "spark")
         surveyed = survey(opened, transform_spec, audio, storage, form)
-    before, after = surveyed.predict_audio_bytes(opened.rows)
-    size = dataclasses.replace(fit_row_size(surveyed), source_bytes=before, embedded_bytes=after)
+        before, after = surveyed.predict_audio_bytes(opened.rows)
+        size = dataclasses.replace(fit_row_size(surveyed), source_bytes=before, embedded_bytes=after)
     return make_plan(size, options, surveyed.understood)

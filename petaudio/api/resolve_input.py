@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from petaudio.sources.formats import find_format, parquet
 from petaudio.sources.given import Given
 from petaudio.sources.opening import as_table, open_datasets
 from petaudio.sources.splits import SPLIT, refuse_joined_splits, with_split_column
+from petaudio.sources.text_column import TEXT
 from petaudio.storage import urls
 from petaudio.storage.cache import RangeCache
 from petaudio.storage.files import Storage
@@ -68,9 +69,22 @@ def open_and_bind(
         last = [Constant(mix.source_field, name)] if mix.source_field else []
         ordered = dataclasses.replace(inputs, names=[each for each in columns if each in names])
         transform = bind(spec, ordered, for_device=for_device, last=last)
+        _refuse_unnamed_text(stored, spec, transform.outputs)
         _warn_of_long_clips(stored, spec)
         opened.append(LoaderInput(stored, transform, has_remote_audio(spec, stored, inputs)))
     return opened
+
+
+def _refuse_unnamed_text(stored: Stored, spec: Any, outputs: Collection[str]) -> None:
+    """Refuse a recipe that would give batches no text, where a column with no usual name may hold it."""
+    candidates = stored.index.source.get("text_candidates")
+    chain = getattr(spec, "chain", None)
+    if candidates and chain and TEXT in chain.outputs and TEXT not in chain.removed and TEXT not in outputs:
+        raise OptionError(
+            f"{stored.url} has no column with a usual name for transcripts, and {' or '.join(map(repr, candidates))} "
+            f"may hold them; give petaudio.convert text_column={candidates[0]!r}. For batches with no text, give it "
+            "text_column=False, or give the spec removed_fields=['text']"
+        )
 
 
 def _warn_of_long_clips(stored: Stored, spec: Any) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 
 from petaudio.audio.codecs.clip import Clip
 from petaudio.audio.codecs.decode import open_decoder
+from petaudio.audio.codecs.encode import Transcode
 from petaudio.clips.bounds import BadValueError
 from petaudio.clips.provenance.tracing import Traced
-from petaudio.dataset.columns import ALL_CHANNELS
+from petaudio.errors import SourceError
 from petaudio.storage.files import Storage
 
 _NAMED = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
@@ -30,11 +31,11 @@ class ChannelColumn:
         numbers = {_number(value) for value in values}
         return cls(name, int(0 not in numbers and channels in numbers))
 
-    def index(self, value: Any) -> int:
+    def index(self, value: Any) -> int | None:
         """Read a row's channel, counted from 0. A row with no value has all channels."""
         text = _plain(value)
         if text in ("", "none", "nan"):
-            return ALL_CHANNELS
+            return None
         if text in _NAMED:
             return _NAMED[text]
         number = _number(value)
@@ -56,21 +57,28 @@ def count_channels(clip: Clip, storage: Storage) -> int:
 
 
 def with_channel(audio: Traced, channel: int | None, storage: Storage) -> Traced:
-    """Check that a clip has its row's channel, and take that one where transcoding keeps only one.
+    """Have just this channel of a clip stored, so that whatever reads the row gets no other.
 
     A mono clip is taken to be that channel, as in a corpus that has a file for each.
     """
-    if channel is None or channel == ALL_CHANNELS:
+    if channel is None:
         return audio
+    taken = audio.provenance.transcode
+    if taken and isinstance(taken.channels, int) and taken.channels != channel:
+        raise BadValueError(
+            f"its channel is {channel}, and only channel {taken.channels} was stored; convert the recording itself"
+        )
     count = count_channels(audio.clip, storage)
     if count == 1:
         return audio
     if channel >= count:
         raise BadValueError(f"its channel is {channel}, counted from 0, and {audio.clip} has {count}; correct it")
-    transcode = audio.form.transcode
-    if not transcode or transcode.channels == "keep":
-        return audio
-    transcode = dataclasses.replace(transcode, channels=int(channel))
+    if not audio.form.embed:
+        raise SourceError(
+            f"a row is one channel of {audio.clip}, and the sampled rows' recordings have only one; "
+            "give petaudio.convert embed_audio=True, so that the channel can be stored"
+        )
+    transcode = dataclasses.replace(audio.form.transcode or Transcode(), channels=channel)
     return audio._replace(form=dataclasses.replace(audio.form, transcode=transcode))
 
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 from petaudio.clips import nemo
 from petaudio.clips.audio_column import holds_audio, is_waveform
 from petaudio.clips.bounds import find_bounds
-from petaudio.dataset.columns import CHANNEL_INDEX, URI, other_audio_columns
+from petaudio.dataset.columns import URI, other_audio_columns
 from petaudio.dataset.index import Index
 
 
@@ -23,7 +23,7 @@ def deciding_columns(index: Index, added: pa.Schema) -> set[str]:
         deciding |= {*nemo.AUDIO_KEYS, nemo.SHARD}
     if nemo.has_segments(names, column) and index.source.get("segments_option") is not False:
         deciding |= {nemo.OFFSET, nemo.DURATION}
-    deciding |= {index.source.get("channel_column"), CHANNEL_INDEX}
+    deciding.add(index.source.get("channel_column", column))
     bounds = index.source.get("segments", {})
     deciding |= {bounds.get(role) for role in ("start", "end", "duration")}
     for pair in find_bounds(names)[0]:

@@ -128,7 +128,7 @@ class NamedClips:
         column = locator.column
         by_offset = nemo.has_segments(names, column) and not (held or members)
         others = [*(nemo.AUDIO_KEYS if column in nemo.AUDIO_KEYS else ()), nemo.SHARD, PATH_COLUMN if held else FOLD]
-        others += [stored.CHANNEL_INDEX, rate_column(column)] if held else [stored.CHANNEL_INDEX]
+        others += [rate_column(column)] if held else []
         others += [nemo.OFFSET, nemo.DURATION] if by_offset else []
         named_by = (column, *(name for name in others if name in names))
         return cls(locator, named_by, members or locator.in_tars or (nemo.SHARD in names and not held), by_offset)

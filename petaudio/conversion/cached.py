@@ -34,6 +34,7 @@ from petaudio.sources.formats import Recognised
 from petaudio.sources.freshness import is_fresh, write_record
 from petaudio.sources.given import Reading
 from petaudio.sources.tables.memory import TableSource, to_ipc
+from petaudio.sources.unpacker import Unpacker
 from petaudio.storage.cache import locked
 from petaudio.storage.files import Storage, explained
 from petaudio.transforms.audio_options import AudioOptions
@@ -80,8 +81,11 @@ def convert_once(
             stored = generations.open_if_fresh(newest) if newest != seen else None
             if stored is None:
                 noting, number = NotingStorage(storage.options), generations.unused(newest + 1)
-                stored = _convert(source, generations.url(number), audio, tolerance, noting)
-                write_record(generations.record(number), noting.stamps, storage)
+                with Unpacker(cache_dir) as unpacker:
+                    stored = _convert(source, generations.url(number), audio, tolerance, noting, unpacker)
+                unpacked = f"{unpacker.folder}/"
+                lasting = {url: stamp for url, stamp in noting.stamps.items() if not url.startswith(unpacked)}
+                write_record(generations.record(number), lasting, storage)
     index = stored.index
     if rejected := sum(part.rows for part in index.reject_parts) - index.counts.get("skipped", 0):
         message = (
@@ -128,7 +132,12 @@ class _Generations:
 
 
 def _convert(
-    source: pa.Table | Recognised, url: str, audio: AudioOptions, tolerance: Tolerance, noting: Storage
+    source: pa.Table | Recognised,
+    url: str,
+    audio: AudioOptions,
+    tolerance: Tolerance,
+    noting: Storage,
+    unpacker: Unpacker,
 ) -> Stored:
     """Read a source through `noting`, and write its dataset without noting that."""
     engine = LocalEngine()
@@ -138,7 +147,12 @@ def _convert(
         given = copy.copy(source.given)
         given.storage = noting
         opened = source._replace(given=given).open(
-            Reading(engine, as_written=audio.column is False, allows_losses=tolerance.max_error_rate is None)
+            Reading(
+                engine,
+                as_written=audio.column is False,
+                allows_losses=tolerance.max_error_rate is None,
+                unpacker=unpacker,
+            )
         )
     surveyed = survey(opened, None, audio, noting)
     announce(

@@ -25,9 +25,6 @@ PROVENANCE = "audio_provenance"
 ROW_ID = "petaudio_row_id"
 WINDOW_START = "window_start_seconds"
 ROW_INDEX = "row_index"
-# The one channel that a row means, counted from 0, in a dataset that has such rows.
-CHANNEL_INDEX = "audio_channel_index"
-ALL_CHANNELS = -1
 # The source's columns by which rows are cut even if no conversion has seen them.
 _OFFSET = "offset"
 _DURATION = "duration"

@@ -71,7 +71,7 @@ def source_lines(understood: dict[str, Any]) -> list[tuple[str, str]]:
     roles = [
         f"{role} from {name!r}"
         for role in ("audio", "text", "label", "channel")
-        if (name := understood.get(f"{role}_column"))
+        if (name := understood.get(f"{role}_origin") or understood.get(f"{role}_column"))
     ]
     lines = [
         (

@@ -1,4 +1,4 @@
-"""Columns that a source's rows gain as they are read: inner fields, parts of paths, their split, channel and text."""
+"""Columns that a source's rows gain as they are read: inner fields, parts of paths, their split and their text."""
 
 import dataclasses
 import re
@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from petaudio.clips.channels import ChannelColumn
 from petaudio.clips.locator import Locator
 from petaudio.clips.names import TRANSCRIPT_COLUMNS
 from petaudio.clips.provenance.record import name_in
-from petaudio.dataset.columns import ALL_CHANNELS, CHANNEL_INDEX, as_first
+from petaudio.dataset.columns import as_first
 from petaudio.errors import AudioError
 from petaudio.sources.base import Chunk, Split
 from petaudio.sources.fields import InnerField, with_column
 from petaudio.sources.path_pattern import PathPattern
 from petaudio.sources.side_files import WHOLE, read_texts
 from petaudio.sources.splits import SPLIT, Splits
+from petaudio.sources.text_column import TextColumn
 from petaudio.storage import urls
 
 TEXT_FILE_COLUMN = "text_filepath"
@@ -39,7 +39,7 @@ class Additions:
     fields: tuple[InnerField, ...] = ()
     path_pattern: PathPattern | None = None
     path_column: str = ""
-    channels: ChannelColumn | None = None
+    text: TextColumn | None = None
 
     def apply(self, chunk: Chunk) -> Chunk:
         if self.first_prefix:
@@ -48,8 +48,8 @@ class Additions:
             chunk = dataclasses.replace(chunk, table=with_column(chunk.table, field.name, field.values(chunk.table)))
         if self.path_pattern:
             chunk = self._with_path_parts(chunk, self.path_pattern)
-        if self.channels:
-            chunk = _with_channels(chunk, self.channels)
+        if self.text:
+            chunk = dataclasses.replace(chunk, table=self.text.apply(chunk.table))
         if self.splits:
             names = {url: self.splits.of(url) for url in {place.source for place in chunk.places}}
             column = pa.array([names[place.source] for place in chunk.places], pa.string())
@@ -95,19 +95,6 @@ class Additions:
         table = table.select([name for name in names if name != "text"]).append_column("text", column)
         failed = {row: ("missing value", fault) for row, fault in (faults | unread).items()}
         return dataclasses.replace(chunk, table=table).without(failed)
-
-
-def _with_channels(chunk: Chunk, channels: ChannelColumn) -> Chunk:
-    indexes = []
-    faults = {}
-    for row, value in enumerate(chunk.table[channels.name].to_pylist()):
-        try:
-            indexes.append(channels.index(value))
-        except AudioError as error:
-            indexes.append(ALL_CHANNELS)
-            faults[row] = ("malformed", str(error))
-    table = with_column(chunk.table, CHANNEL_INDEX, pa.array(indexes, pa.int32()))
-    return dataclasses.replace(chunk, table=table).without(faults)
 
 
 @dataclass(frozen=True)

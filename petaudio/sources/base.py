@@ -90,6 +90,7 @@ class Hints:
         nested_bounds: The bounds of the segments that each row lists, and that it has not been cut into.
         is_text_guessed: Whether the transcripts come from text with no header to say what it is.
         lists_clips: Whether the rows were made from a list of audio files, and not from a table.
+        is_unpacked: Whether its files came out of a tar file, and are deleted after the conversion.
         contents: The files of the folder that was given as the source.
     """
 
@@ -103,6 +104,7 @@ class Hints:
     nested_bounds: Bounds | None = None
     is_text_guessed: bool = False
     lists_clips: bool = False
+    is_unpacked: bool = False
     contents: "Contents | None" = None
 
     def with_splits(self, file_urls: Sequence[str], *, by_name: bool = False) -> "Hints":

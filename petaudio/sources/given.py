@@ -22,6 +22,7 @@ from petaudio.sources.folders.contents import Contents
 from petaudio.sources.meaning import Meaning
 from petaudio.sources.text import json_text
 from petaudio.sources.text.window import open_text
+from petaudio.sources.unpacker import Unpacker
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.storage.patterns import expand
@@ -43,7 +44,8 @@ class Reading:
     """How to read a source: where, up to `limit` rows, and with the user's options.
 
     Records that are wanted with no audio are kept `as_written`. A shard that is damaged is refused, unless the reading
-    `allows_losses`. Unless it `reads_side_files`, a folder's rows are just its clips.
+    `allows_losses`. Unless it `reads_side_files`, a folder's rows are just its clips. A corpus that is
+    packed in a tar file is read as a folder if there is an `unpacker`, and else as a shard.
     """
 
     runner: Runner
@@ -54,6 +56,7 @@ class Reading:
     meaning: Meaning = field(default_factory=Meaning)
     allows_losses: bool = False
     reads_side_files: bool = True
+    unpacker: Unpacker | None = None
 
     @classmethod
     def of(

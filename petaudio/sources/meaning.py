@@ -1,7 +1,7 @@
 """The options by which a user says what a source means, and a dataset's memory of them."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -35,15 +35,6 @@ class Meaning:
         """Read the options that a dataset was converted with, from its record of how its source was understood."""
         options = understood.get("options", {})
         return cls(**{field.name: options.get(field.name) for field in dataclasses.fields(cls)})
-
-    @classmethod
-    def of_converted_rows(cls, understood: Mapping[str, Any], names: Collection[str]) -> "Meaning":
-        """Give what a dataset remembers of its own rows, which have a column for each field that an option named."""
-        told = cls.remembered(understood)
-        text_column = understood.get("text_column") if told.text_column else told.text_column
-        channel_column = understood.get("channel_column") if told.channel_column else told.channel_column
-        kept = [name if name is False or name in names else None for name in (text_column, channel_column)]
-        return cls(kept[0], kept[1], None, told.first_channel)
 
     def to_dict(self) -> dict[str, Any]:
         return {option: value for option, value in vars(self).items() if value is not None}

@@ -23,6 +23,7 @@ from petaudio.clips.audio_column import (
     rate_column,
 )
 from petaudio.clips.bounds import ROUNDING_SECONDS, BadValueError
+from petaudio.clips.channels import ChannelColumn
 from petaudio.clips.finders import seconds_of
 from petaudio.clips.provenance.edits import EditedClips
 from petaudio.clips.provenance.record import NEMO_BOUNDS, Watched
@@ -53,7 +54,8 @@ class Preparation:
     `required` are the columns that the transform cannot do without. With `as_it_is`, no row is left out. With
     `beside_source`, a row's audio is looked for from the folder of the file that the row is in. Rows have had their
     `additions` before they come here. `others` are their further audio columns. The `watched` columns go on
-    record in each row's provenance. Of a `timed` column, a window keeps the entries that overlap it.
+    record in each row's provenance. Of a `timed` column, a window keeps the entries that overlap it. The column of
+    `channels` says which one of its recording a row is.
     """
 
     clips: SourceClips | None
@@ -67,11 +69,12 @@ class Preparation:
     watched: Watched = dataclasses.field(default_factory=Watched)
     window_columns: WindowColumns = dataclasses.field(default_factory=WindowColumns)
     timed: tuple[str, ...] = ()
+    channels: ChannelColumn | None = None
 
     @property
     def prober(self) -> Prober:
         assert self.clips
-        return Prober(self.clips, self.form, self.storage, self.beside_source, self.watched)
+        return Prober(self.clips, self.form, self.storage, self.beside_source, self.watched, self.channels)
 
     @property
     def added(self) -> list[str]:

@@ -13,13 +13,13 @@ from petaudio.audio.codecs.clip import Clip
 from petaudio.base.arrow import flat_rows
 from petaudio.base.units import KIB, MIB
 from petaudio.clips.audio_column import is_samples
-from petaudio.clips.channels import with_channel
+from petaudio.clips.channels import ChannelColumn, with_channel
 from petaudio.clips.finders import NamedClips
 from petaudio.clips.provenance.edits import EditedClips
 from petaudio.clips.provenance.record import Watched
 from petaudio.clips.provenance.tracing import Traced, trace_named
 from petaudio.clips.recordings import AudioForm, Cut, Ended, Wanted, cut_recording, size_bytes
-from petaudio.dataset.columns import CHANNEL_INDEX, ENCODED
+from petaudio.dataset.columns import ENCODED
 from petaudio.dataset.rejects import Place
 from petaudio.errors import AudioError, SourceError
 from petaudio.sources.base import Chunk
@@ -65,10 +65,12 @@ class Prober:
     storage: Storage
     beside_source: bool = False
     watched: Watched = field(default_factory=Watched)
+    channels: ChannelColumn | None = None
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.clips.columns, *self.watched.bounds]))
+        channel = [self.channels.name] if self.channels else []
+        return list(dict.fromkeys([*self.clips.columns, *self.watched.bounds, *channel]))
 
     def find(self, chunk: Chunk) -> Iterator[list[Found]]:
         """Find the audio of a chunk's rows, and yield as many at a time as may be held or kept open."""
@@ -97,7 +99,8 @@ class Prober:
                 audio = self.clips.trace(values, folder, self.form)
             else:
                 audio = trace_named(self.clips, values, self.clips.clip(values, folder), self.form)
-            audio = with_channel(audio, values.get(CHANNEL_INDEX), self.storage)
+            if self.channels:
+                audio = with_channel(audio, self.channels.index(values[self.channels.name]), self.storage)
         except AudioError as error:
             return Found(row, str(error), error=error)
         audio = audio._replace(provenance=self.watched.noted(audio.provenance, values, self.clips.column))

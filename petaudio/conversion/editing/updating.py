@@ -39,6 +39,7 @@ from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.mixture import with_row_index
 from petaudio.dataset.views.selection import scan, select
 from petaudio.errors import ConversionError, OptionError
+from petaudio.sources.text_column import TEXT
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,12 @@ def _sort_columns(keyed: Stored, index: Index, given: pa.Schema, keys: list[str]
                 "another name, or pass the whole table to petaudio.convert, where it takes effect"
             )
     written = [name for name in others if name not in locked]
+    origin = index.source.get("text_origin")
+    if origin in written and TEXT in after.names and TEXT not in written:
+        raise ConversionError(
+            f"the table sets {origin!r}, which the conversion copied to {TEXT!r}, and recipes read that copy; "
+            f"give the table the column {TEXT!r} too"
+        )
     if not written and not locked:
         raise OptionError(f"the table has no column besides {', '.join(map(repr, keys))}; add those to set")
     types = {field.name: field.type for field in [*given, *after]}

@@ -22,19 +22,20 @@ from petaudio.clips.audio_column import (
     processed_column,
 )
 from petaudio.clips.bounds import Bounds
+from petaudio.clips.channels import ChannelColumn
 from petaudio.clips.finders import NamedClips, StoredClips
 from petaudio.clips.locator import Locator
 from petaudio.clips.moves import Relocator
-from petaudio.clips.names import FILE_COLUMNS, LABEL_COLUMNS, is_audio_name
+from petaudio.clips.names import FILE_COLUMNS, LABEL_COLUMNS, is_audio_name, transcript_column
 from petaudio.clips.provenance.edits import EditedClips
 from petaudio.clips.provenance.record import NEMO_BOUNDS, Watched
-from petaudio.conversion.planning.told import Text, channel_column, path_pattern, with_fields
+from petaudio.conversion.planning.told import channel_column, count_channels, path_pattern, text_candidates, with_fields
 from petaudio.dataset.columns import (
-    CHANNEL_INDEX,
     ENCODED,
     PROVENANCE,
     TAR,
     URI,
+    WINDOW_START,
     as_first,
     audio_prefix,
     has_stored_audio,
@@ -52,6 +53,7 @@ from petaudio.sources.returning import bounds_of, edited_clips, returning_column
 from petaudio.sources.segments import bound_pairs, columns_of, open_rows, with_segments
 from petaudio.sources.splits import SPLIT
 from petaudio.sources.tables.parquet import ParquetSource
+from petaudio.sources.text_column import TEXT, TextColumn
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import AudioOptions, moved
@@ -65,7 +67,8 @@ class Choice:
     """How each row's audio is found, whether it is `held` in the rows and so has to be embedded, and what rows gain.
 
     Rows are cut by `bounds`, or were when they were first converted. `others` are the choices for further columns, in
-    rows that have those columns' names for the first one's.
+    rows that have those columns' names for the first one's. Audio is `copied` where a row could not point to it: it is
+    one of several `channels`, or its file is only unpacked for now. Rows with no transcript may have `text_candidates`.
     """
 
     clips: SourceClips | None
@@ -74,20 +77,22 @@ class Choice:
     watched: Watched = field(default_factory=Watched)
     additions: Additions = field(default_factory=Additions)
     others: dict[str, "Choice"] = field(default_factory=dict)
-    text: Text = field(default_factory=Text)
+    channels: ChannelColumn | None = None
+    copied: bool = False
+    text_candidates: tuple[str, ...] = ()
 
     @property
     def embeds(self) -> bool:
         """Whether audio has to be embedded: it is in the rows, or in tar files that their dataset may delete."""
         is_stored = self.clips is not None and TAR in self.clips.columns
-        return self.held or is_stored or any(other.embeds for other in self.others.values())
+        return self.held or self.copied or is_stored or any(other.embeds for other in self.others.values())
 
     def understood(self, source: Source, names: Sequence[str], audio: AudioOptions) -> dict[str, Any]:
         """Make the record of what was inferred, for rows that are stored with these `names`."""
         record: dict[str, Any] = {
             "format": source.hints.format,
             "audio_column": self.clips and self.clips.column,
-            **self.text.understood(names),
+            "text_column": transcript_column(names),
             "label_column": next((name for name in LABEL_COLUMNS if name in names), None),
         }
         if self.bounds and self.bounds.start in names:
@@ -96,9 +101,14 @@ class Choice:
             if named and named.bounds:
                 record["cut_already"] = named.cut_already
         options = source.hints.meaning.to_dict()
-        if channels := self.additions.channels:
-            record["channel_column"] = channels.name
-            options["first_channel"] = channels.first
+        if self.channels:
+            record["channel_column"] = self.channels.name
+            options["first_channel"] = self.channels.first
+        text = self.additions.text
+        if text and text.origin and text.origin != TEXT and TEXT in names:
+            record["text_origin"] = text.origin
+        if self.text_candidates and WINDOW_START not in names:  # A recording's text is not its windows'.
+            record["text_candidates"] = list(self.text_candidates)
         if options:
             record["options"] = options
         if self.others:
@@ -132,6 +142,9 @@ def choose_columns(
         raise OptionError("segments is set, and no column is known to name audio; set audio_column")
     pattern = path_pattern(meaning, sample, column)
     additions = dataclasses.replace(additions, path_pattern=pattern, path_column=column or "" if pattern else "")
+    if meaning.text_column is not None:
+        text = TextColumn.of(meaning.text_column, additions.apply(raw).table)
+        additions = dataclasses.replace(additions, text=text)
     sample = additions.apply(raw)
     if SPLIT not in sample.table.column_names:
         additions = dataclasses.replace(additions, splits=hints.splits)
@@ -139,13 +152,12 @@ def choose_columns(
     if column:
         choice = _with_audio(source, spec, audio, meaning, sample, locator, additions)
     sample = choice.additions.apply(raw)
-    text = Text.of(meaning, sample.table, has_audio=bool(column))
     if audio.column is not False and not has_stored_audio(names):
         named = choice.clips if isinstance(choice.clips, NamedClips) else None
-        require_explained(
-            Evidence(source, sample, choice.additions, locator, named, audio.segments, text.column, beside_source)
-        )
-    return dataclasses.replace(choice, text=text)
+        require_explained(Evidence(source, sample, choice.additions, locator, named, audio.segments, beside_source))
+    if column and meaning.text_column is None:
+        choice = dataclasses.replace(choice, text_candidates=text_candidates(sample.table))
+    return choice
 
 
 def _with_audio(
@@ -162,19 +174,18 @@ def _with_audio(
     column = locator.column
     beside_source = source.in_files and not audio.root
     choice = _choose_clips(source, audio, sample, locator)
-    channels = channel_column(meaning, choice.clips, sample, beside_source=beside_source)
-    if channels and isinstance(choice.clips, NamedClips):
-        clips = dataclasses.replace(choice.clips, named_by=(*choice.clips.named_by, CHANNEL_INDEX))
-        choice = dataclasses.replace(choice, clips=clips)
+    choice = dataclasses.replace(choice, copied=source.hints.is_unpacked)
+    if meaning.channel_column and choice.clips:
+        count = count_channels(choice.clips, sample, beside_source=beside_source)
+        channels = channel_column(meaning.channel_column, meaning.first_channel, sample.table, count)
+        choice = dataclasses.replace(choice, channels=channels, copied=choice.copied or count > 1)
     # Audio in a dataset's tar files is always copied, since those may be deleted.
     stored = [name for name in other_audio_columns(names) if audio_prefix(name) + TAR in names]
     others = {}
     for name in dict.fromkeys([*audio.others_among(spec, names), *stored]):
         _require_column(name, names)
         if name != column:
-            table = as_first(sample.table, audio_prefix(name))
-            own = [each for each in table.column_names if each != CHANNEL_INDEX]
-            alone = Chunk(table.select(own), sample.places)
+            alone = Chunk(as_first(sample.table, audio_prefix(name)), sample.places)
             others[name] = _choose_clips(source, audio, alone, dataclasses.replace(locator, column=name))
     texts = None if has_stored_audio(names) or meaning.text_column is False else text_file_column(sample.table)
     in_folder = dataclasses.replace(locator, root=os.getcwd()) if locator.in_tars else locator
@@ -182,7 +193,6 @@ def _with_audio(
         additions,
         text_files=dataclasses.replace(in_folder, column=texts) if texts else None,
         own_folder=bool(texts and (beside_source or (source.in_files and locator.in_tars))),
-        channels=channels,
     )
     unused = tuple(name for name in audio_like_columns(sample.table) if name != column and name not in others)
     held = choice.held or any(other.held for other in others.values())

@@ -177,7 +177,7 @@ def survey(
     required = [name for name in dict.fromkeys(transform.required) if name in names and name not in optional]
     if timed is None:
         timed = timed_in_windows(spec, form)
-    preparation = dataclasses.replace(preparation, required=required, timed=tuple(timed))
+    preparation = dataclasses.replace(preparation, required=required, timed=tuple(timed), channels=choice.channels)
     sample = _prepared(preparation, raw, schema)
     seconds = sample.decoded_seconds / max(1, sample.source_rows or 0)
     row_bytes = raw.table.nbytes // max(1, raw.table.num_rows)

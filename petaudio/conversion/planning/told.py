@@ -1,8 +1,6 @@
 """Applying to a sample the options that say what a source means: fields, transcripts, channels and paths."""
 
 import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +12,7 @@ from petaudio.clips.finders import NamedClips
 from petaudio.clips.locator import known_audio_key
 from petaudio.clips.names import is_transcript_name, transcript_column
 from petaudio.clips.provenance.record import name_in
-from petaudio.dataset.columns import CHANNELS, WINDOW_START, has_stored_audio
+from petaudio.dataset.columns import CHANNELS, has_stored_audio
 from petaudio.errors import OptionError
 from petaudio.sources.accounting.evidence import most_channels
 from petaudio.sources.additions import Additions
@@ -27,42 +25,18 @@ from petaudio.sources.text.lists import is_sentence
 from petaudio.transforms.audio_options import AudioOptions
 
 
-@dataclass(frozen=True)
-class Text:
-    """The `column` of the transcripts. Where there is none, the `candidates` may hold them under another name."""
-
-    column: str | None = None
-    candidates: tuple[str, ...] = ()
-    is_of_windows: bool = False
-
-    @classmethod
-    def of(cls, meaning: Meaning, sample: pa.Table, *, has_audio: bool) -> "Text":
-        is_of_windows = WINDOW_START in sample.column_names
-        if meaning.text_column is False:
-            return cls()
-        if meaning.text_column:
-            if meaning.text_column not in sample.column_names:  # A column of text files has been read into `text`.
-                return cls("text", (), is_of_windows)
-            kind = sample[meaning.text_column].type
-            if pa.string() not in (kind, getattr(kind, "value_type", None)):
-                raise OptionError(f"text_column={meaning.text_column!r} holds {kind}; name a column of text")
-            return cls(meaning.text_column, (), is_of_windows)
-        column = transcript_column(sample.column_names)
-        if column or not has_audio or is_of_windows:
-            return cls(column, (), is_of_windows)
-        columns = {name: sample[name] for name in sample.column_names if not name.startswith(("audio_", "recording_"))}
-        columns |= {field.dotted: field.values(sample) for field in inner_fields(sample)}
-        return cls(None, tuple(name for name, values in columns.items() if _may_be_transcripts(name, values)))
-
-    def understood(self, names: Sequence[str]) -> dict[str, Any]:
-        """Make the record for rows that are stored with these `names`. A recording's text is not its windows'."""
-        if WINDOW_START in names and not self.is_of_windows:
-            return {"text_column": None}
-        record: dict[str, Any] = {"text_column": self.column if self.column in names else None}
-        return record | {"text_candidates": list(self.candidates)} if self.candidates else record
+def text_candidates(sample: pa.Table) -> tuple[str, ...]:
+    """Name the columns and fields that may hold the transcripts, in rows that have none under a usual name."""
+    if transcript_column(sample.column_names):
+        return ()
+    columns = {name: sample[name] for name in sample.column_names if not name.startswith(("audio_", "recording_"))}
+    columns |= {field.dotted: field.values(sample) for field in inner_fields(sample)}
+    return tuple(name for name, values in columns.items() if _may_be_transcripts(name, values))
 
 
 def _may_be_transcripts(name: str, values: pa.ChunkedArray) -> bool:
+    if values.type == pa.list_(pa.string()):
+        return is_transcript_name(name)
     if values.type != pa.string() or has_audio_names(values):
         return False
     texts = values.drop_null().to_pylist()
@@ -136,17 +110,15 @@ def path_pattern(meaning: Meaning, sample: Chunk, audio_column: str | None) -> P
     return pattern
 
 
-def channel_column(
-    meaning: Meaning, clips: SourceClips | None, sample: Chunk, *, beside_source: bool
-) -> ChannelColumn | None:
-    """Settle how the channels are numbered, if rows pick one."""
-    name = meaning.channel_column
-    if not name or not clips:
-        return None
-    if meaning.first_channel is not None:
-        return ChannelColumn(name, meaning.first_channel)
+def count_channels(clips: SourceClips, sample: Chunk, *, beside_source: bool) -> int:
+    """Count the channels of the sampled recording that has the most."""
     if isinstance(clips, NamedClips):
-        count = most_channels(clips, sample, beside_source=beside_source)
-    else:
-        count = max(filter(None, sample.table[CHANNELS].to_pylist()), default=1)
-    return ChannelColumn.counted(name, sample.table[name].to_pylist(), count)
+        return most_channels(clips, sample, beside_source=beside_source)
+    return max(filter(None, sample.table[CHANNELS].to_pylist()), default=1)
+
+
+def channel_column(name: str, first: int | None, sample: pa.Table, count: int) -> ChannelColumn:
+    """Settle how a column numbers the channels, of which the recordings have `count`."""
+    if first is not None:
+        return ChannelColumn(name, first)
+    return ChannelColumn.counted(name, sample[name].to_pylist(), count)

@@ -8,7 +8,6 @@ import pyarrow as pa
 from petaudio.clips.channels import is_channel
 from petaudio.clips.names import AUDIO_EXTENSIONS, FILE_COLUMNS, is_audio_name
 from petaudio.clips.provenance.record import name_in
-from petaudio.dataset.columns import CHANNEL_INDEX
 from petaudio.sources.accounting.evidence import Doubt, Evidence, most_channels
 from petaudio.sources.fields import inner_fields
 from petaudio.sources.text.lists import is_sentence
@@ -45,10 +44,10 @@ def unchosen_channel(evidence: Evidence) -> Doubt | None:
     if not evidence.clips or evidence.source.hints.meaning.channel_column is not None:
         return None
     table = evidence.sample.table
-    columns = {name: table[name] for name in table.column_names if name != CHANNEL_INDEX}
+    columns = {name: table[name] for name in table.column_names}
     columns |= {field.dotted: field.values(table) for field in inner_fields(table)}
     for name, column in columns.items():
-        if not _CHANNEL_NAME.fullmatch(name) or pa.types.is_nested(column.type) or CHANNEL_INDEX in evidence.names:
+        if not _CHANNEL_NAME.fullmatch(name) or pa.types.is_nested(column.type):
             continue
         values = set(column.drop_null().to_pylist())
         if not values or not (all(map(is_channel, values)) or len(values) == _MOST_CHANNEL_NAMES):

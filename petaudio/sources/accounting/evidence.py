@@ -13,6 +13,7 @@ from petaudio.clips.bounds import Bounds
 from petaudio.clips.channels import count_channels
 from petaudio.clips.finders import NamedClips
 from petaudio.clips.locator import Locator
+from petaudio.clips.names import transcript_column
 from petaudio.errors import AudioError
 from petaudio.sources.additions import Additions
 from petaudio.sources.base import Chunk, Source, spread
@@ -39,7 +40,7 @@ class Doubt(NamedTuple):
 class Evidence:
     """A `sample` that has had its `additions`. Its audio is found by `clips`, if it has any, and else not by `locator`.
 
-    `segments` is the user's option, and `text_column` the transcript's column as it was told or found.
+    `segments` is the user's option.
     """
 
     source: Source
@@ -48,12 +49,15 @@ class Evidence:
     locator: Locator
     clips: NamedClips | None
     segments: Bounds | Literal[False] | None
-    text_column: str | None
     beside_source: bool
 
     @property
     def names(self) -> list[str]:
         return list(self.sample.table.column_names)
+
+    @property
+    def text_column(self) -> str | None:
+        return transcript_column(self.names)
 
     @functools.cached_property
     def opened(self) -> list[SampledRow]:

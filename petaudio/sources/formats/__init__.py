@@ -26,6 +26,7 @@ from petaudio.sources.formats import (
     textgrid,
 )
 from petaudio.sources.given import Given, Reading
+from petaudio.sources.records.source import RecordSource
 
 
 class Format(Protocol):
@@ -72,6 +73,12 @@ class Recognised(NamedTuple):
             contents.used = self.files  # A format that reads fewer of them says so.
         source = self.format.rows(self.files, self.given, reading)
         source.hints = dataclasses.replace(source.hints, contents=contents)
+        is_packed = isinstance(source, RecordSource) and source.is_packed_corpus
+        if not (is_packed and reading.unpacker):
+            return source
+        folder = reading.unpacker.unpack(self.files, self.given.storage, reading.runner)
+        source = find_format(Given(folder, self.given.storage)).open(dataclasses.replace(reading, unpacker=None))
+        source.hints = dataclasses.replace(source.hints, format=f"{source.hints.format}, unpacked", is_unpacked=True)
         return source
 
 

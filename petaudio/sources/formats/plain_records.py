@@ -19,10 +19,4 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
             "convert each kind by itself. Give a manifest or a table alone, and its tar files or its folder of audio "
             "as audio_root"
         )
-    source = RecordSource(files, given, reading)
-    if packed := source.packed_folder:
-        raise SourceError(
-            f"{packed.url} is a packed folder and no shard, since no audio in it has the name of {packed.loose[0]}; "
-            "unpack it, and give that folder"
-        )
-    return source
+    return RecordSource(files, given, reading)

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO
@@ -10,11 +9,12 @@ from typing import IO
 from petaudio.base.units import MIB
 from petaudio.clips import nemo, nsynth, tars
 from petaudio.clips.audio_column import AUDIO_COLUMN
-from petaudio.clips.names import is_audio_name, known_spelling
+from petaudio.clips.names import known_spelling
 from petaudio.errors import OptionError, SourceError
 from petaudio.sources.base import CHUNK_ROWS
 from petaudio.sources.records.column_types import Seen, is_storable
 from petaudio.sources.records.layout import Layout, Position, Record
+from petaudio.sources.records.members import Members
 from petaudio.sources.records.reshaping import ReshapedFile, Reshaper
 from petaudio.sources.records.shards import Member, ScatteredError, ShardFile
 from petaudio.sources.records.whole_file import WholeFile
@@ -27,7 +27,6 @@ from petaudio.storage.unpacking import open_unpacked
 from petaudio.storage.waiting import map_requests
 
 MAX_COLUMNS = 2000
-_LOOSE_FILES = 16
 _CHECKPOINT_ROWS = 256
 _SHARD_CHECKPOINT_ROWS = 4096
 _CHUNK_BYTES = 4 * MIB
@@ -38,7 +37,7 @@ class Scan:
     """The scan of one file. `checkpoints` are rows, and where each begins. A blank file has no `layout`.
 
     `longest` is a declared duration or a member's size, and its row. `columns` are those of a file that is no
-    shard. A shard may have `damage`, and `loose` files, which have no audio of their name.
+    shard. A shard may have `damage`, and its `members` show whether it is one at all.
     """
 
     url: str
@@ -48,8 +47,7 @@ class Scan:
     checkpoints: list[tuple[int, Position]] = field(default_factory=list)
     longest: tuple[float, int] = (0.0, 0)
     damage: str | None = None
-    loose: list[str] = field(default_factory=list)
-    has_pairs: bool = False
+    members: Members = field(default_factory=Members)
     columns: tuple[str, ...] = ()
 
     @property
@@ -123,7 +121,7 @@ def _read(url: str, file: IO[bytes], packed: bool, layout: Layout | None, limit:
             if not record.fault and (length := _length(record)) > scan.longest[0]:
                 scan.longest = (length, scan.rows)
             if scan.is_shard and record.key is not None:
-                _note_members(scan, json.loads(record.text))
+                scan.members.add(json.loads(record.text))
             scan.rows += 1
             if scan.rows - scan.checkpoints[-1][0] >= step and (position := reader.position()):
                 scan.checkpoints.append((scan.rows, position))
@@ -142,7 +140,8 @@ def _read(url: str, file: IO[bytes], packed: bool, layout: Layout | None, limit:
             )
         seen.add_fields(rows)
     if scan.is_shard and (len(seen.fields) <= 2 or AUDIO_COLUMN not in seen.fields):
-        deque(records, maxlen=0)  # A trial must learn, too, whether its samples' other members come later.
+        for record in records:  # A trial must learn, too, whether its samples' other members come later.
+            scan.members.add(json.loads(record.text or "[]"))
     if isinstance(plain := getattr(layout, "layout", layout), DelimitedFile):
         if plain is layout:
             seen.fields = {
@@ -154,13 +153,6 @@ def _read(url: str, file: IO[bytes], packed: bool, layout: Layout | None, limit:
             seen.fields[name].separators.add(plain.separator or "")
     scan.columns = () if scan.is_shard else tuple(seen.fields)
     return scan, seen
-
-
-def _note_members(scan: Scan, names: list[str]) -> None:
-    if any(map(is_audio_name, names)):
-        scan.has_pairs = scan.has_pairs or len(names) > 1
-    elif len(scan.loose) < _LOOSE_FILES:
-        scan.loose += names
 
 
 def _length(record: Record) -> float:

@@ -11,14 +11,12 @@ from typing import Any
 import pyarrow as pa
 
 from petaudio.clips import nemo, nsynth
-from petaudio.clips.audio_column import AUDIO_COLUMN
 from petaudio.clips.locator import known_audio_key
 from petaudio.clips.names import TEXT_COLUMNS
 from petaudio.clips.shards import is_tar_name
 from petaudio.dataset.rejects import SKIPPED, Place, Reject
 from petaudio.errors import SourceError
 from petaudio.sources.base import Chunk, Hints, Result, Runner, Split, spread
-from petaudio.sources.folders.contents import is_document
 from petaudio.sources.given import Given, Reading
 from petaudio.sources.records.bound_cells import bound_pairs, refuse_thousands_points, unknown_bound
 from petaudio.sources.records.column_types import Seen, to_array
@@ -32,6 +30,7 @@ from petaudio.storage.unpacking import open_unpacked
 _SCAN_TASKS = 64
 _MAX_FILES_PER_TASK = 256
 _SAMPLED_SHARDS = 16
+_MOST_ARCHIVES = 16
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ class RecordSource:
         refuse_thousands_points(pairs, seen, file_urls[0])
         self._bound_names = [name for pair in pairs for name in pair.columns]
         self.schema = pa.schema(
-            (name, _column_type(name, column, seen, self._bound_names)) for name, column in seen.fields.items()
+            (name, _column_type(name, seen, self._bound_names, reading.meaning.text_column)) for name in seen.fields
         )
         layout: Any = self._scans[0].layout
         hints = hints or Hints(layout.kind, getattr(layout, "audio_column", None))
@@ -110,13 +109,11 @@ class RecordSource:
         return has_names and len({frozenset(scan.columns) for scan in self._scans}) == 1
 
     @property
-    def packed_folder(self) -> Scan | None:
-        """A tar file that is no shard but a corpus's folder, since it has documents or no audio with a partner."""
-        for scan in self._scans:
-            has_audio = AUDIO_COLUMN in self.schema.names
-            if has_audio and scan.loose and (not scan.has_pairs or any(map(is_document, scan.loose))):
-                return scan
-        return None
+    def is_packed_corpus(self) -> bool:
+        """Whether the files are no shards, but the tar files that a corpus's folder was packed in."""
+        return len(self._scans) <= _MOST_ARCHIVES and any(
+            scan.members.is_folder(is_compressed=scan.packed) for scan in self._scans
+        )
 
     def sample(self, rows: int) -> Iterator[Chunk]:
         """Yield rows from all over the source. A row deep in a shard is slow to reach, so shards give their first."""
@@ -205,9 +202,10 @@ def _scan_all(file_urls: Sequence[str], scanner: Scanner, reading: Reading) -> t
     return scans, seen
 
 
-def _column_type(name: str, column: Seen, seen: Seen, bound_names: Sequence[str]) -> pa.DataType:
+def _column_type(name: str, seen: Seen, bound_names: Sequence[str], text_column: object) -> pa.DataType:
     """Choose a column's type. Where a format says that it holds numbers, it does, and a row with a word is rejected."""
-    if name in TEXT_COLUMNS and column.separators:
+    column = seen.fields[name]
+    if (name in TEXT_COLUMNS or name == text_column) and column.separators:
         return pa.string()
     if nsynth.AUDIO_COLUMN in seen.fields:
         if name in nsynth.NUMBER_COLUMNS and column.has_numbers:

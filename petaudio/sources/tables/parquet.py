@@ -1,6 +1,5 @@
 """Parquet as a source: plain files, or a dataset that is to be converted again."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,7 +13,6 @@ from petaudio.dataset.rejects import Place
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.selection import run_of_rows
 from petaudio.sources.base import CHUNK_ROWS, Chunk, Hints, Result, Runner, Split, spread
-from petaudio.sources.meaning import Meaning
 from petaudio.sources.tables.memory import portable_type
 from petaudio.sources.tasks import Workload
 
@@ -54,7 +52,6 @@ class ParquetSource:
         self.stored, self.rows = stored, min(stored.rows, limit or stored.rows)
         self.schema = pa.schema((field.name, portable_type(field.type)) for field in stored.index.schema)
         hints = Hints("Parquet", stored.index.audio.column if stored.index.audio else None)
-        hints = dataclasses.replace(hints, meaning=Meaning.of_converted_rows(stored.index.source, self.schema.names))
         files = [stored.part_url(number) for number in range(len(stored.index.parts))]
         self.hints = hints.with_splits(files, by_name=True) if files else hints
         # Whether conversions wrote all of it, so that no row has been edited since.
