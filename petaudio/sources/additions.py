@@ -16,6 +16,7 @@ from petaudio.sources.base import Chunk, Split
 from petaudio.sources.fields import InnerField, with_column
 from petaudio.sources.path_pattern import PathPattern
 from petaudio.sources.side_files import WHOLE, read_texts
+from petaudio.sources.split_column import SplitColumn
 from petaudio.sources.splits import SPLIT, Splits
 from petaudio.sources.text_column import TextColumn
 from petaudio.storage import urls
@@ -40,6 +41,7 @@ class Additions:
     path_pattern: PathPattern | None = None
     path_column: str = ""
     text: TextColumn | None = None
+    split_column: SplitColumn | None = None
 
     def apply(self, chunk: Chunk) -> Chunk:
         if self.first_prefix:
@@ -50,6 +52,8 @@ class Additions:
             chunk = self._with_path_parts(chunk, self.path_pattern)
         if self.text:
             chunk = dataclasses.replace(chunk, table=self.text.apply(chunk.table))
+        if self.split_column:
+            chunk = dataclasses.replace(chunk, table=self.split_column.apply(chunk.table))
         if self.splits:
             names = {url: self.splits.of(url) for url in {place.source for place in chunk.places}}
             column = pa.array([names[place.source] for place in chunk.places], pa.string())

@@ -123,8 +123,8 @@ class Given:
 
     @functools.cached_property
     def contents(self) -> Contents | None:
-        """The files of the folders that were given, unless those are of Parquet."""
-        if not self.folders or self.files[0] in self.folders:
+        """The files of the folders that were given."""
+        if not self.folders:
             return None
         return Contents(
             posixpath.commonprefix([f"{url}/" for url in self.folders]).rpartition("/")[0], self._all, self.storage
@@ -133,7 +133,7 @@ class Given:
     def _all(self) -> list[str]:
         """List every file, also those beside a known table, for which the folder has not been listed so far."""
         unlisted = (urls.join(url, name) for url in self._unlisted for name in self._names_in(url)[0])
-        return list(dict.fromkeys([*self.files, *self.others, *unlisted]))
+        return [url for url in dict.fromkeys([*self.files, *self.others, *unlisted]) if url not in self.folders]
 
     def _names_in(self, url: str) -> tuple[list[str], bool]:
         """List a folder's files, without hidden ones and those of datasets. Tell also whether it has a dataset."""

@@ -85,7 +85,7 @@ def advice_on_bounds(pair: Bounds) -> str:
 def is_cut_beforehand(pair: Bounds, rows: Sequence[SampledRow]) -> bool:
     """Whether, in some unit, most clips are as long as their bounds."""
     for bounds in _readings(pair):
-        alike = [abs(span.length - header.seconds) <= ROUNDING_SECONDS for span, header in _spans(bounds, rows)]
+        alike = [abs(span.length - header.seconds) <= ROUNDING_SECONDS for span, header in spans_of(bounds, rows)]
         if 2 * sum(alike) > len(alike) or _are_cut_already(bounds, rows):
             return True
     return False
@@ -95,7 +95,7 @@ def fitting_units(pair: Bounds, rows: Sequence[SampledRow]) -> list[Bounds]:
     """Give a pair with each unit in which most segments lie in their recordings."""
     fitting = []
     for bounds in _readings(pair):
-        fits = [span.fits(header) for span, header in _spans(bounds, rows)]
+        fits = [span.fits(header) for span, header in spans_of(bounds, rows)]
         if 2 * sum(fits) > len(fits):
             fitting.append(bounds)
     return fitting
@@ -133,9 +133,9 @@ def _by_offset(clips: NamedClips, sample: pa.Table, opened: Callable[[], list[Sa
     rows = opened()
     seconds = dataclasses.replace(pair, unit="seconds")
     # Two rows must show it, since one may just have a wrong offset.
-    if sum(bool(span.start) for span, _ in _spans(seconds, rows)) > 1 and _are_cut_already(seconds, rows):
+    if sum(bool(span.start) for span, _ in spans_of(seconds, rows)) > 1 and _are_cut_already(seconds, rows):
         return clips.bounded(seconds, True)
-    if (spans := _spans(seconds, rows)) and not any(span.fits(header) for span, header in spans):
+    if (spans := spans_of(seconds, rows)) and not any(span.fits(header) for span, header in spans):
         with contextlib.suppress(SourceError):
             return clips.bounded(*_settled(pair, rows, told=False, held=False) or (seconds, False))
     return clips
@@ -146,7 +146,7 @@ def _are_cut_already(bounds: Bounds, rows: Sequence[SampledRow]) -> bool:
     later = [
         span.is_cut_already(header)
         or (span.start > header.seconds and math.isclose(span.length, header.seconds, rel_tol=0.1))
-        for span, header in _spans(bounds, rows)
+        for span, header in spans_of(bounds, rows)
         if span.start
     ]
     return 2 * sum(later) > len(later)
@@ -195,7 +195,7 @@ def open_rows(clips: NamedClips, sample: Chunk, *, beside_source: bool) -> list[
 
 def _settled(pair: Bounds, rows: Sequence[SampledRow], *, told: bool, held: bool) -> tuple[Bounds, bool] | None:
     """Give the bounds with their unit, and whether the clips are cut already. None if held audio is not theirs."""
-    rows = [row for row in rows if _spans(dataclasses.replace(pair, unit="seconds"), [row])]
+    rows = [row for row in rows if spans_of(dataclasses.replace(pair, unit="seconds"), [row])]
     readings = _readings(pair)
     if not rows:
         return pair, False
@@ -219,7 +219,7 @@ def _settled(pair: Bounds, rows: Sequence[SampledRow], *, told: bool, held: bool
 
 def _is_shown(bounds: Bounds, rows: Sequence[SampledRow]) -> bool:
     """Whether the sample shows a unit, under which the bounds fit their recordings, to be the right one."""
-    spans, raw = _spans(bounds, rows), [bounds.values(row.values) for row in rows]
+    spans, raw = spans_of(bounds, rows), [bounds.values(row.values) for row in rows]
     whole = all(number == math.inf or number.is_integer() for pair in raw for number in pair)
     lengths = [length for _, length in raw if length < math.inf]
     if bounds.unit == "seconds" and (not whole or not lengths or statistics.median(lengths) < _FEWEST_UNITS):
@@ -233,7 +233,7 @@ def _is_shown(bounds: Bounds, rows: Sequence[SampledRow]) -> bool:
     return any(_REACH * header.seconds <= sum(span) < math.inf for span, header in spans if span.fits(header))
 
 
-def _spans(bounds: Bounds, rows: Sequence[SampledRow]) -> list[tuple[Span, Header]]:
+def spans_of(bounds: Bounds, rows: Sequence[SampledRow]) -> list[tuple[Span, Header]]:
     spans = []
     for values, header in rows:
         with contextlib.suppress(BadValueError):
@@ -245,6 +245,6 @@ def _agree(first: Bounds, second: Bounds, rows: Sequence[SampledRow]) -> bool:
     return all(
         math.isclose(one, other, abs_tol=ROUNDING_SECONDS)
         for row in rows
-        for (ours, _), (theirs, _) in zip(_spans(first, [row]), _spans(second, [row]), strict=False)
+        for (ours, _), (theirs, _) in zip(spans_of(first, [row]), spans_of(second, [row]), strict=False)
         for one, other in zip(ours, theirs, strict=True)
     )

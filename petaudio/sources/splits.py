@@ -17,11 +17,14 @@ SPLIT = "split"
 # The split of a row that a corpus has put in none of its own.
 UNASSIGNED = "unassigned"
 _NAME = re.compile(
-    r"(?:.*?[-_.])??((train(?:ing)?|test(?:ing)?|dev(?:el(?:opment)?)?|val(?:id(?:ation)?)?|eval(?:uation)?)(?:[-_.\d].*)?)",
+    r"(?:.*?[-_.])??((train(?:ing)?|test(?:ing)?|dev(?:el(?:opment)?)?|val(?:id(?:ation)?)?|eval(?:uation)?)"
+    r"(?:set|data)?(?:[-_.\d].*)?)",
     re.IGNORECASE,
 )
 # These also mean held out as a value of the column, though they do not make a folder or a file a split.
-_HELD_OUT = re.compile(r"(?<![a-z])(h[eo]ld[-_ ]?out|tst)(?![a-z])", re.IGNORECASE)
+_HELD_OUT = re.compile(r"(?<![a-z])(h[eo]ld[-_ ]?out|tst)(?![a-z])|^(cv|tt)$", re.IGNORECASE)
+# The folders of WSJ0-mix and its kin.
+_SHORT_NAMES = ({"tr", "cv", "tt"}, {"tr", "cv"}, {"tr", "tt"})
 _SHARD_NUMBER = re.compile(r"[-_](\d+-of-\d+.*|0\d+|\d{4,})$")
 
 
@@ -111,6 +114,8 @@ def _listed(names: Sequence[str | None]) -> str:
 
 
 def _are_splits(names: set[str]) -> bool:
+    if names in _SHORT_NAMES:
+        return True
     words = [match[2].lower() for match in map(_NAME.fullmatch, names) if match]
     return len(names) > 1 and (len(words) == len(names) or (len(set(words)) > 1 and 2 * len(words) > len(names)))
 

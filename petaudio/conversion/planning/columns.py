@@ -51,7 +51,8 @@ from petaudio.sources.probing import SourceClips
 from petaudio.sources.records.source import RecordSource
 from petaudio.sources.returning import bounds_of, edited_clips, returning_column
 from petaudio.sources.segments import bound_pairs, columns_of, open_rows, with_segments
-from petaudio.sources.splits import SPLIT
+from petaudio.sources.split_column import SplitColumn
+from petaudio.sources.splits import SPLIT, named_split
 from petaudio.sources.tables.parquet import ParquetSource
 from petaudio.sources.text_column import TEXT, TextColumn
 from petaudio.storage import urls
@@ -147,7 +148,7 @@ def choose_columns(
         additions = dataclasses.replace(additions, text=text)
     sample = additions.apply(raw)
     if SPLIT not in sample.table.column_names:
-        additions = dataclasses.replace(additions, splits=hints.splits)
+        additions = _with_splits(additions, source, sample, column)
     choice = Choice(None, additions=additions)
     if column:
         choice = _with_audio(source, spec, audio, meaning, sample, locator, additions)
@@ -158,6 +159,17 @@ def choose_columns(
     if column and meaning.text_column is None:
         choice = dataclasses.replace(choice, text_candidates=text_candidates(sample.table))
     return choice
+
+
+def _with_splits(additions: Additions, source: Source, sample: Chunk, audio_column: str | None) -> Additions:
+    """Give rows the split that their files are named for, or else the one that they show themselves."""
+    if source.hints.splits or not audio_column or has_stored_audio(sample.table.column_names):
+        return dataclasses.replace(additions, splits=source.hints.splits)
+    found = SplitColumn.in_a_column(sample.table, audio_column)
+    is_split_anew = source.in_files and named_split({place.source for place in sample.places})
+    if not found and not is_split_anew:
+        found = SplitColumn.in_paths(sample.table, audio_column)
+    return dataclasses.replace(additions, split_column=found)
 
 
 def _with_audio(

@@ -13,10 +13,17 @@ import pyarrow as pa
 
 from petaudio.clips import nemo
 from petaudio.clips.bounds import ROUNDING_SECONDS, BadValueError, Bounds, find_bounds, is_start_in_file, number_of
-from petaudio.clips.names import is_transcript_name
+from petaudio.clips.names import KNOWN_COLUMNS, is_transcript_name
 from petaudio.sources.accounting.evidence import Doubt, Evidence
 from petaudio.sources.fields import inner_fields
-from petaudio.sources.segments import SampledRow, advice_on_bounds, fitting_units, has_times, is_cut_beforehand
+from petaudio.sources.segments import (
+    SampledRow,
+    advice_on_bounds,
+    fitting_units,
+    has_times,
+    is_cut_beforehand,
+    spans_of,
+)
 from petaudio.sources.text.lists import is_sentence
 from petaudio.storage import urls
 
@@ -24,9 +31,20 @@ Row = dict[str, Any]
 # Fewer rows than this share are a corpus's stray repeats, and not its layout.
 _SHARED_SHARE = 0.05
 _ORDERED_SHARE = 0.9
+_SHORTEST_SECONDS = 0.1
+_REACH = 0.25
+# Small whole numbers fit in any recording, and so they are a sign only in one that is longer than a clip.
+_LONGEST_CLIP_SECONDS = 20
+_NO_TIME = re.compile(
+    r"freq|hz|f0|pitch|score|mos|snr|db|rate|rating|valence|arousal|dominance|mean|std|size|bytes|count|num|len|dur"
+    r"|frames|samples|words|chars|tokens|channels|year|lat|lon|prob|conf|[wc]er\b|(?<![a-z])(min|max|low|high)",
+    re.IGNORECASE,
+)
 _UNNAMED = re.compile(r"column_\d+")
 _OF_TIME = re.compile(r"start|begin|onset|offset|(?<![a-z])end|time|stamp|second|(?<![a-z])(secs?|ms)(?![a-z])", re.I)
 _OF_A_ROW = re.compile(r"(.*[_ ])?(u?id|index|idx|key|row|number|no|n)|Unnamed: 0", re.IGNORECASE)
+# A clip often has several of these, each in a row of its own.
+_OF_A_WHOLE_CLIP = re.compile(r"caption|question|answer|instruction|comment", re.IGNORECASE)
 _DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|^\d{8}|^\d{4}$")
 _NAME_THE_COLUMNS = "name all its columns, as in column_names=['path', 'start', 'end', 'text']"
 
@@ -43,14 +61,14 @@ def uncut_segments(evidence: Evidence) -> Doubt | None:
 
 
 def unused_pair(evidence: Evidence) -> Doubt | None:
-    """Find columns or fields that are named as bounds, or that have no names and hold bounds, and cut nothing."""
+    """Find columns or fields that are named as bounds, or whose values are like bounds, and that cut nothing."""
     if not _is_uncut(evidence):
         return None
     table = _with_fields(evidence.sample.table)
     plain, others = find_bounds(table.column_names)
     named = [pair for pair in (*plain, *others) if pair.columns != [nemo.OFFSET, nemo.DURATION]]
-    nameless = [pair for pair in _ordered_pairs(table.to_pylist()) if _is_nameless(pair)]
-    for pair in (*named, *nameless):
+    ordered = _ordered_pairs(table.to_pylist())
+    for pair in (*named, *(pair for pair in ordered if _is_nameless(pair) or _lies_like_segments(pair, evidence))):
         if not has_times(table, pair):
             if pair in plain and (value := _unreadable(table, pair)):
                 return Doubt(
@@ -88,7 +106,7 @@ def second_start(evidence: Evidence) -> Doubt | None:
 
 def shared_recordings(evidence: Evidence) -> Doubt | None:
     """Find rows that have all of one recording, while their texts differ or they have numbers that could be bounds."""
-    if not _is_uncut(evidence) or evidence.source.hints.bounds is False:
+    if not _is_uncut(evidence):
         return None
     column = evidence.locator.column
     if pa.types.is_nested(evidence.sample.table[column].type) or evidence.sample.table[column].type == pa.binary():
@@ -116,6 +134,46 @@ def shared_recordings(evidence: Evidence) -> Doubt | None:
         "segments=, adding any that the table lacks. If each row is about the whole recording, pass segments=False",
         rows[1],
     )
+
+
+def lone_start(evidence: Evidence) -> Doubt | None:
+    """Find a column that puts each row's start well inside its recording, with no end to go with it."""
+    if not _is_uncut(evidence):
+        return None
+    paired = {name for pairs in find_bounds(evidence.names) for pair in pairs for name in pair.columns}
+    for name in (name for name in evidence.names if name not in paired):
+        is_unnamed = bool(_UNNAMED.fullmatch(name)) or (name == "speaker" and evidence.source.hints.is_text_guessed)
+        if not (is_unnamed or is_start_in_file(name)):
+            continue
+        inside = 0
+        for values, header in evidence.opened:
+            start = _number(values[name]) or 0
+            is_long = header.seconds > _LONGEST_CLIP_SECONDS
+            inside += 0 < start < header.seconds - _SHORTEST_SECONDS and (is_long or not is_unnamed)
+        if 2 * inside > len(evidence.opened):
+            bounds = Bounds(name, duration="length", unit="seconds")
+            return Doubt(
+                f"the column {name!r} looks like the start of a segment, and no column gives its end; add one of "
+                f"lengths and give petaudio.convert segments={bounds.to_dict()}, or pass segments=False to take each "
+                "file whole"
+            )
+    return None
+
+
+def _lies_like_segments(pair: Bounds, evidence: Evidence) -> bool:
+    """Whether, in some unit, a pair that is not named for anything else always spans a good part of its recording."""
+    if any(name in KNOWN_COLUMNS or _OF_A_ROW.fullmatch(name) or _NO_TIME.search(name) for name in pair.columns):
+        return False
+    rows = _opened_with_fields(evidence, pair)
+    for bounds in fitting_units(pair, rows) if len(rows) > 1 else ():
+        spans = spans_of(bounds, rows)
+        is_inside = all(span.fits(header, exactly=True) and span.length >= _SHORTEST_SECONDS for span, header in spans)
+        reaches = any(span.end > max(1, _REACH * header.seconds) for span, header in spans)
+        are_counts = bounds.unit == "seconds" and not any(span.start % 1 or span.end % 1 for span, _ in spans)
+        is_long = all(header.seconds > _LONGEST_CLIP_SECONDS for _, header in spans)
+        if is_inside and reaches and (is_long or not are_counts):
+            return True
+    return False
 
 
 def _is_uncut(evidence: Evidence) -> bool:
@@ -204,7 +262,7 @@ def _are_numbers(rows: Sequence[Row], name: str) -> bool:
 
 
 def _are_texts(rows: Sequence[Row], name: str) -> bool:
-    texts = [row[name] for row in rows if isinstance(row[name], str)]
+    texts = [row[name] for row in rows if isinstance(row[name], str) and not _OF_A_WHOLE_CLIP.search(name)]
     return bool(texts) and (is_transcript_name(name) or 2 * sum(map(is_sentence, texts)) > len(rows))
 
 

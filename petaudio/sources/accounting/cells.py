@@ -1,5 +1,6 @@
 """The signs that a row's cells name audio, a channel or more than a transcript, and were not read as that."""
 
+import contextlib
 import posixpath
 import re
 
@@ -8,18 +9,27 @@ import pyarrow as pa
 from petaudio.clips.channels import is_channel
 from petaudio.clips.names import AUDIO_EXTENSIONS, FILE_COLUMNS, is_audio_name
 from petaudio.clips.provenance.record import name_in
+from petaudio.errors import AudioError
 from petaudio.sources.accounting.evidence import Doubt, Evidence, most_channels
 from petaudio.sources.fields import inner_fields
+from petaudio.sources.splits import SPLIT
 from petaudio.sources.text.lists import is_sentence
+from petaudio.storage import urls
 
-_AUDIO_IN_TEXT = re.compile(rf"\w({'|'.join(map(re.escape, AUDIO_EXTENSIONS))})([\s'\",;:|\]]|$)", re.IGNORECASE)
+_AUDIO_IN_TEXT = re.compile(rf"\w({'|'.join(map(re.escape, AUDIO_EXTENSIONS))})(?![\w.])", re.IGNORECASE)
 _CHANNEL_NAME = re.compile(r"(.*[._ ])?(ch|chan|channel|side)([_ ]?(id|idx|index|no|num|number))?", re.IGNORECASE)
 # More values than this are not the names of a recording's channels, but such as those of broadcasters.
 _MOST_CHANNEL_NAMES = 2
 # A first word that is a mark, a number, an id, or a heading such as "Text:".
 _NO_FIRST_WORD = re.compile(r"""([^\w\s"'(\[<¿¡-]+|[\d.,:-]*\d|\S*[^\W\d][_-]?\d+\S*|\w+:)\s+\S""")
 _MARKUP = re.compile(r'[\t|]|^\{\s*"|^\[\s*[\d\[{]|^<\?xml|\d\s+\d+[.:]\d+\s*$')
+_QUOTED = re.compile(r'^"[^"]*"$')
+_SPLIT_FLAG = re.compile(
+    r"((is|in|for)[_ ]?)?(train|test|val|dev|eval|holdout)(ing|idation)?([_ ]?set)?", re.IGNORECASE
+)
+_FLAG_VALUES = ({"0", "1"}, {"false", "true"}, {"no", "yes"})
 _MOST_ROWS = 0.8
+_TRIED_WORDS = 4
 
 
 def unread_audio(evidence: Evidence) -> Doubt | None:
@@ -35,6 +45,39 @@ def unread_audio(evidence: Evidence) -> Doubt | None:
                 f"the column {field.name!r} seems to name audio, such as {texts[0]!r:.80}, and no such file is found; "
                 "set audio_column and audio_root, or pass audio_column=False. "
                 "If a list's columns were not told apart, give petaudio.convert its column_names"
+            )
+    return _named_files(evidence)
+
+
+def _named_files(evidence: Evidence) -> Doubt | None:
+    """Find a word of the first row that is the name of an audio file, but for its extension."""
+    sample = evidence.sample
+    folder = urls.parent(sample.places[0].source) if evidence.beside_source and sample.places else None
+    if not sample.places or not urls.is_local(folder or evidence.locator.root):
+        return None
+    for name in (field.name for field in sample.table.schema if field.type == pa.string()):
+        cell = sample.table[name][0].as_py() or ""
+        for word in (word for word in cell.split()[:_TRIED_WORDS] if urls.is_local(word)):
+            with contextlib.suppress(AudioError):
+                url = evidence.locator.find(word, folder).url
+                if is_audio_name(url):
+                    remedy = f"audio_column={name!r}" if word == cell else "column_names, a name for each column"
+                    return Doubt(
+                        f"the rows are read with no audio, and {word!r} in the column {name!r} may stand for {url}; "
+                        f"give petaudio.convert {remedy}, or pass audio_column=False"
+                    )
+    return None
+
+
+def unread_split(evidence: Evidence) -> Doubt | None:
+    """Find a column of flags that says which rows are held out."""
+    if not evidence.clips or SPLIT in evidence.names:
+        return None
+    for name in filter(_SPLIT_FLAG.fullmatch, evidence.names):
+        if {str(value).lower() for value in evidence.sample.table[name].to_pylist()} in _FLAG_VALUES:
+            return Doubt(
+                f"the column {name!r} seems to say which rows are held out; give the table a column {SPLIT!r}, with "
+                "values such as 'train' and 'test', or rename this one if it means something else"
             )
     return None
 
@@ -71,28 +114,37 @@ def doubtful_text(evidence: Evidence) -> Doubt | None:
     table = evidence.sample.table
     rows = [row for row in table.select([evidence.clips.column, column]).to_pylist() if row[column]]
     texts = [str(row[column]) for row in rows]
-    stems = [posixpath.splitext(posixpath.basename(name_in(row[evidence.clips.column]) or ""))[0] for row in rows]
+    paths = [name_in(row[evidence.clips.column]) or "" for row in rows]
     signs = {
         "start with something other than a word": sum(bool(_NO_FIRST_WORD.match(text)) for text in texts),
         "hold separators, markup or times": _count(_MARKUP, texts),
-        "hold their clip's name": sum(
-            stem in text.split() and stem != text and not stem.isalpha() and not stem.isdigit()
-            for stem, text in zip(stems, texts, strict=True)
-        ),
+        "are in quotes": _count(_QUOTED, texts),
+        "hold a part of their clip's path": sum(map(_has_part_of, texts, paths)),
         "name audio files": sum(map(is_audio_name, texts)),
     }
-    if hints.bounds is not False and 2 * len(set(texts)) <= len(texts):
-        signs["are a few words over and over, as labels are"] = sum(
-            " " not in text and not is_sentence(text) for text in texts
-        )
+    if not hints.lists_clips and len(set(texts)) < len(texts):
+        words = [text for text in texts if " " not in text and not is_sentence(text)]
+        signs["are single words that recur, as labels are"] = len(words)
+    if hints.lists_clips:
+        remedy = "give petaudio.convert a table of path and text, or the list itself with its column_names"
+    else:
+        remedy = "give petaudio.convert the list with column_names, a name for each of its columns"
     for sign, count in signs.items():
         if texts and count >= _MOST_ROWS * len(texts):
             return Doubt(
                 f"what would be taken for the transcripts, such as {texts[0]!r:.80}, may not be just that, since they "
-                f"{sign}; give petaudio.convert the list with column_names, a name for each of its columns. If they "
-                f"are the transcripts, pass text_column={column!r}, and if there are none, text_column=False"
+                f"{sign}; {remedy}. If they are the transcripts, pass text_column={column!r}, and if there are none, "
+                "text_column=False"
             )
     return None
+
+
+def _has_part_of(text: str, path: str) -> bool:
+    """Whether a text has its clip's id among other words, or starts with its folder's name, such as a speaker's."""
+    stem = posixpath.splitext(posixpath.basename(path))[0]
+    words = text.split()
+    is_id = not stem.isalpha() and not stem.isdigit()
+    return len(words) > 1 and ((is_id and stem in words) or words[0] == urls.name(urls.parent(path)))
 
 
 def _count(pattern: re.Pattern[str], texts: list[str]) -> int:

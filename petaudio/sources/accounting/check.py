@@ -13,8 +13,10 @@ _QUESTIONS = (
     bounds.unused_pair,
     bounds.second_start,
     bounds.shared_recordings,
+    bounds.lone_start,
     cells.unchosen_channel,
     cells.doubtful_text,
+    cells.unread_split,
 )
 
 

@@ -12,6 +12,7 @@ from petaudio.base.units import KIB
 from petaudio.clips.names import is_audio_name
 from petaudio.errors import SourceError, StorageError
 from petaudio.sources.folders.clip_names import ClipNames
+from petaudio.sources.splits import is_held_out, split_word
 from petaudio.sources.text.window import detect_encoding
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
@@ -38,6 +39,10 @@ def is_document(url: str) -> bool:
     return bool(_DOCUMENT.fullmatch(urls.name(url)))
 
 
+def _is_named_for_a_split(url: str) -> bool:
+    return url.lower().endswith((".txt", ".csv", ".tsv", ".json")) and split_word(urls.name(url)) is not None
+
+
 class Contents:
     """The files in the folder `top`, which are listed only once they are asked for. The rows come from those `used`."""
 
@@ -55,6 +60,25 @@ class Contents:
     def clip_names(self) -> ClipNames:
         return ClipNames(self.clips)
 
+    @functools.cached_property
+    def folders(self) -> set[str]:
+        """The names of the folders that the clips lie in, at any depth."""
+        return {step for folder in self._paths for step in folder.split("/")} - {""}
+
+    @functools.cached_property
+    def groups(self) -> set[str]:
+        """The names that clips may be grouped by, such as by speaker: their folders', and the start of their own."""
+        return self.folders | {re.split(r"[-_.]", urls.name(url), maxsplit=1)[0] for url in self.clips}
+
+    @functools.cached_property
+    def is_held_out(self) -> bool:
+        """Whether all clips lie in folders that are named for held-out splits."""
+        return bool(self._paths) and all(any(map(is_held_out, folder.split("/"))) for folder in self._paths)
+
+    @functools.cached_property
+    def _paths(self) -> set[str]:
+        return {self.relative(url).rpartition("/")[0] for url in self.clips}
+
     def relative(self, url: str) -> str:
         return url.removeprefix(f"{self.top}/")
 
@@ -65,7 +89,8 @@ class Contents:
     def unread(self) -> list["SideFile"]:
         """Pick some of each kind of side file that the rows do not come from."""
         used = set(self.used)
-        kinds = self.by_kind(url for url in self.side_files() if url not in used) if self.clips else []
+        others = [url for url in self._listing() if url not in used and not is_audio_name(url)]
+        kinds = self.by_kind(url for url in others if not is_document(url) or _is_named_for_a_split(url))
         return [SideFile(url, self) for kind in kinds for url in kind[:_TRIED_OF_A_KIND]]
 
     def by_kind(self, file_urls: Iterable[str]) -> list[list[str]]:
@@ -110,6 +135,31 @@ class SideFile:
         return bool(naming) and (2 * len(naming) >= len(lines) or len(distinct) >= enough)
 
     @property
+    def names_groups(self) -> bool:
+        """Whether its lines name groups of the clips, as a list of speakers does. It may list absent ones too."""
+        named = {word for words in self._words for word in words[:2]} & self.contents.groups
+        return bool(named) and not (self.has_a_line_for_each_clip and len(named) < len(self.contents.groups))
+
+    @property
+    def describes_clips(self) -> bool:
+        """Whether it names clips, and says more of them than their folders do."""
+        return self.names_clips and bool(self.words_beside_names - self.contents.folders)
+
+    @functools.cached_property
+    def words_beside_names(self) -> set[str]:
+        """The other words of the lines that name a clip or a group."""
+        found = set()
+        for words, clips in zip(self._words, self._mentions, strict=True):
+            if clips or not self.contents.groups.isdisjoint(words[:2]):
+                found.update(word for word in words if not any(word in clip for clip in clips if " " in clip))
+                found.difference_update(clips)
+        return found
+
+    @property
+    def has_a_line_for_each_clip(self) -> bool:
+        return len(self._lines) > min(len(self.contents.clips), _HEAD_LINES - 1)
+
+    @property
     def audio_root(self) -> str | None:
         """The folder that the names in the file start from, if there is one."""
         roots = set()
@@ -135,6 +185,10 @@ class SideFile:
     @property
     def _lines(self) -> list[str]:
         return [line for line in self._head.splitlines() if line.strip()][:_HEAD_LINES]
+
+    @functools.cached_property
+    def _words(self) -> list[list[str]]:
+        return [_WORD.findall(line) for line in self._lines]
 
     @functools.cached_property
     def _mentions(self) -> list[list[str]]:

@@ -33,9 +33,10 @@ def folder_columns(clips: Sequence[str], splits: Splits | None, *, has_text: boo
     is_in_names = has_text and all(_has_speaker(name, own[folder]) for folder, name in examples.items())
     if is_in_names or all(map(_SPEAKER.fullmatch, own.values())):
         return {"speaker": dict(own)}
-    if len(levels) == 1 and _are_classes(levels[0], own, has_text=has_text):
-        return {"label": levels[0]}
-    return {f"folder_{number}": values for number, values in enumerate(levels, 1)}
+    named = [level for level in levels if not all(_PIECE.fullmatch(name or "") for name in level.values())]
+    # Above a folder of transcribed clips, such as `wav`, the names are those of corpora or speakers.
+    label = named[0] if len(named) == 1 and (named[0] == own or not has_text) else None
+    return {"label" if level is label else f"folder_{number}": level for number, level in enumerate(levels, 1)}
 
 
 def _begins_with(name: str, speaker: str, chapter: str) -> bool:
@@ -44,9 +45,3 @@ def _begins_with(name: str, speaker: str, chapter: str) -> bool:
 
 def _has_speaker(name: str, folder: str) -> bool:
     return folder in name if re.fullmatch(r"\D+\d+", folder) else name.startswith((f"{folder}-", f"{folder}_"))
-
-
-def _are_classes(level: dict[str, str | None], own: dict[str, str], *, has_text: bool) -> bool:
-    if has_text and level != own:  # Each has a `wav` of its own, as a corpus does.
-        return False
-    return not all(_PIECE.fullmatch(name or "") for name in level.values())

@@ -68,7 +68,7 @@ class Recognised(NamedTuple):
     files: list[str]
 
     def open(self, reading: Reading) -> Source:
-        contents = self.given.contents
+        contents = None if self.format is parquet else self.given.contents
         if contents:
             contents.used = self.files  # A format that reads fewer of them says so.
         source = self.format.rows(self.files, self.given, reading)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from petaudio.clips.bounds import find_bounds
 from petaudio.clips.names import LABEL_COLUMNS, is_audio_name, transcript_column
 from petaudio.errors import SourceError, StorageError
 from petaudio.sources.base import Hints, Source
@@ -65,7 +66,7 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
     if annotations:
         table = _joined(table, annotations)
         used += annotations.files
-    if transcripts.columns:
+    if transcripts.columns and "text" in table.column_names:
         no_text = f"it has no transcript; add one, or pass text_column=False to read none. Or, {_OR_LEAVE_OUT}"
         table = with_fault(table, table["text"].is_null(), no_text)
     table = _with_split(table, clips, listed)
@@ -92,7 +93,8 @@ def _joined(clips: pa.Table, annotations: Annotations) -> pa.Table:
     order = pc.sort_indices(numbers)
     described = described.take(order)
     table = clips.take(numbers.take(order))
-    if annotations.hints.bounds and "text" in table.column_names:
+    are_parts = annotations.hints.bounds or (find_bounds(described.column_names)[0] and len(table) > len(clips))
+    if are_parts and "text" in table.column_names:
         table = table.rename_columns(["recording_text" if name == "text" else name for name in table.column_names])
     table = with_column(table, FAULT, pc.coalesce(described[FAULT], table[FAULT]))
     for name in (name for name in described.column_names if name not in (CLIP, FAULT)):
@@ -119,7 +121,7 @@ def _with_folders(table: pa.Table, clips: Sequence[str], *, is_described: bool) 
     folders = [url and urls.parent(url) for url in table[_PATH].to_pylist()] if columns else []
     for name, values in columns.items():
         if name in LABEL_COLUMNS and is_described:  # The corpus has said what it knows of its clips.
-            name = "folder_1"
+            name = "folder"
         if name not in table.column_names:
             table = table.append_column(name, pa.array([values.get(folder) for folder in folders], pa.string()))
     return table

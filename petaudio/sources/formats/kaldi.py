@@ -1,6 +1,7 @@
 """Kaldi's and ESPnet's data directories: `wav.scp`, and beside it `segments`, `text`, `utt2spk` and `utt2lang`."""
 
 import contextlib
+import dataclasses
 import re
 
 import pyarrow as pa
@@ -10,16 +11,20 @@ from petaudio.clips.bounds import Bounds
 from petaudio.errors import SourceError, StorageError
 from petaudio.sources.base import Hints, Source
 from petaudio.sources.given import Given, Reading
+from petaudio.sources.meaning import Meaning
 from petaudio.sources.side_files import RECIPE_FOLDERS, index_lines, look_up, pointers
 from petaudio.sources.tables.listed import FAULT, FILE, LINE, ListedSource, with_fault
 from petaudio.storage import urls
 
 _RECORDINGS = re.compile(r"wav\.scp")
-_VALUES = {"utt2spk": "speaker", "utt2lang": "language"}
+_CHANNEL = "channel"
+# Kaldi uses this only for scoring, so its sides choose no channel unless the user says so.
+_SIDES = "reco2file_and_channel"
+_VALUES = {"utt2spk": "speaker", "utt2lang": "language", _SIDES: "side"}
 _FILES = ("wav.scp", "segments", "text", *_VALUES)
-# Such as the targets of separation, and the transcripts of several speakers or languages.
-_FURTHER_AUDIO = re.compile(r"(?!wav\.|feats|cmvn|vad|\w*vector|ali)\w+\.scp")
-_FURTHER_AUDIO_OR_TEXT = re.compile(rf"{_FURTHER_AUDIO.pattern}|text[._](?!bak|tmp|old)[\w.]+")
+# Such as the targets of separation, each utterance's label, and the transcripts of several speakers or languages.
+_FURTHER = re.compile(r"(?!wav\.|feats|cmvn|vad|\w*vector|ali)\w+\.scp|utt2(?!spk$|lang$|dur|num|uniq|id$|path$)[a-z]+")
+_FURTHER_OR_TEXT = re.compile(rf"{_FURTHER.pattern}|text[._](?!bak|tmp|old)[\w.]+")
 _ENTRY = re.compile(rb"\s*(?P<key>\S+)\s*(?P<value>.*?)\s*")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
 _SEGMENT = rf"(?P<recording_id>\S+)\s+(?P<start>{_NUMBER})\s+(?P<end>{_NUMBER})"
@@ -29,7 +34,7 @@ def recognise(given: Given) -> list[str]:
     found = []
     for folder in map(urls.parent, given.named(_RECORDINGS) or given.named(_RECORDINGS, depth=1)):
         names = [name for name in _FILES if given.storage.is_file(urls.join(folder, name))]
-        further = _FURTHER_AUDIO if "text" in names else _FURTHER_AUDIO_OR_TEXT
+        further = _FURTHER if "text" in names else _FURTHER_OR_TEXT
         with contextlib.suppress(StorageError):  # A store may allow reading and no listing.
             names += [entry.name for entry in given.storage.list(folder) if further.fullmatch(entry.name)]
         found += [urls.join(folder, name) for name in names]
@@ -48,6 +53,8 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
         raise SourceError(f"{empty} is empty; give a data directory that has some utterances")
     bounds = Bounds("start", "end", unit="seconds") if "start" in table.column_names else None
     hints = Hints("a Kaldi data directory", "path", bounds, RECIPE_FOLDERS).with_splits(files)
+    if _CHANNEL in table.column_names:
+        hints = dataclasses.replace(hints, meaning=Meaning(channel_column=_CHANNEL, first_channel=0))
     return ListedSource(table.slice(0, reading.limit), given.storage, hints)
 
 
@@ -69,22 +76,26 @@ def _utterances(files: list[str], given: Given, reading: Reading) -> pa.Table:
 
     joined(main, ids)
     if main == "segments":
-        parts = pc.extract_regex(values, f"^{_SEGMENT}$")
-        one_channel = "it names a channel, and a row has all channels; save that one as a recording of its own"
-        table = with_fault(table, pc.match_substring_regex(values, rf"^{_SEGMENT}\s+\d+$"), one_channel)
+        parts = pc.extract_regex(values, rf"^{_SEGMENT}(?:\s+(?P<channel>\d+))?$")
         table = with_fault(table, parts.is_null(), "it is not `UTTERANCE RECORDING START END`; correct it")
-        for name, column in zip(("recording_id", "start", "end"), parts.flatten(), strict=True):
-            table = table.append_column(name, column if name == "recording_id" else column.cast(pa.float64()))
+        recordings, starts, ends, channels = parts.flatten()
+        table = table.append_column("recording_id", recordings)
+        table = table.append_column("start", starts.cast(pa.float64())).append_column("end", ends.cast(pa.float64()))
+        if pc.any(pc.not_equal(channels, "")).as_py():
+            table = table.append_column(_CHANNEL, channels)
         values = joined("wav.scp", table["recording_id"])["value"]
         table = with_fault(table, values.is_null(), "its recording is not in wav.scp; add it there")
     in_archive = pc.match_substring_regex(values, r"\.ark:\d+$")
     table = with_fault(table, in_archive, "wav.scp puts its audio in a Kaldi archive; write that out as files")
     table = table.append_column("path", values)
     for name in [name for name in found if name not in ("wav.scp", "segments")]:
-        by_recording = name.endswith(".scp") and main == "segments"
+        by_recording = name.endswith((".scp", _SIDES)) and main == "segments"
         entries = joined(name, table["recording_id"] if by_recording else ids)
         column = pointers(urls.join(folder, name), entries) if name == "text" else entries["value"]
-        table = table.append_column(_VALUES.get(name, name.removesuffix(".scp").replace(".", "_")), column)
+        if name == _SIDES:
+            column = pc.replace_substring_regex(column, r"^\S+\s+", "")
+        stored = name.removesuffix(".scp").removeprefix("utt2").replace(".", "_")
+        table = table.append_column(_VALUES.get(name, stored), column)
     if "text" in found and reading.meaning.text_column is not False:
         no_text = "`text` has no line for it; add one, run Kaldi's fix_data_dir.sh, or pass text_column=False"
         table = with_fault(table, table["text"].is_null(), no_text)

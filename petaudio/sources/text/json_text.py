@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-from petaudio.clips.names import AUDIO_KEYS, is_audio_name
+from petaudio.clips.names import AUDIO_KEYS, TRANSCRIPT_COLUMNS, is_audio_name
 from petaudio.errors import SourceError
 from petaudio.sources.records.layout import Position, Record
 from petaudio.sources.text.window import LINE_END, TextWindow, detect_encoding
@@ -22,7 +22,7 @@ _MEMBER = re.compile(r'\s*,?\s*"((?:[^"\\]|\\.)*)"\s*:\s*')
 _LIST_START = re.compile(r"\[\s*\{")
 _FIRST_VALUES = re.compile(r"[^}]{1,4096}")
 _WRAPPERS = ("data", "audios", "rows", "records", "items", "examples", "utterances", "utts")
-_KEYS_OF_A_ROW = (*AUDIO_KEYS, "text", "sampling_rate", "supervisions")
+_KEYS_OF_A_ROW = (*AUDIO_KEYS, *TRANSCRIPT_COLUMNS, "sampling_rate", "supervisions")
 _KINDS = {
     "lines": "JSON lines",
     "array": "a JSON array",

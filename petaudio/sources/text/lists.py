@@ -17,6 +17,8 @@ _UNSPACED = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]{5}"
 # Two words, the end of a sentence, or a run of a script that is written without spaces.
 _SENTENCE = re.compile(rf" |{_END.pattern}|{_UNSPACED}")
 _SEVERAL_WORDS = re.compile(rf"[^\W\d]\S* \S+ \S+ \S*[^\W\d]|{_UNSPACED}")
+# A word with no digit, or one character of a script that is written without spaces.
+_TOKEN = re.compile(r"[\u0e00-\u9fff]|[^\W\d]+")
 _PAIR = re.compile(r"[\[(][\d.:]+, ?[\d.:]+[\])]|[\d.:]+ ?-+>? ?[\d.:]+")
 
 
@@ -78,12 +80,7 @@ def column_names(rows: Rows, key: Key | None) -> list[str]:
     longest = max(map(words.__getitem__, likely), default=0)
     first = next((at for at in likely if 2 * words[at] > longest or all(map(_END.search, rest[at]))), 0)
     texts = [at for at in likely if at >= first and (sentences or 2 * words[at] > longest)]
-    if (
-        key
-        and not sentences
-        and texts[1:]
-        and list(map(str.lower, rest[texts[0]])) != list(map(str.lower, rest[texts[1]]))
-    ):
+    if key and texts[1:] and not _is_one_text(rest[texts[0]], rest[texts[1]]):
         raise ValueError(f"columns {texts[0] + 1} and {texts[1] + 1} could each be its text")
     names = (
         dict(zip(texts, ("text", "normalized_text"), strict=False)) if key else dict.fromkeys({0} & set(words), "text")
@@ -98,6 +95,15 @@ def column_names(rows: Rows, key: Key | None) -> list[str]:
 def is_sentence(text: str) -> bool:
     """Whether a text has several words, or is a run of a script that is written without spaces."""
     return bool(_SEVERAL_WORDS.search(text))
+
+
+def _is_one_text(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether two columns are one text written twice, and not such as its phonemes or its translation."""
+    shares = []
+    for pair in zip(first, second, strict=False):
+        ours, theirs = (set(_TOKEN.findall(text.casefold())) for text in pair)
+        shares.append(len(ours & theirs) / min(len(ours), len(theirs)) if ours and theirs else 1)
+    return statistics.mean(shares) > 0.5
 
 
 def _is_number(cell: str) -> bool:
