@@ -38,7 +38,7 @@ class Unpacker(contextlib.ExitStack):
             shutil.rmtree(top, ignore_errors=True)  # A conversion that was killed has left it.
             self.callback(shutil.rmtree, top, ignore_errors=True)
             for url in archives:
-                _extract(url, storage, top / urls.name(url) if archives[1:] else top)
+                _extract(url, storage, top / urls.name(url).partition(".t")[0] if archives[1:] else top)
         if not all(runner.run([top.is_dir])):
             raise SourceError(
                 f"{archives[0]} is a packed folder, and Spark's executors cannot see {top}, where it is unpacked; "

@@ -13,11 +13,14 @@ RATE = 16000
 
 
 def write(folder, files):
-    """`files` are seconds of noise, text, a list for JSON lines or a dict for JSON, by name."""
+    """`files` are, by name: seconds of noise, (seconds, channels), text, a list for JSON lines or a dict for JSON."""
     for number, (name, value) in enumerate(files.items()):
         (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
         if isinstance(value, int | float):
             write_noise(path, value, seed=number)
+            continue
+        if isinstance(value, tuple):
+            write_noise(path, value[0], channels=value[1], seed=number)
             continue
         if isinstance(value, list):
             value = "".join(json.dumps(row) + "\n" for row in value)
@@ -40,10 +43,11 @@ def texts(dataset):
 
 
 def assert_audio(dataset, folder, expected):
-    """Each row must have the samples of (file, start, end), in seconds; or of all of a file."""
+    """Each row must have the samples of (file, start, end), in seconds, and of any channel after that; or of a file."""
     rows = loaded(dataset)
     assert len(rows) == len(expected)
     for row, wanted in zip(rows, expected, strict=True):
-        name, start, end = (wanted, 0, None) if isinstance(wanted, str) else wanted
+        name, start, end, *channel = (wanted, 0, None) if isinstance(wanted, str) else wanted
         samples, rate = soundfile.read(folder / name, dtype="float32", always_2d=True)
+        samples = samples[:, channel] if channel else samples
         np.testing.assert_array_equal(row["samples"], samples[round(start * rate) : end and round(end * rate)])

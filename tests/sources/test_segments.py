@@ -117,11 +117,12 @@ def test_a_clip_as_long_as_its_bounds_is_taken_whole(folder, tmp_path):
 def test_embedded_audio_is_cut_only_by_bounds_that_lie_in_it(folder, tmp_path, start, end, expected):
     audio = {"bytes": (folder / "a.wav").read_bytes(), "path": "a.wav"}
     source = pa.table({"audio": [audio], "segment_start_time": [start], "segment_end_time": [end]})
+    options = {}
     if end - start > 5:
-        with pytest.warns(petaudio.PetaudioWarning, match="not used to cut"):
-            dataset = converted(source, tmp_path)
-    else:
-        dataset = converted(source, tmp_path)
+        with pytest.raises(petaudio.PetaudioError, match="segments=False"):
+            converted(source, tmp_path)
+        options = {"segments": False}
+    dataset = converted(source, tmp_path, **options)
     assert_audio(dataset, folder, [expected])
 
 
@@ -133,9 +134,6 @@ def test_bounds_that_are_no_audio_reject_their_row(folder, tmp_path):
 
 
 def test_columns_that_only_look_like_bounds_get_a_word(folder, tmp_path):
-    with pytest.warns(petaudio.PetaudioWarning, match="'speech_start' and 'speech_end' look like"):
-        dataset = converted(table(folder, "speech_start", "speech_end"), tmp_path)
-    assert_audio(dataset, folder, [name for name, *_ in PARTS])
     pq.write_table(pa.Table.from_pandas(pd.read_csv(table(folder, "start", "end"))), folder / "t.parquet")
     with pytest.warns(petaudio.PetaudioWarning, match=r"petaudio.convert cuts"):
         assert len(loaded(folder / "t.parquet")) == 3
@@ -168,8 +166,9 @@ def test_clips_that_are_cut_already_are_not_cut_again(folder, tmp_path, start, l
 def test_a_recording_with_its_own_text_is_cut_by_its_segments_only_if_told(folder, tmp_path):
     regions = [{"start": start, "end": end, "text": "part"} for _, start, end in PARTS[:2]]
     source = write(folder, {"t.json": [{"path": "a.wav", "text": "all", "segments": regions}]}) / "t.json"
-    with pytest.warns(petaudio.PetaudioWarning, match="text of their own"):
-        assert_audio(converted(source, tmp_path), folder, ["a.wav"])
+    with pytest.raises(petaudio.PetaudioError, match="a text of its own and segments"):
+        converted(source, tmp_path)
+    assert_audio(converted(source, tmp_path, segments=False), folder, ["a.wav"])
     assert_audio(converted(source, tmp_path, segments={"start": "start", "end": "end"}), folder, PARTS[:2])
     regions = [{"start": start, "end": end} for _, start, end in PARTS[:2]]
     write(folder, {"t.json": [{"audio": "a.wav", "label": regions, "transcription": ["one", "two"]}]})

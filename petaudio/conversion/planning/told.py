@@ -35,6 +35,8 @@ def text_candidates(sample: pa.Table) -> tuple[str, ...]:
 
 
 def _may_be_transcripts(name: str, values: pa.ChunkedArray) -> bool:
+    if name.startswith("column_"):  # Of a list with no header, where a transcript may be a number.
+        return True
     if values.type == pa.list_(pa.string()):
         return is_transcript_name(name)
     if values.type != pa.string() or has_audio_names(values):

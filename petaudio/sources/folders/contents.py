@@ -136,9 +136,9 @@ class SideFile:
 
     @property
     def names_groups(self) -> bool:
-        """Whether its lines name groups of the clips, as a list of speakers does. It may list absent ones too."""
-        named = {word for words in self._words for word in words[:2]} & self.contents.groups
-        return bool(named) and not (self.has_a_line_for_each_clip and len(named) < len(self.contents.groups))
+        """Whether it has a line for each of some groups of the clips, as a list of speakers has."""
+        named = [word for words in self._words for word in self.contents.groups.intersection(words[:2])]
+        return bool(named) and len(set(named)) == len(named)
 
     @property
     def describes_clips(self) -> bool:

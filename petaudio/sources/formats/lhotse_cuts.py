@@ -15,7 +15,9 @@ from petaudio.sources.side_files import RECIPE_FOLDERS
 BOUNDS = Bounds("start", duration="duration", unit="seconds")
 CHANNEL = "channel"
 # A key of `custom` is stored as custom_<key> if it would decide the row's audio or its text.
-_RESERVED = frozenset((*nemo.KEYS, "id", "recording_id", "path", "start", CHANNEL, "text", "text_filepath"))
+_RESERVED = frozenset(
+    (*nemo.KEYS, "id", "recording_id", "path", "start", "end", CHANNEL, "text", "normalized_text", "text_filepath")
+)
 _ITEM = ("symbol", "start", "duration")
 _TOLD = ("text", "speaker", "language", "gender")
 _PLAIN_CUTS = ("MonoCut", "MultiCut", "Cut")

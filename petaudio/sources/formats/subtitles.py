@@ -20,7 +20,7 @@ from petaudio.storage import urls
 
 NAME = re.compile(r"\.(srt|vtt)$", re.IGNORECASE)
 _LANGUAGE = re.compile(r"\.[a-z]{2,3}(-\w+)*$")
-_TIMING = re.compile(r"^\s*\S*\d\S*\s*-->", re.MULTILINE)
+_TIMING = re.compile(r"^[^\n]{0,40}-->[ \t]*\d", re.MULTILINE)
 _POSITION = re.compile(r"\{\\[^}]*\}")
 
 

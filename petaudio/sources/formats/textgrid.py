@@ -23,6 +23,11 @@ from petaudio.storage import urls
 Interval = dict[str, Any]
 NAME = re.compile(r"\.textgrid$", re.IGNORECASE)
 _ALIGNED = re.compile(r"(?:.*[-_ ])?(word|phone|phoneme|syllable)s?", re.IGNORECASE)
+# The parser does not compare these with what it finds. The short form has the values without their names.
+_TIER_COUNT = re.compile(r"<exists>\s+(?:size = )?(\d+)")
+_INTERVAL_COUNT = re.compile(
+    r'"IntervalTier"\s+(?:name = )?".*"\s+(?:xmin = )?\S+\s+(?:xmax = )?\S+\s+(?:intervals: size = )?(\d+)'
+)
 _PAUSES = frozenset(("sil", "sp", "<sil>", "<eps>", "<p:>"))
 _SAME_SECONDS = 0.001
 # Two people seldom talk at once for more than this share of the time that one of them talks.
@@ -78,13 +83,19 @@ def _rows(is_cut: bool, text_column: str | None, record: dict[str, Any], url: st
 def _read(content: str) -> tuple[dict[str, float], dict[str, list[Interval]]]:
     """Give a TextGrid's own bounds, and the filled intervals of each tier that has some."""
     try:
-        grid = textgrid_io.parseTextgridStr(content.replace("\r\n", "\n").strip() + "\n")
+        grid = textgrid_io.parseTextgridStr(content.replace("\r\n", "\n").strip() + "\n", includeEmptyIntervals=True)
     except (errors.PraatioException, LookupError, ValueError) as error:
         raise ValueError(f"it is malformed ({error}); save it again from Praat as a text file") from None
+    interval_tiers = [tier for tier in grid["tiers"] if tier["class"] == "IntervalTier"]
+    found = (len(grid["tiers"]), sum(len(tier["entries"]) for tier in interval_tiers))
+    declared = (sum(map(int, _TIER_COUNT.findall(content))), sum(map(int, _INTERVAL_COUNT.findall(content))))
+    if found[0] < max(1, declared[0]) or found[1] < declared[1]:
+        raise ValueError("it is malformed or cut short, with fewer tiers or intervals than it declares; save it again")
     tiers: dict[str, list[Interval]] = defaultdict(list)
-    for tier in (tier for tier in grid["tiers"] if tier["class"] == "IntervalTier"):
+    for tier in interval_tiers:
         for start, end, text in tier["entries"]:
-            tiers[tier["name"]].append({"start": float(start), "end": float(end), "text": " ".join(text.split())})
+            if words := text.split():
+                tiers[tier["name"]].append({"start": float(start), "end": float(end), "text": " ".join(words)})
     return {"start": float(grid["xmin"]), "end": float(grid["xmax"])}, dict(tiers)
 
 

@@ -18,9 +18,18 @@ def bound_pairs(seen: Seen, told: Bounds | Literal[False] | None) -> list[Bounds
         pairs = [told]
     else:
         pairs = [dataclasses.replace(pair, unit=told.unit) if told else pair for pair in find_bounds(seen.fields)[0]]
-    return [
-        pair for pair in pairs if all(name in seen.fields and seen.fields[name].has_numbers for name in pair.columns)
-    ]
+    pairs = [pair for pair in pairs if all(name in seen.fields for name in pair.columns)]
+    for pair in pairs:
+        _share_decimal_commas([seen.fields[name] for name in pair.columns])
+    return [pair for pair in pairs if all(seen.fields[name].has_numbers for name in pair.columns)]
+
+
+def _share_decimal_commas(columns: Sequence[Seen]) -> None:
+    """Let a start of 0,500 show that an end of 1,600 has a decimal comma too."""
+    if any("comma text" in column.kinds for column in columns):
+        for column in columns:
+            if "thousands" in column.kinds:
+                column.kinds.add("comma text")
 
 
 def refuse_thousands_points(pairs: Sequence[Bounds], seen: Seen, url: str) -> None:

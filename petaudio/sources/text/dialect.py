@@ -104,15 +104,20 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _is_table(url: str, lines: list[str]) -> bool:
-    """Whether a file is a table and not prose. Its name decides only if it has no column of numbers or audio files."""
+    """Whether a file is a table and not prose.
+
+    Its name decides only if it has no column of numbers, ids or audio files.
+    """
     for separator in _SEPARATORS:
         rows = [cells for line in lines if len(cells := _cells(line, separator)) > 1]
         for column in itertools.zip_longest(*rows, fillvalue=""):
-            if 2 * sum(is_audio_name(cell) or bool(FIGURE.fullmatch(cell)) for cell in column) >= max(
-                2, len(lines) - 1
-            ):
+            if 2 * sum(map(_is_value, column)) >= max(2, len(lines) - 1):
                 return True
     return bool(_TABLE_FILE.search(url))
+
+
+def _is_value(cell: str) -> bool:
+    return is_audio_name(cell) or bool(FIGURE.fullmatch(cell) or lists.ID.fullmatch(cell))
 
 
 def _likely_separators(lines: list[str], *, is_table: bool) -> list[str]:
@@ -276,7 +281,8 @@ def _header_row(rows: list[list[str]], width: int, separator: str, *, is_table: 
             if any(len(later) > 1 and _known_header(later) for later in rows[at + 1 : _TITLE_LINES]) and filled < width:
                 continue
             plain = all(" " not in cell.strip() for cell in row)
-            if separator == "|" or lists.is_first_of_many(row, rows[at + 1 : _TITLE_LINES]):
+            heads_clips = any(is_audio_name(cell) for below in rows[at + 1 : at + 2] for cell in below)
+            if (separator == "|" and not heads_clips) or lists.is_first_of_many(row, rows[at + 1 : _TITLE_LINES]):
                 return None
             return at if (is_table or plain) and _could_be_header(row) else None
     return None

@@ -10,7 +10,7 @@ from petaudio.sources.text.cells import FIGURE
 
 Rows = Sequence[Sequence[str]]
 # A word with a digit in it that is not a number, such as LJ001-0002.
-_ID = re.compile(r"(?![-+]?[\d.]+$)(?=.*\d)[\w./\\-]{1,200}")
+ID = re.compile(r"(?![-+]?[\d.]+$)(?=.*\d)[\w./\\-]{1,200}")
 _PERSON = re.compile(r"[A-Z][a-z]+ (\d+|[A-Z][a-z]*)")
 _END = re.compile(r"[.!?。！？]\W?$")  # noqa: RUF001
 _UNSPACED = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]{5}"
@@ -30,7 +30,7 @@ class Key(NamedTuple):
 
     def is_in(self, row: Sequence[str]) -> bool:
         cell = "".join(row[self.column : self.column + 1]).strip()
-        return is_audio_name(cell) or (self.name == "id" and bool(_ID.fullmatch(cell)))
+        return is_audio_name(cell) or (self.name == "id" and bool(ID.fullmatch(cell)))
 
 
 def find_key(rows: Rows) -> Key | None:
@@ -39,7 +39,7 @@ def find_key(rows: Rows) -> Key | None:
     for number, column in enumerate(columns):
         if 2 * sum(map(is_audio_name, column)) > len(column):
             return Key(number, "path")
-    ids = [len(set(filter(_ID.fullmatch, column))) for column in columns]
+    ids = [len(set(filter(ID.fullmatch, column))) for column in columns]
     return Key(ids.index(max(ids)), "id") if 2 * max(ids, default=0) > len(rows) else None
 
 
@@ -49,7 +49,7 @@ def is_first_of_many(row: Sequence[str], later: Rows) -> bool:
         re.sub(r"\d+", "0", cell) == re.sub(r"\d+", "0", below)
         for other in later
         for cell, below in zip(row, other, strict=False)
-        if _ID.fullmatch(cell.strip())
+        if ID.fullmatch(cell.strip())
     )
 
 

@@ -40,7 +40,7 @@ LAYOUTS = {
     "CMU ARCTIC": (
         {"bdl/wav/a1.wav": 0.1, "bdl/etc/txt.done.data": '( a1 "ONE A" )\n'}
         | {"slt/wav/a1.wav": 0.1, "slt/etc/txt.done.data": '( a1 "TWO B" )\n'},
-        {"folder": ["bdl", "slt"]},
+        {"folder_1": ["bdl", "slt"]},
     ),
     "AISHELL": (
         {"wav/S01/BS01W1.wav": 0.1, "wav/S02/BS02W1.wav": 0.1, "transcript/all_v1.txt": "BS02W1 TWO B\nBS01W1 ONE A\n"},
@@ -49,7 +49,7 @@ LAYOUTS = {
     "TIMIT": (
         {"TRAIN/DR1/F0/SA1.WAV": 0.1, "TRAIN/DR1/F0/SA1.TXT": "0 1600 ONE A\n"}
         | {"TRAIN/DR2/M0/SA1.WAV": 0.1, "TRAIN/DR2/M0/SA1.TXT": "0 1600 TWO B\n"},
-        {"folder": ["F0", "M0"]},
+        {"folder_1": ["DR1", "DR2"], "folder_2": ["F0", "M0"]},
     ),
     "Sphinx": ({"wav/a1.wav": 0.1, "wav/a2.wav": 0.1, "etc/x.transcription": "<s> ONE A </s> (a1)\nTWO B (a2)\n"}, {}),
     "ids with paths": (
@@ -92,17 +92,9 @@ def test_a_clip_never_gets_the_text_of_its_namesake(tmp_path):
     folder = write(
         tmp_path / "in", {"x/1.wav": 0.1, "x/1.txt": "ONE", "y/1.wav": 0.1, "z/2.wav": 0.1, "z/2.txt": "TWO"}
     )
-    with pytest.warns(petaudio.PetaudioWarning, match="1 of 3 clips have no transcript, such as .*y/1.wav"):
-        assert column(converted(folder, tmp_path), "text") == ["ONE", None, "TWO"]
-
-
-@pytest.mark.parametrize(
-    "unused",
-    [{"1.lab": "0 1200 sil\n1200 3000 a\n"}, {"one.txt": "Hello there"}, {"1.srt": "1\n"}, {"all.txt": "1 dog"}],
-)
-def test_text_that_is_not_used_is_named(tmp_path, unused):
-    with pytest.warns(petaudio.PetaudioWarning, match=f"not used, such as .*{next(iter(unused))}"):
-        assert own_columns(converted(write(tmp_path / "in", {"1.wav": 0.1} | unused), tmp_path)) == {}
+    dataset = converted(folder, tmp_path)
+    assert column(dataset, "text") == ["ONE", "TWO"]
+    assert "no transcript" in dataset.rejects()["reason"][0] and "y/1.wav" in str(dataset.rejects().iloc[0].tolist())
 
 
 def test_two_transcripts_of_one_clip_are_not_chosen_between(tmp_path):
@@ -120,6 +112,12 @@ def test_two_transcripts_of_one_clip_are_not_chosen_between(tmp_path):
         (["test/audio/a", "train/audio/a"], {"split": ["test", "train"]}),
         (["bell/a", "train/a"], {"label": ["bell", "train"]}),
         (["train/x/a", "train/y/a"], {"label": ["x", "y"]}),
+        (["clean_testset_wav/a", "clean_trainset_wav/a"], {"split": ["clean_testset_wav", "clean_trainset_wav"]}),
+        (["cv/mix/a", "tr/mix/a"], {"split": ["cv", "tr"]}),
+        (["test_1", "train_1"], {"split": ["test", "train"]}),
+        (["fold1/x/a", "fold2/y/a"], {"folder_1": ["fold1", "fold2"], "label": ["x", "y"]}),
+        (["anna/x/a", "bert/y/a"], {"folder_1": ["anna", "bert"], "folder_2": ["x", "y"]}),
+        (["id10001/x/1", "id10002/y/1"], {"speaker": ["id10001", "id10002"], "video": ["x", "y"]}),
     ],
 )
 def test_folders_named_for_splits_give_a_split_and_never_a_label(tmp_path, names, columns):

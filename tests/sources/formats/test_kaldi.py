@@ -33,14 +33,20 @@ def test_several_directories_are_splits_on_both_engines(tmp_path, engine):
 
 
 def test_rows_that_cannot_be_joined_are_rejected_by_line(tmp_path):
-    segments = "u1 a 0.5 1.25\nu2 gone 0 1\nu3 a 0 2 1\nu4 a 0 1\nu5 a 0 1\n"
+    segments = "u1 a 0.5 1.25\nu2 gone 0 1\nu3 a 0\nu4 a 0 1\nu5 a 0 1\n"
     files = {"data/train/segments": segments, "data/train/text": "u1 a\nu2 b\nu3 c\nu4 d\nu4 e\n"}
-    with pytest.warns(petaudio.PetaudioWarning, match="lacks . of the ids in segments"):
-        dataset = converted(write(tmp_path / "in", RECIPE | files) / "data/train", tmp_path, max_error_rate=None)
+    dataset = converted(write(tmp_path / "in", RECIPE | files) / "data/train", tmp_path, max_error_rate=None)
     rejects = dataset.rejects()
-    assert column(dataset, "id") == ["u1", "u5"] and rejects["line"].tolist() == [2, 3, 4]
-    for reason, words in zip(rejects["reason"], ["not in wav.scp", "names a channel", "more than once"], strict=True):
+    assert column(dataset, "id") == ["u1"] and rejects["line"].tolist() == [2, 3, 4, 5]
+    reasons = ["not in wav.scp", "UTTERANCE RECORDING START END", "more than once", "`text` has no line"]
+    for reason, words in zip(rejects["reason"], reasons, strict=True):
         assert words in reason
+
+
+def test_further_lists_become_columns(tmp_path):
+    lists = {"wav.scp": "a a.wav", "spk1.scp": "a b.wav", "utt2emo": "a sad", "utt2dur": "a 1", "text.de": "a ja"}
+    dataset = converted(write(tmp_path / "in", {"a.wav": 0.1, "b.wav": 0.1} | lists), tmp_path)
+    assert [column(dataset, name) for name in ("spk1", "emo", "text_de")] == [["b.wav"], ["sad"], ["ja"]]
 
 
 @pytest.mark.parametrize(

@@ -245,12 +245,6 @@ def test_a_path_beats_a_notes_name(tmp_path, key):
     assert_audio(converted((folder := write(tmp_path / "in", files)) / "t.json", tmp_path), folder, ["clean/x.wav"])
 
 
-@pytest.mark.parametrize("content", ["path,text\nclip1,a\n", "id,x\n1,see a.wav here\n"])
-def test_a_source_that_seems_to_name_audio_and_has_none_gets_a_warning(tmp_path, content):
-    with pytest.warns(petaudio.PetaudioWarning, match="seems to name audio"):
-        assert "no audio" in str(converted(write(tmp_path, {"t.csv": content}) / "t.csv", tmp_path))
-
-
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_samples_that_are_no_numbers_are_never_delivered(tmp_path, capsys, value):
     samples = np.zeros(32000, np.float32)

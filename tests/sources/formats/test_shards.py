@@ -83,8 +83,9 @@ def test_a_damaged_shard_is_never_taken_for_a_whole_one(tmp_path, damage):
     content, third = path.read_bytes(), 2 * (512 + 2048)
     cut = {"cut in a member": content[: third + 900], "cut between members": content[:third]}
     path.write_bytes(cut.get(damage, content[:third] + b"x" * 512 + content[third + 512 :]))
-    with pytest.warns(petaudio.PetaudioWarning, match=r"s\.tar: the shard cannot be read past byte"):
-        dataset = convert(path, tmp_path / "out")
+    with pytest.raises(petaudio.PetaudioError, match=r"s\.tar: the shard cannot be read past.*max_error_rate=None"):
+        convert(path, tmp_path / "out")
+    dataset = convert(path, tmp_path / "out", max_error_rate=None)
     assert len(dataset) == 2 and "rows after that are lost" in dataset.rejects()["reason"].iloc[-1]
 
 

@@ -165,14 +165,14 @@ def test_an_ambiguous_file_is_refused_with_the_cause(tmp_path, content, message)
 
 
 @pytest.mark.parametrize("word", ["many", '"1,234"', "\uff14\uff19"])
-def test_a_word_that_makes_numbers_text_is_pointed_out(tmp_path, word):
-    with pytest.warns(petaudio.PetaudioWarning, match="'votes' .* stored as text"):
-        assert rows_of(read(tmp_path, f"id,votes\n1,2\n2,3\n3,{word}\n"))[2]["votes"] == word.strip('"')
+def test_a_word_among_numbers_loses_no_value(tmp_path, word):
+    rows = rows_of(read(tmp_path, f"id,votes\n1,2\n2,3\n3,{word}\n"))
+    assert [row["votes"] for row in rows] == ["2", "3", word.strip('"')]
 
 
-def test_a_thousands_point_among_decimal_commas_is_pointed_out(tmp_path):
-    with pytest.warns(petaudio.PetaudioWarning, match=r"'score' .* since it has '1\.200,75'"):
-        assert rows_of(read(tmp_path, "id;score\n1;0,5\n2;1.200,75\n3;3,5\n"))[0]["score"] == "0,5"
+def test_a_thousands_point_among_decimal_commas_loses_no_value(tmp_path):
+    rows = rows_of(read(tmp_path, "id;score\n1;0,5\n2;1.200,75\n3;3,5\n"))
+    assert [row["score"] for row in rows] == ["0,5", "1.200,75", "3,5"]
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):

@@ -55,9 +55,8 @@ def test_no_row_is_lost_and_columns_get_their_names(tmp_path, name, content, las
     ("content", "line"),
     [("who,n\nx,1\ny,2\nGrand total:,3\n,\n", 4), ("who,n\n-,(dB)\nx,1\ny,2\n", 2), ("who;n\nx;1\ny;2\nTOTAL;3", 4)],
 )
-def test_totals_and_units_are_set_aside_with_a_word(tmp_path, content, line):
-    with pytest.warns(petaudio.PetaudioWarning, match=f"line {line} is set aside"):
-        dataset = read(tmp_path, content, on_error="raise")
+def test_totals_and_units_are_set_aside_in_the_rejects(tmp_path, content, line):
+    dataset = read(tmp_path, content, on_error="raise")
     assert rows_of(dataset) == [{"who": "x", "n": 1}, {"who": "y", "n": 2}] and dataset.rejects()["line"][0] == line
 
 
@@ -69,8 +68,7 @@ def test_a_list_that_cannot_be_told_asks_for_its_names(tmp_path):
     for names in (list("abcd"), ["path", "text"]):
         with pytest.raises(petaudio.PetaudioError, match=f"{len(names)} names"):
             read(tmp_path, content, column_names=names)
-    with pytest.warns(petaudio.PetaudioWarning, match="column 2 has numbers.*column_names="):
-        assert rows_of(read(tmp_path, "a.wav,7\nb.wav,8\n"))[0] == {"path": "a.wav", "column_2": 7}
+    assert rows_of(read(tmp_path, "a.wav,7\nb.wav,8\n"))[0] == {"path": "a.wav", "column_2": 7}
     words = ["convert", str(tmp_path / "t.csv"), str(tmp_path / "out"), "--no-audio", "--engine", "local"]
     assert main([*words, "--column-names", "path,text"]) == 0
     assert [row["text"] for row in rows_of(petaudio.open_dataset(tmp_path / "out"))] == ["7", "8"]
