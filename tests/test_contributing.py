@@ -35,12 +35,12 @@ def example(monkeypatch):
 def test_the_format(example, tmp_path, monkeypatch):
     monkeypatch.setattr(formats, "FORMATS", (*formats.FORMATS[:-1], example("Add a format"), formats.plain_records))
     write_noise(tmp_path / "talk.wav", 2.5)
-    lines = [";; a talk", "talk.wav 1 ann 0.5 2.0 hello there", "talk.wav 1 bob", "talk.wav 1 bob 2 2.25 <o,f0> yes"]
-    (tmp_path / "talk.stm").write_text("\n".join(lines))
-    dataset = convert(tmp_path / "talk.stm", tmp_path / "out")
-    assert dataset.to_pandas(["speaker", "text"]).values.tolist() == [["ann", "hello there"], ["bob", "yes"]]
+    lines = [";; a talk", "talk 1 0.5 1.5 hello", "talk 1 soon", "talk 1 2 0.25 yes"]
+    (tmp_path / "talk.ctm").write_text("\n".join(lines))
+    dataset = convert(tmp_path / "talk.ctm", tmp_path / "out")
+    assert dataset.to_pandas(["text"])["text"].tolist() == ["hello", "yes"]
     assert np.array_equal(dataset[0]["audio"], soundfile.read(tmp_path / "talk.wav", dtype="float32")[0][8000:32000])
-    assert "FILE 1 SPEAKER" in dataset.rejects()["reason"][1]
+    assert "FILE 1 START" in dataset.rejects()["reason"][1]
 
 
 def test_the_step(example, note_dataset):

@@ -238,8 +238,15 @@ def test_labels_in_a_list_are_not_taken_for_transcripts(tmp_path):
 
 
 def test_phonemes_in_a_list_are_not_taken_for_its_text(tmp_path):
-    source = write(tmp_path / "in", RECORDINGS | {"t.txt": f"a1.wav|t uw f aa k s ih z s l eh p t|{ONE}\nb2.wav|ah m ao th s er k ah l d|{TWO}"}) / "t.txt"
-    with pytest.raises(petaudio.PetaudioError, match="columns 2 and 3 could each be its text.*column_names="):
+    source = (
+        write(
+            tmp_path / "in",
+            RECORDINGS
+            | {"t.txt": f"a1.wav|t uw f aa k s ih z s l eh p t|{ONE}\nb2.wav|ah m ao th s er k ah l d|{TWO}"},
+        )
+        / "t.txt"
+    )
+    with pytest.raises(petaudio.PetaudioError, match=r"columns 2 and 3 could each be its text.*column_names="):
         converted(source, tmp_path)
     assert texts(converted(source, tmp_path, column_names=["path", "phones", "text"])) == [ONE, TWO]
 
@@ -281,3 +288,40 @@ def test_a_flag_for_held_out_rows_is_refused_until_there_is_a_split(tmp_path):
     frame = pd.DataFrame({"file": WHOLE, "is_test": [False, True]})
     assert "a column 'split'" in refusal(frame, tmp_path, **options)
     assert len(converted(frame.assign(split=["train", "test"]), tmp_path, **options).split()["train"]) == 1
+
+
+def test_the_advised_pattern_has_the_clips_of_every_format(tmp_path):
+    folder = write(tmp_path / "in", {"a1.flac": 0.1, "b2.wav": 0.1, "a1.eaf": "<x/>"})
+    patterns = re.search(r"give (\[.*?\]) as the source", refusal(folder, tmp_path))[1]
+    assert_audio(converted(ast.literal_eval(patterns), tmp_path), folder, ["a1.flac", "b2.wav"])
+
+
+def test_a_list_whose_last_word_is_the_file_asks_for_its_names(tmp_path):
+    folder = write(tmp_path / "in", RECORDINGS | {"t.txt": "0.5 1.5 a1.wav\n2.25 3.5 b2.wav"})
+    assert "column_names" in refusal(folder / "t.txt", tmp_path)
+    assert_audio(converted(folder / "t.txt", tmp_path, column_names=["start", "end", "path"]), folder, OF_BOTH)
+
+
+def test_of_several_fields_that_name_audio_one_is_asked_for(tmp_path):
+    rows = [{"source": {"file": "a1.wav"}, "target": {"file": "b2.wav"}}] * 2
+    folder = write(tmp_path / "in", RECORDINGS | {"t.json": rows})
+    options = advised(refusal(folder / "t.json", tmp_path), "audio_column")
+    assert_audio(converted(folder / "t.json", tmp_path, **options), folder, ["a1.wav"] * 2)
+
+
+def test_a_number_that_is_no_time_is_not_advised_as_a_bound(tmp_path):
+    content = "file,detection_time,detection_prob\na1.wav,0.52,0.99\na1.wav,2.31,0.97"
+    message = refusal(write(tmp_path / "in", RECORDINGS | {"t.csv": content}) / "t.csv", tmp_path)
+    assert "differ in 'detection_time';" in message and "segments={" not in message
+
+
+def test_of_several_columns_with_no_name_none_is_taken_for_the_speaker(tmp_path):
+    source = write(tmp_path / "in", RECORDINGS | {"t.txt": f"07|en|a1.wav|{ONE}\n08|en|b2.wav|{TWO}"}) / "t.txt"
+    assert converted(source, tmp_path).schema.names[:4] == ["column_1", "column_2", "path", "text"]
+
+
+def test_a_list_that_is_not_named_for_transcripts_is_read_only_as_the_source(tmp_path):
+    folder = write(tmp_path / "in", {"x/a1.wav": 0.1, "x/b2.wav": 0.1, "content.txt": f"a1 {ONE}\nb2 {TWO}"})
+    message = refusal(folder, tmp_path)
+    options = advised(message, "audio_root") | {"column_names": ["id", "text"]}
+    assert texts(converted(advised_source(message, "lists the rows"), tmp_path, **options)) == [ONE, TWO]

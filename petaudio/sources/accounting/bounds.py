@@ -36,10 +36,11 @@ _REACH = 0.25
 # Small whole numbers fit in any recording, and so they are a sign only in one that is longer than a clip.
 _LONGEST_CLIP_SECONDS = 20
 _NO_TIME = re.compile(
-    r"freq|hz|f0|pitch|score|mos|snr|db|rate|rating|valence|arousal|dominance|mean|std|size|bytes|count|num|len|dur"
-    r"|frames|samples|words|chars|tokens|channels|year|lat|lon|prob|conf|[wc]er\b|(?<![a-z])(min|max|low|high)",
+    r"freq|hz|f0|pitch|score|mos|snr|db|rate|rating|valence|arousal|dominance|mean|std|size|bytes|count|words|chars"
+    r"|tokens|channels|year|lat|lon|prob|conf|[wc]er\b|(?<![a-z])(min|max|low|high)",
     re.IGNORECASE,
 )
+_OF_A_LENGTH = re.compile(r"num|len|dur|frames|samples", re.IGNORECASE)
 _UNNAMED = re.compile(r"column_\d+")
 _OF_TIME = re.compile(r"start|begin|onset|offset|(?<![a-z])end|time|stamp|second|(?<![a-z])(secs?|ms)(?![a-z])", re.I)
 _OF_A_ROW = re.compile(r"(.*[_ ])?(u?id|index|idx|key|row|number|no|n)|Unnamed: 0", re.IGNORECASE)
@@ -116,7 +117,7 @@ def shared_recordings(evidence: Evidence) -> Doubt | None:
     if len(rows) < max(2, _SHARED_SHARE * len(evidence.neighbours.places)) or _lengths_are_told(evidence):
         return None
     varying = [name for name in rows[0] if any(len({repr(row[name]) for row in group}) > 1 for group in groups)]
-    numbers = [name for name in varying if not _OF_A_ROW.fullmatch(name) and _are_numbers(rows, name)]
+    numbers = [name for name in varying if _may_be_a_time(name) and _are_numbers(rows, name)]
     pairs = _ordered_pairs([{name: row[name] for name in numbers} for row in rows], any_order=True)
     times = [name for name in numbers if _OF_TIME.search(name) or _UNNAMED.fullmatch(name)]
     texts = [name for name in varying if name == evidence.text_column or _are_texts(rows, name)]
@@ -162,7 +163,9 @@ def lone_start(evidence: Evidence) -> Doubt | None:
 
 def _lies_like_segments(pair: Bounds, evidence: Evidence) -> bool:
     """Whether, in some unit, a pair that is not named for anything else always spans a good part of its recording."""
-    if any(name in KNOWN_COLUMNS or _OF_A_ROW.fullmatch(name) or _NO_TIME.search(name) for name in pair.columns):
+    if not all(map(_may_be_a_time, pair.columns)) or any(map(_OF_A_LENGTH.search, pair.columns)):
+        return False
+    if not KNOWN_COLUMNS.isdisjoint(pair.columns):
         return False
     rows = _opened_with_fields(evidence, pair)
     for bounds in fitting_units(pair, rows) if len(rows) > 1 else ():
@@ -174,6 +177,10 @@ def _lies_like_segments(pair: Bounds, evidence: Evidence) -> bool:
         if is_inside and reaches and (is_long or not are_counts):
             return True
     return False
+
+
+def _may_be_a_time(name: str) -> bool:
+    return not _OF_A_ROW.fullmatch(name) and bool(_OF_TIME.search(name) or not _NO_TIME.search(name))
 
 
 def _is_uncut(evidence: Evidence) -> bool:

@@ -6,6 +6,7 @@ import re
 
 import pyarrow as pa
 
+from petaudio.clips.audio_column import has_audio_names
 from petaudio.clips.channels import is_channel
 from petaudio.clips.names import AUDIO_EXTENSIONS, FILE_COLUMNS, is_audio_name
 from petaudio.clips.provenance.record import name_in
@@ -30,20 +31,25 @@ _SPLIT_FLAG = re.compile(
 _FLAG_VALUES = ({"0", "1"}, {"false", "true"}, {"no", "yes"})
 _MOST_ROWS = 0.8
 _TRIED_WORDS = 4
+_NAME_THE_COLUMNS = "column_names, with a name for each column of the list"
 
 
 def unread_audio(evidence: Evidence) -> Doubt | None:
-    """Find a column that seems to name audio, in rows that are read with none."""
+    """Find a column that seems to name audio, and is not read as that."""
     if evidence.clips:
-        return None
+        return _joined_cells(evidence, evidence.clips.column)
     table = evidence.sample.table
+    if naming := [field.dotted for field in inner_fields(table) if has_audio_names(field.values(table))]:
+        choices = " or ".join(f"audio_column={name!r}" for name in naming)
+        return Doubt(f"several fields name audio files; give petaudio.convert {choices}, or pass audio_column=False")
     for field in (field for field in table.schema if field.type != pa.binary()):
         texts = [str(value)[:4096] for value in table[field.name].to_pylist() if value is not None]
         are_bare = field.name.lower() in FILE_COLUMNS and not any(posixpath.splitext(text)[1] for text in texts)
         if texts and ((are_bare and field.type == pa.string()) or 2 * _count(_AUDIO_IN_TEXT, texts) > len(texts)):
             return Doubt(
-                f"the column {field.name!r} seems to name audio, such as {texts[0]!r:.80}, and no such file is found; "
-                "set audio_column and audio_root, or pass audio_column=False. "
+                f"the column {field.name!r} seems to name audio, such as {texts[0]!r:.80}, and the rows are read with "
+                "none; give each row a column with the name of one file, set audio_column and audio_root, or pass "
+                "audio_column=False. "
                 "If a list's columns were not told apart, give petaudio.convert its column_names"
             )
     return _named_files(evidence)
@@ -51,21 +57,36 @@ def unread_audio(evidence: Evidence) -> Doubt | None:
 
 def _named_files(evidence: Evidence) -> Doubt | None:
     """Find a word of the first row that is the name of an audio file, but for its extension."""
-    sample = evidence.sample
-    folder = urls.parent(sample.places[0].source) if evidence.beside_source and sample.places else None
-    if not sample.places or not urls.is_local(folder or evidence.locator.root):
+    table = evidence.sample.table
+    for name in (field.name for field in table.schema if field.type == pa.string() and table.num_rows):
+        cell = table[name][0].as_py() or ""
+        for word in cell.split()[:_TRIED_WORDS]:
+            if url := _file_of(word, evidence):
+                remedy = f"audio_column={name!r}" if word == cell else _NAME_THE_COLUMNS
+                return Doubt(
+                    f"the rows are read with no audio, and {word!r} in the column {name!r} may stand for {url}; "
+                    f"give petaudio.convert {remedy}, or pass audio_column=False"
+                )
+    return None
+
+
+def _joined_cells(evidence: Evidence, column: str) -> Doubt | None:
+    """Find that what was taken for a path is a whole line of a list, whose last cell is the path."""
+    values = evidence.sample.table[column]
+    cell = values[0].as_py() if len(values) and values.type == pa.string() else None
+    *others, last = (cell or "").split() or [""]
+    if not others or _file_of(str(cell), evidence) or not _file_of(last, evidence):
         return None
-    for name in (field.name for field in sample.table.schema if field.type == pa.string()):
-        cell = sample.table[name][0].as_py() or ""
-        for word in (word for word in cell.split()[:_TRIED_WORDS] if urls.is_local(word)):
-            with contextlib.suppress(AudioError):
-                url = evidence.locator.find(word, folder).url
-                if is_audio_name(url):
-                    remedy = f"audio_column={name!r}" if word == cell else "column_names, a name for each column"
-                    return Doubt(
-                        f"the rows are read with no audio, and {word!r} in the column {name!r} may stand for {url}; "
-                        f"give petaudio.convert {remedy}, or pass audio_column=False"
-                    )
+    return Doubt(f"only {last!r} names a file, and not all of {cell!r:.200}; give petaudio.convert {_NAME_THE_COLUMNS}")
+
+
+def _file_of(name: str, evidence: Evidence) -> str | None:
+    """Find the audio file that a name in the first row stands for. A store is not asked, since that is slow."""
+    folder = urls.parent(evidence.sample.places[0].source) if evidence.beside_source else None
+    if urls.is_local(name) and urls.is_local(folder or evidence.locator.root) and not evidence.locator.in_tars:
+        with contextlib.suppress(AudioError):
+            url = evidence.locator.find(name, folder).url
+            return url if is_audio_name(url) else None
     return None
 
 

@@ -129,5 +129,7 @@ def _path(file: SideFile) -> str:
     return file.contents.relative(file.url).lower()
 
 
-def _pattern(contents: Contents) -> str:
-    return f"{contents.top}/**/*{posixpath.splitext(contents.clips[0])[1]}"
+def _pattern(contents: Contents) -> str | list[str]:
+    """Give the source that is just the folder's clips."""
+    patterns = sorted({f"{contents.top}/**/*{posixpath.splitext(url)[1]}" for url in contents.clips})
+    return patterns if patterns[1:] else patterns[0]

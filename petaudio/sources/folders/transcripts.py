@@ -1,6 +1,5 @@
 """Finding the transcripts of a folder's clips: a file for each clip, or files of ids and texts."""
 
-import contextlib
 import itertools
 import posixpath
 import re
@@ -13,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from petaudio.clips.names import AUDIO_EXTENSIONS
-from petaudio.errors import StorageError
 from petaudio.sources.base import Runner
 from petaudio.sources.folders.contents import is_document
 from petaudio.sources.side_files import AFTER_SPAN, POINTER, WHOLE, index_lines, look_up, pointers, read_texts
@@ -40,7 +38,6 @@ _FORMS = [
     re.compile(rb"\s*(?:<s>\s*)?(?P<value>.*?)\s*(?:</s>\s*)?\((?P<key>[^\s()]*\d[^\s()]*)\)\s*"),
     re.compile(rb"\s*(?P<key>[^\s|:]+)(?:\s*[|:]\s*|\s+|$)(?P<value>[^\t|]*?)\s*"),
 ]
-_SENTENCES = re.compile(r"^\s*\S*[\d_-]\S*\s+[^\W\d]\S*\s+\S*[^\W\d]", re.MULTILINE)
 _EXTENSION = "(?i)(" + "|".join(map(re.escape, AUDIO_EXTENSIONS)) + ")$"
 
 
@@ -63,7 +60,8 @@ def find_transcripts(clips: Sequence[str], texts: Sequence[str], storage: Storag
             columns["original_text"] = _whole_files([each if each in originals else None for each in named])
             used |= originals
     others = [url for url in texts if not (url in used or is_document(url) or _NO_TRANSCRIPT.match(urls.name(url)))]
-    if 2 * len(used) <= len(clips) and (lists := _likely_lists(others, storage)):
+    lists = [url for url in others if _FOR_TEXT.search(urls.name(url).removesuffix(".txt"))]
+    if lists and 2 * len(used) <= len(clips):
         listed, repeated = _listed(clips, lists, storage, runner)
         if listed.null_count < len(listed):
             used |= set(lists if repeated.any() else listed.drop_null().field("file").unique().to_pylist())
@@ -114,9 +112,8 @@ def _own_files(clips: Sequence[str], texts: Sequence[str], storage: Storage) -> 
     for suffix in suffixes:  # Alignments and Audacity's labels are no transcripts.
         tried = list(itertools.islice((url for url in own if url and url.endswith(suffix)), 8))
         read, _ = read_texts(_whole_files(tried).to_pylist(), storage)
-        if 2 * sum(bool(_TIMED.fullmatch(text or "") and not _TIMIT.fullmatch(text or "")) for text in read) > len(
-            tried
-        ):
+        timed = [text for text in read if text and _TIMED.fullmatch(text) and not _TIMIT.fullmatch(text)]
+        if 2 * len(timed) > len(tried):
             return _own_files(clips, [url for url in texts if not url.endswith(suffix)], storage)
     return own
 
@@ -124,21 +121,6 @@ def _own_files(clips: Sequence[str], texts: Sequence[str], storage: Storage) -> 
 def _without_a_step(folder: str) -> Iterator[tuple[str, str]]:
     steps = folder.split("/")
     return ((step, "/".join(steps[:at] + steps[at + 1 :])) for at, step in enumerate(steps))
-
-
-def _likely_lists(texts: Sequence[str], storage: Storage) -> list[str]:
-    """Pick the files that are named for transcripts; or else, of a few, those with sentences after their ids."""
-    if named := [url for url in texts if _FOR_TEXT.search(urls.name(url).removesuffix(".txt"))]:
-        return named
-
-    def has_sentences(url: str) -> bool:
-        with contextlib.suppress(StorageError), storage.open(url) as file:
-            head = file.read(4096).decode(errors="replace")
-            return 2 * len(_SENTENCES.findall(head)) > len(head.strip().splitlines())
-        return False
-
-    tried = [url for url in texts[:32] if has_sentences(url)]
-    return list(texts) if len(tried) > 16 else tried
 
 
 def _listed(

@@ -83,7 +83,7 @@ def _rows(is_cut: bool, text_column: str | None, record: dict[str, Any], url: st
 def _read(content: str) -> tuple[dict[str, float], dict[str, list[Interval]]]:
     """Give a TextGrid's own bounds, and the filled intervals of each tier that has some."""
     try:
-        grid = textgrid_io.parseTextgridStr(content.replace("\r\n", "\n").strip() + "\n", includeEmptyIntervals=True)
+        grid = textgrid_io.parseTextgridStr(content.strip() + "\n", includeEmptyIntervals=True)
     except (errors.PraatioException, LookupError, ValueError) as error:
         raise ValueError(f"it is malformed ({error}); save it again from Praat as a text file") from None
     interval_tiers = [tier for tier in grid["tiers"] if tier["class"] == "IntervalTier"]

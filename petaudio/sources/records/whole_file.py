@@ -6,7 +6,7 @@ from typing import IO
 
 from petaudio.base.units import format_bytes
 from petaudio.sources.records.layout import Position, Record
-from petaudio.sources.text.window import MAX_RECORD_CHARACTERS, decoded
+from petaudio.sources.text.window import LINE_END, MAX_RECORD_CHARACTERS, decoded
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class _WholeReader:
             yield Record(None, None, "", None, f"it has more than {format_bytes(MAX_RECORD_CHARACTERS)}; divide it")
             return
         try:
-            text = decoded(content)
+            text = "\n".join(line.rstrip() for line in LINE_END.split(decoded(content)))
         except UnicodeError:
             yield Record(None, None, "", None, "it is not valid text; save the file as UTF-8")
             return

@@ -199,7 +199,8 @@ def _are_units(row: Sequence[str] = (), below: Sequence[str] = ()) -> bool:
         for cell, value in zip(row, below, strict=False)
         if not re.fullmatch(r"(?i)\W*(units?)?\W*", cell) or "%" in cell
     ]
-    return bool(filled) and all(_UNIT_CELL.fullmatch(cell) and FIGURE.fullmatch(value) for cell, value in filled)
+    is_marked = bool(filled) or (bool(below) and "-" in row)
+    return is_marked and all(_UNIT_CELL.fullmatch(cell) and FIGURE.fullmatch(value) for cell, value in filled)
 
 
 def _named(

@@ -85,9 +85,9 @@ def column_names(rows: Rows, key: Key | None) -> list[str]:
     names = (
         dict(zip(texts, ("text", "normalized_text"), strict=False)) if key else dict.fromkeys({0} & set(words), "text")
     )
-    others = (at for at in rest if at not in texts and (at not in numbers or _is_speaker(rest[at], len(numbers))))
-    if len(columns) > 2 and texts and (speaker := next(others, None)) is not None:
-        names.setdefault(speaker, "speaker")
+    others = [at for at in rest if at not in texts]
+    if len(others) == 1 and texts and (others[0] not in numbers or all(map(str.isdigit, rest[others[0]]))):
+        names.setdefault(others[0], "speaker")
     names |= {key.column: key.name} if key else {}
     return [names.get(at, f"column_{at + 1}") for at in range(len(columns))]
 
@@ -103,16 +103,11 @@ def _is_one_text(first: Sequence[str], second: Sequence[str]) -> bool:
     for pair in zip(first, second, strict=False):
         ours, theirs = (set(_TOKEN.findall(text.casefold())) for text in pair)
         shares.append(len(ours & theirs) / min(len(ours), len(theirs)) if ours and theirs else 1)
-    return statistics.mean(shares) > 0.5
+    return statistics.mean(shares) >= 0.5
 
 
 def _is_number(cell: str) -> bool:
     return bool((FIGURE.fullmatch(cell) and " " not in cell) or _PAIR.fullmatch(cell))
-
-
-def _is_speaker(numbers: Sequence[str], columns_of_numbers: int) -> bool:
-    """Whether numbers are speakers'. Beside another such column, they may as well be bounds."""
-    return columns_of_numbers == 1 and all(map(str.isdigit, numbers))
 
 
 def _filled(row: Sequence[str]) -> int:

@@ -44,6 +44,7 @@ NAMES = ["talk.TextGrid", "talk.textgrid", "talk.srt", "talk.en.vtt", "notes/tal
 SAVED = {
     "plainly": str.encode,
     "on Windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "with spaces and old line ends": lambda text: text.replace("\n", " \r").encode(),
     "as UTF-16": lambda text: text.encode("utf-16"),
 }
 
@@ -109,12 +110,12 @@ def test_a_broken_file_is_named_and_gives_no_row(tmp_path, name, content, cause)
 def test_a_textgrid_that_is_cut_short_is_not_taken_for_whole(tmp_path):
     content = annotation(tmp_path, "talk.TextGrid")
     folder = write(tmp_path / "in", {"talk.wav": 4, "talk.TextGrid": content[: content.index("intervals [4]")]})
-    with pytest.raises(petaudio.PetaudioError, match="talk.TextGrid.*cut short"):
+    with pytest.raises(petaudio.PetaudioError, match=r"talk.TextGrid.*cut short"):
         converted(folder, tmp_path)
 
 
 def test_of_subtitles_in_two_languages_neither_is_chosen(tmp_path):
-    with pytest.raises(petaudio.PetaudioError, match="not read: talk.de.srt, talk.en.srt"):
+    with pytest.raises(petaudio.PetaudioError, match=r"not read: talk.de.srt, talk.en.srt"):
         converted(write(tmp_path / "in", {"talk.wav": 4, "talk.en.srt": SRT, "talk.de.srt": SRT}), tmp_path)
 
 
@@ -160,7 +161,7 @@ def test_a_corpus_has_its_tables_at_any_depth(tmp_path, tables):
 
 def test_a_split_with_no_table_is_not_left_out(tmp_path):
     files = {"train/a.wav": 0.1, "test/a.wav": 0.1, "test/metadata.csv": "file_name,text\na.wav,hello"}
-    with pytest.raises(petaudio.PetaudioError, match="not read: test/metadata.csv"):
+    with pytest.raises(petaudio.PetaudioError, match=r"not read: test/metadata.csv"):
         converted(write(tmp_path / "in", files), tmp_path)
 
 

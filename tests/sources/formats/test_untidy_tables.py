@@ -53,7 +53,12 @@ def test_no_row_is_lost_and_columns_get_their_names(tmp_path, name, content, las
 
 @pytest.mark.parametrize(
     ("content", "line"),
-    [("who,n\nx,1\ny,2\nGrand total:,3\n,\n", 4), ("who,n\n-,(dB)\nx,1\ny,2\n", 2), ("who;n\nx;1\ny;2\nTOTAL;3", 4)],
+    [
+        ("who,n\nx,1\ny,2\nGrand total:,3\n,\n", 4),
+        ("who,n\n-,(dB)\nx,1\ny,2\n", 2),
+        ("who,n\n,-\nx,1\ny,2\n", 2),
+        ("who;n\nx;1\ny;2\nTOTAL;3", 4),
+    ],
 )
 def test_totals_and_units_are_set_aside_in_the_rejects(tmp_path, content, line):
     dataset = read(tmp_path, content, on_error="raise")
