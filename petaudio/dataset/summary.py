@@ -86,7 +86,7 @@ def source_lines(understood: dict[str, Any]) -> list[tuple[str, str]]:
         cut = "; the clips are as long as that, and so taken whole" * bool(understood.get("cut_already"))
         lines.append(("bounds", f"from {bounds.get('start')!r} {how}, in {bounds.get('unit')}{cut}"))
     if isinstance(splits := understood.get("splits"), list) and splits:
-        first = next((name for name in splits if "train" in str(name).lower()), splits[0])
+        first = next((name for name in splits if "train" in str(name).lower() or name == "tr"), splits[0])
         advice = f"take one with dataset.split()[{first!r}]"
         lines.append(("splits", f"{', '.join(map(str, splits))} are told apart by 'split'; {advice}"))
     return lines

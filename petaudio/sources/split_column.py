@@ -3,12 +3,10 @@
 import posixpath
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
 from petaudio.clips.names import tidy_name
-from petaudio.clips.provenance.record import name_in
 from petaudio.sources.splits import SPLIT, UNASSIGNED, is_held_out, split_word
 
 _NAMED_FOR_SPLITS = re.compile(r"(.*[-_ ])?(split|(sub|data)?set|partition|usage|mode|phase)", re.IGNORECASE)
@@ -20,16 +18,20 @@ _MOST_SPLITS = 16
 
 @dataclass(frozen=True)
 class SplitColumn:
-    """The `column` that shows each row's split. For one of paths, `prefix` is the start that they all share."""
+    """The `column` that shows each row's split, and the `names` of those that were sampled.
+
+    For a column of paths, `prefix` is the start that they all share.
+    """
 
     column: str
+    names: tuple[str, ...]
     prefix: str | None = None
 
     @classmethod
     def in_a_column(cls, sample: pa.Table, audio_column: str) -> "SplitColumn | None":
         for name in sample.column_names:
             if name != audio_column and sample[name].type == pa.string() and _holds_splits(name, sample[name]):
-                return cls(name)
+                return cls(name, tuple(sorted(sample[name].drop_null().unique().to_pylist())))
         return None
 
     @classmethod
@@ -37,20 +39,23 @@ class SplitColumn:
         if sample[audio_column].type != pa.string():
             return None
         paths = [tidy_name(path) for path in sample[audio_column].to_pylist() if path]
-        found = cls(audio_column, posixpath.commonprefix(paths).rpartition("/")[0])
-        names = [found.of(path) for path in paths]
-        return found if _has_both_sides(set(names)) and 2 * names.count(UNASSIGNED) < len(names) else None
-
-    def of(self, value: Any) -> str | None:
-        if self.prefix is None:
-            return str(value) if value is not None else None
-        *folders, name = tidy_name(name_in(value) or "").removeprefix(self.prefix).split("/")
-        in_name = _IN_FILE_NAME.search(name)
-        return next(filter(split_word, folders), in_name[1] if in_name else UNASSIGNED)
+        prefix = posixpath.commonprefix(paths).rpartition("/")[0]
+        names = [_split_in(path.removeprefix(prefix)) for path in paths]
+        if not _has_both_sides(set(names)) or 2 * names.count(UNASSIGNED) >= len(names):
+            return None
+        return cls(audio_column, tuple(sorted(set(names))), prefix)
 
     def apply(self, table: pa.Table) -> pa.Table:
-        names = [self.of(value) for value in table[self.column].to_pylist()]
+        names = table[self.column].to_pylist()
+        if self.prefix is not None:
+            names = [_split_in(tidy_name(path or "").removeprefix(self.prefix)) for path in names]
         return table.append_column(SPLIT, pa.array(names, pa.string()))
+
+
+def _split_in(path: str) -> str:
+    *folders, name = path.split("/")
+    in_name = _IN_FILE_NAME.search(name)
+    return next(filter(split_word, folders), in_name[1] if in_name else UNASSIGNED)
 
 
 def _holds_splits(name: str, column: pa.ChunkedArray) -> bool:
@@ -63,5 +68,5 @@ def _holds_splits(name: str, column: pa.ChunkedArray) -> bool:
     return len(known) == len(values) and _has_both_sides(values)
 
 
-def _has_both_sides(names: set[str] | set[str | None]) -> bool:
-    return any(map(is_held_out, names)) and any(split_word(name or "") == "train" for name in names)
+def _has_both_sides(names: set[str]) -> bool:
+    return any(map(is_held_out, names)) and any(split_word(name) == "train" for name in names)

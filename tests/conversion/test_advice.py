@@ -27,14 +27,14 @@ def error_of(function, *arguments, **options):
     ("name", "text", "option"),
     [
         ("a.csv", "path,tmin,tmax,start,end\na.wav,0.1,0.2,0.3,0.4\n", "segments"),
-        ("a.txt", "a.wav|foo|bar\na.wav|baz|qux\n", "column_names"),
+        ("a.txt", "a.wav|foo|bar\nb.wav|baz|qux\n", "column_names"),
     ],
 )
 def test_a_loader_sends_its_user_to_convert_for_options_that_it_lacks(tmp_path, name, text, option):
-    source = write(tmp_path, {"a.wav": 0.5, name: text}) / name
+    source = write(tmp_path, {"a.wav": 0.5, "b.wav": 0.5, name: text}) / name
     message = error_of(petaudio.make_torch_dataloader, source, LOAD, cache_dir=tmp_path / "cache")
     value = re.search(rf"petaudio\.convert.*?{option}=(\{{.*?\}}|\[.*?\])", message)[1]
-    assert len(loaded(convert(source, tmp_path / "out", **{option: ast.literal_eval(value)}))) == text.count("a.wav")
+    assert len(loaded(convert(source, tmp_path / "out", **{option: ast.literal_eval(value)}))) == text.count(".wav")
 
 
 def test_each_start_is_offered_with_its_own_end(tmp_path):

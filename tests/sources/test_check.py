@@ -42,6 +42,7 @@ SEGMENTS = {
     "a start and a length": ("file,at,lasts,label\na1.wav,0.5,1.0,dog\na1.wav,2.25,1.25,cat", OF_ONE),
     "no header": (f"a1.wav\t0.5\t1.5\t{ONE}\nb2.wav\t2.25\t3.5\t{TWO}", OF_BOTH),
     "in one cell": ("file\ttime\na1.wav\t0.5-1.5\nb2.wav\t2.25-3.5", OF_BOTH),
+    "in samples, with a length": ("file,frame_offset,num_frames\na1.wav,8000,16000\nb2.wav,36000,20000", OF_BOTH),
     "in a list": ([{"file": name, "span": [start, end]} for name, start, end in OF_BOTH], OF_BOTH),
     "in an object": ([{"file": name, "at": {"start": start, "end": end}} for name, start, end in OF_BOTH], OF_BOTH),
 }
@@ -63,6 +64,7 @@ def test_bounds_that_cut_nothing_are_refused_with_the_option_that_cuts_by_them(t
         ("file,seconds,label\nlong.wav,5,dog\nlong.wav,10,dog", "differ in 'seconds'"),
         ("file,start,label\na1.wav,1.5,dog\nb2.wav,2,cat", "no column gives its end"),
         ("long.wav,10,a dog barking", "no column gives its end"),
+        ("file,In,Out\na1.wav,00:00:01:12,00:00:03:00", "'00:00:01:12' cannot be read"),
         ("file,start,end\na1.wav,1s,2s\nb2.wav,2s,3s", "'1s' cannot be read"),
     ],
 )
@@ -222,6 +224,11 @@ def test_a_column_of_ids_that_have_files_is_advised_as_the_audio(tmp_path):
         "anna hello there",
         '"hello there"',
         "Text: hi",
+        "- hello there",
+        "<en> hello there",
+        "Anna Lee: hi",
+        "text=hi",
+        "hello spk1",
     ],
 )
 def test_a_transcript_with_more_in_it_is_taken_only_if_told(tmp_path, text):
@@ -251,7 +258,7 @@ def test_phonemes_in_a_list_are_not_taken_for_its_text(tmp_path):
     assert texts(converted(source, tmp_path, column_names=["path", "phones", "text"])) == [ONE, TWO]
 
 
-@pytest.mark.parametrize("name", ["channel", "side", "Speaker Channel"])
+@pytest.mark.parametrize("name", ["channel", "side", "Speaker Channel", "channel_selector", "speaker"])
 def test_a_channel_that_is_not_chosen_is_refused(tmp_path, name):
     folder = write(tmp_path / "in", {"call.wav": (1, 2), "t.csv": f"file,{name}\ncall.wav,B\ncall.wav,A"})
     options = advised(refusal(folder / "t.csv", tmp_path), "channel_column")
@@ -325,3 +332,47 @@ def test_a_list_that_is_not_named_for_transcripts_is_read_only_as_the_source(tmp
     message = refusal(folder, tmp_path)
     options = advised(message, "audio_root") | {"column_names": ["id", "text"]}
     assert texts(converted(advised_source(message, "lists the rows"), tmp_path, **options)) == [ONE, TWO]
+
+
+@pytest.mark.parametrize("keys", [("start_time", "end_time"), ("s", "e")])
+@pytest.mark.parametrize("name", ["t.json", "a1.json"])
+def test_segments_that_a_record_lists_under_any_key_are_cut_as_advised(tmp_path, keys, name):
+    entries = [dict(zip(keys, times, strict=True)) | {"kind": "dog"} for _, *times in OF_ONE]
+    record = {"file": "a1.wav", "found": entries}
+    folder = write(tmp_path / "in", {"a1.wav": 4, name: [record]})
+    source = folder / name if name == "t.json" else folder
+    assert_audio(converted(source, tmp_path, **advised(refusal(source, tmp_path), "segments")), folder, OF_ONE)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [[0.5, 1.5], [2, 3]],
+        [[0.5, 1.5, ONE], [2, 3, TWO]],
+        "[[0.5, 1.5], [2, 3]]",
+        [{"timestamp": [0.5, 1.5], "text": ONE}],
+        {"items": [{"start_time": "0.5", "end_time": "0.9"}]},
+    ],
+)
+def test_segments_in_any_other_shape_are_passed_over_only_if_told(tmp_path, value):
+    folder = write(tmp_path / "in", RECORDINGS | {"t.json": [{"file": name, "found": value} for name in WHOLE]})
+    assert "lists what look like segments" in refusal(folder / "t.json", tmp_path)
+    assert_audio(converted(folder / "t.json", tmp_path, segments=False), folder, WHOLE)
+
+
+def test_a_timed_column_needs_no_option_beside_a_text_or_in_a_table_in_memory(tmp_path):
+    timed = [{"start": 0.5, "end": 1.5, "label": "dog"}]
+    folder = write(tmp_path / "in", RECORDINGS | {"t.json": [{"file": "a1.wav", "text": ONE, "words": timed}]})
+    for source in (folder / "t.json", pd.DataFrame([{"file": "a1.wav", "found": timed}])):
+        assert_audio(converted(source, tmp_path, audio_root=folder), folder, ["a1.wav"])
+
+
+def test_files_that_all_have_the_same_few_lines_are_not_joined_into_transcripts(tmp_path):
+    folder = write(tmp_path / "in", RECORDINGS | {"a1.txt": f"{ONE}\nanna", "b2.txt": f"{TWO}\nbert"})
+    assert "not read: a1.txt, b2.txt" in refusal(folder, tmp_path)
+
+
+@pytest.mark.parametrize("names", [("train_text.txt", "test_text.txt"), ("train/text", "test/text")])
+def test_lists_of_transcripts_that_are_named_for_splits_keep_them_apart(tmp_path, names):
+    folder = write(tmp_path / "in", RECORDINGS | dict(zip(names, (f"a1 {ONE}", f"b2 {TWO}"), strict=True)))
+    assert [name.partition("_")[0] for name in column(converted(folder, tmp_path), "split")] == ["train", "test"]

@@ -118,6 +118,8 @@ class Choice:
             record["segments_option"] = audio.segments and audio.segments.to_dict()
         if (splits := source.hints.splits) and (self.additions.splits or not splits.prefix):
             record["splits"] = list(splits.names)
+        elif self.additions.split_column:
+            record["splits"] = list(self.additions.split_column.names)
         return record
 
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 from petaudio.clips import nemo
 from petaudio.clips.bounds import ROUNDING_SECONDS, BadValueError, Bounds, find_bounds, is_start_in_file, number_of
 from petaudio.clips.names import KNOWN_COLUMNS, is_transcript_name
+from petaudio.dataset.columns import WINDOW_START
 from petaudio.sources.accounting.evidence import Doubt, Evidence
 from petaudio.sources.fields import inner_fields
 from petaudio.sources.segments import (
@@ -46,32 +47,23 @@ _OF_TIME = re.compile(r"start|begin|onset|offset|(?<![a-z])end|time|stamp|second
 _OF_A_ROW = re.compile(r"(.*[_ ])?(u?id|index|idx|key|row|number|no|n)|Unnamed: 0", re.IGNORECASE)
 # A clip often has several of these, each in a row of its own.
 _OF_A_WHOLE_CLIP = re.compile(r"caption|question|answer|instruction|comment", re.IGNORECASE)
+_CLOCK = re.compile(r"\d+:\d\d")
 _DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|^\d{8}|^\d{4}$")
 _NAME_THE_COLUMNS = "name all its columns, as in column_names=['path', 'start', 'end', 'text']"
 
 
-def uncut_segments(evidence: Evidence) -> Doubt | None:
-    """Ask what a row is to be, where a recording has both a text of its own and a list of segments."""
-    nested = evidence.source.hints.nested_bounds
-    if not nested or evidence.segments is not None or not evidence.opened:
-        return None
-    return Doubt(
-        f"each recording has both a text of its own and segments; give petaudio.convert segments={nested.to_dict()} "
-        "for a row for each segment, or segments=False for a row for each recording"
-    )
-
-
 def unused_pair(evidence: Evidence) -> Doubt | None:
     """Find columns or fields that are named as bounds, or whose values are like bounds, and that cut nothing."""
-    if not _is_uncut(evidence):
+    if not is_uncut(evidence):
         return None
     table = _with_fields(evidence.sample.table)
     plain, others = find_bounds(table.column_names)
     named = [pair for pair in (*plain, *others) if pair.columns != [nemo.OFFSET, nemo.DURATION]]
-    ordered = _ordered_pairs(table.to_pylist())
+    ordered = ordered_pairs(table.to_pylist())
     for pair in (*named, *(pair for pair in ordered if _is_nameless(pair) or _lies_like_segments(pair, evidence))):
         if not has_times(table, pair):
-            if pair in plain and (value := _unreadable(table, pair)):
+            value = _unreadable(table, pair)
+            if value and (pair in plain or _CLOCK.match(value)):
                 return Doubt(
                     f"the columns {_both(pair)} look like the bounds of a segment, and {value!r:.40} cannot be read as "
                     "one; write them as in 2.5 or 00:01:02.5, or give petaudio.convert segments=False"
@@ -79,8 +71,7 @@ def unused_pair(evidence: Evidence) -> Doubt | None:
             continue
         rows = _opened_with_fields(evidence, pair)
         if not is_cut_beforehand(pair, rows) and (fitting := fitting_units(pair, rows)):
-            cause = f"the columns {_both(pair)} look like the bounds of a segment, and are not used to cut the audio"
-            return Doubt(f"{cause}; {_advice(fitting[0])}")
+            return _unused(fitting[0])
     return None
 
 
@@ -107,7 +98,7 @@ def second_start(evidence: Evidence) -> Doubt | None:
 
 def shared_recordings(evidence: Evidence) -> Doubt | None:
     """Find rows that have all of one recording, while their texts differ or they have numbers that could be bounds."""
-    if not _is_uncut(evidence):
+    if not is_uncut(evidence):
         return None
     column = evidence.locator.column
     if pa.types.is_nested(evidence.sample.table[column].type) or evidence.sample.table[column].type == pa.binary():
@@ -117,8 +108,8 @@ def shared_recordings(evidence: Evidence) -> Doubt | None:
     if len(rows) < max(2, _SHARED_SHARE * len(evidence.neighbours.places)) or _lengths_are_told(evidence):
         return None
     varying = [name for name in rows[0] if any(len({repr(row[name]) for row in group}) > 1 for group in groups)]
-    numbers = [name for name in varying if _may_be_a_time(name) and _are_numbers(rows, name)]
-    pairs = _ordered_pairs([{name: row[name] for name in numbers} for row in rows], any_order=True)
+    numbers = [name for name in varying if may_be_a_time(name) and _are_numbers(rows, name)]
+    pairs = ordered_pairs([{name: row[name] for name in numbers} for row in rows], any_order=True)
     times = [name for name in numbers if _OF_TIME.search(name) or _UNNAMED.fullmatch(name)]
     texts = [name for name in varying if name == evidence.text_column or _are_texts(rows, name)]
     if not (pairs or times or texts) or not evidence.opened:
@@ -138,20 +129,16 @@ def shared_recordings(evidence: Evidence) -> Doubt | None:
 
 
 def lone_start(evidence: Evidence) -> Doubt | None:
-    """Find a column that puts each row's start well inside its recording, with no end to go with it."""
-    if not _is_uncut(evidence):
+    """Find a column that puts each row's start well inside its recording, and that no other is known to go with."""
+    if not is_uncut(evidence):
         return None
-    paired = {name for pairs in find_bounds(evidence.names) for pair in pairs for name in pair.columns}
-    for name in (name for name in evidence.names if name not in paired):
-        is_unnamed = bool(_UNNAMED.fullmatch(name)) or (name == "speaker" and evidence.source.hints.is_text_guessed)
-        if not (is_unnamed or is_start_in_file(name)):
-            continue
-        inside = 0
-        for values, header in evidence.opened:
-            start = _number(values[name]) or 0
-            is_long = header.seconds > _LONGEST_CLIP_SECONDS
-            inside += 0 < start < header.seconds - _SHORTEST_SECONDS and (is_long or not is_unnamed)
-        if 2 * inside > len(evidence.opened):
+    taken = {WINDOW_START, *(name for pairs in find_bounds(evidence.names) for pair in pairs for name in pair.columns)}
+    for name in (name for name in evidence.names if name not in taken):
+        is_named = is_start_in_file(name)
+        is_guessed = bool(_UNNAMED.fullmatch(name)) or (name == "speaker" and evidence.source.hints.is_text_guessed)
+        if is_named and (pair := _with_a_length(name, evidence)):
+            return _unused(pair)
+        if (is_named or is_guessed) and _lies_inside(name, evidence, 0 if is_named else _LONGEST_CLIP_SECONDS):
             bounds = Bounds(name, duration="length", unit="seconds")
             return Doubt(
                 f"the column {name!r} looks like the start of a segment, and no column gives its end; add one of "
@@ -161,9 +148,35 @@ def lone_start(evidence: Evidence) -> Doubt | None:
     return None
 
 
+def _with_a_length(start: str, evidence: Evidence) -> Bounds | None:
+    """Pair a start with a column of lengths, in the unit under which the segments lie in their recordings."""
+    for name in (name for name in evidence.names if name != start and _OF_A_LENGTH.search(name)):
+        pair = Bounds(start, duration=name)
+        has_starts = any(map(_number, evidence.sample.table[start].to_pylist()))
+        if has_starts and not is_cut_beforehand(pair, evidence.opened):
+            for bounds in fitting_units(pair, evidence.opened):
+                if all(span.length >= _SHORTEST_SECONDS for span, _ in spans_of(bounds, evidence.opened)):
+                    return bounds
+    return None
+
+
+def _lies_inside(name: str, evidence: Evidence, least_seconds: float) -> bool:
+    """Whether most of a column's values, as seconds, are inside recordings that are longer than `least_seconds`."""
+    inside = 0
+    for values, header in evidence.opened:
+        start = _number(values[name]) or 0
+        inside += header.seconds > least_seconds and 0 < start < header.seconds - _SHORTEST_SECONDS
+    return 2 * inside > len(evidence.opened)
+
+
+def _unused(pair: Bounds) -> Doubt:
+    cause = f"the columns {_both(pair)} look like the bounds of a segment, and are not used to cut the audio"
+    return Doubt(f"{cause}; {_advice(pair)}")
+
+
 def _lies_like_segments(pair: Bounds, evidence: Evidence) -> bool:
     """Whether, in some unit, a pair that is not named for anything else always spans a good part of its recording."""
-    if not all(map(_may_be_a_time, pair.columns)) or any(map(_OF_A_LENGTH.search, pair.columns)):
+    if not all(map(may_be_a_time, pair.columns)) or any(map(_OF_A_LENGTH.search, pair.columns)):
         return False
     if not KNOWN_COLUMNS.isdisjoint(pair.columns):
         return False
@@ -179,11 +192,11 @@ def _lies_like_segments(pair: Bounds, evidence: Evidence) -> bool:
     return False
 
 
-def _may_be_a_time(name: str) -> bool:
+def may_be_a_time(name: str) -> bool:
     return not _OF_A_ROW.fullmatch(name) and bool(_OF_TIME.search(name) or not _NO_TIME.search(name))
 
 
-def _is_uncut(evidence: Evidence) -> bool:
+def is_uncut(evidence: Evidence) -> bool:
     clips = evidence.clips
     if not clips or clips.bounds or evidence.segments is not None:
         return False
@@ -232,7 +245,7 @@ def _opened_with_fields(evidence: Evidence, pair: Bounds) -> list[SampledRow]:
     return rows
 
 
-def _ordered_pairs(rows: Sequence[Row], *, any_order: bool = False) -> list[Bounds]:
+def ordered_pairs(rows: Sequence[Row], *, any_order: bool = False) -> list[Bounds]:
     """Pair each column of numbers with the next, if that is larger, as an end is.
 
     With `any_order`, fractions that are not larger are paired too, as a start and a duration.

@@ -18,11 +18,14 @@ from petaudio.sources.text.lists import is_sentence
 from petaudio.storage import urls
 
 _AUDIO_IN_TEXT = re.compile(rf"\w({'|'.join(map(re.escape, AUDIO_EXTENSIONS))})(?![\w.])", re.IGNORECASE)
-_CHANNEL_NAME = re.compile(r"(.*[._ ])?(ch|chan|channel|side)([_ ]?(id|idx|index|no|num|number))?", re.IGNORECASE)
+_CHANNEL_NAME = re.compile(
+    r"(.*[._ ])?(ch|chan|side)([_ ]?(id|idx|index|no|num|number))?|.*channel(?!s|.?count).*", re.I
+)
 # More values than this are not the names of a recording's channels, but such as those of broadcasters.
 _MOST_CHANNEL_NAMES = 2
 # A first word that is a mark, a number, an id, or a heading such as "Text:".
-_NO_FIRST_WORD = re.compile(r"""([^\w\s"'(\[<¿¡-]+|[\d.,:-]*\d|\S*[^\W\d][_-]?\d+\S*|\w+:)\s+\S""")
+_NO_FIRST_WORD = re.compile(r"""([^\w\s"'(\[<¿¡]+|<\S+>|[\d.,:-]*\d|\S*[^\W\d][_-]?\d+\S*|(\w+ )?\w+:)\s+\S|\w+=""")
+_LAST_ID = re.compile(r"\s\S*[^\W\d][_-]?\d+\)?$")
 _MARKUP = re.compile(r'[\t|]|^\{\s*"|^\[\s*[\d\[{]|^<\?xml|\d\s+\d+[.:]\d+\s*$')
 _QUOTED = re.compile(r'^"[^"]*"$')
 _SPLIT_FLAG = re.compile(
@@ -111,10 +114,7 @@ def unchosen_channel(evidence: Evidence) -> Doubt | None:
     columns = {name: table[name] for name in table.column_names}
     columns |= {field.dotted: field.values(table) for field in inner_fields(table)}
     for name, column in columns.items():
-        if not _CHANNEL_NAME.fullmatch(name) or pa.types.is_nested(column.type):
-            continue
-        values = set(column.drop_null().to_pylist())
-        if not values or not (all(map(is_channel, values)) or len(values) == _MOST_CHANNEL_NAMES):
+        if not _may_be_channels(name, column):
             continue
         count = most_channels(evidence.clips, evidence.sample, beside_source=evidence.beside_source)
         if count > 1:
@@ -124,6 +124,15 @@ def unchosen_channel(evidence: Evidence) -> Doubt | None:
                 f"Channels are A and B, left and right, or numbers from 0; or from 1, if some row has {count}"
             )
     return None
+
+
+def _may_be_channels(name: str, column: pa.ChunkedArray) -> bool:
+    if pa.types.is_nested(column.type) or not (name == "speaker" or _CHANNEL_NAME.fullmatch(name)):
+        return False
+    values = set(column.drop_null().to_pylist())
+    if name == "speaker":  # The two sides of a telephone call.
+        return values == {"A", "B"}
+    return bool(values) and (all(map(is_channel, values)) or len(values) == _MOST_CHANNEL_NAMES)
 
 
 def doubtful_text(evidence: Evidence) -> Doubt | None:
@@ -138,6 +147,7 @@ def doubtful_text(evidence: Evidence) -> Doubt | None:
     paths = [name_in(row[evidence.clips.column]) or "" for row in rows]
     signs = {
         "start with something other than a word": sum(bool(_NO_FIRST_WORD.match(text)) for text in texts),
+        "end with an id": _count(_LAST_ID, texts),
         "hold separators, markup or times": _count(_MARKUP, texts),
         "are in quotes": _count(_QUOTED, texts),
         "hold a part of their clip's path": sum(map(_has_part_of, texts, paths)),

@@ -1,7 +1,7 @@
 """Refusing a source whose rows leave something unexplained, with a row of it and the option that settles the matter."""
 
 from petaudio.errors import SourceError
-from petaudio.sources.accounting import bounds, cells, files
+from petaudio.sources.accounting import bounds, cells, files, nested
 from petaudio.sources.accounting.evidence import Evidence
 
 # Each gives what is unexplained and what to do about it, or None.
@@ -9,7 +9,8 @@ _QUESTIONS = (
     cells.unread_audio,
     files.unread_audio,
     files.unread_files,
-    bounds.uncut_segments,
+    nested.text_and_segments,
+    nested.listed_segments,
     bounds.unused_pair,
     bounds.second_start,
     bounds.shared_recordings,

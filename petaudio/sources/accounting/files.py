@@ -16,7 +16,7 @@ _FOR_LABELS = re.compile(
     r"label|annot|ground.?truth|emotion|(?<![a-z])(class|tags?\b|events?\b|segment|meta\b|metadata)"
 )
 _FOR_SPLITS = re.compile(r"split|partition|(?<![a-z])folds?(?![a-z])")
-_ANNOTATIONS = re.compile(r"(^|\.)(eaf|trs|cha|ctm|rttm|jams|lab|trn|stm|srt|vtt|ass|lrc|textgrid|mlf|arff)$")
+_ANNOTATIONS = re.compile(r"(^|\.)(eaf|trs|cha|ctm|rttm|jams|lab|trn|stm|srt|vtt|ass|lrc|textgrid|mlf|arff)$|^segments")
 _TABLE = re.compile(r"\.(csv|tsv|jsonl|ndjson)(\.(gz|bz2|xz))?$")
 _READABLE = re.compile(rf"{_TABLE.pattern}|\.(json|txt|lst|list)$|^[^.]*$")
 _WORKBOOKS = (".xls", ".xlsx", ".ods")
@@ -96,7 +96,8 @@ def _may_hold_text(file: SideFile, evidence: Evidence) -> str | None:
     if _FOR_TEXT.search(_path(file)) and (file.is_text or is_annotation):
         return _TRANSCRIPTS
     if file.is_for_one_clip and file.is_text:
-        is_wanted = evidence.source.hints.lists_clips or _name(file).endswith((".txt", ".lab"))
+        is_bare = evidence.source.hints.lists_clips and not (evidence.clips and evidence.clips.bounds)
+        is_wanted = is_bare or _name(file).endswith((".txt", ".lab"))
         return _ANYTHING if is_wanted else None
     return None
 

@@ -26,7 +26,7 @@ CLIP = "_clip"
 _FOR_ONE_CLIP = (textgrid, subtitles, clip_json)
 _BY_LINE = (stm, rttm)
 SIDE_FILE = re.compile("|".join(each.NAME.pattern for each in (*_FOR_ONE_CLIP, *_BY_LINE)), re.IGNORECASE)
-_TABLE = re.compile(r"(\.(jsonl?|ndjson|csv|tsv|txt)(\.(gz|bz2|xz))?|/[^./]+)$", re.IGNORECASE)
+TABLE = re.compile(r"(\.(jsonl?|ndjson|csv|tsv|txt)(\.(gz|bz2|xz))?|/[^./]+)$", re.IGNORECASE)
 _TRIED_ROWS = 256
 
 
@@ -62,7 +62,7 @@ def find_annotations(side_files: Sequence[str], given: Given, reading: Reading) 
 def find_tables(contents: Contents, used: Sequence[str], given: Given, reading: Reading) -> Annotations | None:
     """Read the folder's tables, if they have the same header, and between them name most clips, none in two tables."""
     taken = set(used)
-    kinds = contents.by_kind(url for url in contents.side_files() if url not in taken and _TABLE.search(url))
+    kinds = contents.by_kind(url for url in contents.side_files() if url not in taken and TABLE.search(url))
     firsts = [SideFile(kind[0], contents) for kind in kinds]
     files = [
         url for kind, first in zip(kinds, firsts, strict=True) if not first.is_for_one_clip and first.names_clips

@@ -148,7 +148,7 @@ class SideFile:
     @functools.cached_property
     def words_beside_names(self) -> set[str]:
         """The other words of the lines that name a clip or a group."""
-        found = set()
+        found: set[str] = set()
         for words, clips in zip(self._words, self._mentions, strict=True):
             if clips or not self.contents.groups.isdisjoint(words[:2]):
                 found.update(word for word in words if not any(word in clip for clip in clips if " " in clip))

@@ -16,6 +16,7 @@ from petaudio.sources.base import Runner
 from petaudio.sources.folders.contents import is_document
 from petaudio.sources.side_files import AFTER_SPAN, POINTER, WHOLE, index_lines, look_up, pointers, read_texts
 from petaudio.sources.tables.listed import FAULT
+from petaudio.sources.text.window import decoded
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 
@@ -29,6 +30,7 @@ _NO_TRANSCRIPT = re.compile(r"(segments|handles)\b|.*\.(trans|book)\.tsv", re.IG
 _FOR_TEXT = re.compile(r"txt|text|trans|script|sentence|prompt|caption|^labs?$|line_index", re.IGNORECASE)
 # LibriTTS has the first and the last for each clip.
 _SUFFIXES = (".normalized.txt", ".txt", ".lab", ".TXT", ".original.txt")
+_TRIED_FILES = 8
 _MICROPHONE = re.compile(r"_mic\d$")  # VCTK's two recordings of an utterance share its text.
 _TIMED = re.compile(r"(# )?[\d.]+\s+[\d.]+\s+\S.*", re.DOTALL)
 _TIMIT = re.compile(r"0 \d{3,} \D+ \D+")
@@ -52,7 +54,7 @@ def find_transcripts(clips: Sequence[str], texts: Sequence[str], storage: Storag
     own, columns = _own_files(clips, texts, storage), {}
     used = set(filter(None, own))
     if used:
-        read, _ = read_texts(_whole_files(list(itertools.islice(used, 8))).to_pylist(), storage)
+        read, _ = read_texts(_whole_files(list(itertools.islice(used, _TRIED_FILES))).to_pylist(), storage)
         columns["text"] = _whole_files(own, AFTER_SPAN if all(_TIMIT.fullmatch(each or "") for each in read) else WHOLE)
         originals = set(texts).intersection(each.removesuffix(_SUFFIXES[0]) + _SUFFIXES[-1] for each in used)
         if originals:
@@ -60,7 +62,7 @@ def find_transcripts(clips: Sequence[str], texts: Sequence[str], storage: Storag
             columns["original_text"] = _whole_files([each if each in originals else None for each in named])
             used |= originals
     others = [url for url in texts if not (url in used or is_document(url) or _NO_TRANSCRIPT.match(urls.name(url)))]
-    lists = [url for url in others if _FOR_TEXT.search(urls.name(url).removesuffix(".txt"))]
+    lists = [url for url in others if _is_named_for_text(url)]
     if lists and 2 * len(used) <= len(clips):
         listed, repeated = _listed(clips, lists, storage, runner)
         if listed.null_count < len(listed):
@@ -69,6 +71,11 @@ def find_transcripts(clips: Sequence[str], texts: Sequence[str], storage: Storag
             fault = "its id has more than one transcript in the folder's text files; leave just one"
             columns[FAULT] = pc.if_else(repeated, fault, pa.scalar(None, pa.string()))
     return Transcripts(columns, sorted(used))
+
+
+def _is_named_for_text(url: str) -> bool:
+    folder = urls.name(urls.parent(url)).lower()
+    return folder.startswith("transcri") or bool(_FOR_TEXT.search(urls.name(url).removesuffix(".txt")))
 
 
 def _whole_files(file_urls: Sequence[str | None], size: int = WHOLE) -> pa.Array:
@@ -109,13 +116,21 @@ def _own_files(clips: Sequence[str], texts: Sequence[str], storage: Storage) -> 
             next(filter(None, map(single.get, names_for(url))), None) if counts[urls.name(url)] == 1 else None
             for url in clips
         ]
-    for suffix in suffixes:  # Alignments and Audacity's labels are no transcripts.
-        tried = list(itertools.islice((url for url in own if url and url.endswith(suffix)), 8))
-        read, _ = read_texts(_whole_files(tried).to_pylist(), storage)
-        timed = [text for text in read if text and _TIMED.fullmatch(text) and not _TIMIT.fullmatch(text)]
-        if 2 * len(timed) > len(tried):
+    for suffix in suffixes:
+        tried = list(itertools.islice((url for url in own if url and url.endswith(suffix)), _TRIED_FILES))
+        if not _are_transcripts(tried, storage):
             return _own_files(clips, [url for url in texts if not url.endswith(suffix)], storage)
     return own
+
+
+def _are_transcripts(file_urls: Sequence[str], storage: Storage) -> bool:
+    """Whether some clips' files are not alignments or labels, and not forms that all have the same few lines."""
+    read, _ = read_texts(_whole_files(file_urls).to_pylist(), storage)
+    texts = {url: text for url, text in zip(file_urls, read, strict=True) if text}
+    timed = [text for text in texts.values() if _TIMED.fullmatch(text) and not _TIMIT.fullmatch(text)]
+    counts = {len(list(filter(str.strip, decoded(storage.read(url)).splitlines()))) for url in texts}
+    are_forms = len(texts) > 1 and len(counts) == 1 and counts != {1}
+    return 2 * len(timed) <= len(file_urls) and not are_forms
 
 
 def _without_a_step(folder: str) -> Iterator[tuple[str, str]]:

@@ -12,12 +12,12 @@ from petaudio.clips.names import LABEL_COLUMNS, is_audio_name, transcript_column
 from petaudio.errors import SourceError, StorageError
 from petaudio.sources.base import Hints, Source
 from petaudio.sources.fields import with_column
-from petaudio.sources.folders.annotations import CLIP, SIDE_FILE, Annotations, find_annotations, find_tables
+from petaudio.sources.folders.annotations import CLIP, SIDE_FILE, TABLE, Annotations, find_annotations, find_tables
 from petaudio.sources.folders.levels import folder_columns
 from petaudio.sources.folders.split_lists import find_split_lists
 from petaudio.sources.folders.transcripts import TEXT_FILE, Transcripts, find_transcripts
 from petaudio.sources.given import Given, Reading
-from petaudio.sources.splits import SPLIT, Splits
+from petaudio.sources.splits import SPLIT, Splits, split_word
 from petaudio.sources.tables.listed import FAULT, FILE, ListedSource, with_fault
 from petaudio.storage import urls
 from petaudio.storage.waiting import map_requests
@@ -30,7 +30,7 @@ def recognise(given: Given) -> list[str]:
     if not all(map(is_audio_name, given.files)):
         return []
     if given.folders:
-        return [*given.files, *given.others]
+        return [*given.files, *filter(_may_be_read, given.others)]
 
     def beside(folder: str) -> list[str]:
         with contextlib.suppress(StorageError):
@@ -49,7 +49,7 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
     except UnicodeError as error:
         raise SourceError(f"the name of {error.object!a} is not valid text; rename the file") from None  # type: ignore[attr-defined]
     side_files = files[len(clips) :] if reading.reads_side_files else []
-    contents = given.contents if side_files else None
+    contents = given.contents if reading.reads_side_files else None
     listed, used = find_split_lists(contents) if contents else ({}, [])
     transcripts = Transcripts({}, [])
     if reading.meaning.text_column is not False:
@@ -69,13 +69,26 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
     if transcripts.columns and "text" in table.column_names:
         no_text = f"it has no transcript; add one, or pass text_column=False to read none. Or, {_OR_LEAVE_OUT}"
         table = with_fault(table, table["text"].is_null(), no_text)
-    table = _with_split(table, clips, listed)
+    table = _with_split(table, clips, listed or _splits_of_texts(clips, transcripts))
     if not reading.meaning.path_pattern:
         table = _with_folders(table, clips, is_described=bool(annotations))
     if contents:
         contents.used = used
     hints = _hints(table, annotations, has_transcripts=bool(transcripts.columns))
     return ListedSource(table.slice(0, reading.limit), given.storage, hints, "the list of audio files")
+
+
+def _may_be_read(url: str) -> bool:
+    return bool(TEXT_FILE.search(url) or SIDE_FILE.search(url) or TABLE.search(url) or split_word(urls.name(url)))
+
+
+def _splits_of_texts(clips: Sequence[str], transcripts: Transcripts) -> dict[str, str]:
+    """Give each clip the split that its list of transcripts is named for, unless the clips' folders are."""
+    splits = Splits.among(transcripts.files, by_name=True) if transcripts.files else None
+    if not splits or Splits.among(clips):
+        return {}
+    files = transcripts.columns["text"].flatten()[0].to_pylist()
+    return {clip: splits.of(url) for clip, url in zip(clips, files, strict=True) if url}
 
 
 def _joined(clips: pa.Table, annotations: Annotations) -> pa.Table:

@@ -20,7 +20,7 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
         first = json.loads(decoded(given.storage.read(files[0])))
     except (ValueError, RecursionError):
         first = None
-    nesting = nested_segments.Nesting.of(first) if isinstance(first, dict) else None
+    nesting = nested_segments.Nesting.of(first, reading.segments) if isinstance(first, dict) else None
     key = nesting.key if nesting and nesting.is_cut(reading) else None
     hints = Hints("a JSON file for each", nested_bounds=nesting.bounds if nesting and not key else None)
     reshaper = Reshaper(functools.partial(_rows, key), "a clip's JSON file", "it has no rows", unit="file")

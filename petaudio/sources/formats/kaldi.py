@@ -91,6 +91,8 @@ def _utterances(files: list[str], given: Given, reading: Reading) -> pa.Table:
     for name in [name for name in found if name not in ("wav.scp", "segments")]:
         by_recording = name.endswith((".scp", _SIDES)) and main == "segments"
         entries = joined(name, table["recording_id"] if by_recording else ids)
+        if len(found[name]) and len(ids) and entries["line"].null_count == len(ids) and name not in _FILES:
+            raise SourceError(f"{folder}/{name} has none of the ids in {main}; correct it, or move it away")
         column = pointers(urls.join(folder, name), entries) if name == "text" else entries["value"]
         if name == _SIDES:
             column = pc.replace_substring_regex(column, r"^\S+\s+", "")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from petaudio.clips.bounds import Bounds, find_bounds
 from petaudio.clips.names import TRANSCRIPT_COLUMNS, is_audio_name, is_transcript_name
@@ -23,16 +23,18 @@ class Nesting(NamedTuple):
     has_text: bool
 
     @classmethod
-    def of(cls, record: dict[str, Any]) -> "Nesting | None":
-        """Find a record's segments: under a usual key, or under any if they have the text that it lacks."""
+    def of(cls, record: dict[str, Any], told: Bounds | Literal[False] | None) -> "Nesting | None":
+        """Find a record's segments: those with the `told` bounds, under a usual key, or with the text that it lacks."""
         has_text = any(isinstance(record.get(name), str) and record[name].strip() for name in TRANSCRIPT_COLUMNS)
-        for key in dict.fromkeys([*_KEYS, *record]):
-            inner = record.get(key)
-            first = inner[0] if isinstance(inner, list) and inner else None
-            if not isinstance(first, dict) or not find_bounds(first)[0]:
-                continue
-            if key in _KEYS or (not has_text and key != "words" and any(map(is_transcript_name, first))):
-                return cls(key, find_bounds(first)[0][0], has_text)
+        firsts = {key: record[key][0] for key in dict.fromkeys([*_KEYS, *record]) if _lists_objects(record.get(key))}
+        for key, first in firsts.items():
+            if told and told.start and told.start not in record and set(told.columns) <= first.keys():
+                return cls(key, told, has_text)
+        for key, first in firsts.items():
+            pairs, _ = find_bounds(first)
+            has_the_text = not has_text and key != "words" and any(map(is_transcript_name, first))
+            if pairs and (key in _KEYS or has_the_text):
+                return cls(key, pairs[0], has_text)
         return None
 
     def is_cut(self, reading: Reading) -> bool:
@@ -40,12 +42,15 @@ class Nesting(NamedTuple):
 
 
 def recognise(given: Given) -> list[str]:
-    return given.files if _nesting(given) else []
+    has_lists = any(_lists_objects(value) for record in _recordings(given) for value in record.values())
+    return given.files if has_lists else []
 
 
 def rows(files: list[str], given: Given, reading: Reading) -> Source:
-    nesting = _nesting(given)
-    assert nesting
+    nestings = (Nesting.of(record, reading.segments) for record in _recordings(given))
+    nesting = next(filter(None, nestings), None)
+    if not nesting:
+        return RecordSource(files, given, reading)
     if not nesting.is_cut(reading):
         source = RecordSource(files, given, reading)
         source.hints = dataclasses.replace(source.hints, nested_bounds=nesting.bounds)
@@ -67,9 +72,14 @@ def segments(key: str, record: dict[str, Any], url: str) -> list[dict[str, Any]]
     return [shared | segment for segment in inner]
 
 
-def _nesting(given: Given) -> Nesting | None:
-    for record in given.first_records:
-        names_audio = any(isinstance(value, str) and is_audio_name(value) for value in record.values())
-        if names_audio and (nesting := Nesting.of(record)):
-            return nesting
-    return None
+def _recordings(given: Given) -> list[dict[str, Any]]:
+    """Give those of the first records that name audio."""
+    return [
+        record
+        for record in given.first_records
+        if any(isinstance(value, str) and is_audio_name(value) for value in record.values())
+    ]
+
+
+def _lists_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)

@@ -54,6 +54,6 @@ def _segment(record: dict[str, Any], url: str) -> list[dict[str, Any]]:
         "speaker": speaker,
         "start": float(start),
         "end": float(end),
-        "text": text or "",
+        "text": re.sub(rf"\s*\({re.escape(recording)}[-_]\S*\)$", "", text or ""),  # TED-LIUM ends it with an id.
     }
     return [row | {"conditions": labels} if labels else row]

@@ -19,7 +19,8 @@ VTT = (
 )
 STM = (
     f";; a comment\ntalk 1 anna 0.5 1.25 <o,f0,female> {SAID[0]}\n"
-    f"talk 1 inter_segment_gap 1.25 2 <o,,unknown> ignore_time_segment_in_scoring\ntalk 1 anna 2 3.5 {SAID[1]}\n"
+    f"talk 1 inter_segment_gap 1.25 2 <o,,unknown> ignore_time_segment_in_scoring\n"
+    f"talk 1 anna 2 3.5 {SAID[1]} (talk-2-3.5-F0)\n"
 )
 TURNS = [{"start": start, "end": end, "text": text} for (_, start, end), text in zip(PARTS, SAID, strict=True)]
 

@@ -1,3 +1,5 @@
+import re
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -122,7 +124,9 @@ def test_two_transcripts_of_one_clip_are_not_chosen_between(tmp_path):
 )
 def test_folders_named_for_splits_give_a_split_and_never_a_label(tmp_path, names, columns):
     dataset = converted(write(tmp_path / "in", {f"{name}.wav": 0.1 for name in names}), tmp_path)
-    assert own_columns(dataset) == columns and ("split()['train" in str(dataset)) == ("split" in columns)
+    assert own_columns(dataset) == columns and bool(re.search(r"split\(\)\['\w*tr", str(dataset))) == (
+        "split" in columns
+    )
 
 
 def test_tables_and_parquet_in_splits_are_told_apart(tmp_path):

@@ -79,3 +79,8 @@ def test_a_command_stands_for_its_file_only_if_it_changes_nothing(tmp_path, monk
             folder,
             ["a.flac"],
         )
+
+
+def test_a_list_that_has_none_of_the_ids_is_refused(tmp_path):
+    with pytest.raises(petaudio.PetaudioError, match=r"text\.txt has none of the ids in wav\.scp"):
+        converted(write(tmp_path / "in", {"a.wav": 0.1, "wav.scp": "a a.wav", "text.txt": "u1 hello"}), tmp_path)
