@@ -128,7 +128,10 @@ def _are_transcripts(file_urls: Sequence[str], storage: Storage) -> bool:
     read, _ = read_texts(_whole_files(file_urls).to_pylist(), storage)
     texts = {url: text for url, text in zip(file_urls, read, strict=True) if text}
     timed = [text for text in texts.values() if _TIMED.fullmatch(text) and not _TIMIT.fullmatch(text)]
-    counts = {len(list(filter(str.strip, decoded(storage.read(url)).splitlines()))) for url in texts}
+    counts = set()
+    for url, text in texts.items():
+        lines = [line.strip() for line in decoded(storage.read(url)).splitlines() if line.strip()]
+        counts.add(len(lines) if text == " ".join(lines) else 1)
     are_forms = len(texts) > 1 and len(counts) == 1 and counts != {1}
     return 2 * len(timed) <= len(file_urls) and not are_forms
 

@@ -24,7 +24,7 @@ _VALUES = {"utt2spk": "speaker", "utt2lang": "language", _SIDES: "side"}
 _FILES = ("wav.scp", "segments", "text", *_VALUES)
 # Such as the targets of separation, each utterance's label, and the transcripts of several speakers or languages.
 _FURTHER = re.compile(r"(?!wav\.|feats|cmvn|vad|\w*vector|ali)\w+\.scp|utt2(?!spk$|lang$|dur|num|uniq|id$|path$)[a-z]+")
-_FURTHER_OR_TEXT = re.compile(rf"{_FURTHER.pattern}|text[._](?!bak|tmp|old)[\w.]+")
+_FURTHER_OR_TEXT = re.compile(rf"{_FURTHER.pattern}|(text|trans\w*)[._](?!bak|tmp|old)[\w.]+")
 _ENTRY = re.compile(rb"\s*(?P<key>\S+)\s*(?P<value>.*?)\s*")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
 _SEGMENT = rf"(?P<recording_id>\S+)\s+(?P<start>{_NUMBER})\s+(?P<end>{_NUMBER})"

@@ -58,6 +58,10 @@ LAYOUTS = {
         {"x/1.wav": 0.1, "y/1.wav": 0.1, "transcript.txt": "x/1.wav|ONE A\ny/1.wav|TWO B\n"},
         {"label": ["x", "y"]},
     ),
+    "an id, and then a line of times": (
+        {"a1.wav": 0.1, "a1.txt": "a1\tONE A\n[[0, 40]]", "a2.wav": 0.1, "a2.txt": "a2\tTWO B\n[[0, 40]]"},
+        {},
+    ),
     "beside": ({"x/1.wav": 0.1, "x/1.lab": "ONE A", "y/1.wav": 0.1, "y/1.wav.txt": "TWO B"}, {"label": ["x", "y"]}),
     "one folder of texts": (
         {"audio/x/1.wav": 0.1, "audio/y/2.wav": 0.1, "texts/1.txt": "ONE A", "texts/2.txt": "TWO B"},
