@@ -24,12 +24,14 @@ from petaudio.conversion.rewriting import is_own_source, rewritten_forms
 from petaudio.conversion.rows import group_rule
 from petaudio.conversion.run import check_output
 from petaudio.conversion.task import TaskInput
+from petaudio.dataset.columns import has_stored_audio
 from petaudio.dataset.dataset import stored_of
 from petaudio.dataset.stored import Stored, with_places
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.sources.given import Reading
-from petaudio.sources.meaning import Meaning
+from petaudio.sources.meaning import Meaning, with_remembered
 from petaudio.sources.opening import open_source
+from petaudio.sources.tables.parquet import ParquetSource
 from petaudio.sources.unpacker import Unpacker
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
@@ -209,7 +211,7 @@ def convert(
     )
     form, given = AudioForm.of(embed_audio, transcode, windows), {"transcode": transcode, "windows": windows}
     _check_options(plan, rows_per_group, shuffle, seed, limit, overwrite=overwrite, append=append)
-    meaning = Meaning(text_column, channel_column, path_pattern)
+    meaning = told = Meaning(text_column, channel_column, path_pattern)
     url, storage = urls.normalize(output), Storage(storage_options)
     before = check_output(url, storage, overwrite=overwrite, append=append)
     base = with_places(Stored(url, before, storage), ()) if before else None
@@ -224,12 +226,18 @@ def convert(
             opened = open_source(source, storage, reading, on_spark=chosen.name == "spark")
             if base and append:
                 keep_splits_apart(base, opened)
+                if has_stored_audio(opened.schema.names):  # Such rows have had their options, and may be edited since.
+                    opened.hints = dataclasses.replace(opened.hints, meaning=told)
             kept = base if append or (base and is_own_source(source, opened, base)) else None
             recorded = form
             if kept and not append and audio.column is not False:
                 form, recorded = rewritten_forms(kept.index, opened.schema, form, given)
             timed = kept_timed(kept.index, timed_in_windows(transform_spec, form), append=append) if kept else None
             surveyed = survey(opened, transform_spec, audio, storage, form, timed=timed)
+        earlier = kept or (opened.stored if isinstance(opened, ParquetSource) else None)
+        if earlier:
+            understood = with_remembered(surveyed.understood, earlier.index.source)
+            surveyed = dataclasses.replace(surveyed, understood=understood)
         if rows_per_group is not None:
             record = {"rows_per_group": int(rows_per_group)}
         elif kept and kept.rows and kept.index.plan and plan is None and transform_spec is None:

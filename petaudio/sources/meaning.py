@@ -44,3 +44,12 @@ class Meaning:
         if self.channel_column not in (None, other.channel_column):
             other = dataclasses.replace(other, first_channel=None)
         return dataclasses.replace(other, **self.to_dict())
+
+
+def with_remembered(understood: Mapping[str, Any], earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """Add, to the record of rows that are converted again, what their `earlier` record has of these options."""
+    meaning = Meaning.remembered(understood).or_else(Meaning.remembered(earlier))
+    record = {key: earlier[key] for key in ("channel_column", "text_origin") if key in earlier} | dict(understood)
+    if meaning.text_column is False:
+        record.pop("text_candidates", None)
+    return record | {"options": meaning.to_dict()} if meaning.to_dict() else record

@@ -38,6 +38,8 @@ def test_with_no_text_a_batch_has_none(folder, tmp_path):
     dataset = converted(table(folder, path=list(CLIPS), sentence=[ONE, TWO]), tmp_path, text_column=False)
     batch = next(iter(petaudio.make_torch_dataloader(dataset, petaudio.make_transform_spec("asr"))))
     assert "text" not in batch and column(dataset, "source_sentence") == [ONE, TWO]
+    again = convert(dataset, tmp_path / "again")
+    assert "text" not in next(iter(petaudio.make_torch_dataloader(again, petaudio.make_transform_spec("asr"))))
 
 
 @pytest.mark.parametrize(
@@ -103,11 +105,14 @@ def test_a_dataframe_takes_the_options_on_spark(folder, tmp_path, spark):
     assert texts(dataset) == [ONE] and column(dataset, "kind") == ["call"]
 
 
-def test_an_append_keeps_the_options_of_the_command_line(folder, tmp_path):
+@pytest.mark.parametrize("again", [False, True])
+def test_an_append_keeps_the_options_of_the_command_line(folder, tmp_path, again):
     output = tmp_path / "out"
     source = table(folder, path=["call.wav"], said=[ONE], leg=[2])
     flags = ["--text-column", "said", "--channel-column", "leg", "--path-pattern", "{kind}.wav", "--engine", "local"]
     assert main(["convert", str(source), str(output), *flags]) == 0
+    if again:
+        convert(output, output, overwrite=True)
     dataset = convert(table(folder, path=["call.wav"], said=[TWO], leg=[1]), output, append=True)
     assert_audio(dataset, folder, [("call.wav", 0, None, 1), ("call.wav", 0, None, 0)])
     assert texts(dataset) == [ONE, TWO] and column(dataset, "kind") == ["call", "call"]
@@ -171,3 +176,13 @@ def test_a_pattern_makes_columns_of_paths_in_place_of_a_label(tmp_path):
 def test_a_wrong_option_is_refused(folder, tmp_path, options, message):
     with pytest.raises(petaudio.PetaudioError, match=message):
         converted(table(folder, path=["a.wav"], said=[ONE]), tmp_path, **options)
+
+
+def test_rows_that_were_converted_with_the_options_can_be_appended(folder, tmp_path):
+    options = {"text_column": "said", "channel_column": "leg", "path_pattern": "{kind}.wav"}
+    convert(table(folder, path=["call.wav"], said=[ONE], leg=["B"]), tmp_path / "out", **options)
+    more = convert(table(folder, path=["call.wav"], said=[TWO], leg=["A"]), tmp_path / "more", **options)
+    more = more.update(pd.DataFrame({"leg": ["A"], "text": ["corrected"]}), on="leg", engine="local")
+    dataset = convert(more, tmp_path / "out", append=True)
+    assert_audio(dataset, folder, [("call.wav", 0, None, 1), ("call.wav", 0, None, 0)])
+    assert texts(dataset) == [ONE, "corrected"] and "source_text" not in dataset.schema.names
