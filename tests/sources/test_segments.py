@@ -135,8 +135,8 @@ def test_bounds_that_are_no_audio_reject_their_row(folder, tmp_path):
 
 def test_columns_that_only_look_like_bounds_get_a_word(folder, tmp_path):
     pq.write_table(pa.Table.from_pandas(pd.read_csv(table(folder, "start", "end"))), folder / "t.parquet")
-    with pytest.warns(petaudio.PetaudioWarning, match=r"petaudio.convert cuts"):
-        assert len(loaded(folder / "t.parquet")) == 3
+    with pytest.raises(petaudio.PetaudioError, match="only a conversion cuts"):
+        loaded(folder / "t.parquet")
 
 
 def test_two_pairs_must_agree(folder, tmp_path):
