@@ -133,7 +133,7 @@ def test_bounds_that_are_no_audio_reject_their_row(folder, tmp_path):
     assert (len(dataset), rejects["line"].tolist()) == (6, [8, 9, 10]) and "lasts 4.00 s" in rejects["reason"][1]
 
 
-def test_columns_that_only_look_like_bounds_get_a_word(folder, tmp_path):
+def test_plain_parquet_with_bounds_is_not_loaded_whole(folder, tmp_path):
     pq.write_table(pa.Table.from_pandas(pd.read_csv(table(folder, "start", "end"))), folder / "t.parquet")
     with pytest.raises(petaudio.PetaudioError, match="only a conversion cuts"):
         loaded(folder / "t.parquet")
