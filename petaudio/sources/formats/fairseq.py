@@ -22,7 +22,7 @@ _TRANSCRIPTS = {".wrd": "text", ".ltr": "letters", ".phn": "phones"}
 def recognise(given: Given) -> list[str]:
     root, *lines = given.first_lines or [""]
     matching = sum(bool((row := _ROW.fullmatch(line.strip())) and is_audio_name(row["path"])) for line in lines)
-    if "\t" in root.strip() or is_audio_name(root) or 2 * matching <= len(lines):
+    if "\t" in root.strip() or is_audio_name(root) or 2 * matching < max(1, len(lines)):
         return []
     beside = (posixpath.splitext(url)[0] + extension for url in given.files for extension in _TRANSCRIPTS)
     return [*given.files, *filter(given.storage.is_file, beside)]

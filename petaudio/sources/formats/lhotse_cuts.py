@@ -21,12 +21,14 @@ _RESERVED = frozenset(
 _ITEM = ("symbol", "start", "duration")
 _TOLD = ("text", "speaker", "language", "gender")
 _PLAIN_CUTS = ("MonoCut", "MultiCut", "Cut")
+_KEYS_OF_A_CUT = {"start", "duration", "supervisions", "recording", "type"}
 _SAVE = "cuts.save_audios(folder) writes it as a plain file"
 
 
 def recognise(given: Given) -> list[str]:
     first = next(iter(given.first_records), {})
-    return given.files if first.get("type") in (*_PLAIN_CUTS, "MixedCut", "PaddingCut") or _is_recording(first) else []
+    is_cut = first.get("type") in (*_PLAIN_CUTS, "MixedCut", "PaddingCut") or first.keys() >= _KEYS_OF_A_CUT
+    return given.files if is_cut or _is_recording(first) else []
 
 
 def rows(files: list[str], given: Given, reading: Reading) -> Source:

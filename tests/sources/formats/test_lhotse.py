@@ -2,6 +2,7 @@
 
 import pytest
 
+import petaudio
 from tests.sources.formats.test_manifests import cut, recording, supervision
 from tests.sources.support import assert_audio, column, converted, texts, write
 from tests.support import rows_of, write_tar
@@ -59,3 +60,9 @@ def test_shar_has_its_cuts_text_and_times_with_or_without_shards(tmp_path, numbe
     dataset = converted(folder, tmp_path)
     assert_audio(dataset, tmp_path, ["c.flac"])
     assert times(rows_of(dataset)[0]) == [(0.25, 0.5, "one", "anna"), (0.5, 1, "two", "bert"), (0.25, 0.5, "one")]
+
+
+def test_a_cut_of_an_unknown_type_is_not_read_as_a_plain_record(tmp_path):
+    folder = write(tmp_path / "in", {"a.wav": 2, "cuts.jsonl": [cut("a.wav", 0.5, 1, "one") | {"type": "NewCut"}]})
+    with pytest.raises(petaudio.PetaudioError, match="it is a NewCut"):
+        converted(folder / "cuts.jsonl", tmp_path)

@@ -77,3 +77,9 @@ def test_a_list_that_cannot_be_told_asks_for_its_names(tmp_path):
     words = ["convert", str(tmp_path / "t.csv"), str(tmp_path / "out"), "--no-audio", "--engine", "local"]
     assert main([*words, "--column-names", "path,text"]) == 0
     assert [row["text"] for row in rows_of(petaudio.open_dataset(tmp_path / "out"))] == ["7", "8"]
+
+
+def test_a_bad_line_does_not_make_a_short_fairseq_manifest_a_list(tmp_path):
+    folder = write(tmp_path / "in", {"a.wav": 0.1, "b.wav": 0.1, "t.tsv": ".\na.wav\tn/a\nb.wav\t1600\n"})
+    dataset = converted(folder / "t.tsv", tmp_path)
+    assert "text" not in dataset.schema.names and dataset.rejects()["line"].tolist() == [2]
