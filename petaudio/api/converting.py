@@ -1,5 +1,6 @@
 """The public function `convert`."""
 
+import dataclasses
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from petaudio.base.tolerance import Tolerance
 from petaudio.base.units import parse_bytes
 from petaudio.clips.recordings import AudioForm
 from petaudio.conversion.appending import as_before, keep_splits_apart, kept_timed
+from petaudio.conversion.cached import default_cache_dir
 from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.job import Output, write_dataset
 from petaudio.conversion.planning.plan import ReaderOptions, RowGroupPlan, make_plan
@@ -22,11 +24,15 @@ from petaudio.conversion.rewriting import is_own_source, rewritten_forms
 from petaudio.conversion.rows import group_rule
 from petaudio.conversion.run import check_output
 from petaudio.conversion.task import TaskInput
+from petaudio.dataset.columns import has_stored_audio
 from petaudio.dataset.dataset import stored_of
 from petaudio.dataset.stored import Stored, with_places
 from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.sources.given import Reading
+from petaudio.sources.meaning import Meaning, with_remembered
 from petaudio.sources.opening import open_source
+from petaudio.sources.tables.parquet import ParquetSource
+from petaudio.sources.unpacker import Unpacker
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 from petaudio.storage.urls import PathLike
@@ -53,6 +59,9 @@ def convert(
     windows: Mapping[str, Any] | None = None,
     segments: Mapping[str, str] | Literal[False] | None = None,
     column_names: Sequence[str] | None = None,
+    text_column: str | Literal[False] | None = None,
+    channel_column: str | Literal[False] | None = None,
+    path_pattern: str | None = None,
     shuffle: bool | None = None,
     seed: int = 0,
     limit: int | None = None,
@@ -67,7 +76,7 @@ def convert(
 
     Every column is kept. Each row's audio is found and probed, and the columns `audio_uri`, `audio_rate_hz`,
     `audio_channels` and `audio_frames` are added. A row that cannot be used goes to `Dataset.rejects()` with the
-    reason. The summary says how the source was understood; read it before you train.
+    reason. A source that can be read in more than one way is refused, with the option that settles it.
 
     The dataset appears all at once, when the conversion commits. If a conversion is interrupted, run it again: it
     keeps the parts that it had finished.
@@ -125,6 +134,16 @@ def convert(
             - `counted_from`: for rows that were cut before, where new bounds count from: "clip" or "recording".
         column_names: The names of the columns of a list that has no header, such as `["path", "speaker", "text"]`.
             Default: inferred.
+        text_column: The column of transcripts, or False if there are none. It is copied to `text`, which recipes read,
+            and a column that they would take in its place gets `source_` before its name. Like `audio_column`,
+            `channel_column` and the columns of `segments`, it may be a field such as "meta.text", which is then stored
+            as the column `meta_text`. Default: the first that has a usual name, such as `text`.
+        channel_column: The column that says which channel of its recording a row is, or False if rows have them all.
+            It holds A or B, left or right, or numbers from 0. They count from 1 if none is 0 and one is the number of
+            channels. That channel is embedded, as 16-bit WAV or as `transcode` says. Default: as the format says.
+        path_pattern: A pattern for the end of each audio file's path, such as "{speaker}/{video}/{clip}.wav". Each name
+            in braces becomes a column of text, and `*` passes over a part. Default: None, with which a folder's clips
+            get columns from their subfolders.
         shuffle: Whether to store the rows in a random order. Whole audio files are copied once. Segments, windows and
             audio that the source holds in its rows are in the folder twice until the commit. Default: True if the audio
             is embedded, since a loader can then read many neighbours from an object store in one request.
@@ -192,45 +211,55 @@ def convert(
     )
     form, given = AudioForm.of(embed_audio, transcode, windows), {"transcode": transcode, "windows": windows}
     _check_options(plan, rows_per_group, shuffle, seed, limit, overwrite=overwrite, append=append)
+    meaning = told = Meaning(text_column, channel_column, path_pattern)
     url, storage = urls.normalize(output), Storage(storage_options)
     before = check_output(url, storage, overwrite=overwrite, append=append)
     base = with_places(Stored(url, before, storage), ()) if before else None
     if base and append:
         audio, form = as_before(base, audio, form, given)
+        meaning = meaning.or_else(Meaning.remembered(base.index.source))
     chosen, shuffled = choose_engine(engine, source), form.embed if shuffle is None else shuffle
-    with chosen.doing("sampling the source"):
-        reading = Reading.of(chosen, limit, column_names, audio.segments, audio.column)
-        opened = open_source(source, storage, reading, on_spark=chosen.name == "spark")
-        if base and append:
-            keep_splits_apart(base, opened)
-        kept = base if append or (base and is_own_source(source, opened, base)) else None
-        recorded = form
-        if kept and not append and audio.column is not False:
-            form, recorded = rewritten_forms(kept.index, opened.schema, form, given)
-        timed = kept_timed(kept.index, timed_in_windows(transform_spec, form), append=append) if kept else None
-        surveyed = survey(opened, transform_spec, audio, storage, form, timed=timed)
-    if rows_per_group is not None:
-        record = {"rows_per_group": int(rows_per_group)}
-    elif kept and kept.rows and kept.index.plan and plan is None and transform_spec is None:
-        record = kept.index.plan
-    else:
-        record = (plan or make_plan(fit_row_size(surveyed), options, surveyed.understood)).to_dict()
-    embeds = surveyed.preparation.form.embed
-    target = Output(
-        url,
-        storage,
-        group_rule(record, small=embeds or not shuffled),
-        record,
-        shuffle_seed=seed if shuffled else None,
-        resumable=True,
-        base=base,
-        sample=surveyed.sample if append else None,
-        form=recorded.to_dict(),
-        optional=set(surveyed.sample.column_names) - set(kept.index.required) if kept and not append else (),
-    )
-    task_input = TaskInput.of(surveyed)
-    del surveyed  # Its sample may hold a large clip.
-    dataset = Dataset(write_dataset(opened, task_input, chosen, target, tolerance, progress=progress))
+    with Unpacker(default_cache_dir()) as unpacker:
+        with chosen.doing("sampling the source"):
+            reading = Reading.of(chosen, limit, column_names, audio.segments, audio.column, meaning)
+            reading = dataclasses.replace(reading, allows_losses=max_error_rate is None, unpacker=unpacker)
+            opened = open_source(source, storage, reading, on_spark=chosen.name == "spark")
+            if base and append:
+                keep_splits_apart(base, opened)
+                if has_stored_audio(opened.schema.names):  # Such rows have had their options, and may be edited since.
+                    opened.hints = dataclasses.replace(opened.hints, meaning=told)
+            kept = base if append or (base and is_own_source(source, opened, base)) else None
+            recorded = form
+            if kept and not append and audio.column is not False:
+                form, recorded = rewritten_forms(kept.index, opened.schema, form, given)
+            timed = kept_timed(kept.index, timed_in_windows(transform_spec, form), append=append) if kept else None
+            surveyed = survey(opened, transform_spec, audio, storage, form, timed=timed)
+        earlier = kept or (opened.stored if isinstance(opened, ParquetSource) else None)
+        if earlier:
+            understood = with_remembered(surveyed.understood, earlier.index.source)
+            surveyed = dataclasses.replace(surveyed, understood=understood)
+        if rows_per_group is not None:
+            record = {"rows_per_group": int(rows_per_group)}
+        elif kept and kept.rows and kept.index.plan and plan is None and transform_spec is None:
+            record = kept.index.plan
+        else:
+            record = (plan or make_plan(fit_row_size(surveyed), options, surveyed.understood)).to_dict()
+        embeds = surveyed.preparation.form.embed
+        target = Output(
+            url,
+            storage,
+            group_rule(record, small=embeds or not shuffled),
+            record,
+            shuffle_seed=seed if shuffled else None,
+            resumable=True,
+            base=base,
+            sample=surveyed.sample if append else None,
+            form=recorded.to_dict(),
+            optional=set(surveyed.sample.column_names) - set(kept.index.required) if kept and not append else (),
+        )
+        task_input = TaskInput.of(surveyed)
+        del surveyed  # Its sample may hold a large clip.
+        dataset = Dataset(write_dataset(opened, task_input, chosen, target, tolerance, progress=progress))
     _warn_if_empty(dataset)
     done = f"Appended {len(dataset) - base.rows:,} rows" if base and append else "Converted"
     announce(f"{done} in {time.monotonic() - started:,.1f} s with the {chosen.name} engine\n{dataset}", shown=progress)

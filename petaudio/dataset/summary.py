@@ -69,7 +69,9 @@ def source_lines(understood: dict[str, Any]) -> list[tuple[str, str]]:
     if not understood:
         return []
     roles = [
-        f"{role} from {name!r}" for role in ("audio", "text", "label") if (name := understood.get(f"{role}_column"))
+        f"{role} from {name!r}"
+        for role in ("audio", "text", "label", "channel")
+        if (name := understood.get(f"{role}_origin") or understood.get(f"{role}_column"))
     ]
     lines = [
         (
@@ -84,7 +86,7 @@ def source_lines(understood: dict[str, Any]) -> list[tuple[str, str]]:
         cut = "; the clips are as long as that, and so taken whole" * bool(understood.get("cut_already"))
         lines.append(("bounds", f"from {bounds.get('start')!r} {how}, in {bounds.get('unit')}{cut}"))
     if isinstance(splits := understood.get("splits"), list) and splits:
-        first = next((name for name in splits if "train" in str(name).lower()), splits[0])
+        first = next((name for name in splits if "train" in str(name).lower() or name == "tr"), splits[0])
         advice = f"take one with dataset.split()[{first!r}]"
         lines.append(("splits", f"{', '.join(map(str, splits))} are told apart by 'split'; {advice}"))
     return lines

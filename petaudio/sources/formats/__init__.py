@@ -1,11 +1,14 @@
 """The formats that a source may be in. Each is a module, and the first that recognises a source reads it."""
 
+import dataclasses
 from typing import NamedTuple, Protocol
 
 from petaudio.sources.base import Source
 from petaudio.sources.formats import (
     audio_folder,
+    common_voice,
     fairseq,
+    funasr,
     kaldi,
     label_studio,
     lhotse_cuts,
@@ -18,8 +21,12 @@ from petaudio.sources.formats import (
     shard_list,
     sliced_paths,
     speechbrain,
+    stm,
+    subtitles,
+    textgrid,
 )
 from petaudio.sources.given import Given, Reading
+from petaudio.sources.records.source import RecordSource
 
 
 class Format(Protocol):
@@ -38,8 +45,13 @@ FORMATS: tuple[Format, ...] = (
     audio_folder,
     parquet,
     # These are told by the first lines of the first file.
+    common_voice,
+    textgrid,
+    subtitles,
+    stm,
     lhotse_cuts,
     label_studio,
+    funasr,
     speechbrain,
     nested_segments,
     shard_list,
@@ -56,7 +68,18 @@ class Recognised(NamedTuple):
     files: list[str]
 
     def open(self, reading: Reading) -> Source:
-        return self.format.rows(self.files, self.given, reading)
+        contents = None if self.format is parquet else self.given.contents
+        if contents:
+            contents.used = self.files  # A format that reads fewer of them says so.
+        source = self.format.rows(self.files, self.given, reading)
+        source.hints = dataclasses.replace(source.hints, contents=contents)
+        is_packed = isinstance(source, RecordSource) and source.is_packed_corpus
+        if not (is_packed and reading.unpacker):
+            return source
+        folder = reading.unpacker.unpack(self.files, self.given.storage, reading.runner)
+        source = find_format(Given(folder, self.given.storage)).open(dataclasses.replace(reading, unpacker=None))
+        source.hints = dataclasses.replace(source.hints, format=f"{source.hints.format}, unpacked", is_unpacked=True)
+        return source
 
 
 def find_format(given: Given) -> Recognised:

@@ -10,11 +10,16 @@ from petaudio.sources.text.cells import FIGURE
 
 Rows = Sequence[Sequence[str]]
 # A word with a digit in it that is not a number, such as LJ001-0002.
-_ID = re.compile(r"(?![-+]?[\d.]+$)(?=.*\d)[\w./\\-]{1,200}")
+ID = re.compile(r"(?![-+]?[\d.]+$)(?=.*\d)[\w./\\-]{1,200}")
 _PERSON = re.compile(r"[A-Z][a-z]+ (\d+|[A-Z][a-z]*)")
 _END = re.compile(r"[.!?。！？]\W?$")  # noqa: RUF001
-# Several words, the end of a sentence, or a run of a script that is written without spaces.
-_SENTENCE = re.compile(rf" |{_END.pattern}|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]{{5}}")
+_UNSPACED = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]{5}"
+# Two words, the end of a sentence, or a run of a script that is written without spaces.
+_SENTENCE = re.compile(rf" |{_END.pattern}|{_UNSPACED}")
+_SEVERAL_WORDS = re.compile(rf"[^\W\d]\S* \S+ \S+ \S*[^\W\d]|{_UNSPACED}")
+# A word with no digit, or one character of a script that is written without spaces.
+_TOKEN = re.compile(r"[\u0e00-\u9fff]|[^\W\d]+")
+_PAIR = re.compile(r"[\[(][\d.:]+, ?[\d.:]+[\])]|[\d.:]+ ?-+>? ?[\d.:]+")
 
 
 class Key(NamedTuple):
@@ -25,7 +30,7 @@ class Key(NamedTuple):
 
     def is_in(self, row: Sequence[str]) -> bool:
         cell = "".join(row[self.column : self.column + 1]).strip()
-        return is_audio_name(cell) or (self.name == "id" and bool(_ID.fullmatch(cell)))
+        return is_audio_name(cell) or (self.name == "id" and bool(ID.fullmatch(cell)))
 
 
 def find_key(rows: Rows) -> Key | None:
@@ -34,7 +39,7 @@ def find_key(rows: Rows) -> Key | None:
     for number, column in enumerate(columns):
         if 2 * sum(map(is_audio_name, column)) > len(column):
             return Key(number, "path")
-    ids = [len(set(filter(_ID.fullmatch, column))) for column in columns]
+    ids = [len(set(filter(ID.fullmatch, column))) for column in columns]
     return Key(ids.index(max(ids)), "id") if 2 * max(ids, default=0) > len(rows) else None
 
 
@@ -44,7 +49,7 @@ def is_first_of_many(row: Sequence[str], later: Rows) -> bool:
         re.sub(r"\d+", "0", cell) == re.sub(r"\d+", "0", below)
         for other in later
         for cell, below in zip(row, other, strict=False)
-        if _ID.fullmatch(cell.strip())
+        if ID.fullmatch(cell.strip())
     )
 
 
@@ -55,8 +60,8 @@ def title_rows(rows: Rows, key: Key) -> int:
     return next(above)
 
 
-def column_names(rows: Rows, key: Key | None) -> tuple[list[str], str]:
-    """Name a list's columns by what they hold. Say also what is in doubt; raise ValueError if the text is."""
+def column_names(rows: Rows, key: Key | None) -> list[str]:
+    """Name a list's columns by what they hold. Raise ValueError if it is in doubt which is the text."""
     columns = [[cell.strip() for cell in column] for column in zip(*rows, strict=True)]
     if not key and 2 * sum(" " in cell for cell in columns[0]) < len(rows) and any(columns[0]):
         key = Key(0, "id")
@@ -65,7 +70,7 @@ def column_names(rows: Rows, key: Key | None) -> tuple[list[str], str]:
         for at, column in enumerate(columns)
         if (cells := list(filter(None, column))) and (not key or at != key.column)
     }
-    numbers = [at for at, cells in rest.items() if all(FIGURE.fullmatch(cell) and " " not in cell for cell in cells)]
+    numbers = [at for at, cells in rest.items() if all(map(_is_number, cells))]
     words = {at: statistics.mean(map(len, cells)) for at, cells in rest.items() if at not in numbers}
     people = [at for at in words if all(map(_PERSON.fullmatch, rest[at]))]
     words = {at: size for at, size in words.items() if at not in people[:1] or not words.keys() - {at}}
@@ -75,26 +80,34 @@ def column_names(rows: Rows, key: Key | None) -> tuple[list[str], str]:
     longest = max(map(words.__getitem__, likely), default=0)
     first = next((at for at in likely if 2 * words[at] > longest or all(map(_END.search, rest[at]))), 0)
     texts = [at for at in likely if at >= first and (sentences or 2 * words[at] > longest)]
-    if (
-        key
-        and not sentences
-        and texts[1:]
-        and list(map(str.lower, rest[texts[0]])) != list(map(str.lower, rest[texts[1]]))
-    ):
+    if key and texts[1:] and not _is_one_text(rest[texts[0]], rest[texts[1]]):
         raise ValueError(f"columns {texts[0] + 1} and {texts[1] + 1} could each be its text")
     names = (
         dict(zip(texts, ("text", "normalized_text"), strict=False)) if key else dict.fromkeys({0} & set(words), "text")
     )
-    others = (at for at in rest if at not in texts and (at not in numbers or all(map(str.isdigit, rest[at]))))
-    if len(columns) > 2 and texts and (speaker := next(others, None)) is not None:
-        names.setdefault(speaker, "speaker")
+    others = [at for at in rest if at not in texts]
+    if len(others) == 1 and texts and (others[0] not in numbers or all(map(str.isdigit, rest[others[0]]))):
+        names.setdefault(others[0], "speaker")
     names |= {key.column: key.name} if key else {}
-    doubt = (
-        f"column {numbers[0] + 1} has numbers, which are not taken for its text"
-        if key and numbers and not texts
-        else ""
-    )
-    return [names.get(at, f"column_{at + 1}") for at in range(len(columns))], doubt
+    return [names.get(at, f"column_{at + 1}") for at in range(len(columns))]
+
+
+def is_sentence(text: str) -> bool:
+    """Whether a text has several words, or is a run of a script that is written without spaces."""
+    return bool(_SEVERAL_WORDS.search(text))
+
+
+def _is_one_text(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether two columns are one text written twice, and not such as its phonemes or its translation."""
+    shares = []
+    for pair in zip(first, second, strict=False):
+        ours, theirs = (set(_TOKEN.findall(text.casefold())) for text in pair)
+        shares.append(len(ours & theirs) / min(len(ours), len(theirs)) if ours and theirs else 1)
+    return statistics.mean(shares) >= 0.5
+
+
+def _is_number(cell: str) -> bool:
+    return bool((FIGURE.fullmatch(cell) and " " not in cell) or _PAIR.fullmatch(cell))
 
 
 def _filled(row: Sequence[str]) -> int:

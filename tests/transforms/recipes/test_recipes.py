@@ -59,7 +59,10 @@ def test_asr_rewrites_text_before_tokenising_and_normalises(clips, clip_folder):
 
 def test_asr_needs_text_only_to_tokenise_it(clips_with):
     silent = clips_with(words=["a"] * 7)
-    assert list(only_batch(silent, "asr")) == ["audio", "audio_lengths"]
+    assert list(only_batch(clips_with(rating=[1] * 7), "asr")) == ["audio", "audio_lengths"]
+    assert list(only_batch(silent, "asr", removed_fields=["text"])) == ["audio", "audio_lengths"]
+    with pytest.raises(petaudio.PetaudioError, match="'words' may hold them"):
+        only_batch(silent, "asr")
     assert only_batch(silent, "asr", text_column="words")["text"] == ["a"] * 7
     assert only_batch(silent, [Map(lambda row: {"text": "b"}), "asr"], labels="ab")["tokens"].tolist() == [[1]] * 7
     with pytest.raises(petaudio.PetaudioError, match="set text_column to one of path, words"):
