@@ -1,29 +1,34 @@
 """A proxy on loopback in front of an S3 server on loopback. It counts requests, and delays or spoils them."""
 
 import contextlib
+import math
 import os
 import re
 import socket
 import socketserver
 import threading
-import time
 
 _REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) (\S+) HTTP/1")
 _BUSY = b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
 class Proxy(socketserver.ThreadingTCPServer):
-    """`faults` are taken one for each request of `spoiled_methods`: "busy", "cut" (in its answer), "stall" or None."""
+    """`faults` are taken one for each request of `spoiled_methods`: "busy", "cut" (in its answer), "stall" or None.
+
+    Requests are no longer delayed once `enough_in_flight` have been there at once.
+    """
 
     daemon_threads = True
     spoiled_methods = frozenset({"GET"})
     request_queue_size = 128
+    enough_in_flight = math.inf
 
     def __init__(self, upstream: str, delay_seconds: float = 0) -> None:
         super().__init__(("127.0.0.1", 0), _Connection)
         self.upstream_port, self.delay_seconds = int(upstream.rpartition(":")[2]), delay_seconds
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.lock, self.faults = threading.Lock(), []
+        self.has_enough = threading.Event()
         self.reset()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -61,7 +66,9 @@ class _Connection(socketserver.BaseRequestHandler):
             proxy.in_flight += 1
             proxy.most_in_flight = max(proxy.most_in_flight, proxy.in_flight)
             fault = proxy.faults.pop(0) if proxy.faults and method.decode() in proxy.spoiled_methods else None
-        time.sleep(proxy.delay_seconds)
+            if proxy.in_flight >= proxy.enough_in_flight:
+                proxy.has_enough.set()
+        proxy.has_enough.wait(proxy.delay_seconds)
         with proxy.lock:
             proxy.in_flight -= 1
         return fault

@@ -64,10 +64,11 @@ def test_many_requests_are_in_flight_and_a_cache_answers_the_second_epoch(s3, pr
     spec = petaudio.make_transform_spec([LoadAudio(), Map(alone, reads=["audio"])], keep=[])
     settings = {"storage_options": options, "cache_dir": tmp_path / "cache", "workers_count": 1, "shuffle": True}
     loader = petaudio.make_torch_dataloader(f"{bucket}/out", spec, batch_size=20, **settings)
-    proxy.delay_seconds = 0.1
+    proxy.enough_in_flight = 1 if kind == "embedded" else 6  # Those clips come in one joined request.
+    proxy.delay_seconds = 1.5
     proxy.reset()
     first = list(loader)
-    assert proxy.most_in_flight >= (1 if kind == "embedded" else 6)  # Those clips come in one joined request.
+    assert proxy.most_in_flight >= proxy.enough_in_flight
     assert {count for batch in first for count in batch["together"].tolist()} == {1}
     proxy.reset()
     sums = [sorted(value for batch in epoch for value in batch["sum"].tolist()) for epoch in (first, list(loader))]
