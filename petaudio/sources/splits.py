@@ -14,12 +14,17 @@ from petaudio.dataset.views.selection import scan
 from petaudio.errors import OptionError
 
 SPLIT = "split"
+# The split of a row that a corpus has put in none of its own.
+UNASSIGNED = "unassigned"
 _NAME = re.compile(
-    r"(?:.*?[-_.])??((train(?:ing)?|test(?:ing)?|dev(?:el(?:opment)?)?|val(?:id(?:ation)?)?|eval(?:uation)?)(?:[-_.\d].*)?)",
+    r"(?:.*?[-_.])??((train(?:ing)?|test(?:ing)?|dev(?:el(?:opment)?)?|val(?:id(?:ation)?)?|eval(?:uation)?)"
+    r"(?:set|data)?(?:[-_.\d].*)?)",
     re.IGNORECASE,
 )
 # These also mean held out as a value of the column, though they do not make a folder or a file a split.
-_HELD_OUT = re.compile(r"(?<![a-z])(h[eo]ld[-_ ]?out|tst)(?![a-z])", re.IGNORECASE)
+_HELD_OUT = re.compile(r"(?<![a-z])(h[eo]ld[-_ ]?out|tst)(?![a-z])|^(cv|tt)$", re.IGNORECASE)
+# The folders of WSJ0-mix and its kin.
+_SHORT_NAMES = ({"tr", "cv", "tt"}, {"tr", "cv"}, {"tr", "tt"})
 _SHARD_NUMBER = re.compile(r"[-_](\d+-of-\d+.*|0\d+|\d{4,})$")
 
 
@@ -70,6 +75,12 @@ def is_held_out(name: str | None) -> bool:
     return bool(_HELD_OUT.search(name or ""))
 
 
+def split_word(file_name: str) -> str | None:
+    """Give the word by which a file is named for a split, with "train" for "training" and "test" for "testing"."""
+    match = _NAME.fullmatch(file_name.partition(".")[0])
+    return match[2].lower().removesuffix("ing") if match else None
+
+
 def named_split(file_urls: Collection[str]) -> str | None:
     """Give the one split that some files are all named for, if there is one."""
     names = {_in_name(url) for url in file_urls}
@@ -103,6 +114,8 @@ def _listed(names: Sequence[str | None]) -> str:
 
 
 def _are_splits(names: set[str]) -> bool:
+    if names in _SHORT_NAMES:
+        return True
     words = [match[2].lower() for match in map(_NAME.fullmatch, names) if match]
     return len(names) > 1 and (len(words) == len(names) or (len(set(words)) > 1 and 2 * len(words) > len(names)))
 

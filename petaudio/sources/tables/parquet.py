@@ -75,6 +75,9 @@ class ParquetSource:
         if stored.index.audio and (longest := stored.index.audio.longest_row) < self.rows:
             yield from self._split(longest, longest + 1).read()
 
+    def first_chunks(self, rows: int) -> Iterator[Chunk]:
+        return self._split(0, min(rows, self.rows)).read()
+
     def process(self, work: Callable[[int, Split], Result], workload: Workload, runner: Runner) -> list[Result]:
         splits = (self._split(*run) for run in workload.runs(self.rows, runner))
         return runner.run([functools.partial(work, number, split) for number, split in enumerate(splits)])

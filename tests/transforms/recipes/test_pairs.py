@@ -92,7 +92,7 @@ def test_a_pair_whose_lengths_disagree_is_reported(manifest, tmp_path):
 def test_audio_can_be_forced_to_stereo_or_take_its_channel_from_a_column(tmp_path):
     paths = [str(write_noise(tmp_path / f"{count}.wav", 0.1, channels=count)) for count in (1, 2)]
     dataset, (mono, stereo) = (
-        convert(pa.table({"path": paths, "side": [0, 1]}), tmp_path / "out"),
+        convert(pa.table({"path": paths, "side": [0, 1]}), tmp_path / "out", channel_column=False),
         map(samples_of, paths),
     )
     for step, expected in (
