@@ -17,7 +17,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from petaudio.dataset.dataset import BaseDataset
 from petaudio.errors import OptionError
-from petaudio.loading.loader import Loader, assign_rank, batches_left, one_epoch, start_epoch
+from petaudio.loading.loader import Loader, assign_rank, batches_left, hand_to_trainer, start_epoch
 from petaudio.loading.sampling.order import Rank
 
 __all__ = ["Seq2SeqTrainer", "Trainer"]
@@ -195,7 +195,7 @@ class Trainer(transformers.Trainer):
             )
         group = self._ranks_per_replica()
         assign_rank(loader, Rank(self.args.process_index // group, self.args.world_size // group))
-        one_epoch(loader)
+        hand_to_trainer(loader)
 
     def _ranks_per_replica(self) -> int:
         """Count the neighbouring ranks that work on one batch together."""

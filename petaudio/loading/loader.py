@@ -261,9 +261,11 @@ class Loader:
         batching = self._batching
         if layout.ranks == 1 or batching.shuffle or batching.even_batches is not None or self._schedule.resamples:
             return
+        if self._marks_repeats:
+            return
         if self._config.may_lose_rows:
             cause = "a batch may lose all of its rows to a filter or to errors"
-        elif not self._marks_repeats and self._schedule.plan(self._progress.upcoming(), layout, rank).repeats_rows:
+        elif self._schedule.plan(self._progress.upcoming(), layout, rank).repeats_rows:
             cause = f"the rows do not go round for as many batches on each of {layout.ranks} ranks"
         else:
             return
@@ -306,11 +308,8 @@ def batches_left(loader: Loader) -> int:
     return len(loader._schedule.plan(position, *loader._place()).numbers) if position.phases else len(loader)
 
 
-def one_epoch(loader: Loader) -> list[bool]:
-    """Tell of each of this rank's batches in epoch 0 whether it only repeats a row, to keep the ranks in step.
-
-    It refuses a loader that a trainer could not count on for that.
-    """
+def hand_to_trainer(loader: Loader) -> None:
+    """Check a loader for a trainer that counts its own steps, and leaves repeated rows out of its evaluation."""
     layout, batching = loader._place()[0], loader._batching
     if batching.num_epochs != 1 or batching.output != "dict" or not (layout.even_batches or layout.ranks == 1):
         raise OptionError(
@@ -318,8 +317,6 @@ def one_epoch(loader: Loader) -> list[bool]:
             "leave num_epochs, output and even_batches unset"
         )
     loader._marks_repeats = True
-    plan = loader._schedule.plan(Position(0), *loader._place())
-    return list(map(plan.batches.repeats, plan.numbers))
 
 
 def assign_rank(loader: Loader, rank: Rank) -> None:
@@ -335,6 +332,4 @@ def start_epoch(loader: Loader, epoch: int) -> None:
 
 def may_end_early(loader: Loader) -> bool:
     """Whether an epoch on one rank may have fewer than `len(loader)` batches, since some could lose all their rows."""
-    skips = loader._config.tolerance.on_error == "skip"
-    drops = any(each.transform.drops_rows for each in loader._config.inputs)
-    return (skips or drops) and loader._place()[0].ranks == 1
+    return loader._config.may_lose_rows and loader._place()[0].ranks == 1

@@ -237,7 +237,7 @@ def test_an_epoch_that_a_filter_ends_early_is_validated_scheduled_and_resumed(da
 
     def run(*callbacks, checkpoint=None):
         model, trainer = Scheduled(), make_trainer(pl, OURS[pl].ExactResume(), *callbacks, max_epochs=2)
-        loader = petaudio.make_torch_dataloader(dataset, spec, batch_size=2, even_batches=False)
+        loader = petaudio.make_torch_dataloader(dataset, spec, batch_size=2)
         trainer.fit(model, loader, petaudio.make_torch_dataloader(dataset), ckpt_path=checkpoint)
         # Restored at an epoch's last batch, Lightning 2.4 steps the scheduler twice with any loader.
         assert checkpoint or model.lr_schedulers().last_epoch == 2

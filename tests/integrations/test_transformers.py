@@ -37,7 +37,6 @@ def make_trainer(dataset, folder, *callbacks, dropped=None, batch_size=2, **opti
     steps, batching = [Map(lambda row: {"labels": row["id"]})], {"batch_size": batch_size, "shuffle": True}
     if dropped:
         steps.append(Filter(lambda row: row["id"] not in dropped))
-        batching["even_batches"] = False
     loader = petaudio.make_torch_dataloader(dataset, petaudio.make_transform_spec(steps), **batching)
     quiet = {"use_cpu": True, "disable_tqdm": True, "report_to": [], "logging_strategy": "no", "num_train_epochs": 3}
     arguments = transformers.TrainingArguments(str(folder), **quiet | options)
