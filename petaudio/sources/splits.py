@@ -17,7 +17,7 @@ SPLIT = "split"
 # The split of a row that a corpus has put in none of its own.
 UNASSIGNED = "unassigned"
 _NAME = re.compile(
-    r"(?:.*?[-_.])??((train(?:ing)?|test(?:ing)?|dev(?:el(?:opment)?)?|val(?:id(?:ation)?)?|eval(?:uation)?)"
+    r"(?:.*?[-_.])??((train(?:ing)?|test(?:ing)?|dev(?:el(?:opment)?)?|val(?:id(?:ation)?)?|eval(?:uate|uation)?)"
     r"(?:set|data)?(?:[-_.\d].*)?)",
     re.IGNORECASE,
 )

@@ -102,6 +102,12 @@ class Contents:
             kinds[name.removeprefix(stem) if stem else re.sub(r"\d+", "0", name), bool(stem)].append(url)
         return sorted(kinds.values(), key=lambda kind: kind[0].count("/"))[:_TRIED_KINDS]
 
+    def names_in(self, line: str) -> list[str]:
+        """Find the clips' names in a line. A name may have spaces, and is then a whole cell."""
+        cells = [cell.strip() for cell in re.split(r'[\t,;|"]', line)]
+        words = dict.fromkeys([*cells, *_WORD.findall(line)])
+        return [word for word in words if word and self.clip_names.has(word)]
+
     def clip_stem(self, url: str) -> str | None:
         """Give the clip's name that a file's own begins with, as in `a.json`, `a.en.vtt` and `a_words.xml`."""
         name = urls.name(url)
@@ -192,10 +198,4 @@ class SideFile:
 
     @functools.cached_property
     def _mentions(self) -> list[list[str]]:
-        """The clips' names in each line. A name may have spaces, and is then a whole cell."""
-        mentions = []
-        for line in self._lines:
-            cells = [cell.strip() for cell in re.split(r'[\t,;|"]', line)]
-            words = dict.fromkeys([*cells, *_WORD.findall(line)])
-            mentions.append([word for word in words if word and self.contents.clip_names.has(word)])
-        return mentions
+        return [self.contents.names_in(line) for line in self._lines]

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +14,7 @@ from petaudio.sources.base import Hints, Source
 from petaudio.sources.fields import with_column
 from petaudio.sources.folders.annotations import CLIP, SIDE_FILE, TABLE, Annotations, find_annotations, find_tables
 from petaudio.sources.folders.levels import folder_columns
-from petaudio.sources.folders.split_lists import find_split_lists
+from petaudio.sources.folders.split_lists import SplitLists, find_split_lists
 from petaudio.sources.folders.transcripts import TEXT_FILE, Transcripts, find_transcripts
 from petaudio.sources.given import Given, Reading
 from petaudio.sources.splits import SPLIT, Splits, split_word
@@ -50,7 +50,8 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
         raise SourceError(f"the name of {error.object!a} is not valid text; rename the file") from None  # type: ignore[attr-defined]
     side_files = files[len(clips) :] if reading.reads_side_files else []
     contents = given.contents if reading.reads_side_files else None
-    listed, used = find_split_lists(contents) if contents else ({}, [])
+    lists = find_split_lists(contents) if contents else SplitLists()
+    used = list(lists.bare)
     transcripts = Transcripts({}, [])
     if reading.meaning.text_column is not False:
         texts = [url for url in side_files if TEXT_FILE.search(url) and url not in used]
@@ -69,7 +70,7 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
     if transcripts.columns and "text" in table.column_names:
         no_text = f"it has no transcript; add one, or pass text_column=False to read none. Or, {_OR_LEAVE_OUT}"
         table = with_fault(table, table["text"].is_null(), no_text)
-    table = _with_split(table, clips, listed or _splits_of_texts(clips, transcripts))
+    table = _with_split(table, _splits_of_folders(clips) or _splits_of_texts(clips, transcripts), lists)
     if not reading.meaning.path_pattern:
         table = _with_folders(table, clips, is_described=bool(annotations))
     if contents:
@@ -82,10 +83,15 @@ def _may_be_read(url: str) -> bool:
     return bool(TEXT_FILE.search(url) or SIDE_FILE.search(url) or TABLE.search(url) or split_word(urls.name(url)))
 
 
+def _splits_of_folders(clips: Sequence[str]) -> dict[str, str]:
+    splits = Splits.among(clips)
+    return {clip: splits.of(clip) for clip in clips} if splits else {}
+
+
 def _splits_of_texts(clips: Sequence[str], transcripts: Transcripts) -> dict[str, str]:
-    """Give each clip the split that its list of transcripts is named for, unless the clips' folders are."""
+    """Give each clip the split that its list of transcripts is named for."""
     splits = Splits.among(transcripts.files, by_name=True) if transcripts.files else None
-    if not splits or Splits.among(clips):
+    if not splits:
         return {}
     files = transcripts.columns["text"].flatten()[0].to_pylist()
     return {clip: splits.of(url) for clip, url in zip(clips, files, strict=True) if url}
@@ -118,14 +124,17 @@ def _joined(clips: pa.Table, annotations: Annotations) -> pa.Table:
     return table
 
 
-def _with_split(table: pa.Table, clips: Sequence[str], listed: dict[str, str]) -> pa.Table:
-    """Add the split that lists give each clip, or else its folders."""
-    splits = Splits.among(clips)
-    if SPLIT in table.column_names or not (listed or splits):
-        return table
+def _with_split(table: pa.Table, splits: Mapping[str, str], lists: SplitLists) -> pa.Table:
+    """Give each row the split that lists give its clip, or else the one that it has, or else its clip's in `splits`."""
     paths = table[_PATH].to_pylist()
-    names = [url and (listed.get(url) if listed or not splits else splits.of(url)) for url in paths]
-    return table.append_column(SPLIT, pa.array(names, pa.string()))
+    if SPLIT not in table.column_names:
+        known = [splits.get(url) for url in paths]
+    elif lists.bare and table[SPLIT].type == pa.string():
+        known = table[SPLIT].to_pylist()
+    else:
+        return table
+    names = [lists.of(url, split) for url, split in zip(paths, known, strict=True)]
+    return with_column(table, SPLIT, pa.array(names, pa.string())) if any(names) else table
 
 
 def _with_folders(table: pa.Table, clips: Sequence[str], *, is_described: bool) -> pa.Table:
