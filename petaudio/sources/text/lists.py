@@ -44,9 +44,14 @@ def find_key(rows: Rows) -> Key | None:
 
 
 def is_first_of_many(row: Sequence[str], later: Rows) -> bool:
-    """Whether a row has an id like those below it, as `utt1` is like `utt2`, and so is no header."""
+    """Whether a row has an id like those below it, as `utt1` is like `utt2`, and so is no header.
+
+    Hashes are alike only in their length, which is enough beside a sentence.
+    """
+    has_sentence = any(map(is_sentence, row))
     return any(
         re.sub(r"\d+", "0", cell) == re.sub(r"\d+", "0", below)
+        or (has_sentence and len(cell) == len(below) and ID.fullmatch(below.strip()))
         for other in later
         for cell, below in zip(row, other, strict=False)
         if ID.fullmatch(cell.strip())

@@ -2,7 +2,7 @@ import pytest
 
 import petaudio
 from petaudio.cli.main import main
-from tests.sources.support import converted, write
+from tests.sources.support import column, converted, write
 from tests.support import rows_of
 
 pytestmark = pytest.mark.filterwarnings("error::petaudio.PetaudioWarning")
@@ -83,3 +83,10 @@ def test_a_bad_line_does_not_make_a_short_fairseq_manifest_a_list(tmp_path):
     folder = write(tmp_path / "in", {"a.wav": 0.1, "b.wav": 0.1, "t.tsv": ".\na.wav\tn/a\nb.wav\t1600\n"})
     dataset = converted(folder / "t.tsv", tmp_path)
     assert "text" not in dataset.schema.names and dataset.rejects()["line"].tolist() == [2]
+
+
+def test_the_first_row_of_a_list_of_hashes_is_no_header(tmp_path):
+    said = {"0a9f3c": "two foxes slept under the cart", "b77e01": "a moth circled the night lamp"}
+    lines = "\n".join(f"{name}\tanna\t{text}" for name, text in said.items())
+    folder = write(tmp_path / "in", {f"{name}.wav": 0.1 for name in said} | {"list.tsv": lines})
+    assert column(converted(folder / "list.tsv", tmp_path), "text") == list(said.values())
