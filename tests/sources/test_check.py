@@ -327,7 +327,7 @@ def test_of_several_columns_with_no_name_none_is_taken_for_the_speaker(tmp_path)
     assert converted(source, tmp_path).schema.names[:4] == ["column_1", "column_2", "path", "text"]
 
 
-def test_a_list_that_is_not_named_for_transcripts_is_read_only_as_the_source(tmp_path):
+def test_a_list_that_is_not_named_for_transcripts_is_read_as_the_source(tmp_path):
     folder = write(tmp_path / "in", {"x/a1.wav": 0.1, "x/b2.wav": 0.1, "content.txt": f"a1 {ONE}\nb2 {TWO}"})
     message = refusal(folder, tmp_path)
     options = advised(message, "audio_root") | {"column_names": ["id", "text"]}
@@ -376,3 +376,51 @@ def test_files_that_all_have_the_same_few_lines_are_not_joined_into_transcripts(
 def test_lists_of_transcripts_that_are_named_for_splits_keep_them_apart(tmp_path, names):
     folder = write(tmp_path / "in", RECORDINGS | dict(zip(names, (f"a1 {ONE}", f"b2 {TWO}"), strict=True)))
     assert [name.partition("_")[0] for name in column(converted(folder, tmp_path), "split")] == ["train", "test"]
+
+
+IN_SUBFOLDERS = {"data/00/a1.wav": 0.1, "data/01/b2.wav": 0.1}
+LISTS_WITH_NO_HEADER = {
+    "ids, speakers and texts": {"utt_spk_text.tsv": f"a1\tanna\t{ONE}\nb2\tanna\t{TWO}"},
+    "names and texts": {"content.txt": f"a1.wav\t{ONE}\nb2.wav\t{TWO}"},
+    "one for each split": {"train.tsv": f"7\ta1.wav\t{ONE}\t1600\tMALE", "test.tsv": f"8\tb2.wav\t{TWO}\t1600\tMALE"},
+}
+
+
+@pytest.mark.parametrize("case", LISTS_WITH_NO_HEADER)
+def test_a_list_of_clips_in_many_folders_gives_their_texts_as_advised(tmp_path, case):
+    folder = write(tmp_path / "in", IN_SUBFOLDERS | LISTS_WITH_NO_HEADER[case])
+    message = refusal(folder, tmp_path)
+    assert "text_column=False" not in message  # The list would still be unexplained.
+    dataset = converted(folder, tmp_path, **advised(message, "text_column"))
+    assert texts(dataset) == [ONE, TWO]
+    assert_audio(dataset, folder, list(IN_SUBFOLDERS))
+
+
+def test_the_bounds_in_a_folders_list_with_no_header_are_not_passed_over(tmp_path):
+    folder = write(tmp_path / "in", RECORDINGS | {"t.txt": SEGMENTS["no header"][0]})
+    options = advised(refusal(folder, tmp_path), "text_column")
+    options |= advised(refusal(folder, tmp_path, **options), "segments")
+    assert_audio(converted(folder, tmp_path, **options), folder, OF_BOTH)
+
+
+def test_the_list_that_is_advised_has_no_held_out_rows(tmp_path):
+    lists = {"meta.txt": "a1.wav\tbus\nb2.wav\tpark", "setup/test.txt": "b2.wav\tpark"}
+    folder = write(tmp_path / "in", RECORDINGS | lists | {"setup/train.txt": "a1.wav\tbus"})
+    message = refusal(folder, tmp_path)
+    options = advised(message, "audio_root") | {"column_names": ["path", "label"]}
+    assert_audio(converted(advised_source(message, "lists the rows"), tmp_path, **options), folder, ["a1.wav"])
+
+
+def test_of_subtitles_in_two_languages_one_is_asked_for(tmp_path):
+    cues = {"de": "zwei Füchse schliefen", "en": ONE}
+    files = {f"a1.{language}.srt": f"1\n00:00:00,500 --> 00:00:01,500\n{text}\n" for language, text in cues.items()}
+    folder = write(tmp_path / "in", {"a1.wav": 4} | files)
+    patterns = re.findall(r"'([^']*\*\.\w+\.srt)'", refusal(folder, tmp_path))
+    assert [texts(converted(pattern, tmp_path)) for pattern in patterns] == [[text] for text in cues.values()]
+
+
+@pytest.mark.parametrize("name", ["a1.txt", "a1.csv"])
+def test_a_file_that_is_named_as_a_recording_goes_without_it_only_if_told(tmp_path, name):
+    source = write(tmp_path / "in", RECORDINGS | {name: UNREAD[name]}) / name
+    assert "a1.wav; give each row" in refusal(source, tmp_path)
+    assert "no audio" in str(converted(source, tmp_path, audio_column=False))

@@ -55,7 +55,7 @@ def unread_audio(evidence: Evidence) -> Doubt | None:
                 "audio_column=False. "
                 "If a list's columns were not told apart, give petaudio.convert its column_names"
             )
-    return _named_files(evidence)
+    return _named_files(evidence) or _namesake(evidence)
 
 
 def _named_files(evidence: Evidence) -> Doubt | None:
@@ -71,6 +71,20 @@ def _named_files(evidence: Evidence) -> Doubt | None:
                     f"give petaudio.convert {remedy}, or pass audio_column=False"
                 )
     return None
+
+
+def _namesake(evidence: Evidence) -> Doubt | None:
+    """Find an audio file that has the name of the rows' own file, as a recording has that of its labels."""
+    if not evidence.source.in_files or not evidence.sample.places:
+        return None
+    source = evidence.sample.places[0].source
+    url = _file_of(posixpath.splitext(urls.name(source))[0], evidence)
+    if not url:
+        return None
+    return Doubt(
+        f"the rows are read with no audio, and {source} has the name of {url}; give each row a column with the name of "
+        "its audio file, or pass audio_column=False. If each clip has a JSON file, give the clips' folder as the source"
+    )
 
 
 def _joined_cells(evidence: Evidence, column: str) -> Doubt | None:

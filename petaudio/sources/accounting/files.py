@@ -2,10 +2,12 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 
 from petaudio.clips.names import LABEL_COLUMNS
 from petaudio.sources.accounting.evidence import Doubt, Evidence
 from petaudio.sources.folders.contents import Contents, SideFile
+from petaudio.sources.formats import subtitles
 from petaudio.sources.splits import SPLIT, is_held_out, split_word
 from petaudio.storage import urls
 
@@ -44,20 +46,21 @@ def unread_files(evidence: Evidence) -> Doubt | None:
     contents = hints.contents
     if not evidence.clips or not contents:
         return None
-    found = [(file, what) for file in contents.unread() if (what := _could_hold(file, evidence))]
+    lacks_text = _lacks_text(evidence)
+    found = [(file, what) for file in contents.unread() if (what := _could_hold(file, evidence, lacks_text=lacks_text))]
     if not found:
         return None
-    file, what = found[0]
-    names = ", ".join(contents.relative(each.url) for each, _ in found[:4])
+    files = [file for file, _ in found]
+    what = found[0][1]
+    names = ", ".join(contents.relative(file.url) for file in files[:4])
     remedies = ["Unpack the tar file, and work with that folder"] if hints.is_unpacked else []
-    if not file.is_for_one_clip and _READABLE.search(_name(file)) and file.audio_root:
-        remedies.append(
-            f"If it lists the rows, give {file.url!r} as the source, with audio_root={file.audio_root!r}, and with "
-            "column_names if it has no header"
-        )
+    if lacks_text and contents.unread_text:
+        remedies.append(f"If they hold transcripts, such as {contents.unread_text!r:.80}, pass text_column='text'")
+    if remedy := _give_one_kind(files) or _give_a_list(files):
+        remedies.append(remedy)
     remedies.append("Or write" if remedies else "Write")
     remedies[-1] += " what it says as one table of path, and start, end, text, label or split, and give that"
-    if what == _TRANSCRIPTS or (file.is_for_one_clip and _lacks_text(evidence)):
+    if lacks_text and not any(_could_hold(file, evidence, lacks_text=False) for file in files):
         remedies.append("If the clips are wanted with no text, pass text_column=False")
     if hints.lists_clips:
         remedies.append(f"To do without such files, give {_pattern(contents)!r} as the source")
@@ -70,13 +73,50 @@ def unread_files(evidence: Evidence) -> Doubt | None:
     )
 
 
-def _could_hold(file: SideFile, evidence: Evidence) -> str | None:
+def _give_a_list(files: Sequence[SideFile]) -> str | None:
+    """Advise a list as the source. One for a single split is best, since one for all rows may not tell them apart."""
+    lists = [file for file in files if not file.is_for_one_clip and _READABLE.search(_name(file)) and file.audio_root]
+    if not lists:
+        return None
+    for_splits = [file for file in lists if _splits_in_path(file)]
+    for_training = [file for file in for_splits if "train" in _splits_in_path(file)]
+    file = (for_training or for_splits or lists)[0]
+    remedy = (
+        f"If it lists the rows, give {file.url!r} as the source, with audio_root={file.audio_root!r}, and with "
+        "column_names if it has no header"
+    )
+    return f"{remedy}; convert each other split in the same way" if for_splits[1:] else remedy
+
+
+def _give_one_kind(files: Sequence[SideFile]) -> str | None:
+    """Advise a pattern for one kind of subtitles, where a clip has several, such as for two languages."""
+    endings = sorted({ending for file in files if (ending := _ending_of_subtitles(file))})
+    if not endings[1:]:
+        return None
+    patterns = " or ".join(repr(f"{files[0].contents.top}/**/*{ending}") for ending in endings[:4])
+    return f"To take the segments of one kind, give {patterns} as the source"
+
+
+def _ending_of_subtitles(file: SideFile) -> str | None:
+    """Give what follows the clip's name in that of its subtitles, such as `.en.srt`."""
+    name = urls.name(file.url)
+    stem = file.contents.clip_stem(file.url)
+    if not stem or not subtitles.NAME.search(name) or subtitles.without_language(name.rpartition(".")[0]) != stem:
+        return None
+    return name.removeprefix(stem)
+
+
+def _splits_in_path(file: SideFile) -> set[str]:
+    return {word for part in re.split(r"[./]", _path(file)) if (word := split_word(part))}
+
+
+def _could_hold(file: SideFile, evidence: Evidence, *, lacks_text: bool) -> str | None:
     """Say what a file may have that the rows lack, going by its name and by what it speaks of."""
     if _MEDIA.search(_name(file)):
         return None
     if SPLIT not in evidence.names and _may_hold_splits(file):
         return _SPLITS
-    if _lacks_text(evidence) and (what := _may_hold_text(file, evidence)):
+    if lacks_text and (what := _may_hold_text(file, evidence)):
         return what
     return _ANYTHING if not file.is_for_one_clip and _may_hold_labels(file, evidence) else None
 

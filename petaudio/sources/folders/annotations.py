@@ -15,6 +15,7 @@ from petaudio.errors import SourceError
 from petaudio.sources.base import Hints
 from petaudio.sources.folders.clip_names import ClipNames
 from petaudio.sources.folders.contents import Contents, SideFile
+from petaudio.sources.folders.split_lists import SplitLists
 from petaudio.sources.formats import clip_json, rttm, stm, subtitles, textgrid
 from petaudio.sources.given import Given, Reading
 from petaudio.sources.records.source import RecordSource
@@ -59,8 +60,10 @@ def find_annotations(side_files: Sequence[str], given: Given, reading: Reading) 
     return None
 
 
-def find_tables(contents: Contents, used: Sequence[str], given: Given, reading: Reading) -> Annotations | None:
-    """Read the folder's tables, if they have the same header, and between them name most clips, none in two tables."""
+def find_tables(
+    contents: Contents, used: Sequence[str], lists: SplitLists, given: Given, reading: Reading
+) -> Annotations | None:
+    """Read the tables that name the clips. Those for single splits may only repeat the columns of one for all clips."""
     taken = set(used)
     kinds = contents.by_kind(url for url in contents.side_files() if url not in taken and TABLE.search(url))
     firsts = [SideFile(kind[0], contents) for kind in kinds]
@@ -68,10 +71,36 @@ def find_tables(contents: Contents, used: Sequence[str], given: Given, reading: 
         url for kind, first in zip(kinds, firsts, strict=True) if not first.is_for_one_clip and first.names_clips
         for url in kind
     ]  # fmt: skip
-    source = None
+    found = _read_tables(files, contents, given, reading)
+    if found or not lists.tables:
+        return found
+    found = _read_tables([url for url in files if url not in lists.tables], contents, given, reading)
+    if not found:
+        return None
+    sources = {url: _opened([url], given, reading) for url in lists.tables}
+    columns = set(found.table.column_names)
+    repeats = [url for url, source in sources.items() if source and columns.issuperset(source.schema.names)]
+    return found._replace(files=[*found.files, *repeats])
+
+
+def _opened(files: Sequence[str], given: Given, reading: Reading) -> RecordSource | None:
     with contextlib.suppress(SourceError):
-        source = RecordSource(files, given, dataclasses.replace(reading, limit=None)) if files else None
-    if not source or not source.is_one_named_table:
+        return RecordSource(files, given, dataclasses.replace(reading, limit=None)) if files else None
+    return None
+
+
+def _read_tables(files: list[str], contents: Contents, given: Given, reading: Reading) -> Annotations | None:
+    """Read tables, if they have the same columns, and between them name most clips, none in two tables.
+
+    Nothing says what the words of a list with no header are, so it is read only if `text_column` does. Until then,
+    `contents` keeps one of its texts for the refusal.
+    """
+    source = _opened(files, given, reading)
+    if not source or not source.is_one_table:
+        return None
+    has_names = not source.hints.is_text_guessed
+    text_column = reading.meaning.text_column
+    if not has_names and (text_column or "text") not in source.schema.names:
         return None
     table = collected(source, reading.runner)
     key = _key_column(table, contents.clip_names)
@@ -80,6 +109,9 @@ def find_tables(contents: Contents, used: Sequence[str], given: Given, reading: 
     table = _with_clips(table, key, contents.clip_names)
     listed = table.select([CLIP, FILE]).drop_null().group_by([CLIP, FILE]).aggregate([])[CLIP].to_pylist()
     if len(set(listed)) < len(listed) or not _covers(set(listed), contents):
+        return None
+    if not has_names and not text_column:
+        contents.unread_text = next(filter(None, table["text"].to_pylist()), None)
         return None
     return Annotations(table, files, Hints(source.hints.format, key, splits=source.hints.splits))
 

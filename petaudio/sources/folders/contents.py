@@ -44,12 +44,16 @@ def _is_named_for_a_split(url: str) -> bool:
 
 
 class Contents:
-    """The files in the folder `top`, which are listed only once they are asked for. The rows come from those `used`."""
+    """The files in the folder `top`, which are listed only once they are asked for. The rows come from those `used`.
+
+    `unread_text` is a transcript that lists with no header would give, if `text_column` asked for it.
+    """
 
     def __init__(self, top: str, listing: Callable[[], Sequence[str]], storage: Storage) -> None:
         self.top = top.rstrip("/")
         self.storage = storage
         self.used: Sequence[str] = ()
+        self.unread_text: str | None = None
         self._listing = functools.cache(listing)
 
     @functools.cached_property

@@ -63,7 +63,7 @@ def rows(files: list[str], given: Given, reading: Reading) -> Source:
         reading = dataclasses.replace(reading, segments=False)
     annotations = find_annotations(side_files, given, reading)
     if contents and not annotations:
-        annotations = find_tables(contents, used, given, reading)
+        annotations = find_tables(contents, used, lists, given, reading)
     if annotations:
         table = _joined(table, annotations)
         used += annotations.files

@@ -103,10 +103,10 @@ class RecordSource:
             raise SourceError(str(first[0]) if first else f"the rows of {file_urls[0]} have no keys; give them some")
 
     @property
-    def is_one_named_table(self) -> bool:
-        """Whether the files have the same columns, under names of their own."""
-        has_names = all(scan.layout and scan.layout.has_names for scan in self._scans)
-        return has_names and len({frozenset(scan.columns) for scan in self._scans}) == 1
+    def is_one_table(self) -> bool:
+        """Whether the files have the same columns, and all or none of them have a header."""
+        forms = {(bool(scan.layout and scan.layout.has_names), frozenset(scan.columns)) for scan in self._scans}
+        return len(forms) == 1
 
     @property
     def is_packed_corpus(self) -> bool:

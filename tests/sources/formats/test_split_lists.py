@@ -47,3 +47,23 @@ def test_folds_are_not_taken_for_splits(tmp_path):
     folds |= {"fold2_test.txt": "c3\nd4", "fold2_train.txt": "a1 anna\nb2 bert"}
     with pytest.raises(petaudio.PetaudioError, match="may hold splits"):
         converted(write(tmp_path / "in", TRANSCRIBED | folds), tmp_path)
+
+
+SCENES = CLIPS | {
+    "meta.csv": "filename\tscene\tcity\n" + "".join(f"wav/{name}.wav\tbus {name}\toslo\n" for name in NAMES),
+    "setup/fold1_train.csv": "filename\tscene\nwav/a1.wav\tbus a1\nwav/b2.wav\tbus b2",
+    "setup/fold1_evaluate.csv": "filename\tscene\nwav/c3.wav\tbus c3",
+    "setup/fold1_test.csv": "filename\nwav/c3.wav",
+}
+
+
+def test_a_table_of_all_clips_gets_its_splits_from_tables_that_repeat_it(tmp_path):
+    dataset = converted(write(tmp_path / "in", SCENES), tmp_path)
+    assert column(dataset, "split") == ["train", "train", "test", "unassigned"]
+    assert column(dataset, "scene") == [f"bus {name}" for name in NAMES]
+
+
+def test_a_table_for_a_split_that_has_other_columns_is_not_passed_over(tmp_path):
+    files = SCENES | {"setup/fold1_train.csv": "filename\tmood\nwav/a1.wav\tcalm\nwav/b2.wav\tbusy"}
+    with pytest.raises(petaudio.PetaudioError, match=r"not read: .*fold1_train\.csv"):
+        converted(write(tmp_path / "in", files), tmp_path)
