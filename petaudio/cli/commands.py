@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import json
+import pkgutil
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -164,7 +165,21 @@ def _required(settings: dict[str, Any], key: str) -> Any:
 
 
 def _options(settings: dict[str, Any], function: Callable[..., Any]) -> dict[str, Any]:
-    return {key: settings[key] for key in _keywords(function) if key in settings}
+    options = {key: settings[key] for key in _keywords(function) if key in settings}
+    windows = options.get("windows")
+    if isinstance(windows, dict) and isinstance(windows.get("cut"), str) and ":" in windows["cut"]:
+        options["windows"] = windows | {"cut": _imported(windows["cut"])}
+    return options
+
+
+def _imported(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (AttributeError, ImportError, ValueError) as error:
+        raise OptionError(
+            f"windows.cut={name!r} cannot be imported ({error}); write it as module:function, with the module "
+            "installed or on PYTHONPATH"
+        ) from error
 
 
 def _spec(settings: dict[str, Any]) -> Any:

@@ -28,7 +28,12 @@ def size(add: Add) -> None:
     add("--reader", help="petastorm (default) or petaudio")
     add("--embed-audio", action="store_true", help="store each row's audio in the Parquet files")
     add("--transcode", type=_options, metavar="K=V,...", help="embed it as sample_rate=16000,channels=mean,format=wav")
-    add("--windows", type=_options, metavar="K=V,...", help="cut it into rows: seconds=10,hop_seconds=5,min_seconds=2")
+    add(
+        "--windows",
+        type=_options,
+        metavar="K=V,...",
+        help="cut it into rows: seconds=10,hop_seconds=5; or at pauses: seconds=30,cut=silence or cut=module:function",
+    )
     add("--segments", type=_options, metavar="K=V,...", help="the bounds' columns: start=onset,end=offset,unit=seconds")
     add("--no-segments", dest="segments", action="store_false", help="take each file whole")
     add("--column-names", type=lambda text: text.split(","), metavar="A,B,...", help="name a list's columns")

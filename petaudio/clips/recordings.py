@@ -4,7 +4,7 @@ import functools
 import math
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,7 +19,8 @@ from petaudio.base.checks import options_of, require_flag
 from petaudio.clips.bounds import BadValueError
 from petaudio.clips.finders import Segment
 from petaudio.clips.identity import identify
-from petaudio.clips.windows import Window, WindowCutter, Windows
+from petaudio.clips.pauses import PauseCutter
+from petaudio.clips.windows import ListedCutter, ListedWindows, Window, WindowCutter, Windows
 from petaudio.dataset import columns as stored
 from petaudio.errors import AudioError, StorageError
 from petaudio.storage import urls
@@ -36,12 +37,16 @@ class Wanted(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """A row to store, made of source row `row`: its `values` by stored column, and whether it `is_part` of a clip."""
+    """A row to store, made of source row `row`: its `values` by stored column, and whether it `is_part` of a clip.
+
+    A window has the `span` of seconds that it is of the row's audio.
+    """
 
     row: int
     values: dict[str, Any]
     is_part: bool
     clipped_samples: int = 0
+    span: tuple[float, float] = (0.0, math.inf)
 
 
 class Ended(NamedTuple):
@@ -73,9 +78,14 @@ class AudioForm:
         transcode, windows = options_of("transcode", transcode, Transcode), options_of("windows", windows, Windows)
         return cls(embed or transcode is not None, transcode, windows)
 
+    @property
+    def cuts_at_pauses(self) -> bool:
+        return self.windows is not None and self.windows.listens
+
     def to_dict(self) -> dict[str, Any]:
         """Give the options `transcode` and `windows`, where they are set, as an index records them."""
-        return {name: vars(each) for name in ("transcode", "windows") if (each := getattr(self, name))}
+        options = {"transcode": vars(self.transcode)} if self.transcode else {}
+        return options | ({"windows": self.windows.to_dict()} if self.windows else {})
 
 
 def cut_recording(clip: Clip, rows: Sequence[Wanted], form: AudioForm, storage: Storage) -> Iterator[Cut | Ended]:
@@ -158,7 +168,7 @@ def _one_pass(
         rate, active = decoder.sample_rate, list[_Row]()
         position = waiting[0].segment.start(rate)
         count, stop = (1, waiting[0].segment.span(rate)[1]) if alone else _reach(waiting, decoder)
-        decoded = form.embed or not isinstance(decoder, WavDecoder)
+        decoded = form.embed or form.cuts_at_pauses or not isinstance(decoder, WavDecoder)
         for block in decoder.blocks(position, stop) if decoded else _unread(decoder, position, stop):
             end = position + len(block)
             while len(begun) < count and waiting[0].segment.start(rate) < end:
@@ -208,7 +218,7 @@ class _Row:
         # A row that starts where its file does may prove to be all of it, and is then stored as that file.
         self._encodes = form.embed and bool(form.transcode or form.windows or self.start)
         new_encoder = functools.partial(Encoder, clip, decoder, form.transcode) if self._encodes else None
-        self._cutter = WindowCutter(form.windows, self._rate, new_encoder)
+        self._cutter = _cutter(form, clip, self._rate, new_encoder)
         self._declared, self._found = wanted.segment.frames(self._rate), 0
         self._beyond: list[np.ndarray] = []
         self.cuts, self.ended = 0, False
@@ -255,7 +265,8 @@ class _Row:
             values[stored.ENCODED] = read_clip(clip, self._storage)
         self.cuts += 1
         is_part = bool(self._form.windows or self.start) or window.frames < self._found
-        return Cut(self.wanted.row, values, is_part, encoder.clipped_samples if encoder else 0)
+        span = (window.start / self._rate, (window.start + window.frames) / self._rate)
+        return Cut(self.wanted.row, values, is_part, encoder.clipped_samples if encoder else 0, span)
 
     def _encoded_start(self, frames: int) -> Encoder:
         with open_decoder(self._clip, self._storage) as decoder:
@@ -263,6 +274,18 @@ class _Row:
             for block in decoder.blocks(0, frames):
                 encoder.add(block)
         return encoder
+
+
+def _cutter(
+    form: AudioForm, clip: Clip, rate: int, new_encoder: Callable[[], Encoder] | None
+) -> WindowCutter | ListedCutter | PauseCutter:
+    if isinstance(form.windows, ListedWindows):
+        return ListedCutter(form.windows, rate, new_encoder)
+    if form.windows and form.cuts_at_pauses:
+        stored_channels = form.transcode.channels if form.transcode else "keep"
+        heard = "mean" if stored_channels == "keep" else stored_channels
+        return PauseCutter(form.windows, clip, rate, heard, new_encoder)
+    return WindowCutter(form.windows, rate, new_encoder)
 
 
 def size_bytes(clip: Clip, storage: Storage) -> int:

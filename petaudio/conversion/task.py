@@ -118,6 +118,9 @@ class WriteTask:
             self.staging,
         )
         options += (self.base_version, self.appending, self.first_number)
+        windows = task_input.preparation.form.windows
+        if windows and callable(windows.cut):  # Nothing shows that an earlier run's function did the same.
+            options += (self.run.run_id,)
         return f"{number}-{hashlib.sha256(ascii(options).encode() + task_input.schema.serialize()).hexdigest()[:32]}"
 
     def _keep(self, split: Split, earlier: list[tuple[str, TaskResult]], heartbeat: "_Heartbeat") -> TaskResult | None:

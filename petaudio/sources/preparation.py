@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,7 @@ from petaudio.clips.provenance.edits import EditedClips
 from petaudio.clips.provenance.record import NEMO_BOUNDS, Watched
 from petaudio.clips.provenance.tracing import Traced
 from petaudio.clips.recordings import AudioForm, Cut, Ended
+from petaudio.clips.windows import ListedWindows
 from petaudio.dataset import columns as stored
 from petaudio.dataset.columns import RECORDING_ID, WINDOW_START, as_first, audio_prefix
 from petaudio.dataset.recordings import UNKNOWN, recording_columns, recording_ids
@@ -36,7 +38,7 @@ from petaudio.errors import AudioError, StorageError
 from petaudio.sources.additions import Additions
 from petaudio.sources.base import CHUNK_ROWS, Chunk
 from petaudio.sources.probing import Found, Prober, SourceClips
-from petaudio.sources.side_by_side import ColumnCut, ColumnEnd, Outcomes, RowCut, RowEnd, side_by_side
+from petaudio.sources.side_by_side import ColumnCut, ColumnEnd, Outcomes, RowCut, RowEnd, following, side_by_side
 from petaudio.sources.timed_columns import is_timed, overlapping
 from petaudio.sources.window_columns import WindowColumns
 from petaudio.storage.files import Storage
@@ -44,6 +46,8 @@ from petaudio.storage.files import Storage
 # Rows are passed on once they come to this much, which bounds memory and lets a task report its progress.
 _CHUNK_BYTES = 8 * MIB
 _CHUNK_SECONDS = 1800
+# Finding pauses may run a model, so such pieces are passed on sooner, and a sample of them is no longer than this.
+SPEECH_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -101,16 +105,23 @@ class Preparation:
         if not self.clips:
             yield dataclasses.replace(chunk, table=self._own_columns(chunk.table))
             return
-        columns = {self.clips.column: self._outcomes(chunk)}
-        for other in self.others:
-            columns[other.column] = other.preparation._outcomes(other.alone(chunk))
         prepared = _Prepared(self, chunk)
-        has_windows = self.form.windows is not None
-        for outcome in side_by_side(columns, chunk.table.num_rows, self.storage, has_windows=has_windows):
+        for outcome in self._row_outcomes(self.clips.column, chunk):
             row = prepared.add(outcome)
             if prepared.is_full:
                 yield prepared.take(chunk.places[row].row)
         yield prepared.take()
+
+    def _row_outcomes(self, column: str, chunk: Chunk) -> Iterator[RowCut | RowEnd]:
+        """Yield each row's cuts in all audio columns, of which `column` is the first, and then its end."""
+        rows = chunk.table.num_rows
+        if self.others and self.form.cuts_at_pauses:
+            followers = {each.column: functools.partial(each.following, each.alone(chunk)) for each in self.others}
+            return following(column, self._outcomes(chunk), followers, rows, self.storage)
+        columns = {column: self._outcomes(chunk)}
+        for other in self.others:
+            columns[other.column] = other.preparation._outcomes(other.alone(chunk))
+        return side_by_side(columns, rows, self.storage, has_windows=self.form.windows is not None)
 
     def _outcomes(self, chunk: Chunk) -> Outcomes:
         """Yield each row's cuts of the first audio column, with all of their stored values, and then its end."""
@@ -249,13 +260,13 @@ class _Prepared:
         self._faults: dict[int, tuple[str, str]] = {}
         self._held_bytes = 0
         self._decoded_seconds = 0.0
+        self._speech_seconds = 0.0
         self._stored_rows = 0
 
     @property
     def is_full(self) -> bool:
-        return (
-            self._held_bytes >= _CHUNK_BYTES or self._decoded_seconds >= _CHUNK_SECONDS or len(self._cuts) > CHUNK_ROWS
-        )
+        is_long = self._decoded_seconds >= _CHUNK_SECONDS or self._speech_seconds >= SPEECH_SECONDS
+        return is_long or self._held_bytes >= _CHUNK_BYTES or len(self._cuts) > CHUNK_ROWS
 
     def add(self, outcome: RowCut | RowEnd) -> int:
         """Add an outcome, and give the number of the source row that it is of."""
@@ -288,6 +299,9 @@ class _Prepared:
     def _add_cut(self, row_cut: RowCut) -> None:
         self._cuts.append(row_cut)
         self._cuts_of_row += 1
+        first = row_cut.columns[0]
+        if first.audio.form.cuts_at_pauses:
+            self._speech_seconds += first.cut.span[1] - first.cut.span[0]
         for cut, _ in row_cut.columns:
             self._held_bytes += len(cut.values.get(stored.ENCODED, b""))
             if cut.clipped_samples:
@@ -306,7 +320,7 @@ class _Prepared:
                 reason += f". Its first {self._cuts_of_row:,} window(s) are stored"
             self._faults[end.row] = kind, reason
         elif not self._cuts_of_row:
-            self._faults[end.row] = SKIPPED, f"its {end.seconds:.2f} s give no window of at least windows.min_seconds"
+            self._faults[end.row] = SKIPPED, _why_no_window(self._preparation.form, end.seconds)
         else:
             assert found.audio
             self._counts["source_bytes"] += sum(each.end.source_bytes for each in row_end.columns)
@@ -330,6 +344,15 @@ class _Prepared:
             with contextlib.suppress(TypeError, ValueError):
                 seconds = seconds_of(self._durations[end.row]) or 0
                 self._counts["wrong_durations"] += seconds > 0 and abs(seconds - end.seconds) > ROUNDING_SECONDS
+
+
+def _why_no_window(form: AudioForm, seconds: float) -> str:
+    if not (form.windows and form.windows.cut):
+        return f"its {seconds:.2f} s give no window of at least windows.min_seconds"
+    reason = f"no speech was found in its {seconds:.2f} s"
+    if form.windows.min_seconds:
+        reason += " that lasts windows.min_seconds"
+    return f"{reason}; if it has some, set windows.silence_db" if form.windows.cut == "silence" else reason
 
 
 def _reject_kind(error: AudioError, found: Found) -> str:
@@ -384,6 +407,15 @@ class OtherAudio:
     def added(self) -> list[str]:
         """The columns that it adds, without their prefix. A window's start is the first audio column's to tell."""
         return [name for name in self.preparation.added if name != WINDOW_START]
+
+    def following(self, alone: Chunk, row: int, cuts: Sequence[ColumnCut]) -> Outcomes:
+        """Cut a row of what `alone` gave as its first audio column has been cut."""
+        form = self.preparation.form
+        is_whole = bool(cuts) and cuts[0].audio.form.windows is None
+        spans = tuple(each.cut.span for each in cuts)
+        form = dataclasses.replace(form, windows=None if is_whole else ListedWindows(**vars(form.windows), spans=spans))
+        one_row = Chunk(alone.table.slice(row, 1), [alone.places[row]])
+        return dataclasses.replace(self.preparation, form=form)._outcomes(one_row)
 
     def alone(self, chunk: Chunk) -> Chunk:
         table = as_first(chunk.table, self.prefix)

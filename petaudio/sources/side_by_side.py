@@ -1,8 +1,9 @@
 """Putting side by side what probing finds in a row's several audio columns, so that their windows stay aligned."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import IO, NamedTuple
 
 from petaudio.base.units import MIB
 from petaudio.clips.provenance.tracing import Traced
@@ -11,7 +12,7 @@ from petaudio.dataset.columns import ENCODED, FRAMES, SAMPLE_RATE
 from petaudio.errors import AudioError
 from petaudio.sources.base import CHUNK_ROWS
 from petaudio.sources.probing import Found
-from petaudio.storage.files import Storage
+from petaudio.storage.files import Storage, explained
 
 # As in the recipe "pairs".
 _TOLERANCE_SECONDS = 0.01
@@ -46,6 +47,8 @@ class RowEnd(NamedTuple):
 
 
 Outcomes = Iterator[ColumnCut | ColumnEnd]
+# Given a row's number and its cuts in the first audio column, this gives its outcomes in another.
+Follower = Callable[[int, Sequence[ColumnCut]], Outcomes]
 
 
 def side_by_side(
@@ -59,6 +62,37 @@ def side_by_side(
         return
     for _ in range(rows):
         yield from _one_row(columns, storage, has_windows=has_windows)
+
+
+def following(
+    column: str, outcomes: Outcomes, followers: Mapping[str, Follower], rows: int, storage: Storage
+) -> Iterator[RowCut | RowEnd]:
+    """Join the outcomes of some rows where the first audio `column` decides the cuts, so that it is decoded first.
+
+    Its audio waits in a temporary file meanwhile.
+    """
+    for row in range(rows):
+        with tempfile.SpooledTemporaryFile(_HELD_BYTES) as file:
+            cuts = []
+            outcome = next(outcomes)
+            while isinstance(outcome, ColumnCut):
+                if ENCODED in outcome.cut.values:
+                    with explained("write to", "the temporary folder"):
+                        outcome.cut.values[ENCODED] = file.write(outcome.cut.values[ENCODED])
+                cuts.append(outcome)
+                outcome = next(outcomes)
+            columns = {column: _read_back(cuts, outcome, file)}
+            columns |= {name: follower(row, cuts) for name, follower in followers.items()}
+            yield from _one_row(columns, storage, has_windows=True)
+
+
+def _read_back(cuts: Sequence[ColumnCut], end: ColumnEnd, file: IO[bytes]) -> Outcomes:
+    """Yield a row's outcomes, whose cuts have the size of their audio in its place."""
+    file.seek(0)
+    for cut, audio in cuts:
+        encoded = {ENCODED: file.read(cut.values[ENCODED])} if ENCODED in cut.values else {}
+        yield ColumnCut(cut._replace(values=cut.values | encoded), audio)
+    yield end
 
 
 def _one_row(columns: dict[str, Outcomes], storage: Storage, *, has_windows: bool) -> Iterator[RowCut | RowEnd]:

@@ -15,7 +15,7 @@ from petaudio.clips.provenance.recutting import SAME_SECONDS, Recut, clip_header
 from petaudio.clips.provenance.replacements import Replacement, find_replacement
 from petaudio.clips.provenance.tracing import Traced, trace_named
 from petaudio.clips.recordings import AudioForm
-from petaudio.clips.windows import Windows
+from petaudio.clips.windows import ListedWindows, Windows
 from petaudio.dataset import columns as stored
 
 # Resampling may make a window this much longer than it was cut.
@@ -145,7 +145,16 @@ def own_span(row: Mapping[str, Any], provenance: Provenance) -> Span:
 
 
 def is_one_window(row: Mapping[str, Any], windows: Windows) -> bool:
-    """Whether cutting a converted row into windows would give just the clip that it has."""
+    """Whether cutting a converted row into windows would give just the clip that it has.
+
+    A piece that was cut at silence is not cut again by the same options. Nothing tells what a function would do.
+    """
+    if isinstance(windows, ListedWindows):
+        return False
+    if windows.cut:
+        before = Provenance.of(row)
+        if not (before and before.silence and before.silence == windows.silence_hash):
+            return False
     rate, seconds, _ = clip_header(row)
     spare = _SPARE_FRAMES / rate
     return windows.min_seconds - spare <= seconds <= windows.seconds + spare

@@ -34,6 +34,7 @@ class Provenance(NamedTuple):
         part: Whether the row is only a part of its recording.
         unplaced: Whether it is unknown which part, as for an edited row of format 1.
         window: Whether the row is a window.
+        silence: A hash of the options by which the window was cut at silence, if it was.
         file: The offset, size, head checksum and checksum of the recording in `audio_uri`, if the row is embedded.
         processed: A hash of the audio that has taken the place of the recording's own, if any has.
         transcode: The form that the audio has been given.
@@ -51,6 +52,7 @@ class Provenance(NamedTuple):
     part: bool = False
     unplaced: bool = False
     window: bool = False
+    silence: int = 0
     file: tuple[int, int, int, int] | None = None
     processed: int = 0
     transcode: Transcode | None = None
@@ -105,6 +107,7 @@ _READERS: dict[str, Any] = {
     "part": bool,
     "unplaced": bool,
     "window": bool,
+    "silence": int,
     "file": _file,
     "processed": int,
     "transcode": lambda fields: Transcode(**fields),

@@ -38,6 +38,7 @@ class Traced(NamedTuple):
         after = before._replace(part=before.part or cut.is_part, window=window, uri_hash=hash_of(uri))
         if self.form.windows:  # The row's duration does not go to its windows.
             after = after._replace(seen={name: each for name, each in after.seen.items() if name != nemo.DURATION})
+            after = after._replace(silence=self.form.windows.silence_hash)
         if self.form.embed:
             after = self._embedded(after, cut)._replace(zero=start)
         return values | {

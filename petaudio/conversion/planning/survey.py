@@ -20,7 +20,7 @@ from petaudio.dataset.columns import AUDIO_TYPES, ENCODED, ROW_INDEX, TAR, URI, 
 from petaudio.dataset.rejects import MISSING_AUDIO, WITHOUT_AUDIO, Place, Reject
 from petaudio.errors import AudioError, OptionError, PetaudioWarning, SourceError, TransformError
 from petaudio.sources.base import Chunk, Source, spread
-from petaudio.sources.preparation import OtherAudio, Preparation
+from petaudio.sources.preparation import SPEECH_SECONDS, OtherAudio, Preparation
 from petaudio.sources.splits import named_split
 from petaudio.sources.tables.memory import has_durations
 from petaudio.sources.tasks import Workload
@@ -150,6 +150,8 @@ def survey(
     clips, held, raw = choice.clips, choice.held, choice.additions.apply(raw)
     names = raw.table.column_names
     form = form or AudioForm()
+    if form.windows:
+        form.windows.require_function()
     if not clips and (loader or form != AudioForm()) and not source.rows:
         raise SourceError("the table has no rows; check its filters, and the files that it is read from")
     if not clips and form != AudioForm():
@@ -223,10 +225,13 @@ def _prepared(preparation: Preparation, raw: Chunk, schema: pa.Schema) -> Chunk:
         longest = int(np.nan_to_num(raw.table[nemo.DURATION].to_numpy()).argmax())
         order.insert(0, order.pop(order.index(longest)))
     chunks, size_bytes, seconds = list[Chunk](), 0, 0.0
+    speech_seconds = 0.0
     for chunk in preparation.apply(Chunk(raw.table.take(order), [raw.places[row] for row in order], raw.rejects)):
         chunks.append(chunk)
         size_bytes, seconds = size_bytes + chunk.table.nbytes, seconds + chunk.decoded_seconds
-        if size_bytes > _PREPARED_BYTES or seconds > _PREPARED_SECONDS:
+        if preparation.form.cuts_at_pauses:
+            speech_seconds += clip_seconds(chunk.table).sum()
+        if size_bytes > _PREPARED_BYTES or seconds > _PREPARED_SECONDS or speech_seconds >= SPEECH_SECONDS:
             break
     table, places = (
         pa.concat_tables(chunk.table for chunk in chunks),
@@ -236,7 +241,7 @@ def _prepared(preparation: Preparation, raw: Chunk, schema: pa.Schema) -> Chunk:
     back = sorted(range(len(places)), key=lambda row: numbers[places[row]])
     rejects = sorted((each for chunk in chunks for each in chunk.rejects), key=lambda each: each.place.row)
     # A recording that was left in the middle of its windows has not been counted.
-    seconds = max(seconds, float(clip_seconds(table).sum()) if preparation.form.embed else 0)
+    seconds = max(seconds, float(clip_seconds(table).sum()) if preparation.form.embed else speech_seconds)
     table = pa.concat_tables([table[:0], *(table.slice(row, 1) for row in back)])  # Unlike `take`, this copies no clip.
     return Chunk(table, [places[row] for row in back], rejects, source_rows=len(set(places)), decoded_seconds=seconds)
 
