@@ -1,7 +1,5 @@
 """The public functions `apply` and `feature_statistics`."""
 
-import dataclasses
-import os
 import warnings
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -9,25 +7,21 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from petaudio.api.resolve_input import open_for_loading, refuse_uncut
+from petaudio.api.dataset import Dataset
+from petaudio.api.resolve_input import find_stored, open_for_loading, refuse_sampled
 from petaudio.base.arrow import to_pandas
 from petaudio.base.checks import require_int, suggest
 from petaudio.base.tolerance import Tolerance
-from petaudio.conversion.applying.applier import EXECUTOR_ROW_BYTES, Applier
-from petaudio.conversion.applying.extras import Extras
+from petaudio.conversion.applying.applier import EXECUTOR_ROW_BYTES
+from petaudio.conversion.applying.job import Applying, make_applier
 from petaudio.conversion.engines import choose_engine
 from petaudio.conversion.statistics import FeatureStatistics, measure_features
-from petaudio.errors import OptionError, PetaudioWarning, TransformError
+from petaudio.errors import OptionError, PetaudioWarning
 from petaudio.sources.opening import as_table, is_spark_frame
-from petaudio.sources.tables.memory import TableSource
 from petaudio.storage.files import Storage
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.audio_options import AudioOptions
-from petaudio.transforms.compile import compile_spec
-from petaudio.transforms.schema import Inputs, list_columns
-from petaudio.transforms.spec import audio_loader, require_spec
-
-_SAMPLE_ROWS = 64
+from petaudio.transforms.spec import require_spec
 
 
 def apply(
@@ -36,16 +30,26 @@ def apply(
     *,
     on_error: str = "raise",
     seed: int = 0,
+    engine: str = "auto",
+    segments: Mapping[str, str] | Literal[False] | None = None,
     audio_root: PathLike | None = None,
     audio_column: str | Literal[False] | None = None,
     path_map: Mapping[str, PathLike] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Run a spec over a table's rows, and return a table of the same kind with the fields that a batch would have.
+    """Run a spec over the rows of a dataset or a table, and return a table with the fields that a batch would have.
 
-    Use it to measure clips or to store features. The values are those that a loader gives. On Spark the result is
-    lazy, and the work is done on the executors, which need no torch. Spark repeats that work for each action, and
-    `petaudio.convert` takes several, so `persist()` the result of a slow spec first.
+    Use it to measure clips, to run a model or to store features. The values are those that a loader gives. On Spark
+    the result is lazy, and the work is done on the executors, which need no torch. Spark repeats that work for each
+    action, and `petaudio.convert` and `Dataset.update` each take one.
+
+    The result for a dataset has `row_index`, so `dataset.update(result, on="row_index")` writes the new fields back.
+    A split's rows have their numbers in the whole dataset. Stored audio is read in place, and is in the result only
+    if the spec's `keep` names `audio_encoded`. The spec's `timed` columns are left out, since their times would no
+    longer count from the recording.
+
+    A table's rows are cut into the segments that `petaudio.convert` would make of them, and then have the columns
+    that it would add. On Spark, the first 64 rows settle the bounds and their unit.
 
     To learn the fields' types, the first 64 rows are collected to the driver, and your functions are run on some of
     them there. Declare a field whose type varies from row to row, with `Map(..., writes=...)`.
@@ -55,12 +59,16 @@ def apply(
     10,000 rows at once, so keep the partitions of embedded audio small, as `Dataset.to_spark` does.
 
     Args:
-        table: A Spark DataFrame, a pandas DataFrame or an Arrow table, such as `Dataset.to_spark` gives.
+        table: A dataset or a split of one, a Spark DataFrame, a pandas DataFrame or an Arrow table.
         transform_spec: A spec from `petaudio.make_transform_spec`, or a `TransformSpec`.
         on_error: "raise" stops at a row that fails, and names it. "skip" leaves it out with a warning. On Spark that
             goes to the executor's log, so compare the counts of rows. Default: "raise".
-        seed: The seed of random steps. They draw as in the first epoch of a loader with this seed; on Spark, only those
-            of the first partition do. Default: 0.
+        seed: The seed of random steps. They draw as in the first epoch of a loader with this seed; of a Spark
+            DataFrame, only the rows of the first partition do. Default: 0.
+        engine: For a dataset, "spark" gives a Spark DataFrame, and "local" works in this process and gives a pandas
+            one. "auto" is Spark if a session is active. A table gives one of its own kind. Default: "auto".
+        segments: The columns that bound each row's part of its recording, or False to take each file whole, as for
+            `petaudio.convert`. Default: inferred.
         audio_root: The folder that relative audio names start from. Default: as the table's `audio_uri` column says,
             or without one the working directory.
         audio_column: The column that names or holds the audio. Default: `audio_uri`, or without one inferred.
@@ -79,49 +87,36 @@ def apply(
         Measure each clip, and keep those that are neither silent nor clipped:
 
         >>> measure = petaudio.make_transform_spec([steps.LoadAudio(), steps.Measure()], removed_fields=["audio"])
-        >>> measured = petaudio.apply(dataset.to_pandas(), measure)
+        >>> measured = petaudio.apply(dataset, measure, engine="local")
         >>> len(measured.query("silent_share < 0.9 and clipped_share < 0.001"))
         16
+
+        Write the measurements into a dataset:
+
+        >>> corpus = petaudio.convert("speech/manifest.json", "out/corpus", progress=False)
+        >>> corpus = corpus.update(petaudio.apply(corpus, measure), on="row_index")
+        >>> corpus[0]["clipped_share"]
+        0.0
     """
     require_spec(transform_spec)
     require_int("seed", seed, 0)
-    skips, audio = Tolerance(on_error, None).on_error == "skip", AudioOptions.of(audio_root, audio_column, path_map)
-
-    def bound(sample: pa.Table, most_row_bytes: float = np.inf) -> Applier:
-        loader = audio_loader(transform_spec)
-        column = audio.choose_column(transform_spec, sample) if loader else None
-        inputs = Inputs(sample.column_names, column, audio.root, os.getcwd(), Storage(storage_options), audio.path_map)
-        inputs = dataclasses.replace(inputs, lists=list_columns(sample.schema))
-        refuse_uncut(sample.slice(0, _SAMPLE_ROWS), transform_spec, inputs)
-        applier = _applier(transform_spec, inputs, seed, most_row_bytes)
-        return dataclasses.replace(applier, extras=Extras.of(transform_spec, sample.schema, column))
-
+    refuse_sampled(table)
+    skips = Tolerance(on_error, None).on_error == "skip"
+    audio = AudioOptions.of(audio_root, audio_column, path_map, segments)
+    job = Applying(transform_spec, seed, skips, audio, Storage(storage_options))
+    if isinstance(table, Dataset):
+        return job.to_dataset(find_stored(table, job.storage), choose_engine(engine, table))
+    if engine != "auto":
+        raise OptionError("engine is for a dataset, since a table is worked on where it is; leave it out")
     if is_spark_frame(table):
-        from petaudio.conversion.applying.spark import apply_to_frame
-        from petaudio.sources.tables.dataframe import DataFrameSource
-
-        applier = bound(sample := DataFrameSource(table).head(_SAMPLE_ROWS), EXECUTOR_ROW_BYTES)
-        schema, read = applier.output_schema(sample), sample.select(applier.columns).schema
-        return apply_to_frame(table, read, applier, schema, skips=skips)
-    if (rows := as_table(table)) is None:
+        return job.to_frame(table)
+    rows = as_table(table)
+    if rows is None:
         raise OptionError(
-            f"table={table!r:.80} is not a Spark, pandas or Arrow table; of a dataset, pass to_spark() or to_pandas(). "
+            f"table={table!r:.80} is neither a dataset nor a Spark, pandas or Arrow table. "
             "Files become a dataset through petaudio.convert or petaudio.open_dataset"
         )
-    applier, left_out = bound(rows := rows.cast(TableSource(rows).schema)), list[str]()
-
-    def on_failure(message: str, error: Exception) -> None:
-        if not skips:
-            raise TransformError(f"{message}. on_error='skip' would leave such rows out") from error
-        left_out.append(message)
-
-    schema = applier.output_schema(rows)
-    made = applier.tables(rows, np.arange(rows.num_rows), schema, on_failure)
-    result = pa.concat_tables([schema.empty_table(), *made])
-    if left_out:
-        warnings.warn(
-            f"{len(left_out):,} row(s) were left out. The first: {left_out[0]}", PetaudioWarning, stacklevel=2
-        )
+    result = job.to_table(rows)
     if isinstance(table, pa.Table | pa.RecordBatch):
         return result
     keeps_index = len(result) == len(table) and not any(table.index.names)
@@ -168,16 +163,10 @@ def feature_statistics(
     tolerance, chosen = Tolerance(on_error, None), choose_engine(engine, dataset)
     given = {"audio_root": audio_root, "path_map": path_map, "storage_options": storage_options, "tolerance": tolerance}
     stored, inputs = open_for_loading(dataset, transform_spec, given)
-    applier = _applier(transform_spec, inputs, 0, EXECUTOR_ROW_BYTES if chosen.name == "spark" else np.inf)
+    applier = make_applier(transform_spec, inputs, 0, EXECUTOR_ROW_BYTES if chosen.name == "spark" else np.inf)
     if field not in (outputs := applier.transform.outputs) and not applier.transform.calls_user_code:
         raise OptionError(f"field={field!r} is not among the spec's; {suggest(field, outputs)}")
     statistics, message = measure_features(stored, applier, field, chosen, skips=on_error == "skip")
     if message:
         warnings.warn(message, PetaudioWarning, stacklevel=2)
     return statistics
-
-
-def _applier(spec: Any, inputs: Inputs, seed: int, most_row_bytes: float) -> Applier:
-    if most_row_bytes < np.inf:  # A clip of unknown length is held twice as it is decoded.
-        inputs = dataclasses.replace(inputs, most_samples=int(most_row_bytes // 8))
-    return Applier(compile_spec(spec, inputs), seed, audio_loader(spec) is not None, most_row_bytes)

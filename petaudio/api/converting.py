@@ -1,5 +1,6 @@
 """The public function `convert`."""
 
+import contextlib
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,7 @@ from petaudio.base.units import parse_bytes
 from petaudio.clips.recordings import AudioForm
 from petaudio.conversion.appending import as_before, keep_splits_apart, kept_timed
 from petaudio.conversion.engines import choose_engine
+from petaudio.conversion.evaluated import evaluated_once
 from petaudio.conversion.job import Output, write_dataset
 from petaudio.conversion.planning.plan import ReaderOptions, RowGroupPlan, make_plan
 from petaudio.conversion.planning.row_size import fit_row_size
@@ -75,7 +77,8 @@ def convert(
     Args:
         source: The rows. It may be a manifest, a table, a corpus's folder, tar shards or Parquet, given as a path or
             URL, a glob, a pattern such as "s-{000..127}.tar", or a list of those. It may also be a dataset, a split of
-            one, a list of datasets, or a Spark, pandas or Arrow table.
+            one, a list of datasets, or a Spark, pandas or Arrow table. A Spark DataFrame is evaluated once, and its
+            rows lie in `output` until the conversion ends.
         output: The dataset's folder, on a disk or in an object store.
         transform_spec: The spec that training will use, from `petaudio.make_transform_spec`, or a `TransformSpec`. It
             is run on a few rows to size the groups, and neither it nor its output is stored. With `windows`, each
@@ -113,9 +116,18 @@ def convert(
             which is slow to seek in if that is MP3. Several audio columns are cut at the same times, and a row is
             rejected if their lengths differ by more than 0.01 s. Default: None. It is a dict of:
 
-            - `seconds`: the length of a window. It must be given.
+            - `seconds`: the length of a window, or with `cut` the most that it may be, up to 600. It must be given.
             - `hop_seconds`: the time from one window's start to the next one's. Default: `seconds`.
-            - `min_seconds`: the last window may be short, and is left out if it is shorter than this. Default: 0.
+            - `min_seconds`: a window that is shorter than this is left out. Without `cut`, only the last can be.
+              Default: 0.
+            - `cut`: "silence" makes the windows pieces of speech, cut in pauses. A function `f(samples, rate)` finds
+              the speech itself: it gets a few minutes of mono float32 at a time, and returns a list of `(start, end)`,
+              or of dicts with those keys, in seconds of those samples. The first audio column decides, and a recording
+              with no speech is a reject. Default: None, for fixed windows.
+            - `silence_db`: the level below which "silence" takes audio to be silent, in dB of full scale.
+              Default: a level that follows each recording's background.
+            - `min_silence_seconds`: the length of a pause that always ends a piece. A shorter one does so only where
+              the piece would be too long. Default: 1, or 0 with a function.
         segments: The columns that bound each row's part of its recording, or False to take each file whole.
             Default: inferred. It is a dict of the following, or of `unit` or `counted_from` alone:
 
@@ -129,7 +141,8 @@ def convert(
             audio that the source holds in its rows are in the folder twice until the commit. Default: True if the audio
             is embedded, since a loader can then read many neighbours from an object store in one request.
         seed: The seed of that order. Default: 0.
-        limit: The number of rows to convert from the start of the source, as a trial. Default: all.
+        limit: The number of rows to convert from the start of the source, as a trial. Up to 128 rows of a Spark
+            DataFrame are collected to the driver, so that its later partitions are not evaluated. Default: all.
         on_error: "skip" puts a bad row in the rejects. "raise" stops at the first one, and commits nothing.
             Default: "skip".
         max_error_rate: The share of the rows that may be bad, from 0 to 1, or None for no limit. Past it, the
@@ -198,39 +211,41 @@ def convert(
     if base and append:
         audio, form = as_before(base, audio, form, given)
     chosen, shuffled = choose_engine(engine, source), form.embed if shuffle is None else shuffle
-    with chosen.doing("sampling the source"):
-        reading = Reading.of(chosen, limit, column_names, audio.segments, audio.column)
-        opened = open_source(source, storage, reading, on_spark=chosen.name == "spark")
-        if base and append:
-            keep_splits_apart(base, opened)
-        kept = base if append or (base and is_own_source(source, opened, base)) else None
-        recorded = form
-        if kept and not append and audio.column is not False:
-            form, recorded = rewritten_forms(kept.index, opened.schema, form, given)
-        timed = kept_timed(kept.index, timed_in_windows(transform_spec, form), append=append) if kept else None
-        surveyed = survey(opened, transform_spec, audio, storage, form, timed=timed)
-    if rows_per_group is not None:
-        record = {"rows_per_group": int(rows_per_group)}
-    elif kept and kept.rows and kept.index.plan and plan is None and transform_spec is None:
-        record = kept.index.plan
-    else:
-        record = (plan or make_plan(fit_row_size(surveyed), options, surveyed.understood)).to_dict()
-    embeds = surveyed.preparation.form.embed
-    target = Output(
-        url,
-        storage,
-        group_rule(record, small=embeds or not shuffled),
-        record,
-        shuffle_seed=seed if shuffled else None,
-        resumable=True,
-        base=base,
-        sample=surveyed.sample if append else None,
-        form=recorded.to_dict(),
-        optional=set(surveyed.sample.column_names) - set(kept.index.required) if kept and not append else (),
-    )
-    task_input = TaskInput.of(surveyed)
-    del surveyed  # Its sample may hold a large clip.
-    dataset = Dataset(write_dataset(opened, task_input, chosen, target, tolerance, progress=progress))
+    with contextlib.ExitStack() as stack:
+        with chosen.doing("sampling the source"):
+            reading = Reading.of(chosen, limit, column_names, audio.segments, audio.column)
+            opened = open_source(source, storage, reading, on_spark=chosen.name == "spark")
+            opened = stack.enter_context(evaluated_once(opened, chosen, url, storage))
+            if base and append:
+                keep_splits_apart(base, opened)
+            kept = base if append or (base and is_own_source(source, opened, base)) else None
+            recorded = form
+            if kept and not append and audio.column is not False:
+                form, recorded = rewritten_forms(kept.index, opened.schema, form, given)
+            timed = kept_timed(kept.index, timed_in_windows(transform_spec, form), append=append) if kept else None
+            surveyed = survey(opened, transform_spec, audio, storage, form, timed=timed)
+        if rows_per_group is not None:
+            record = {"rows_per_group": int(rows_per_group)}
+        elif kept and kept.rows and kept.index.plan and plan is None and transform_spec is None:
+            record = kept.index.plan
+        else:
+            record = (plan or make_plan(fit_row_size(surveyed), options, surveyed.understood)).to_dict()
+        embeds = surveyed.preparation.form.embed
+        target = Output(
+            url,
+            storage,
+            group_rule(record, small=embeds or not shuffled),
+            record,
+            shuffle_seed=seed if shuffled else None,
+            resumable=True,
+            base=base,
+            sample=surveyed.sample if append else None,
+            form=recorded.to_dict(),
+            optional=set(surveyed.sample.column_names) - set(kept.index.required) if kept and not append else (),
+        )
+        task_input = TaskInput.of(surveyed)
+        del surveyed  # Its sample may hold a large clip.
+        dataset = Dataset(write_dataset(opened, task_input, chosen, target, tolerance, progress=progress))
     _warn_if_empty(dataset)
     done = f"Appended {len(dataset) - base.rows:,} rows" if base and append else "Converted"
     announce(f"{done} in {time.monotonic() - started:,.1f} s with the {chosen.name} engine\n{dataset}", shown=progress)

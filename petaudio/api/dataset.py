@@ -125,13 +125,13 @@ class Dataset(BaseDataset):
         No audio is written. Only the files with matching rows are written again, or all of them for a new column,
         which is null in the rows that do not match. A dataset's first update adds the column `petaudio_row_id`.
 
-        These are refused before anything is written: a key that is null, matches no row or comes twice; a value that
+        These are refused before any row is changed: a key that is null, matches no row or comes twice; a value that
         its column's type cannot hold exactly; an array of another shape than the column's other rows have; and a change
         to a column that decides a row's audio, such as its path or its bounds. `petaudio.convert` makes such a change.
 
         Args:
             table: The keys and the new values, as a Spark, pandas or Arrow table, a dataset, or the path or URL of
-                Parquet files. The Spark engine evaluates a DataFrame twice, so persist one that is slow to compute.
+                Parquet files. A Spark DataFrame, such as the result of `petaudio.apply`, is evaluated once.
             on: The column, or the list of columns, to match by. A key may match several rows of the dataset.
                 "row_index" matches the table's column of that name with the `i` of `dataset[i]`.
             engine: "spark", which joins on the executors; "local", which holds the table in memory and streams the

@@ -125,11 +125,11 @@ def open_for_loading(dataset: Any, spec: Any, given: Mapping[str, Any]) -> tuple
     inputs = audio.inputs(spec, found, settings.get("default_root"))
     if audio_loader(spec) and unread_bounds(inputs.names):
         for chunk in ParquetSource(found).sample(_ROWS_CHECKED):
-            refuse_uncut(chunk.table, spec, inputs)
+            _refuse_uncut(chunk.table, spec, inputs)
     return found, inputs
 
 
-def refuse_uncut(sample: pa.Table, spec: Any, inputs: Inputs) -> None:
+def _refuse_uncut(sample: pa.Table, spec: Any, inputs: Inputs) -> None:
     """Refuse rows with bounds that the spec would pass over as it loads their audio."""
     loader = audio_loader(spec)
     column = loader and (loader.column or inputs.audio_column)

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -48,6 +49,7 @@ _WIDER = {
     pa.null(): pa.string(),
     pa.date64(): pa.date32(),
 }
+_CHEAP_LIMITS: weakref.WeakKeyDictionary[Any, Callable[[int], Any]] = weakref.WeakKeyDictionary()
 
 
 def active_session() -> Any:
@@ -96,6 +98,16 @@ def task_frame(session: Any, tasks: Sequence[Any]) -> Any:
     rows = [(number, cloudpickle.dumps(task)) for number, task in enumerate(tasks)]
     frame = session.createDataFrame(rows, "number long, task binary")
     return frame.repartitionByRange(len(rows), "number") if len(rows) > 1 else frame.coalesce(1)
+
+
+def with_cheap_limit(frame: Any, first_rows: Callable[[int], Any]) -> Any:
+    """Note how to make just a DataFrame's first rows. Spark's own limit comes after mapInArrow has done its work."""
+    _CHEAP_LIMITS[frame] = first_rows
+    return frame
+
+
+def limited(frame: Any, rows: int) -> Any:
+    return _CHEAP_LIMITS.get(frame, frame.limit)(rows)
 
 
 def binary_column(function: Any, columns: Mapping[str, Any]) -> Any:

@@ -68,7 +68,7 @@ class Output:
 def write_dataset(
     source: Source, task_input: TaskInput, engine: Engine, output: Output, tolerance: Tolerance, *, progress: bool
 ) -> Stored:
-    # Counting a DataFrame runs it once more, so that is done only where the count is of use.
+    # The converter's DataFrame is not put by, and counting would run it once more.
     rows = source.rows if progress or tolerance.on_error == "skip" else 0
     job = _Job(Run.begin(output.url, output.storage), engine, output, tolerance, rows, progress)
     try:

@@ -86,7 +86,7 @@ class StageWriter:
                 self._storage.delete(self.staged.url)
 
 
-class _Read(NamedTuple):
+class StagedRead(NamedTuple):
     """A read of `rows` rows, `skip` rows into some adjacent batches. The first is `first_row` of the source's."""
 
     url: str
@@ -96,17 +96,25 @@ class _Read(NamedTuple):
     rows: int
     first_row: int
 
+    def fetch(self, schema: pa.Schema, storage: Storage) -> pa.Table:
+        content = pa.py_buffer(storage.read_range(self.url, self.offset_bytes, self.size_bytes))
+        batches = [pa.ipc.read_record_batch(message, schema) for message in pa.ipc.MessageReader.open_stream(content)]
+        return pa.Table.from_batches(batches, schema).slice(self.skip, self.rows)
+
 
 @dataclass(frozen=True)
 class ShuffledSplit:
-    windows: Sequence[Sequence[_Read]]
+    windows: Sequence[Sequence[StagedRead]]
     schema: pa.Schema
     storage: Storage
     seed: int
 
     def read(self) -> Iterator[Chunk]:
         for reads in self.windows:
-            table = pa.concat_tables(map_requests(self._fetch, reads, remote=urls.is_distant(reads[0].url)))
+            remote = urls.is_distant(reads[0].url)
+            table = pa.concat_tables(
+                map_requests(lambda read: read.fetch(self.schema, self.storage), reads, remote=remote)
+            )
             ids = np.concatenate([np.arange(read.first_row, read.first_row + read.rows) for read in reads])
             order = np.argsort(hashes(ids, self.seed))
             step = max(1, min(CHUNK_ROWS, len(ids) * _CHUNK_BYTES // max(1, table.nbytes)))
@@ -115,13 +123,6 @@ class ShuffledSplit:
                 chosen = order[start : start + step]
                 yield _as_chunk(table.slice(chosen[0], 1) if step == 1 else table.take(chosen), ids[chosen])
             del table
-
-    def _fetch(self, read: _Read) -> pa.Table:
-        content = pa.py_buffer(self.storage.read_range(read.url, read.offset_bytes, read.size_bytes))
-        batches = [
-            pa.ipc.read_record_batch(message, self.schema) for message in pa.ipc.MessageReader.open_stream(content)
-        ]
-        return pa.Table.from_batches(batches, self.schema).slice(read.skip, read.rows)
 
 
 def _as_chunk(table: pa.Table, ids: np.ndarray) -> Chunk:
@@ -135,7 +136,7 @@ def shuffled_splits(files: Sequence[Staged], storage: Storage, rule: GroupRule, 
 
     Runs and windows are counted in rows, so the order does not depend on how tasks shared the source.
     """
-    batches = _Batches(files)
+    batches = StagedBatches(files)
     if not (rows := int(batches.row_edges[-1])):
         return []
     schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(next(file.schema for file in files if file.rows))))
@@ -160,7 +161,7 @@ def shuffled_splits(files: Sequence[Staged], storage: Storage, rule: GroupRule, 
     return [ShuffledSplit(windows[at : at + step], schema, storage, seed) for at in range(0, len(windows), step)]
 
 
-class _Batches:
+class StagedBatches:
     """The staged batches of all files, in source order."""
 
     def __init__(self, files: Sequence[Staged]) -> None:
@@ -169,7 +170,7 @@ class _Batches:
         self.byte_edges = np.cumsum([0, *(size for file in files for size in file.sizes)])
         self._file_edges = np.cumsum([0, *(len(file.rows) for file in files)])
 
-    def reads(self, ranges: list[tuple[int, int]]) -> list[_Read]:
+    def reads(self, ranges: list[tuple[int, int]]) -> list[StagedRead]:
         merged: list[list[int]] = []
         for start, stop in sorted(ranges):
             if not merged or merged[-1][1] != start:
@@ -184,7 +185,9 @@ class _Batches:
                 end, at = min(stop, int(self.row_edges[after])), self.byte_edges
                 offset, size = int(at[first] - at[self._file_edges[file]]), int(at[after] - at[first])
                 reads.append(
-                    _Read(self._files[file].url, offset, size, start - int(self.row_edges[first]), end - start, start)
+                    StagedRead(
+                        self._files[file].url, offset, size, start - int(self.row_edges[first]), end - start, start
+                    )
                 )
                 start = end
         return reads

@@ -11,7 +11,8 @@ import cloudpickle
 import pyarrow as pa
 from pyspark.sql import functions
 
-from petaudio.base.spark import ID_ROW_BITS, described, make_unpickler, task_frame
+from petaudio.base.spark import ID_ROW_BITS, described, make_unpickler, spark_schema, task_frame
+from petaudio.conversion.editing.values import fitted_column
 from petaudio.errors import ConversionError, StorageError
 from petaudio.sources.base import Result
 
@@ -84,6 +85,28 @@ class SparkEngine:
                 yield call(number, task, number, (batch for _, batch in own))
 
         return _results(frame.mapInArrow(run_runs, _OUTCOME))
+
+
+def frame_of(session: Any, readers: Sequence[Callable[[], Iterator[pa.Table]]], schema: pa.Schema) -> Any:
+    """Make a lazy DataFrame of what some functions yield on the executors."""
+    spark_types, handed = spark_schema(schema)
+    if not readers:
+        return session.createDataFrame([], spark_types)
+    unpickled = make_unpickler()
+
+    def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            for task in batch["task"].to_pylist():
+                yield from unpickled(task)()
+
+    tasks = [functools.partial(_handed_over, reader, handed) for reader in readers]
+    return task_frame(session, tasks).mapInArrow(read, spark_types)
+
+
+def _handed_over(reader: Callable[[], Iterator[pa.Table]], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    for table in reader():
+        columns = [fitted_column(column, field) for column, field in zip(table.columns, schema, strict=True)]
+        yield from pa.Table.from_arrays(columns, schema=schema).to_batches()
 
 
 def _make_caller() -> Callable[..., pa.RecordBatch]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from petaudio.audio.arrays import Arrays
-from petaudio.conversion.applying.applier import Applier
+from petaudio.conversion.applying.applier import Applier, refuse_row
 from petaudio.conversion.engines import Engine
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.selection import run_of_rows, scan
@@ -82,7 +82,7 @@ def _measure(stored: Stored, start: int, stop: int, key: int, applier: Applier, 
 
     def on_failure(message: str, error: Exception) -> None:
         if not skips:
-            raise TransformError(f"{message}. on_error='skip' would leave such rows out") from error
+            refuse_row(message, error)
         moments.left_out, moments.first_failure = moments.left_out + 1, moments.first_failure or message
 
     for table in scan(stored, applier.transform.columns, start, stop):

@@ -28,7 +28,6 @@ from petaudio.dataset.parquet.writer import GroupRule
 from petaudio.errors import ConversionError
 from petaudio.sources.base import Chunk, Split
 from petaudio.sources.preparation import Preparation
-from petaudio.sources.tables.memory import rereadable
 from petaudio.sources.tasks import Workload
 
 _REPORT_SECONDS = 2.0
@@ -100,9 +99,8 @@ class WriteTask:
             return TaskResult()
         heartbeat = _Heartbeat(run, number)
         earlier = list(earlier_results(run, self._receipt_name(number))) if self.resumable else []
-        with rereadable(split) if earlier else contextlib.nullcontext(split) as plain:
-            split = self.task_input.preparation.additions.to(plain)
-            result = self._keep(split, earlier, heartbeat) or self._write(number, split, heartbeat)
+        split = self.task_input.preparation.additions.to(split)
+        result = self._keep(split, earlier, heartbeat) or self._write(number, split, heartbeat)
         heartbeat.report(result)
         return result
 

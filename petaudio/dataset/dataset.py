@@ -140,7 +140,8 @@ class BaseDataset:
         - "missing value": null or NaN in a column that the transform's built-in steps need.
         - "missing audio": no file at any of the paths tried, which the reason lists.
         - "undecodable audio": a file that cannot be read or decoded.
-        - "skipped": a row that is marked `_skipme`, holds no data, or is too short for a window. It is not an error.
+        - "skipped": a row that is marked `_skipme`, holds no data or no speech, or is too short for a window. It is not
+          an error.
 
         Returns:
             A pandas DataFrame with each reject's `source` file, its `line` (from 1), its `row` (from 0) and its `key`

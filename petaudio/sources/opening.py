@@ -18,6 +18,8 @@ from petaudio.storage import urls
 from petaudio.storage.files import Storage
 
 _NO_NAMES = "column_names is for lists with no header, and this source is not one; leave it out"
+# So few rows would all come to the driver anyway, as the sample.
+_TRIAL_ROWS = 128
 
 
 def is_spark_frame(source: Any) -> bool:
@@ -41,13 +43,17 @@ def open_source(source: Any, storage: Storage, reading: Reading, *, on_spark: bo
 
 
 def _open_table(source: Any, storage: Storage, limit: int | None, *, on_spark: bool) -> Source | None:
-    if is_spark_frame(source) and on_spark:
+    if is_spark_frame(source):
+        from petaudio.base.spark import limited
         from petaudio.sources.tables.dataframe import DataFrameSource
 
-        return DataFrameSource(source.limit(limit) if limit else source)
+        frame = DataFrameSource(limited(source, limit) if limit else source)
+        if limit and limit <= _TRIAL_ROWS:
+            return TableSource(frame.first_rows(limit))
+        return frame if on_spark else TableSource(frame.to_table())
     if stored := stored_of(source) if isinstance(source, BaseDataset) else open_datasets(source, storage):
         return ParquetSource(stored, limit)
-    table = as_table(source.limit(limit) if limit and is_spark_frame(source) else source)
+    table = as_table(source)
     return None if table is None else TableSource(table.slice(0, limit))
 
 

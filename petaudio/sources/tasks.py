@@ -3,15 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from petaudio.base.units import MIB
-
 _TASKS_WANTED = 64
 _TASKS_PER_CORE = 4
 _TASK_ROWS = (1024, 1 << 18)
 # Seconds of audio to decode. Less is not worth a task's start, and more is too much to lose to a failure.
 _TASK_SECONDS = (600, 36_000)
-# Spark hands a Python worker up to 10,000 rows at once, however large they are.
-_PARTITION_BYTES = 128 * MIB
 
 
 class HasCores(Protocol):
@@ -23,14 +19,13 @@ class HasCores(Protocol):
 class Workload:
     """The work in a source's rows, as a sample shows it.
 
-    A row is `row_bytes` as it is read. If it `has_audio`, that is opened, and `decoded_seconds` of it are decoded.
+    If a row `has_audio`, that is opened, and `decoded_seconds` of it are decoded.
     To reach them in an MP3 file, `passed_seconds` of it have to be read first.
     """
 
     rows_per_group: int
     has_audio: bool = False
     decoded_seconds: float = 0.0
-    row_bytes: int = 0
     passed_seconds: float = 0.0
 
     def task_rows(self, rows: int, runner: HasCores) -> int:
@@ -54,12 +49,3 @@ class Workload:
         """Cut rows into the starts and stops of tasks."""
         step = self.task_rows(rows, runner)
         return [(start, min(rows, start + step)) for start in range(0, rows, step)]
-
-    def partition_rows(self, rows: int, largest: int, runner: HasCores) -> int | None:
-        """Choose the rows of a task for a DataFrame, or None if its own partitions, of up to `largest`, will do."""
-        held = max(1, _PARTITION_BYTES // max(1, self.row_bytes))
-        if min(largest, 10_000) > 2 * held:
-            return min(held, self.task_rows(rows, runner))
-        if self.has_audio and largest > 2 * (step := self.task_rows(rows, runner)):
-            return step if 2 * largest * runner.cores > rows else None
-        return None

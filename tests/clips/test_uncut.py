@@ -39,14 +39,13 @@ def test_segments_in_plain_parquet_are_refused_and_both_remedies_work(tmp_path, 
     assert [len(row["samples"]) for row in loaded(convert(plain, tmp_path / "whole", segments=False))] == [64000] * 2
 
 
-def test_each_way_to_load_audio_refuses_them(tmp_path):
+def test_each_way_to_load_audio_in_place_refuses_them(tmp_path):
     path = str(write_noise(tmp_path / "a.wav", 4))
     plain = written(tmp_path, {"path": [path] * 2, **SEGMENTS["seconds"]})
     for use in (
         lambda: petaudio.make_torch_dataloader(petaudio.open_dataset(plain), petaudio.make_transform_spec("asr")),
         lambda: petaudio.make_batch_reader(f"file://{plain}", transform_spec=LOAD),
         lambda: petaudio.feature_statistics(plain, LOAD, "audio", engine="local"),
-        lambda: petaudio.apply(pq.read_table(plain), LOAD),
     ):
         with pytest.raises(petaudio.PetaudioError, match="these rows are segments"):
             use()

@@ -85,8 +85,10 @@ def test_a_bad_row_follows_on_error(clips, applied):
 
 
 def test_mistakes_are_refused_at_once(clips):
-    with pytest.raises(petaudio.PetaudioError, match=r"pass to_spark\(\)"):
-        petaudio.apply(clips, MEL)
+    with pytest.raises(petaudio.PetaudioError, match="neither a dataset nor"):
+        petaudio.apply(clips.url, MEL)
+    with pytest.raises(petaudio.PetaudioError, match="engine is for a dataset"):
+        petaudio.apply(clips.to_pandas(), MEL, engine="spark")
     with pytest.raises(petaudio.PetaudioError, match="needs 'id'"):
         petaudio.apply(clips.to_pandas(["path"]), MEL)
     changing = make_transform_spec([Map(lambda row: {"x": 0.5 if row["id"] == 50 else 1})])
@@ -142,16 +144,16 @@ def test_on_spark_it_is_lazy_and_arrays_keep_their_axes(spark, clips):
 
 
 def test_outputs_come_in_batches_of_a_bounded_size_and_a_huge_row_fails(clips):
-    from petaudio.api.applying import _applier
+    from petaudio.conversion.applying.job import make_applier
     from petaudio.transforms.schema import Inputs
 
     table = pa.table({"id": range(100)})
-    applier = _applier(make_transform_spec([Map(lambda row: {"x": np.zeros(1 << 17)})]), Inputs(["id"]), 0, np.inf)
+    applier = make_applier(make_transform_spec([Map(lambda row: {"x": np.zeros(1 << 17)})]), Inputs(["id"]), 0, np.inf)
     sizes = [each.nbytes for each in applier.tables(table, np.arange(100), applier.output_schema(table), None)]
     assert len(sizes) > 4 and max(sizes) < 21 << 20
     for columns in (None, ["id", "path"]):
         table, failures = pa.Table.from_pandas(clips.to_pandas(columns)), []
-        applier = _applier(MEL, Inputs(table.column_names, "path"), 0, 60_000)
+        applier = make_applier(MEL, Inputs(table.column_names, "path"), 0, 60_000)
         kept = sum(map(len, applier.pieces(table, np.arange(12), lambda message, _, to=failures: to.append(message))))
         assert 0 < kept == 12 - len(failures) < 12 and all("windows=" in message for message in failures)
 

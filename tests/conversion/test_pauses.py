@@ -169,7 +169,7 @@ def test_a_function_must_be_given_again_to_append(tmp_path):
     assert "cut=the function loud_parts" in str(dataset)
     assert_spans(convert(dataset, tmp_path / "out", overwrite=True), WORDS)
     more = table(write_speech(tmp_path / "b.wav", [(21, 21.5)]))
-    with pytest.raises(petaudio.PetaudioError, match="cut by the function loud_parts.*pass it again"):
+    with pytest.raises(petaudio.PetaudioError, match=r"cut by the function loud_parts.*pass it again"):
         convert(more, tmp_path / "out", append=True)
     assert_spans(convert(more, tmp_path / "out", append=True, windows=windows), [*WORDS, (21, 21.5)])
 

@@ -39,13 +39,6 @@ def test_few_heavy_rows_make_many_tasks(tmp_path, engine, request, monkeypatch):
     assert dataset.rejects()["row"].tolist() == [7]
 
 
-def test_a_partition_of_large_rows_is_cut_so_that_a_worker_can_hold_it(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr("petaudio.sources.tasks._PARTITION_BYTES", 41_000)
-    frame = spark.range(0, 40, 1, 2).selectExpr("id", "repeat('x', 10000) AS wide")
-    dataset = convert(frame, tmp_path, engine="spark", rows_per_group=100)
-    assert len(paths(dataset)) == 10 and [row["id"] for row in rows_of(dataset)] == list(range(40))
-
-
 def test_each_task_has_a_partition_of_its_own_and_the_cores_are_known(spark):
     from pyspark.sql import functions
 

@@ -11,10 +11,11 @@ import pyarrow as pa
 from petaudio.base.arrow import nested_lists
 from petaudio.base.units import MIB, format_bytes
 from petaudio.conversion.applying.extras import Extras
+from petaudio.conversion.applying.segments import Segmenter
 from petaudio.dataset.columns import LENGTH_SCHEMA, URI, row_label
 from petaudio.errors import AudioError, TransformError, reason_of
 from petaudio.sources.base import spread
-from petaudio.transforms.piece import Draws, Failure, Piece
+from petaudio.transforms.piece import Draws, Piece
 from petaudio.transforms.plan import Plan
 from petaudio.transforms.run import piece_of, run
 from petaudio.transforms.schema import Field
@@ -38,6 +39,8 @@ class Applier:
     """A transform with the `seed` of its draws. A row for which it would take over `most_row_bytes` fails.
 
     Where `loads_audio`, rows whose lengths are unknown are taken one at a time. A table gains its `extras` too.
+    With a `segmenter`, the transform is bound to the rows that this makes of a table's. The outputs that are
+    `left_out` are in no table.
     """
 
     transform: Plan
@@ -45,11 +48,16 @@ class Applier:
     loads_audio: bool
     most_row_bytes: float = np.inf
     extras: Extras = dataclasses.field(default_factory=Extras)
+    segmenter: Segmenter | None = None
+    left_out: tuple[str, ...] = ()
 
     @property
     def columns(self) -> list[str]:
         """The columns of a table that are read."""
-        return list(dict.fromkeys([*self.transform.columns, *self.extras.columns]))
+        if self.segmenter:
+            return list(self.segmenter.columns)
+        as_stored = [field.name for field in self.extras.as_stored]
+        return list(dict.fromkeys([*self.transform.columns, *self.extras.columns, *as_stored]))
 
     def pieces(self, table: pa.Table, keys: np.ndarray, on_failure: OnFailure) -> Iterator[Piece]:
         """Yield finished pieces, whose positions are rows of `table`. `keys` stand for the rows in random draws."""
@@ -64,7 +72,7 @@ class Applier:
             else:
                 run(self.transform, piece)
             for failure in sorted(piece.failures, key=lambda failure: failure.position):
-                _report(failure, table, keys, on_failure)
+                _report(failure.position, failure.error, table, keys, on_failure)
             if len(piece):
                 # Lengths do not tell what functions return, so pieces grow only while their outputs stay small.
                 row_bytes = sum(size_of(piece.values(name)) for name in piece.columns) / (stop - start)
@@ -95,8 +103,30 @@ class Applier:
 
     def tables(self, table: pa.Table, keys: np.ndarray, schema: pa.Schema, on_failure: OnFailure) -> Iterator[pa.Table]:
         """Yield the outputs for a table's rows, in order, in tables of a bounded size."""
-        held, held_bytes = list[pa.Table](), 0
+        return (made for made, _ in self.placed_tables(table, keys, schema, on_failure))
+
+    def placed_tables(
+        self, table: pa.Table, keys: np.ndarray, schema: pa.Schema, on_failure: OnFailure
+    ) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        """Yield what `tables` does, each with the positions of its rows in `table`."""
+
+        def report(position: int, error: Exception) -> None:
+            _report(position, error, table, keys, on_failure)
+
+        parts = self.segmenter.cut(table, report) if self.segmenter else [(table, np.arange(table.num_rows))]
+        for rows, positions in parts:
+            for made, kept in self._outputs(rows, keys[positions], schema, on_failure):
+                yield made, positions[kept]
+
+    def _outputs(
+        self, table: pa.Table, keys: np.ndarray, schema: pa.Schema, on_failure: OnFailure
+    ) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        held: list[pa.Table] = []
+        positions: list[int] = []
+        held_bytes = 0
         for piece in self.pieces(table, keys, on_failure):
+            for name in self.left_out:
+                piece.columns.pop(name, None)
             extras = self.extras.values(schema.names, piece, table)
             require_same_fields(
                 [name for name in schema.names if name in piece.columns or name not in extras], piece.columns
@@ -105,14 +135,16 @@ class Applier:
                 extras[each.name] if each.name in extras else self._column(each, piece, table) for each in schema
             ]
             held.append(pa.Table.from_arrays(columns, schema=schema))
-            if (held_bytes := held_bytes + held[-1].nbytes) >= _BATCH_BYTES:
-                yield pa.concat_tables(held).combine_chunks()
-                held, held_bytes = [], 0
+            positions.extend(piece.positions)
+            held_bytes += held[-1].nbytes
+            if held_bytes >= _BATCH_BYTES:
+                yield pa.concat_tables(held).combine_chunks(), np.array(positions)
+                held, positions, held_bytes = [], [], 0
         if held:
-            yield pa.concat_tables(held).combine_chunks()
+            yield pa.concat_tables(held).combine_chunks(), np.array(positions)
 
     def _column(self, output: pa.Field, piece: Piece, table: pa.Table) -> pa.Array | pa.ChunkedArray:
-        if self._passes(output.name):
+        if self.passes(output.name):
             return table[output.name].take(piece.positions).cast(output.type)
         return _to_arrow(piece.values(output.name), output)
 
@@ -135,7 +167,7 @@ class Applier:
             "executor; convert the recordings with windows= first, or set LoadAudio's max_seconds"
         )
 
-    def _passes(self, name: str) -> bool:
+    def passes(self, name: str) -> bool:
         """Whether an output is the table's own column, which no step has written."""
         transform = self.transform
         written = name in transform.replaced or name in transform.schema.fields
@@ -144,7 +176,7 @@ class Applier:
 
     def _type_of(self, name: str, sample: pa.Table, tried: Sequence[Piece]) -> pa.DataType:
         own = sample.schema.field(name).type if name in sample.column_names else None
-        if self._passes(name) and own:
+        if self.passes(name) and own:
             return own
         if own and name in self.transform.schema.timed:
             return moved_type(own)
@@ -173,8 +205,11 @@ def _first_row(piece: Piece) -> Piece:
     return piece
 
 
-def _report(failure: Failure, table: pa.Table, keys: np.ndarray, on_failure: OnFailure) -> None:
-    position, error, _ = failure
+def refuse_row(message: str, error: Exception) -> None:
+    raise TransformError(f"{message}. on_error='skip' would leave such rows out") from error
+
+
+def _report(position: int, error: Exception, table: pa.Table, keys: np.ndarray, on_failure: OnFailure) -> None:
     if isinstance(error, MemoryError):
         raise error
     label = row_label(table.slice(position, 1).to_pylist()[0])

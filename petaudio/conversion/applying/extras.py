@@ -1,4 +1,4 @@
-"""The columns that `petaudio.apply` gives beside a spec's fields, for a later conversion of its result."""
+"""The columns that `petaudio.apply` gives beside a spec's fields, for a later conversion or update."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,12 +20,13 @@ _SPARE_FRAMES = 2
 class Extras:
     """The rates of a spec's `waveforms`, and the recording of each row, for a table whose audio is in `audio_column`.
 
-    They are taken from the table's `columns`.
+    They are taken from the table's `columns`. The outputs that are `as_stored` keep the table's values, for an update.
     """
 
     waveforms: tuple[str, ...] = ()
     audio_column: str | None = None
     columns: tuple[str, ...] = ()
+    as_stored: tuple[pa.Field, ...] = ()
 
     @classmethod
     def of(cls, spec: Any, schema: pa.Schema, audio_column: str | None) -> "Extras":
@@ -52,12 +53,13 @@ class Extras:
         ]
         if self.columns:
             added.append(pa.field(RECORDING_ID, pa.int64()))
+        added += self.as_stored
         return pa.schema([*outputs, *(field for field in added if field.name not in names)])
 
     def values(self, names: list[str], piece: Piece, table: pa.Table) -> dict[str, pa.Array]:
         """Give those of the outputs `names` that the steps have not made, for a piece of a table."""
         rows = table.select(self.columns).take(piece.positions) if self.columns else None
-        extras = {}
+        extras = {field.name: table[field.name].take(piece.positions) for field in self.as_stored}
         for name in self.waveforms:
             if rate_column(name) in names and rate_column(name) not in piece.columns:
                 extras[rate_column(name)] = _rates(piece, name, rows)

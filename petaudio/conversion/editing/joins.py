@@ -41,11 +41,12 @@ class Join(Protocol):
 
 
 def open_table(table: Any, storage: Storage, engine: Engine) -> tuple[Any, pa.Schema]:
-    """Open an update's table as an Arrow table, stored rows or a Spark DataFrame, and give its schema as stored."""
+    """Open an update's table as an Arrow table, stored rows or a DataFrame's source, and give its schema as stored."""
     if is_spark_frame(table) and engine.name == "spark":
         from petaudio.sources.tables.dataframe import DataFrameSource
 
-        return table, DataFrameSource(table).schema
+        source = DataFrameSource(table)
+        return source, source.schema
     if (rows := as_table(table)) is not None:
         return rows, TableSource(rows).schema
     stored = stored_of(table) if isinstance(table, BaseDataset) else open_datasets(table, storage)

@@ -10,14 +10,13 @@ import cloudpickle
 import pyarrow as pa
 from pyspark.sql import functions
 
-from petaudio.base.spark import make_unpickler, spark_schema, task_frame
 from petaudio.base.units import MIB
 from petaudio.conversion.editing.joins import Changes, describe_key, refuse_unmatched
 from petaudio.conversion.editing.rewriting import row_files
-from petaudio.conversion.editing.values import fitted_column
+from petaudio.conversion.spark import frame_of
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.selection import scan
-from petaudio.sources.base import Result
+from petaudio.sources.base import Result, Split
 from petaudio.sources.tables.memory import from_ipc, to_ipc
 
 _SLICE_BYTES = 8 * MIB
@@ -27,7 +26,7 @@ _TASKS_PER_CORE = 4
 
 
 class SparkJoin:
-    """A join of a DataFrame, an Arrow table or stored rows. Each run evaluates a DataFrame once."""
+    """A join of an evaluated DataFrame, an Arrow table or stored rows."""
 
     def __init__(self, base: Stored, table: Any, schema: pa.Schema, keys: Sequence[str], engine: Any) -> None:
         self._url, self._names, self._keys, self._engine = base.url, schema.names, list(keys), engine
@@ -77,8 +76,12 @@ def _as_frame(session: Any, table: Any, schema: pa.Schema) -> Any:
         slices = (to_ipc(table.slice(start, step)) for start in range(0, table.num_rows, step))
         readers = [functools.partial(_unpacked, content) for content in slices]
     else:
-        return table
-    return _frame_of(session, readers, schema)
+        readers = [functools.partial(_tables_of, split) for split in table.partitions()]
+    return frame_of(session, readers, schema)
+
+
+def _tables_of(split: Split) -> Iterator[pa.Table]:
+    return (chunk.table for chunk in split.read())
 
 
 def _unpacked(content: bytes) -> Iterator[pa.Table]:
@@ -90,7 +93,7 @@ def _key_frame(session: Any, base: Stored, keys: Sequence[str]) -> Any:
     fields = [(f"k{number}", base.index.schema.field(name).type) for number, name in enumerate(keys)]
     schema = pa.schema([*fields, ("file", pa.int64()), ("place", pa.int64())])
     readers = [functools.partial(_keys_of, file, number, keys) for number, file in row_files(base).items()]
-    return _frame_of(session, readers, schema)
+    return frame_of(session, readers, schema)
 
 
 def _keys_of(file: Stored, number: int, keys: Sequence[str]) -> Iterator[pa.Table]:
@@ -99,25 +102,3 @@ def _keys_of(file: Stored, number: int, keys: Sequence[str]) -> Iterator[pa.Tabl
         places = pa.array(range(first, first + table.num_rows), pa.int64())
         yield table.append_column("file", pa.repeat(number, table.num_rows)).append_column("place", places)
         first += table.num_rows
-
-
-def _frame_of(session: Any, readers: Sequence[Callable[[], Iterator[pa.Table]]], schema: pa.Schema) -> Any:
-    """Make a lazy DataFrame of what some functions yield on the executors."""
-    spark_types, handed = spark_schema(schema)
-    if not readers:
-        return session.createDataFrame([], spark_types)
-    unpickled = make_unpickler()
-
-    def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            for task in batch["task"].to_pylist():
-                yield from unpickled(task)()
-
-    tasks = [functools.partial(_handed_over, reader, handed) for reader in readers]
-    return task_frame(session, tasks).mapInArrow(read, spark_types)
-
-
-def _handed_over(reader: Callable[[], Iterator[pa.Table]], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    for table in reader():
-        columns = [fitted_column(column, field) for column, field in zip(table.columns, schema, strict=True)]
-        yield from pa.Table.from_arrays(columns, schema=schema).to_batches()

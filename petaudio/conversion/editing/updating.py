@@ -1,6 +1,6 @@
 """Setting and adding columns in the rows that match a table's.
 
-The join runs twice. The first time only checks the table, so that a bad one is refused before anything is written.
+The join runs twice. The first time only checks the table, so that a bad one is refused before any row file is written.
 """
 
 import functools
@@ -21,6 +21,7 @@ from petaudio.conversion.editing.migration import finished_index, migrated_schem
 from petaudio.conversion.editing.rewriting import Rewriter, Rewritten, row_files
 from petaudio.conversion.editing.values import are_comparable, first_difference, fitted_column
 from petaudio.conversion.engines import Engine
+from petaudio.conversion.evaluated import evaluated_once
 from petaudio.conversion.run import Run
 from petaudio.conversion.shapes import ShapeRanges, check_shapes, joined_ranges, shape_ranges
 from petaudio.dataset.columns import (
@@ -65,9 +66,13 @@ def update(base: Stored, table: Any, on: str | Sequence[str], engine: Engine) ->
     table, given = open_table(table, base.storage, engine)
     _check_keys(keyed, given, keys)
     columns = _sort_columns(keyed, base.index, given, keys)
+    with evaluated_once(table, engine, base.url, base.storage) as rows:
+        return _check_and_commit(base, _open_join(keyed, rows, given, keys, engine), columns, engine)
+
+
+def _check_and_commit(base: Stored, join: Join, columns: _Columns, engine: Engine) -> Stored:
     files = row_files(base)
     with engine.doing(f"checking an update of {base.url}"):
-        join = _open_join(keyed, table, given, keys, engine)
         found = join.run({number: functools.partial(_check, columns, file) for number, file in files.items()})
     if not any(rows for rows, _ in found):
         raise ConversionError(f"the table has no rows, so there is nothing to update in {base.url}")

@@ -182,8 +182,7 @@ def survey(
     preparation = dataclasses.replace(preparation, required=required, timed=tuple(timed))
     sample = _prepared(preparation, raw, schema)
     seconds = sample.decoded_seconds / max(1, sample.source_rows or 0)
-    row_bytes = raw.table.nbytes // max(1, raw.table.num_rows)
-    workload = Workload(1, clips is not None, seconds, row_bytes, _passed_seconds(preparation, raw, sample.table))
+    workload = Workload(1, clips is not None, seconds, _passed_seconds(preparation, raw, sample.table))
     places, rejects = list(sample.places), list(sample.rejects)
     understood = choice.understood(source, schema.names, audio)
     if timed:

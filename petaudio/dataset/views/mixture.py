@@ -1,6 +1,7 @@
 """Several datasets to be loaded as one."""
 
 import dataclasses
+import itertools
 import numbers
 import os
 import posixpath
@@ -93,11 +94,16 @@ def mix(
     return Mix(chosen, shares, labels, source_field)
 
 
-def with_row_index(stored: Stored) -> Stored:
-    """Give the same rows with one more column that numbers them. A view of the result keeps those numbers."""
+def with_row_index(stored: Stored, *, of_whole: bool = False) -> Stored:
+    """Give the same rows with one more column that numbers them. A view of the result keeps those numbers.
+
+    With `of_whole`, the rows of a view have the numbers that they have in the whole dataset.
+    """
     parts = []
-    for part, first in zip(stored.index.parts, stored.part_starts, strict=False):
-        partition = part.physical.partition | {ROW_INDEX: RowNumbers(first, part.kept)}
+    whole_starts = itertools.accumulate((part.physical.rows for part in stored.index.parts), initial=0)
+    for part, first, whole_first in zip(stored.index.parts, stored.part_starts, whole_starts, strict=False):
+        numbers = RowNumbers(whole_first, None) if of_whole else RowNumbers(first, part.kept)
+        partition = part.physical.partition | {ROW_INDEX: numbers}
         whole = part.whole and dataclasses.replace(part.whole, partition=partition)
         parts.append(dataclasses.replace(part, partition=partition, whole=whole))
     schema = stored.index.schema.append(pa.field(ROW_INDEX, pa.int64()))

@@ -1,15 +1,15 @@
 """A Spark DataFrame as a source. Only its sample comes to the driver."""
 
 import dataclasses
+import datetime
 import functools
-import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import functions
+from pyspark.sql import functions, types
 
-from petaudio.base.spark import ID_ROW_BITS, arrow_type
+from petaudio.base.spark import arrow_type
 from petaudio.errors import SourceError
 from petaudio.sources.base import Chunk, Hints, Result, Split
 from petaudio.sources.tables.memory import BatchSplit, from_ipc, has_durations, require_distinct
@@ -20,6 +20,8 @@ _SAMPLE_BYTES = 1 << 26
 
 class DataFrameSource:
     hints, in_files = Hints("a table"), False
+    # Each pass over the rows computes them again.
+    is_lazy = True
 
     def __init__(self, frame: Any) -> None:
         if frame.isStreaming:
@@ -29,14 +31,9 @@ class DataFrameSource:
         self._frame = frame.toDF(*(f"c{number}" for number in range(len(frame.columns))))
         self.schema = pa.schema((field.name, arrow_type(field.name, field.dataType)) for field in frame.schema.fields)
 
-    @property
-    def rows(self) -> int:
-        return sum(self._partition_rows)
-
     @functools.cached_property
-    def _partition_rows(self) -> list[int]:
-        numbered = self._frame.select(functions.spark_partition_id().alias("partition"))
-        return [row[1] for row in numbered.groupBy("partition").count().collect()]
+    def rows(self) -> int:
+        return int(self._frame.count())
 
     def sample(self, rows: int) -> Iterator[Chunk]:
         frame = self._frame
@@ -47,17 +44,8 @@ class DataFrameSource:
             yield from self._collect(part, "a sample of the DataFrame", _SAMPLE_BYTES)
 
     def process(self, work: Callable[[int, Split], Result], workload: Workload, runner: Any) -> list[Result]:
-        """Make a task of each partition; or, where those are too few or too large, of each run of a partition."""
-        largest = max(self._partition_rows, default=0) if workload.row_bytes else 0
-        if not (largest and (step := workload.partition_rows(self.rows, largest, runner))):
-            return list(runner.run_on_partitions(self._frame, _PartitionWork(work, self.schema)))
-        runs = -(-largest // step)
-        row = f"(id & {(1 << ID_ROW_BITS) - 1})"
-        number = f"shiftright(id, {ID_ROW_BITS}) * {runs} + least({row} div {step}, {runs - 1})"
-        frame = self._frame.withColumn("id", functions.monotonically_increasing_id())
-        frame = frame.withColumn("task", functions.expr(number))
-        frame = frame.repartitionByRange(sum(-(-rows // step) for rows in self._partition_rows), "task")
-        return list(runner.run_on_runs(frame.sortWithinPartitions("id"), _RunWork(work, self.schema)))
+        """Make a task of each partition."""
+        return list(runner.run_on_partitions(self._frame, _PartitionWork(work, self.schema)))
 
     def to_table(self) -> pa.Table:
         """Collect every row on the driver, for the local engine."""
@@ -65,8 +53,19 @@ class DataFrameSource:
 
     def head(self, rows: int) -> pa.Table:
         """Collect the first rows, or fewer if they are large."""
+        if not any(word in str(kind) for kind in self.schema.types for word in ("binary", "list")):
+            return self.first_rows(rows)
         chunks = self._collect(self._frame.limit(rows), "", _SAMPLE_BYTES)
         return pa.concat_tables([self.schema.empty_table(), *(chunk.table for chunk in chunks)])
+
+    def first_rows(self, rows: int) -> pa.Table:
+        """Collect a few rows, of any size. Only in this way does Spark leave alone the partitions that come later."""
+        collected = self._frame.limit(rows).collect()
+        columns = [
+            pa.array([_plain(row[number], field.dataType) for row in collected], self.schema.types[number])
+            for number, field in enumerate(self._frame.schema.fields)
+        ]
+        return pa.Table.from_arrays(columns, schema=self.schema)
 
     def _collect(self, frame: Any, name: str, max_bytes: float = float("inf")) -> Iterator[Chunk]:
         def serialize(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -95,15 +94,16 @@ class _PartitionWork:
         return self.work(partition, BatchSplit(f"DataFrame partition {partition}", batches, self.schema))
 
 
-@dataclasses.dataclass(frozen=True)
-class _RunWork:
-    """The work on a run of one partition's rows, which have their id and their task's number as two more columns."""
-
-    work: Callable[[int, Split], Any]
-    schema: pa.Schema
-
-    def __call__(self, number: int, batches: Iterator[pa.RecordBatch]) -> Any:
-        first = next(batches)
-        partition, row = divmod(first.columns[-2][0].as_py(), 1 << ID_ROW_BITS)
-        own = (batch.select(range(len(self.schema))) for batch in itertools.chain([first], batches))
-        return self.work(number, BatchSplit(f"DataFrame partition {partition}", own, self.schema, row))
+def _plain(value: Any, kind: Any) -> Any:
+    """Turn a value that `collect` gave into one that Arrow takes."""
+    if value is None:
+        return None
+    if isinstance(kind, types.UserDefinedType):
+        return _plain(kind.serialize(value), kind.sqlType())
+    if isinstance(kind, types.ArrayType):
+        return [_plain(each, kind.elementType) for each in value]
+    if isinstance(kind, types.MapType):
+        return [(_plain(key, kind.keyType), _plain(each, kind.valueType)) for key, each in value.items()]
+    if isinstance(kind, types.StructType):
+        return {field.name: _plain(each, field.dataType) for field, each in zip(kind.fields, value, strict=True)}
+    return value.astimezone(datetime.UTC) if isinstance(kind, types.TimestampType) else value

@@ -1,12 +1,10 @@
 """A pandas or Arrow table as a source."""
 
 import contextlib
-import dataclasses
 import functools
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +18,6 @@ from petaudio.dataset.rejects import Place
 from petaudio.errors import SourceError
 from petaudio.sources.base import CHUNK_ROWS, Chunk, Hints, Result, Runner, Split, spread
 from petaudio.sources.tasks import Workload
-from petaudio.storage.files import explained
 
 _CHUNK_BYTES = 8 * MIB
 
@@ -43,28 +40,6 @@ class BatchSplit:
                 table = table.cast(self.schema)
                 yield Chunk(table, [Place(self.name, None, row + step) for step in range(table.num_rows)])
                 row += table.num_rows
-
-
-@contextlib.contextmanager
-def rereadable(split: Split) -> Iterator[Split]:
-    """Make a split readable twice. Spark hands a partition's rows over once, so those go to a temporary file."""
-    if not (isinstance(split, BatchSplit) and isinstance(split.batches, Iterator)):
-        yield split
-        return
-    with tempfile.TemporaryFile() as file:
-        with explained("write to", tempfile.gettempdir()), pa.ipc.new_stream(file, split.schema) as stream:
-            for chunk in split.read():
-                stream.write_table(chunk.table)
-        yield dataclasses.replace(split, batches=_Spooled(file))
-
-
-class _Spooled:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        self._file.seek(0)
-        return iter(pa.ipc.open_stream(self._file))
 
 
 class TableSource:

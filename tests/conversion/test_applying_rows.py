@@ -1,0 +1,129 @@
+"""The rows that `apply` takes: datasets, segments, and columns that it only passes on."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import petaudio
+from petaudio.steps import LoadAudio, Map
+from tests.clips.test_uncut import SEGMENTS
+from tests.support import convert, samples_of, write_noise
+
+LOAD = petaudio.make_transform_spec([LoadAudio(field="samples")])
+STEPS = [LoadAudio(), Map(lambda row: {"first": float(row["audio"][0]), "count": len(row["audio"])})]
+DESCRIBE = petaudio.make_transform_spec(STEPS, removed_fields=["audio"])
+
+
+def windows(folder, **options):
+    paths = [str(write_noise(folder / f"{n}.wav", 1.25, seed=n)) for n in range(4)]
+    rows = pa.table({"path": paths, "words": [[{"start": 0.6, "end": 0.7}]] * 4})
+    return convert(rows, folder / "out", windows={"seconds": 0.5}, **options)
+
+
+def assert_described(rows):
+    assert rows
+    for row in rows:
+        assert (row["first"], row["count"]) == (row["audio"][0], len(row["audio"]))
+
+
+@pytest.mark.parametrize("embed", [False, True])
+def test_the_result_for_a_dataset_goes_straight_to_update(tmp_path, engine, embed):
+    dataset = windows(tmp_path, embed_audio=embed)
+    result = petaudio.apply(dataset, DESCRIBE, engine=engine)
+    assert isinstance(result, pd.DataFrame) == (engine == "local")
+    assert {"row_index", "path"} <= set(result.columns) and not {"audio_encoded", "audio_tar"} & set(result.columns)
+    updated = dataset.update(result, on="row_index", engine=engine)
+    assert_described(list(updated))
+    assert set(updated.schema.names) - set(dataset.schema.names) == {"first", "count", "petaudio_row_id"}
+
+
+def test_a_splits_rows_have_their_numbers_in_the_whole_dataset(tmp_path):
+    dataset = windows(tmp_path, embed_audio=True)
+    part = dataset.split({"a": 0.5, "b": 0.5}, stable=False)["b"]
+    spec = petaudio.make_transform_spec(STEPS, keep=[], removed_fields=["audio"])
+    updated = dataset.update(petaudio.apply(part, spec, engine="local"), on="row_index", engine="local")
+    described = [row for row in updated if row["count"] is not None]
+    assert_described(described)
+    assert [row["path"] for row in described] == part.to_pandas()["path"].tolist()
+
+
+def test_an_update_by_the_result_leaves_times_and_moved_paths_as_they_are_stored(tmp_path):
+    dataset = windows(tmp_path)
+    (tmp_path / "moved").mkdir()
+    for path in tmp_path.glob("*.wav"):
+        shutil.move(path, tmp_path / "moved")
+    spec = petaudio.make_transform_spec(STEPS, timed=["words"], removed_fields=["audio"])
+    result = petaudio.apply(dataset, spec, engine="local", path_map={str(tmp_path): tmp_path / "moved"})
+    rows = dataset.update(result, on="row_index", engine="local").to_pandas()
+    assert rows["count"].tolist() == [8000, 8000, 4000] * 4
+    assert all(list(words) == [{"start": 0.6, "end": 0.7}] for words in rows["words"])
+
+
+def test_stored_windows_without_their_audio_are_not_converted_as_whole_recordings(tmp_path):
+    dataset = windows(tmp_path, embed_audio=True, shuffle=False)
+    with pytest.raises(petaudio.PetaudioError, match="rejected"):
+        convert(petaudio.apply(dataset, DESCRIBE, engine="local"), tmp_path / "again")
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+@pytest.mark.parametrize("name", SEGMENTS)
+def test_a_tables_segments_are_cut_as_convert_cuts_them(tmp_path, name, is_held):
+    path = write_noise(tmp_path / "a.wav", 4)
+    audio = {"bytes": path.read_bytes(), "path": "a.wav"} if is_held else str(path)
+    table = pa.table({"audio": [audio] * 2, **SEGMENTS[name]})
+    first, second = petaudio.apply(table, LOAD)["samples"].to_pylist()
+    np.testing.assert_array_equal([first, second], samples_of(path)[np.r_[:16000, 40000:56000]].reshape(2, -1))
+    assert [len(each) for each in petaudio.apply(table, LOAD, segments=False)["samples"]] == [64000] * 2
+
+
+def test_segments_in_plain_parquet_and_in_a_dataframe_are_cut(tmp_path, engine, request):
+    path = write_noise(tmp_path / "a.flac", 4)
+    table = pa.table({"id": [0, 1, 2], "path": ["a.flac"] * 3, "a": [0, 9000, 2500], "b": [1000, 9500, 3000]})
+    if engine == "spark":
+        rows = request.getfixturevalue("spark").createDataFrame(table.to_pandas())
+        options = {"audio_root": tmp_path}
+    else:
+        pq.write_table(table, tmp_path / "plain.parquet")
+        rows = petaudio.open_dataset(tmp_path / "plain.parquet")
+        options = {"engine": "local"}
+    options["segments"] = {"start": "a", "end": "b", "unit": "ms"}
+    if engine == "local":
+        with pytest.raises(petaudio.PetaudioError, match=r"row 1 .*a is 9000.*on_error='skip'"):
+            petaudio.apply(rows, DESCRIBE, **options)
+        with pytest.warns(petaudio.PetaudioWarning, match="1 row"):
+            result = petaudio.apply(rows, DESCRIBE, on_error="skip", **options)
+    else:
+        result = petaudio.apply(rows, DESCRIBE, on_error="skip", **options).toPandas()
+    samples = samples_of(path)[:, 0]
+    assert result[["id", "first", "count"]].to_numpy().tolist() == [[0, samples[0], 16000], [2, samples[40000], 8000]]
+
+
+@pytest.mark.parametrize("embed", [False, True])
+def test_converted_rows_follow_their_new_or_edited_bounds(tmp_path, embed):
+    path = write_noise(tmp_path / "a.wav", 4)
+    samples = samples_of(path)[:, 0]
+    whole = convert(pa.table({"path": [str(path)]}), tmp_path / "whole", embed_audio=embed).to_pandas()
+    cut = convert(whole.assign(start=1.0, end=3.0), tmp_path / "cut").to_pandas()
+    for rows, first, count in [
+        (whole.assign(start=0.5, end=1.5), 8000, 16000),
+        (cut, 16000, 32000),
+        (cut.assign(start=2.5), 40000, 8000),
+    ]:
+        assert petaudio.apply(rows, DESCRIBE)[["first", "count"]].to_numpy().tolist() == [[samples[first], count]]
+
+
+def test_sparks_own_types_pass_through(spark):
+    from pyspark.ml.functions import array_to_vector
+
+    columns = ["map('a', id, 'b', null) AS m", "array(map(id, struct(1 AS x))) AS `n.m`", "null AS nothing"]
+    columns += ["parse_json('{\"a\": 1}') AS v"] if spark.version >= "4" else []
+    frame = spark.range(0, 4, 1, 1).selectExpr("id", "array(1d, id) AS a", *columns)
+    frame = frame.withColumn("vector", array_to_vector("a"))
+    steps = [petaudio.steps.Filter(lambda row: row["id"] % 2), Map(lambda row: {"twice": 2 * row["id"]})]
+    result = petaudio.apply(frame, petaudio.make_transform_spec(steps)).drop("twice")
+    assert result.dtypes == frame.dtypes
+    assert str(result.collect()) == str(frame.where("id % 2 = 1").collect())
