@@ -127,3 +127,27 @@ def test_sparks_own_types_pass_through(spark):
     result = petaudio.apply(frame, petaudio.make_transform_spec(steps)).drop("twice")
     assert result.dtypes == frame.dtypes
     assert str(result.collect()) == str(frame.where("id % 2 = 1").collect())
+
+
+MAPS = {
+    "counts": pa.array([[("a", 2**60 + 1), ("b", None)], None], pa.map_(pa.string(), pa.int64())),
+    "numbers": pa.array([[(1, 0.5), (2, 0.25)], []], pa.map_(pa.int32(), pa.float32())),
+    "nested": pa.array([[[("a", [1, 2])]], [[("b", [])]]], pa.list_(pa.map_(pa.string(), pa.list_(pa.int64())))),
+}
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        petaudio.make_transform_spec([Map(lambda row: {**row, "half": row["id"] / 2})]),
+        petaudio.TransformSpec(lambda frame: frame.assign(half=frame["id"] / 2)),
+    ],
+    ids=["rows", "frames"],
+)
+def test_maps_pass_through_a_function_that_returns_all_columns_and_through_an_update(tmp_path, spec):
+    table = pa.table({"id": [0, 1], **MAPS})
+    assert petaudio.apply(table, spec).drop_columns(["half"]).equals(table)
+    dataset = convert(table, tmp_path)
+    updated = dataset.update(petaudio.apply(dataset, spec, engine="local"), on="row_index", engine="local")
+    rows = [{name: row[name] for name in [*table.column_names, "half"]} for row in updated]
+    assert rows == table.append_column("half", [[0.0, 0.5]]).to_pylist()

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.base.arrow import nested_lists
+from petaudio.base.maps import as_pylist, has_map
 from petaudio.base.units import MIB, format_bytes
 from petaudio.conversion.applying.extras import Extras
 from petaudio.conversion.applying.segments import Segmenter
@@ -183,6 +184,8 @@ class Applier:
         values = [value for piece in tried if (value := piece.values(name)[0]) is not None]
         if (declared := _declared_type(self.transform.declared.get(name))) is not None:
             return declared
+        if own and has_map(own) and _holds(own, values):
+            return own
         try:
             if arrays := [value for value in values if isinstance(value, np.ndarray)]:
                 kind = _declared_type(Field(np.result_type(*arrays), arrays[0].shape))
@@ -201,7 +204,8 @@ def _first_row(piece: Piece) -> Piece:
     """Keep of a piece only what shows its types."""
     for name in piece.columns:
         first = piece.values(name)[0]
-        piece.columns[name] = [first[..., :1].copy() if isinstance(first, np.ndarray) else first]
+        is_large = isinstance(first, np.ndarray) and first.shape[-1:] > (2,)  # A map's pairs must stay whole.
+        piece.columns[name] = [first[..., :1].copy() if is_large else first]
     return piece
 
 
@@ -241,6 +245,8 @@ def _to_arrow(values: Values, field: pa.Field) -> pa.Array:
     while pa.types.is_list(kind):
         kind, axes = kind.value_type, axes + 1
     try:
+        if has_map(kind):
+            return pa.array(as_pylist(values, field.type), field.type)
         if axes and (pa.types.is_floating(kind) or pa.types.is_integer(kind) or kind == pa.bool_()):
             dtype = np.dtype(kind.to_pandas_dtype())
             arrays = [None if each is None else _narrowed(np.asarray(each), dtype) for each in values]
@@ -248,7 +254,7 @@ def _to_arrow(values: Values, field: pa.Field) -> pa.Array:
         if pa.types.is_integer(field.type):  # Given the type, Arrow would cut off a float's fraction.
             return pa.array(values, from_pandas=True).cast(field.type)
         return pa.array(values, field.type, from_pandas=not pa.types.is_floating(field.type))
-    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+    except (pa.ArrowException, AttributeError, TypeError, ValueError, OverflowError) as error:
         raise _unstorable(field.name, error) from error
 
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from petaudio.base.arrow import LIST_TYPES
+from petaudio.base.maps import as_pylist
 from petaudio.errors import ConversionError
 from petaudio.sources.tables.memory import portable_type
 
@@ -59,6 +60,8 @@ def _cast_exactly(values: pa.Array, wanted: pa.DataType) -> pa.Array:
         return _cast_exactly(values.dictionary_decode(), wanted)
     if values.type.id in LIST_TYPES and wanted.id in LIST_TYPES:
         return _cast_lists(values, wanted)
+    if pa.types.is_map(wanted) and (pa.types.is_map(values.type) or values.type.id in LIST_TYPES):
+        return _cast_maps(values, wanted)
     if pa.types.is_struct(values.type) and pa.types.is_struct(wanted):
         return _cast_structs(values, wanted)
     if not are_comparable(values.type, wanted):
@@ -94,6 +97,19 @@ def _cast_lists(values: pa.Array, wanted: pa.DataType) -> pa.Array:
     if pa.types.is_fixed_size_list(wanted):  # Arrow 14 has no cast to these.
         return pa.array(lists.to_pylist(), wanted)
     return lists.cast(wanted)
+
+
+def _cast_maps(values: pa.Array, wanted: pa.DataType) -> pa.Array:
+    """Cast maps, or the lists of pairs that pandas has made of them."""
+    try:
+        given = as_pylist(values.to_pylist(), wanted)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise pa.ArrowInvalid(str(error)) from None
+    cast = pa.array(given, wanted)
+    for before, after in zip(given, cast.to_pylist(), strict=True):
+        if before != after and repr(before) != repr(after):  # NaN equals nothing.
+            raise pa.ArrowInvalid(f"{before!r:.60} would be changed")
+    return cast
 
 
 def _cast_structs(values: pa.Array, wanted: pa.DataType) -> pa.Array:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from petaudio.base.arrow import nested_lists
+from petaudio.base.maps import inferred_type
 from petaudio.base.units import MIB
 from petaudio.clips import nsynth
 from petaudio.dataset.rejects import Place
@@ -119,7 +120,10 @@ def _from_series(series: Any) -> Any:
     first = next((value for value in series if value is not None), None) if series.dtype == object else None
     if isinstance(first, np.ndarray) and first.ndim > 1:
         return pa.chunked_array([nested_lists([value], first.ndim, first.dtype) for value in series])
-    return pa.array(series, from_pandas=True)
+    try:
+        return pa.array(series, from_pandas=True)
+    except pa.ArrowException:
+        return pa.array(series.tolist(), inferred_type(series.tolist()), from_pandas=True)
 
 
 @contextlib.contextmanager
