@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,12 @@ from petaudio.clips.locator import Locator
 from petaudio.clips.uncut import refuse_segments, unread_bounds
 from petaudio.conversion.cached import convert_once, default_cache_dir
 from petaudio.dataset import folder
-from petaudio.dataset.columns import ROW_INDEX
+from petaudio.dataset.columns import AUDIO_TYPES, ROW_INDEX
 from petaudio.dataset.dataset import is_split, stored_of
 from petaudio.dataset.opening import open_stored, open_together
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.balancing import Balance
+from petaudio.dataset.views.column_types import common_types
 from petaudio.dataset.views.filtering import filter_rows, named_values
 from petaudio.dataset.views.mixture import Mix, with_row_index, with_source
 from petaudio.errors import OptionError, PetaudioWarning
@@ -32,6 +33,7 @@ from petaudio.sources.given import Given
 from petaudio.sources.opening import as_table, open_datasets
 from petaudio.sources.splits import SPLIT, refuse_joined_splits, with_split_column
 from petaudio.sources.tables.parquet import ParquetSource
+from petaudio.sources.text_column import TEXT
 from petaudio.storage import urls
 from petaudio.storage.cache import RangeCache
 from petaudio.storage.files import Storage
@@ -76,10 +78,27 @@ def open_and_bind(
         last = [Constant(mix.source_field, name)] if mix.source_field else []
         ordered = dataclasses.replace(inputs, names=[each for each in columns if each in names])
         transform = compile_spec(spec, ordered, for_device=for_device, last=last)
+        _refuse_unnamed_text(stored, spec, transform.outputs)
         require_spelled(transform, stored, given["tolerance"].allowed(stored.rows))
         _warn_of_long_clips(stored, spec)
         opened.append(LoaderInput(stored, transform, has_remote_audio(spec, stored, inputs)))
+    read = {name for each in opened for name in each.transform.columns if not name.endswith(tuple(AUDIO_TYPES))}
+    column_types = common_types([each.stored for each in opened], read - {ROW_INDEX})
+    for each in opened:
+        each.transform.column_types = column_types
     return opened
+
+
+def _refuse_unnamed_text(stored: Stored, spec: Any, outputs: Collection[str]) -> None:
+    """Refuse a recipe that would give batches no text, where a column with no usual name may hold it."""
+    candidates = stored.index.source.get("text_candidates")
+    chain = chain_of(spec)
+    if candidates and chain and TEXT in chain.outputs and TEXT not in chain.removed and TEXT not in outputs:
+        raise OptionError(
+            f"{stored.url} has no column with a usual name for transcripts, and {' or '.join(map(repr, candidates))} "
+            f"may hold them; give petaudio.convert text_column={candidates[0]!r}. For batches with no text, give it "
+            "text_column=False, or give the spec removed_fields=['text']"
+        )
 
 
 def _warn_of_long_clips(stored: Stored, spec: Any) -> None:

@@ -23,6 +23,7 @@ def deciding_columns(index: Index, added: pa.Schema) -> set[str]:
         deciding |= {*nemo.AUDIO_KEYS, nemo.SHARD}
     if nemo.has_segments(names, column) and index.source.get("segments_option") is not False:
         deciding |= {nemo.OFFSET, nemo.DURATION}
+    deciding.add(index.source.get("channel_column", column))
     bounds = index.source.get("segments", {})
     deciding |= {bounds.get(role) for role in ("start", "end", "duration")}
     for pair in find_bounds(names)[0]:

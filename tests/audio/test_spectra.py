@@ -70,7 +70,10 @@ def test_rows_of_any_length_are_written_into_their_own_part_of_a_padded_batch(n_
     audio = Arrays.empty(Shapes.alike(5, (2, 0)).with_lengths(lengths))
     audio.data[:] = np.random.default_rng(0).standard_normal(len(audio.data))
     batch = np.full((5, 2, stft.bins, 60), -7, np.float32)
-    magnitude, phase = Arrays.of_block(batch), Arrays.empty(audio.with_bands(stft.bins, stft.frames(lengths)))
+    magnitude, phase = (
+        Arrays.of_block(batch),
+        Arrays.empty(Shapes.alike(5, (2, stft.bins, 0)).with_lengths(stft.frames(lengths))),
+    )
     magnitude.lengths[:] = phase.lengths
     stft.fill(audio, magnitude, phase)
     for samples, padded, angles in zip(audio.rows(), batch, phase.rows(), strict=True):

@@ -30,6 +30,9 @@ _PIECE_BYTES = 4 * MIB
 _PIECE_ROWS = 256
 _BATCH_BYTES = 16 * MIB
 _TRIED_ROWS = 16
+# A step that runs a model sorts a piece's rows into up to so many batches, of up to so many bytes in all.
+_MODEL_BATCHES = 16
+_MODEL_PIECE_BYTES = 96 * MIB
 
 # Given a message on a row that failed, and its error, this raises or lets the row be left out.
 OnFailure = Callable[[str, Exception], None]
@@ -58,16 +61,21 @@ class Applier:
         if self.segmenter:
             return list(self.segmenter.columns)
         as_stored = [field.name for field in self.extras.as_stored]
-        return list(dict.fromkeys([*self.transform.columns, *self.extras.columns, *as_stored]))
+        return list(dict.fromkeys([*self.transform.columns, *self.extras.columns, *self.extras.starts, *as_stored]))
 
-    def pieces(self, table: pa.Table, keys: np.ndarray, on_failure: OnFailure) -> Iterator[Piece]:
-        """Yield finished pieces, whose positions are rows of `table`. `keys` stand for the rows in random draws."""
+    def pieces(
+        self, table: pa.Table, keys: np.ndarray, on_failure: OnFailure, *, trial: bool = False
+    ) -> Iterator[Piece]:
+        """Yield finished pieces, whose positions are rows of `table`. `keys` stand for the rows in random draws.
+
+        In a `trial`, a model whose outputs are declared is not run.
+        """
         read, sizes = table.select(self.transform.columns), self._row_bytes(table)
         start, most_rows = 0, 1
         while start < table.num_rows:
             fitting = int(sizes[start : start + most_rows].cumsum().searchsorted(_PIECE_BYTES, "right"))
-            stop = start + max(1, fitting)
-            piece = piece_of(self.transform, read[start:stop], Draws(self.seed, 0, keys[start:stop]), start)
+            stop = self._model_stop(sizes, start) if self.transform.batch_rows else start + max(1, fitting)
+            piece = piece_of(self.transform, read[start:stop], Draws(self.seed, 0, keys[start:stop], trial), start)
             if sizes[start] > self.most_row_bytes:
                 piece.fail({0: self._too_large(sizes[start])})
             else:
@@ -88,7 +96,12 @@ class Applier:
         if self.transform.calls_user_code or not all(is_typed):
             for rows in (spread(sample.num_rows, _TRIED_ROWS), range(sample.num_rows)):  # A filter may drop the first.
                 chosen = np.array(rows, np.int64)
-                pieces = self.pieces(sample.take(chosen), chosen, lambda *failure: errors.append(failure))
+                pieces = self.pieces(
+                    sample.take(chosen),
+                    chosen,
+                    lambda *failure: errors.append(failure),
+                    trial=bool(self.transform.batch_rows),
+                )
                 if tried := [_first_row(piece) for piece in pieces]:
                     break
             if errors and not tried:
@@ -126,6 +139,7 @@ class Applier:
         positions: list[int] = []
         held_bytes = 0
         for piece in self.pieces(table, keys, on_failure):
+            self.extras.restore_times(piece, table)
             for name in self.left_out:
                 piece.columns.pop(name, None)
             extras = self.extras.values(schema.names, piece, table)
@@ -143,6 +157,16 @@ class Applier:
                 held, positions, held_bytes = [], [], 0
         if held:
             yield pa.concat_tables(held).combine_chunks(), np.array(positions)
+
+    def _model_stop(self, sizes: np.ndarray, start: int) -> int:
+        """End a piece after whole batches of a model, as far as they fit. A row that is too large stands alone."""
+        batch_rows = self.transform.batch_rows
+        ends = sizes[start : start + _MODEL_BATCHES * batch_rows].cumsum()
+        fitting = int(ends.searchsorted(min(_MODEL_PIECE_BYTES, self.most_row_bytes), "right"))
+        if fitting == len(ends):
+            return start + fitting
+        one_batch = min(batch_rows, int(ends.searchsorted(self.most_row_bytes, "right")))
+        return start + max(1, one_batch, fitting // batch_rows * batch_rows)
 
     def _column(self, output: pa.Field, piece: Piece, table: pa.Table) -> pa.Array | pa.ChunkedArray:
         if self.passes(output.name):

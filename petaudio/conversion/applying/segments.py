@@ -40,7 +40,9 @@ class Segmenter:
         """Settle a table's bounds from some or all of its rows. None if loading follows them by itself."""
         names = sample.column_names
         is_converted = has_stored_audio(names)
-        has_bounds = any(WINDOW_START not in pair.columns for pair in find_bounds(names)[0])
+        plain, doubtful = find_bounds(names)
+        pairs = plain if is_converted else [*plain, *doubtful]
+        has_bounds = any(WINDOW_START not in pair.columns for pair in pairs)
         if not audio.segments and (not has_bounds or (is_converted and PROVENANCE not in names)):
             return None
         surveyed = survey(TableSource(sample), spec, audio, storage)

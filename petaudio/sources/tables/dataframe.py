@@ -51,12 +51,14 @@ class DataFrameSource:
         """Collect every row on the driver, for the local engine."""
         return pa.concat_tables([self.schema.empty_table(), *(chunk.table for chunk in self._collect(self._frame, ""))])
 
+    def first_chunks(self, rows: int) -> Iterator[Chunk]:
+        return self._collect(self._frame.limit(rows), "the start of the DataFrame", _SAMPLE_BYTES)
+
     def head(self, rows: int) -> pa.Table:
         """Collect the first rows, or fewer if they are large."""
         if not any(word in str(kind) for kind in self.schema.types for word in ("binary", "list")):
             return self.first_rows(rows)
-        chunks = self._collect(self._frame.limit(rows), "", _SAMPLE_BYTES)
-        return pa.concat_tables([self.schema.empty_table(), *(chunk.table for chunk in chunks)])
+        return pa.concat_tables([self.schema.empty_table(), *(chunk.table for chunk in self.first_chunks(rows))])
 
     def first_rows(self, rows: int) -> pa.Table:
         """Collect a few rows, of any size. Only in this way does Spark leave alone the partitions that come later."""

@@ -1,38 +1,36 @@
 """Finding the transcripts of a folder's clips: a file for each clip, or files of ids and texts."""
 
-import contextlib
 import itertools
 import posixpath
 import re
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from petaudio.clips.names import AUDIO_EXTENSIONS
-from petaudio.errors import PetaudioWarning, StorageError
 from petaudio.sources.base import Runner
+from petaudio.sources.folders.contents import is_document
 from petaudio.sources.side_files import AFTER_SPAN, POINTER, WHOLE, index_lines, look_up, pointers, read_texts
 from petaudio.sources.tables.listed import FAULT
+from petaudio.sources.text.window import decoded
 from petaudio.storage import urls
 from petaudio.storage.files import Storage
 
 TEXT_FILE = re.compile(
-    r"(\.(txt|lab|trn|stm|srt|vtt|textgrid|transcriptions?)|/(text|transcripts?|prompts|txt\.done\.data)"
+    r"(\.(txt|lab|trn|transcriptions?)|/(text|transcripts?|prompts|txt\.done\.data)"
     r"|(line_index|trans|text|sentence|\.book)[^/]*\.tsv)$",
     re.IGNORECASE,
 )
-_NO_TRANSCRIPT = re.compile(
-    r"(readme|licen[cs]e|copying|changelog|notice|update|speakers?|chapters|books|speaker.info|requirements|metainfo|segments|handles)\b"
-    r"|.*\.(trans|book)\.tsv",
-    re.IGNORECASE,
-)
+# The other lists of MLS and LibriTTS.
+_NO_TRANSCRIPT = re.compile(r"(segments|handles)\b|.*\.(trans|book)\.tsv", re.IGNORECASE)
 _FOR_TEXT = re.compile(r"txt|text|trans|script|sentence|prompt|caption|^labs?$|line_index", re.IGNORECASE)
 # LibriTTS has the first and the last for each clip.
 _SUFFIXES = (".normalized.txt", ".txt", ".lab", ".TXT", ".original.txt")
+_TRIED_FILES = 8
 _MICROPHONE = re.compile(r"_mic\d$")  # VCTK's two recordings of an utterance share its text.
 _TIMED = re.compile(r"(# )?[\d.]+\s+[\d.]+\s+\S.*", re.DOTALL)
 _TIMIT = re.compile(r"0 \d{3,} \D+ \D+")
@@ -42,43 +40,42 @@ _FORMS = [
     re.compile(rb"\s*(?:<s>\s*)?(?P<value>.*?)\s*(?:</s>\s*)?\((?P<key>[^\s()]*\d[^\s()]*)\)\s*"),
     re.compile(rb"\s*(?P<key>[^\s|:]+)(?:\s*[|:]\s*|\s+|$)(?P<value>[^\t|]*?)\s*"),
 ]
-_SENTENCES = re.compile(r"^\s*\S*[\d_-]\S*\s+[^\W\d]\S*\s+\S*[^\W\d]", re.MULTILINE)
 _EXTENSION = "(?i)(" + "|".join(map(re.escape, AUDIO_EXTENSIONS)) + ")$"
 
 
-def find_transcripts(
-    clips: Sequence[str], texts: Sequence[str], storage: Storage, runner: Runner, *, in_folder: bool
-) -> dict[str, pa.Array]:
-    """Give columns of pointers to the clips' texts, if any. Unless `in_folder`, other files may be anything."""
+class Transcripts(NamedTuple):
+    """Columns of pointers to the clips' texts, and the `files` that those are in."""
+
+    columns: dict[str, pa.Array]
+    files: list[str]
+
+
+def find_transcripts(clips: Sequence[str], texts: Sequence[str], storage: Storage, runner: Runner) -> Transcripts:
     own, columns = _own_files(clips, texts, storage), {}
     used = set(filter(None, own))
     if used:
-        read, _ = read_texts(_whole_files(list(itertools.islice(used, 8))).to_pylist(), storage)
+        read, _ = read_texts(_whole_files(list(itertools.islice(used, _TRIED_FILES))).to_pylist(), storage)
         columns["text"] = _whole_files(own, AFTER_SPAN if all(_TIMIT.fullmatch(each or "") for each in read) else WHOLE)
         originals = set(texts).intersection(each.removesuffix(_SUFFIXES[0]) + _SUFFIXES[-1] for each in used)
         if originals:
             named = (each and each.removesuffix(_SUFFIXES[0]) + _SUFFIXES[-1] for each in own)
             columns["original_text"] = _whole_files([each if each in originals else None for each in named])
             used |= originals
-    others = [url for url in texts if url not in used and not _NO_TRANSCRIPT.match(urls.name(url))]
-    if 2 * len(used) <= len(clips) and (lists := _likely_lists(others, storage)):
+    others = [url for url in texts if not (url in used or is_document(url) or _NO_TRANSCRIPT.match(urls.name(url)))]
+    lists = [url for url in others if _is_named_for_text(url)]
+    if lists and 2 * len(used) <= len(clips):
         listed, repeated = _listed(clips, lists, storage, runner)
         if listed.null_count < len(listed):
             used |= set(lists if repeated.any() else listed.drop_null().field("file").unique().to_pylist())
             columns["text"] = pc.coalesce(columns["text"], listed) if "text" in columns else listed
             fault = "its id has more than one transcript in the folder's text files; leave just one"
             columns[FAULT] = pc.if_else(repeated, fault, pa.scalar(None, pa.string()))
-    if unused := [url for url in others if url not in used and in_folder]:
-        message = (
-            f"{len(unused):,} text file(s) may be transcripts and are not used, such as {', '.join(unused[:3])}; a "
-            "transcript is plain text in a file named as its clip, or follows the clip's name in lines of `ID TEXT`"
-        )
-        warnings.warn(message, PetaudioWarning, stacklevel=5)
-    if columns and (missing := columns["text"].null_count):
-        first = clips[pc.index(columns["text"].is_null(), True).as_py()]
-        message = f"{missing:,} of {len(clips):,} clips have no transcript, such as {first}; their text is null"
-        warnings.warn(message, PetaudioWarning, stacklevel=5)
-    return columns
+    return Transcripts(columns, sorted(used))
+
+
+def _is_named_for_text(url: str) -> bool:
+    folder = urls.name(urls.parent(url)).lower()
+    return folder.startswith("transcri") or bool(_FOR_TEXT.search(urls.name(url).removesuffix(".txt")))
 
 
 def _whole_files(file_urls: Sequence[str | None], size: int = WHOLE) -> pa.Array:
@@ -119,34 +116,29 @@ def _own_files(clips: Sequence[str], texts: Sequence[str], storage: Storage) -> 
             next(filter(None, map(single.get, names_for(url))), None) if counts[urls.name(url)] == 1 else None
             for url in clips
         ]
-    for suffix in suffixes:  # Alignments and Audacity's labels are no transcripts.
-        tried = list(itertools.islice((url for url in own if url and url.endswith(suffix)), 8))
-        read, _ = read_texts(_whole_files(tried).to_pylist(), storage)
-        if 2 * sum(bool(_TIMED.fullmatch(text or "") and not _TIMIT.fullmatch(text or "")) for text in read) > len(
-            tried
-        ):
+    for suffix in suffixes:
+        tried = list(itertools.islice((url for url in own if url and url.endswith(suffix)), _TRIED_FILES))
+        if not _are_transcripts(tried, storage):
             return _own_files(clips, [url for url in texts if not url.endswith(suffix)], storage)
     return own
+
+
+def _are_transcripts(file_urls: Sequence[str], storage: Storage) -> bool:
+    """Whether some clips' files are not alignments or labels, and not forms that all have the same few lines."""
+    read, _ = read_texts(_whole_files(file_urls).to_pylist(), storage)
+    texts = {url: text for url, text in zip(file_urls, read, strict=True) if text}
+    timed = [text for text in texts.values() if _TIMED.fullmatch(text) and not _TIMIT.fullmatch(text)]
+    counts = set()
+    for url, text in texts.items():
+        lines = [line.strip() for line in decoded(storage.read(url)).splitlines() if line.strip()]
+        counts.add(len(lines) if text == " ".join(lines) else 1)
+    are_forms = len(texts) > 1 and len(counts) == 1 and counts != {1}
+    return 2 * len(timed) <= len(file_urls) and not are_forms
 
 
 def _without_a_step(folder: str) -> Iterator[tuple[str, str]]:
     steps = folder.split("/")
     return ((step, "/".join(steps[:at] + steps[at + 1 :])) for at, step in enumerate(steps))
-
-
-def _likely_lists(texts: Sequence[str], storage: Storage) -> list[str]:
-    """Pick the files that are named for transcripts; or else, of a few, those with sentences after their ids."""
-    if named := [url for url in texts if _FOR_TEXT.search(urls.name(url).removesuffix(".txt"))]:
-        return named
-
-    def has_sentences(url: str) -> bool:
-        with contextlib.suppress(StorageError), storage.open(url) as file:
-            head = file.read(4096).decode(errors="replace")
-            return 2 * len(_SENTENCES.findall(head)) > len(head.strip().splitlines())
-        return False
-
-    tried = [url for url in texts[:32] if has_sentences(url)]
-    return list(texts) if len(tried) > 16 else tried
 
 
 def _listed(
