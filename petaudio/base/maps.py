@@ -22,9 +22,10 @@ def inferred_type(values: list[Any]) -> pa.DataType:
         return pa.array(values, from_pandas=True).type
     except pa.ArrowException:
         present = [value for value in values if isinstance(value, list | np.ndarray | dict)]
-        if present and all(isinstance(value, dict) for value in present):
-            names = dict.fromkeys(name for value in present for name in value)
-            return pa.struct([(name, inferred_type([value.get(name) for value in present])) for name in names])
+        structs = [value for value in present if isinstance(value, dict)]
+        if structs and len(structs) == len(present):
+            names = dict.fromkeys(name for value in structs for name in value)
+            return pa.struct([(name, inferred_type([value.get(name) for value in structs])) for name in names])
         if not present or any(value is not None and not isinstance(value, list | np.ndarray) for value in values):
             raise
         items = [item for value in present for item in value]

@@ -118,10 +118,12 @@ def test_a_planned_conversion_of_shards_is_kept(tmp_path):
     assert finish(shard, tmp_path / "out", **options) == [True]
 
 
-def test_a_dataframes_partitions_are_kept_if_their_rows_are_the_same(spark, tmp_path):
+def test_a_dataframes_parts_are_kept_if_their_rows_are_the_same(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr("petaudio.sources.tasks._TASK_ROWS", (104, 104))
     frame = spark.range(0, 300, numPartitions=3)
     interrupt(frame, tmp_path / "out", engine="spark")
-    assert finish(frame.where("id != 150"), tmp_path / "out", engine="spark") == [True, False, True]
+    changed = frame.selectExpr("if(id = 150, -1, id) AS id")
+    assert finish(changed, tmp_path / "out", engine="spark") == [True, False, True]
 
 
 @pytest.mark.parametrize("changed", [False, True])

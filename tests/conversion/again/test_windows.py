@@ -26,7 +26,7 @@ def test_a_window_has_its_recordings_transcript_and_duration_under_other_names(r
     table = windows.to_pandas()
     assert table[[f"recording_{name}", "recording_duration"]].values.tolist() == [["all of it", 10.0]] * 2
     assert not {name, "duration"} & set(table.columns) and "text from" not in str(windows)
-    with pytest.raises(petaudio.PetaudioError, match="needs .text."):
+    with pytest.raises(petaudio.PetaudioError, match=r"needs .text."):
         petaudio.make_torch_dataloader(windows, petaudio.make_transform_spec("asr", labels=list("abc")))
 
 
