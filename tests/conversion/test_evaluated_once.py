@@ -6,6 +6,7 @@ import pytest
 
 import petaudio
 from petaudio.steps import Map
+from petaudio.storage.files import Storage
 from tests.support import convert, rows_of, write_noise
 
 
@@ -76,3 +77,10 @@ def test_a_trial_of_an_applied_spec_runs_it_on_just_those_rows(spark, tmp_path, 
     trial = convert(applied, tmp_path / "out", limit=10, engine="spark")
     assert (tmp_path / "count").stat().st_size == 10
     assert trial.to_pandas()["twice"].tolist() == list(range(0, 20, 2))
+
+
+def test_the_rows_can_be_put_by_in_an_object_store(spark, s3):
+    bucket, options = s3
+    dataset = convert(spark.range(0, 20, 1, 2), f"{bucket}/out", storage_options=options, engine="spark")
+    assert dataset.to_pandas()["id"].tolist() == list(range(20))
+    assert not [entry for entry in Storage(options).list(f"{bucket}/out", recursive=True) if "staged" in entry.name]
