@@ -1,5 +1,6 @@
 """The public function `convert`."""
 
+import contextlib
 import dataclasses
 import time
 import warnings
@@ -16,6 +17,7 @@ from petaudio.clips.recordings import AudioForm
 from petaudio.conversion.appending import as_before, keep_splits_apart, kept_timed
 from petaudio.conversion.cached import default_cache_dir
 from petaudio.conversion.engines import choose_engine
+from petaudio.conversion.evaluated import evaluated_once
 from petaudio.conversion.job import Output, write_dataset
 from petaudio.conversion.planning.plan import ReaderOptions, RowGroupPlan, make_plan
 from petaudio.conversion.planning.row_size import fit_row_size
@@ -84,7 +86,8 @@ def convert(
     Args:
         source: The rows. It may be a manifest, a table, a corpus's folder, tar shards or Parquet, given as a path or
             URL, a glob, a pattern such as "s-{000..127}.tar", or a list of those. It may also be a dataset, a split of
-            one, a list of datasets, or a Spark, pandas or Arrow table.
+            one, a list of datasets, or a Spark, pandas or Arrow table. A Spark DataFrame is evaluated once, and its
+            rows lie in `output` until the conversion ends.
         output: The dataset's folder, on a disk or in an object store.
         transform_spec: The spec that training will use, from `petaudio.make_transform_spec`, or a `TransformSpec`. It
             is run on a few rows to size the groups, and neither it nor its output is stored. With `windows`, each
@@ -122,9 +125,18 @@ def convert(
             which is slow to seek in if that is MP3. Several audio columns are cut at the same times, and a row is
             rejected if their lengths differ by more than 0.01 s. Default: None. It is a dict of:
 
-            - `seconds`: the length of a window. It must be given.
+            - `seconds`: the length of a window, or with `cut` the most that it may be, up to 600. It must be given.
             - `hop_seconds`: the time from one window's start to the next one's. Default: `seconds`.
-            - `min_seconds`: the last window may be short, and is left out if it is shorter than this. Default: 0.
+            - `min_seconds`: a window that is shorter than this is left out. Without `cut`, only the last can be.
+              Default: 0.
+            - `cut`: "silence" makes the windows pieces of speech, cut in pauses. A function `f(samples, rate)` finds
+              the speech itself: it gets a few minutes of mono float32 at a time, and returns a list of `(start, end)`,
+              or of dicts with those keys, in seconds of those samples. The first audio column decides, and a recording
+              with no speech is a reject. Default: None, for fixed windows.
+            - `silence_db`: the level below which "silence" takes audio to be silent, in dB of full scale.
+              Default: a level that follows each recording's background.
+            - `min_silence_seconds`: the length of a pause that always ends a piece. A shorter one does so only where
+              the piece would be too long. Default: 1, or 0 with a function.
         segments: The columns that bound each row's part of its recording, or False to take each file whole.
             Default: inferred. It is a dict of the following, or of `unit` or `counted_from` alone:
 
@@ -148,7 +160,8 @@ def convert(
             audio that the source holds in its rows are in the folder twice until the commit. Default: True if the audio
             is embedded, since a loader can then read many neighbours from an object store in one request.
         seed: The seed of that order. Default: 0.
-        limit: The number of rows to convert from the start of the source, as a trial. Default: all.
+        limit: The number of rows to convert from the start of the source, as a trial. Up to 128 rows of a Spark
+            DataFrame are collected to the driver, so that its later partitions are not evaluated. Default: all.
         on_error: "skip" puts a bad row in the rejects. "raise" stops at the first one, and commits nothing.
             Default: "skip".
         max_error_rate: The share of the rows that may be bad, from 0 to 1, or None for no limit. Past it, the
@@ -219,11 +232,12 @@ def convert(
         audio, form = as_before(base, audio, form, given)
         meaning = meaning.or_else(Meaning.remembered(base.index.source))
     chosen, shuffled = choose_engine(engine, source), form.embed if shuffle is None else shuffle
-    with Unpacker(default_cache_dir()) as unpacker:
+    with Unpacker(default_cache_dir()) as unpacker, contextlib.ExitStack() as stack:
         with chosen.doing("sampling the source"):
             reading = Reading.of(chosen, limit, column_names, audio.segments, audio.column, meaning)
             reading = dataclasses.replace(reading, allows_losses=max_error_rate is None, unpacker=unpacker)
             opened = open_source(source, storage, reading, on_spark=chosen.name == "spark")
+            opened = stack.enter_context(evaluated_once(opened, chosen, url, storage))
             if base and append:
                 keep_splits_apart(base, opened)
                 if has_stored_audio(opened.schema.names):  # Such rows have had their options, and may be edited since.

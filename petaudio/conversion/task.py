@@ -28,7 +28,6 @@ from petaudio.dataset.parquet.writer import GroupRule
 from petaudio.errors import ConversionError
 from petaudio.sources.base import Chunk, Split
 from petaudio.sources.preparation import Preparation
-from petaudio.sources.tables.memory import rereadable
 from petaudio.sources.tasks import Workload
 
 _REPORT_SECONDS = 2.0
@@ -100,9 +99,8 @@ class WriteTask:
             return TaskResult()
         heartbeat = _Heartbeat(run, number)
         earlier = list(earlier_results(run, self._receipt_name(number))) if self.resumable else []
-        with rereadable(split) if earlier else contextlib.nullcontext(split) as plain:
-            split = self.task_input.preparation.additions.to(plain)
-            result = self._keep(split, earlier, heartbeat) or self._write(number, split, heartbeat)
+        split = self.task_input.preparation.additions.to(split)
+        result = self._keep(split, earlier, heartbeat) or self._write(number, split, heartbeat)
         heartbeat.report(result)
         return result
 
@@ -118,6 +116,9 @@ class WriteTask:
             self.staging,
         )
         options += (self.base_version, self.appending, self.first_number)
+        windows = task_input.preparation.form.windows
+        if windows and callable(windows.cut):  # Nothing shows that an earlier run's function did the same.
+            options += (self.run.run_id,)
         return f"{number}-{hashlib.sha256(ascii(options).encode() + task_input.schema.serialize()).hexdigest()[:32]}"
 
     def _keep(self, split: Split, earlier: list[tuple[str, TaskResult]], heartbeat: "_Heartbeat") -> TaskResult | None:

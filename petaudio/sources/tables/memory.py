@@ -1,12 +1,10 @@
 """A pandas or Arrow table as a source."""
 
 import contextlib
-import dataclasses
 import functools
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +12,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from petaudio.base.arrow import nested_lists
+from petaudio.base.maps import inferred_type
 from petaudio.base.units import MIB
 from petaudio.clips import nsynth
 from petaudio.dataset.rejects import Place
 from petaudio.errors import SourceError
 from petaudio.sources.base import CHUNK_ROWS, Chunk, Hints, Result, Runner, Split, spread
 from petaudio.sources.tasks import Workload
-from petaudio.storage.files import explained
 
 _CHUNK_BYTES = 8 * MIB
 
@@ -43,28 +41,6 @@ class BatchSplit:
                 table = table.cast(self.schema)
                 yield Chunk(table, [Place(self.name, None, row + step) for step in range(table.num_rows)])
                 row += table.num_rows
-
-
-@contextlib.contextmanager
-def rereadable(split: Split) -> Iterator[Split]:
-    """Make a split readable twice. Spark hands a partition's rows over once, so those go to a temporary file."""
-    if not (isinstance(split, BatchSplit) and isinstance(split.batches, Iterator)):
-        yield split
-        return
-    with tempfile.TemporaryFile() as file:
-        with explained("write to", tempfile.gettempdir()), pa.ipc.new_stream(file, split.schema) as stream:
-            for chunk in split.read():
-                stream.write_table(chunk.table)
-        yield dataclasses.replace(split, batches=_Spooled(file))
-
-
-class _Spooled:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        self._file.seek(0)
-        return iter(pa.ipc.open_stream(self._file))
 
 
 class TableSource:
@@ -147,7 +123,10 @@ def _from_series(series: Any) -> Any:
     first = next((value for value in series if value is not None), None) if series.dtype == object else None
     if isinstance(first, np.ndarray) and first.ndim > 1:
         return pa.chunked_array([nested_lists([value], first.ndim, first.dtype) for value in series])
-    return pa.array(series, from_pandas=True)
+    try:
+        return pa.array(series, from_pandas=True)
+    except pa.ArrowException:
+        return pa.array(series.tolist(), inferred_type(series.tolist()), from_pandas=True)
 
 
 @contextlib.contextmanager
