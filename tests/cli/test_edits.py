@@ -81,6 +81,7 @@ def test_a_mistake_gets_one_message_and_a_status(tmp_path, capsys, arguments, st
 
 @pytest.mark.spark
 @pytest.mark.own_spark
+@pytest.mark.slow
 def test_spark_submit_updates_a_dataset(tmp_path):
     out = corpus(tmp_path).url
     pd.DataFrame({"uid": range(24), "score": range(24)}).to_parquet(tmp_path / "scores.parquet")

@@ -58,7 +58,8 @@ def before_each(patch, names, action):
         patch.setattr(Storage, name, watched(getattr(Storage, name)))
 
 
-@pytest.mark.parametrize(("first", "count"), [(0, 50), pytest.param(50, 300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("first", "count"), [(0, 50), (50, 300)])
+@pytest.mark.slow
 def test_a_kill_leaves_the_old_dataset_the_new_one_or_none_and_a_rerun_succeeds(tmp_path, first, count):
     done = run_program("killing", tmp_path, first, count)
     assert done.returncode == 0

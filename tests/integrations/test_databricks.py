@@ -103,6 +103,7 @@ def test_the_petastorm_notebook_streams_and_cleans_up(spark, notes, tmp_path):
 
 
 @pytest.mark.own_spark
+@pytest.mark.slow
 def test_the_distributed_notebook_gives_two_processes_equal_steps(spark, notes, tmp_path, monkeypatch):
     monkeypatch.setenv("PET_LOCAL_ADDR", "127.0.0.1")
     names, _ = run_notebook("distributed_training", spark, source=notes, output=tmp_path)

@@ -20,6 +20,7 @@ assert numba.njit(own) is own, "the user's own functions must stay uncompiled"
 """
 
 
+@pytest.mark.slow
 def test_kernels_run_where_numba_is_told_not_to_compile(tmp_path):
     names = [write_noise(tmp_path / name, 0.5, 22050).name for name in ("a.wav", "b.flac")]
     dataset = convert(pa.table({"path": names, "text": ["ab", "a"]}), tmp_path / "out", audio_root=tmp_path)
@@ -29,6 +30,7 @@ def test_kernels_run_where_numba_is_told_not_to_compile(tmp_path):
     assert np.array_equal(np.load(tmp_path / "mel.npy"), batch["mel_padded"])
 
 
+@pytest.mark.slow
 def test_a_note_is_the_same_from_a_kernel_just_compiled_and_from_its_cache(tmp_path):
     program = "import sys, petaudio; sys.stdout.buffer.write(petaudio.synthesize_note(40, 90).tobytes())"
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}

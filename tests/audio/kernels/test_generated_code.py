@@ -15,7 +15,10 @@ from petaudio.audio.kernels import framing as framing_kernel
 from petaudio.audio.kernels import mel as mel_kernel
 from petaudio.audio.kernels import stft as stft_kernel
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it knows only the names of x86's instructions")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="it knows only the names of x86's instructions"),
+]
 
 FLOATS, INTS = np.empty(0, np.float32), np.empty(0, np.int64)
 PLAN = fft_kernel.make_plan(16)

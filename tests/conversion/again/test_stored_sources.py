@@ -119,6 +119,7 @@ print(peak() - before)
         ('{"transcode": {"format": "flac"}}', "{}"),
     ],
 )
+@pytest.mark.slow
 def test_embedding_a_clip_takes_at_most_three_times_its_size(tmp_path, options, columns):
     write_noise(tmp_path / "small.wav", 1)
     large = write_noise(tmp_path / "large.wav", 700, 48000)

@@ -29,7 +29,8 @@ def start(tmp_path_factory):
     return folder / "out"
 
 
-@pytest.mark.parametrize(("first", "count"), [(0, 50), pytest.param(50, 300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("first", "count"), [(0, 50), (50, 300)])
+@pytest.mark.slow
 def test_a_kill_leaves_the_old_version_or_the_new_and_a_rerun_succeeds(tmp_path, first, count):
     command = [sys.executable, "-m", "tests.conversion.editing.killing", *map(str, (tmp_path, first, count))]
     trials = json.loads(subprocess.run(command, stdout=subprocess.PIPE, cwd=REPOSITORY, timeout=900, check=True).stdout)
@@ -88,7 +89,7 @@ def test_an_edit_and_an_append_that_meet_at_any_step_lose_nothing(start, tmp_pat
     assert outcomes == {True, False} or first == "append"
 
 
-@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 200), marks=pytest.mark.slow)], ids=len)
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 200), marks=pytest.mark.slow)], ids=len)
 def test_edits_that_race_with_appends_lose_nothing(start, tmp_path, monkeypatch, seeds):
     chance, rows = random.Random(), delivery(tmp_path, [100, 104])
     before_each(monkeypatch, STORAGE_CALLS, lambda: time.sleep(0.02 * chance.random() ** 12))

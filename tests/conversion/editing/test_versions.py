@@ -248,6 +248,9 @@ def test_only_the_newest_version_of_a_whole_dataset_takes_an_edit(tmp_path, edit
     assert contents(out) == before
 
 
+@pytest.mark.parametrize(
+    "engine", ["local", pytest.param("spark", marks=[pytest.mark.spark, pytest.mark.slow])], indirect=True
+)
 def test_edits_work_in_an_object_store(tmp_path, s3, engine):
     url, options = f"{s3[0]}/out", s3[1]
     dataset = corpus(tmp_path, url, storage_options=options)

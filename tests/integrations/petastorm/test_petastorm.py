@@ -227,6 +227,7 @@ print(json.dumps([sizes, peak.size_bytes]))
 
 
 @pytest.mark.parametrize("options", [{}, {"memory_budget": "384MiB"}], ids=["no budget", "384MiB"])
+@pytest.mark.slow
 def test_lightning_trains_on_a_librosa_spec_and_one_huge_group_in_bounded_memory(spark, tmp_path, options):
     import pickle
 

@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from petaudio.base.units import MIB
 
 # In a process of its own, where no other test's memory comes and goes.
@@ -32,6 +34,7 @@ print(json.dumps([epochs[5:], loaders[10:]]))
 """
 
 
+@pytest.mark.slow
 def test_memory_threads_and_descriptors_stay_flat_over_30_epochs_and_200_loaders(note_dataset):
     ran = subprocess.run([sys.executable, "-c", PROGRAM, note_dataset.url], capture_output=True, text=True, check=True)
     for uses in json.loads(ran.stdout):
