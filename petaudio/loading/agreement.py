@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import json
 import os
+import sys
 import time
 import traceback
 from collections.abc import Callable, Mapping
@@ -28,14 +29,19 @@ _LONE: set[str] = set()
 Terms = Callable[[], Mapping[str, Any]]
 
 
+def calling_place() -> str:
+    """Name the lines of the program that have led to this call, in the same way on every machine."""
+    calls = traceback.walk_stack(sys._getframe())
+    lines = [(os.path.basename(frame.f_code.co_filename), line) for frame, line in calls]
+    return hashlib.sha256(ascii(lines).encode()).hexdigest()[:16]
+
+
 class Agreement:
     """One loader's part in the check. It has none if it is told a `shard_count` other than the group's size."""
 
     def __init__(self, shard_count: int | None) -> None:
         self._shard_count = shard_count
-        calls = traceback.walk_stack(None)
-        lines = [(os.path.basename(frame.f_code.co_filename), line) for frame, line in calls]
-        self._place = hashlib.sha256(ascii(lines).encode()).hexdigest()[:16]
+        self._place = calling_place()
         _MADE[self._place] += 1
         self._key = f"petaudio/{self._place}/{_MADE[self._place]}"
         self._is_announced = False

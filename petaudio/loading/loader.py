@@ -14,7 +14,7 @@ from torch.utils.data import SequentialSampler
 
 from petaudio.base.checks import require_int
 from petaudio.errors import OptionError
-from petaudio.loading.agreement import Agreement
+from petaudio.loading.agreement import Agreement, calling_place
 from petaudio.loading.config import LoaderConfig, make_schedule
 from petaudio.loading.devices.transfer import Destination, Transfer, as_numpy, make_transfer
 from petaudio.loading.execution.epochs import BatchRange, EpochRunner
@@ -62,7 +62,8 @@ class Loader:
     """An iterable of batches under a memory budget, which `petaudio.make_torch_dataloader` makes.
 
     Each `iter()` starts the next epoch, unless `set_epoch` or `load_state_dict` chose one. Looking at one batch with
-    `next(iter(loader))` uses nothing up: the next `iter()` starts at that same batch. Further looks in a row move on.
+    `next(iter(loader))` uses nothing up, also within a loop. A line that looks again and again gets the first batch
+    twice, and then those that follow. After `break`, the next `iter()` starts the next epoch.
 
     `len(loader)` is the number of batches that this rank gets in a whole epoch, unless one rank loses all rows of a
     batch to a `Filter` or to errors. The rank is found when iteration starts, and is stated then. The batch last
@@ -148,8 +149,10 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """Describe the batches that have been delivered, for `load_state_dict`.
 
-        What was read ahead does not count. The state is the same on all ranks that are at the same step, so save that
-        of rank 0 and load it everywhere. After an epoch's last batch it is the start of the next epoch.
+        What was read ahead does not count, and nor does a look with `next(iter(loader))`. After an epoch's last batch
+        it is the start of the next epoch. The state is the same on all ranks that are at the same step, so save that of
+        rank 0 and load it everywhere. The exception is `even_batches=False` with a `Filter` or skipped rows: ranks may
+        then pass over empty batches, so each must save and load its own.
 
         Returns:
             A dict of a few hundred bytes as JSON, which every later release can load. Its `"epoch"` is the epoch that
@@ -161,7 +164,13 @@ class Loader:
             >>> loader.state_dict()["epoch"]
             1
         """
-        return as_state(self._progress.delivered(), self._sequence | self._identity)
+        position = self._progress.delivered()
+        state = as_state(position, self._sequence | self._identity)
+        if position.phases and self._batching.even_batches is False and self._config.may_lose_rows:
+            rank = self._sharding.rank()
+            if rank.total > 1:
+                state["only_for_rank"] = list(rank)
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next `iter()` go on from a saved state, without reading the rows before it.
@@ -181,7 +190,8 @@ class Loader:
 
         Examples:
             >>> loader = petaudio.make_torch_dataloader(dataset, batch_size=4, shuffle=True)
-            >>> _ = next(iter(loader))
+            >>> batches = iter(loader)
+            >>> _ = next(batches)
             >>> resumed = petaudio.make_torch_dataloader(dataset, batch_size=6, shuffle=True)
             >>> resumed.load_state_dict(loader.state_dict())
             >>> [len(batch["text"]) for batch in resumed]
@@ -190,6 +200,11 @@ class Loader:
         require_same_rows(state, self._config.stored, self._sequence["datasets"], self._identity)
         position = from_state(state, self._sequence)
         self._schedule.check(position)
+        if "only_for_rank" in state and state["only_for_rank"] != list(self._sharding.rank()):
+            raise OptionError(
+                "the loader's state is another rank's, and with even_batches=False ranks that lose rows are not in "
+                "step; give each rank its own state, on as many ranks, or call set_epoch to start an epoch afresh"
+            )
         self._progress.choose(position)
 
     def __iter__(self) -> Iterator[Any]:
@@ -205,7 +220,7 @@ class Loader:
                 "batch; lower batch_size, or set drop_last=False"
             )
         self._require_no_repeats(layout, rank)
-        iteration = self._progress.begin(layout, rank)
+        iteration = self._progress.begin(layout, rank, calling_place())
         iterator = self._meter.timed(self._iterate(iteration, make_transfer(self._destination)))
         iteration.iterator = weakref.ref(iterator)
         return iterator
@@ -284,12 +299,9 @@ class Loader:
         wanted = BatchRange(start, start.epoch + (epochs or math.inf), layout, iteration.rank)
         with contextlib.closing(transfer), contextlib.closing(self._runner.deliveries(wanted, transfer)) as deliveries:
             for delivery in deliveries:
-                iteration.entered = delivery.entered
-                iteration.reached = delivery.reached
-                iteration.batches += 1
+                self._progress.advance(iteration, delivery.entered, delivery.reached)
                 yield self._shaped(transfer.receive(delivery.take()))
-        iteration.reached = self._schedule.later(start, layout, epochs or 1)
-        iteration.is_exhausted = True
+        self._progress.finish(iteration, self._schedule.later(start, layout, epochs or 1))
 
     def _shaped(self, batch: Any) -> Any:
         if self._batching.output == "numpy":

@@ -39,12 +39,13 @@ class Packing(NamedTuple):
 class Collation:
     """The padding and sorting of a batch. Rows are sorted by the length of `longest_first`, one of the `padded`.
 
-    The rows of a `packed` field are joined end to end.
+    The rows of a `packed` field are joined end to end. A batch was planned to have at most any `most_tokens`.
     """
 
     padded: Mapping[str, Padding] = field(default_factory=dict)
     longest_first: str | None = None
     packed: Mapping[str, Packing] = field(default_factory=dict)
+    most_tokens: int = 0
 
     @property
     def sorting_axis(self) -> int:

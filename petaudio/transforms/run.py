@@ -19,7 +19,7 @@ def piece_of(plan: Plan, table: pa.Table, draws: Draws, first_position: int = 0)
     columns = dict(zip(table.schema.names, table.columns, strict=True))
     for name, dtype in plan.column_types.items():
         if name in columns and dtype.kind != "O":
-            columns[name] = columns[name].cast(pa.from_numpy_dtype(dtype), safe=False)
+            columns[name] = columns[name].cast(_with_numbers(columns[name].type, dtype), safe=False)
     if not plan.whole_frames:
         columns = {name: _converted(plan, name, column) for name, column in columns.items()}
     return Piece(columns, draws, first_position)
@@ -56,6 +56,11 @@ def run(
             started = now
     if stop is None:
         _keep_delivered(plan, piece)
+
+
+def _with_numbers(kind: pa.DataType, dtype: np.dtype) -> pa.DataType:
+    """Give a number's or a list's type with another kind of numbers."""
+    return pa.list_(_with_numbers(kind.value_type, dtype)) if kind.id in LIST_TYPES else pa.from_numpy_dtype(dtype)
 
 
 def _converted(plan: Plan, name: str, column: pa.ChunkedArray) -> Column:

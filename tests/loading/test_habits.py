@@ -1,5 +1,7 @@
 """What people do in training loops, none of which may lose or repeat a row."""
 
+import itertools
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -38,9 +40,37 @@ def test_a_look_keeps_the_rest_of_a_restored_epoch(dataset):
     assert ids(resumed) == ids(batches)
 
 
-def test_looks_in_a_row_go_through_the_epoch(dataset):
+def test_looks_in_a_row_go_through_the_epoch_and_a_loop_still_gets_all_of_it(dataset):
     loader = make_torch_dataloader(dataset, batch_size=5)
-    assert sorted(set(flat(next(iter(loader)) for _ in range(14)))) == list(range(60))
+    assert flat(next(iter(loader)) for _ in range(7)) == [*range(5), *range(30)]
+    assert flat(loader) == list(range(60))
+
+
+@pytest.mark.parametrize("batch_size", [20, 60])
+@pytest.mark.parametrize("keeps_iterator", [False, True])
+def test_looks_within_a_loop_change_no_batch_and_no_state(dataset, batch_size, keeps_iterator):
+    looked, plain = (make_torch_dataloader(dataset, batch_size=batch_size, shuffle=True) for _ in range(2))
+    for _ in range(3):
+        next(iter(looked))
+        assert keeps_iterator or saved(looked) == saved(plain)
+        for batch, expected in zip(looked, plain, strict=True):
+            assert ids([batch]) == ids([expected]) and saved(looked) == saved(plain)
+            look = iter(looked)
+            next(look)
+            look = look if keeps_iterator else None
+            assert keeps_iterator or saved(looked) == saved(plain)
+
+
+def test_ranks_that_pass_over_batches_resume_from_their_own_states(dataset):
+    spec = make_transform_spec([steps.Filter(lambda row: row["id"] >= 10)], keep=["id"])
+    first, second = (on_ranks(dataset, 2, spec, batch_size=5, even_batches=False) for _ in range(2))
+    rows = [row for loader in first for row in flat(itertools.islice(loader, 2))]
+    with pytest.raises(OptionError, match="its own state"):
+        second[1].load_state_dict(saved(first[0]))
+    for before, after in zip(first, second, strict=True):
+        after.load_state_dict(saved(before))
+        rows += flat(after)
+    assert sorted(rows) == list(range(10, 60))
 
 
 @pytest.mark.parametrize("options", [{}, {"drop_last": True}, {"shuffle": True}], ids=str)
@@ -93,9 +123,12 @@ def test_a_column_has_one_type_in_every_batch(tmp_path, converted):
 
 
 def test_a_column_has_one_type_in_a_mix(tmp_path):
-    parts = [numbered(tmp_path / "a", 2, score=[1, 2]), numbered(tmp_path / "b", 2, score=[0.5, 1.5])]
+    parts = [
+        numbered(tmp_path / "a", 2, score=[1, 2], codes=[np.int16([1, 2])] * 2),
+        numbered(tmp_path / "b", 2, score=[0.5, 1.5], codes=[np.int32([3, 4])] * 2),
+    ]
     loader = make_torch_dataloader(petaudio.mix(parts, [0.5, 0.5]), batch_size=1, output="numpy")
-    assert {batch["score"].dtype for batch in loader} == {np.dtype(float)}
+    assert {(batch["score"].dtype.name, batch["codes"].dtype.name) for batch in loader} == {("float64", "int32")}
 
 
 def smallest_loader(source, spec, **options):

@@ -97,7 +97,9 @@ def test_an_index_whose_plan_makes_no_sense_is_damaged(index, key, value):
 
 def test_a_state_with_numbers_out_of_range_is_refused(tmp_path):
     loader = petaudio.make_torch_dataloader(timed(tmp_path / "out", 9), batch_size=2)
-    fresh, _, begun = loader.state_dict(), next(iter(loader)), loader.state_dict()
+    batches = iter(loader)
+    fresh, _, begun = loader.state_dict(), next(batches), loader.state_dict()
+    batches.close()
     for state in (fresh | {"epoch": 2**63}, begun | {"stints": [begun["stints"][0] | {"ranks": 2**31}]}):
         with pytest.raises(PetaudioError, match="another checkpoint"):
             loader.load_state_dict(state)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from petaudio.base.arrow import NUMBER_TYPES, are_large
+from petaudio.base.arrow import LIST_TYPES, NUMBER_TYPES, are_large
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.selection import scan
 
@@ -15,21 +15,29 @@ def common_types(datasets: Sequence[Stored], names: Collection[str]) -> dict[str
     """Choose a type for each of some columns whose own would change with a null, or from one dataset to another.
 
     Integers with a null are float64, where that is NaN. Flags with a null, and integers that a float would round, are
-    Python's values.
+    Python's values. For lists, the type is that of their numbers.
     """
     chosen = {}
     for name in names:
         holders = [each for each in datasets if name in each.index.schema.names]
         kinds = [each.index.schema.field(name).type for each in holders]
-        if not kinds or not all(kind.id in NUMBER_TYPES for kind in kinds):
+        leaves = [_leaf_type(kind) for kind in kinds]
+        if not kinds or not all(leaf.id in NUMBER_TYPES for leaf in leaves):
             continue
-        dtypes = {np.dtype(kind.to_pandas_dtype()) for kind in kinds}
+        dtypes = {np.dtype(leaf.to_pandas_dtype()) for leaf in leaves}
         dtype = np.result_type(*dtypes)
+        if leaves != kinds:
+            chosen |= {name: dtype} if len(dtypes) > 1 else {}
+            continue
         if dtype.kind in "biu" and any(_has_null(each, name) for each in holders):
             dtype = np.dtype(object if dtype.kind == "b" else float)
         if dtypes != {dtype}:
             chosen[name] = np.dtype(object) if dtype.kind == "f" and _would_round(holders, name) else dtype
     return chosen
+
+
+def _leaf_type(kind: pa.DataType) -> pa.DataType:
+    return _leaf_type(kind.value_type) if kind.id in LIST_TYPES else kind
 
 
 def _has_null(stored: Stored, name: str) -> bool:

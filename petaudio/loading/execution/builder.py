@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes
-from petaudio.errors import TransformError
+from petaudio.errors import OptionError, TransformError
 from petaudio.loading.execution.block import Block, DenseBlock, FirstAxisBlock, inner_axes
 from petaudio.loading.memory.buffers import Lease
 from petaudio.transforms.piece import Piece, take
@@ -112,6 +112,8 @@ class BatchBuilder:
             columns[name] = self._column(name, own, positions, order)
             if name in self._collation.packed:
                 self._pack(name, columns)
+        if self._collation.most_tokens:
+            self._require_limit(columns)
         self.discard()
         return columns
 
@@ -195,6 +197,20 @@ class BatchBuilder:
             raise TransformError(
                 f"the rows of {name!r} are not as long as those of another packed field, so they cannot share "
                 f"{offsets_name!r}; give Pack({name!r}) other offsets"
+            )
+
+    def _require_limit(self, columns: Mapping[str, Any]) -> None:
+        """Refuse a batch in which every field of tokens is over the limit, since the length column counts none."""
+        collation = self._collation
+        tokens = {name: columns[name].shape[packing.axis] for name, packing in collation.packed.items()}
+        for name, padding in collation.padded.items():
+            tokens[name] = len(columns[name]) * columns[name][0].shape[padding.axis]
+        tokens = {name: count for name, count in tokens.items() if columns[name].dtype.kind in "iu"}
+        if tokens and min(tokens.values()) > collation.most_tokens:
+            name = min(tokens, key=tokens.__getitem__)
+            raise OptionError(
+                f"a batch has {tokens[name]:,} tokens in {name!r}, more than max_batch_tokens={collation.most_tokens}, "
+                "so length_column counts too few; store the lengths that rows have after the spec's steps"
             )
 
     def _array(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -65,7 +65,8 @@ class Engine:
         if not (estimate.transform.whole_frames or estimate.transform.batch_rows):
             making = max(1, min(self._allocation.slots, self._pool.slots) - 1)
             piece_rows = min(piece_rows, math.ceil(self.shape.task_rows / math.ceil(self._allocation.workers / making)))
-        collation = estimate.transform.collation if collate else Collation()
+        collation = dataclasses.replace(estimate.transform.collation, most_tokens=self.shape.tokens)
+        collation = collation if collate else Collation()
         options = TaskOptions(
             estimate.models,
             self._seed,

@@ -1,7 +1,8 @@
 """Where a loader's next iteration starts, and how far its latest one has got.
 
-An iteration that has delivered one batch is a *look*, as `next(iter(loader))` is. The next iteration starts where the
-look did, so nothing is lost. Further looks in a row go on from batch to batch, so that they do not all get the same.
+An iteration that has delivered no more than one batch is a *look*, as `next(iter(loader))` is. The next iteration
+starts where the look did, and once a look's iterator is dropped, it is forgotten. Only a place in the program that
+looks again and again goes on from batch to batch, from its third look.
 """
 
 import dataclasses
@@ -12,52 +13,51 @@ from petaudio.loading.sampling.position import Layout, Position
 from petaudio.loading.sampling.schedule import Schedule
 
 
-@dataclass
+@dataclass(eq=False)
 class Iteration:
-    """One `iter()`, which has delivered `batches` from `start` up to `reached`, and has been in epochs up to `entered`.
+    """One `iter()` at a `place` in the program, made when the position `due` was next.
 
-    If it follows some looks, the first of those `looked_from` a position. `iterator` gives None once it is dropped.
+    It has delivered `batches` up to `reached`, and has been in epochs up to `entered`. `iterator` gives None once it is
+    dropped.
     """
 
     layout: Layout
     rank: int
-    start: Position
+    place: str
+    due: Position
     reached: Position
-    looked_from: Position | None = None
+    follows_look: bool = False
     entered: Position | None = None
     batches: int = 0
     is_exhausted: bool = False
     iterator: Callable[[], object] = object
 
     @property
-    def is_unused(self) -> bool:
-        """Whether it has been dropped with no batch asked for."""
-        return self.entered is None and self.iterator() is None
-
-    @property
     def is_look(self) -> bool:
-        is_whole_epoch = not self.start.phases and self.reached.epoch > self.start.epoch
-        return self.batches == 1 and not self.is_exhausted and not is_whole_epoch
+        return self.batches <= 1 and not self.is_exhausted
 
 
 class Progress:
     def __init__(self, schedule: Schedule, num_epochs: int | None) -> None:
         self._schedule = schedule
         self._num_epochs = num_epochs
-        self._chosen: Position | None = Position(0)
-        self._latest: Iteration | None = None
+        self._chosen = Position(0)
+        # The iterations since that position was chosen, with the one that was last active at the end.
+        self._iterations: list[Iteration] = []
+        self._newest: Iteration | None = None
 
     def delivered(self) -> Position:
-        position = self._chosen or (self._latest.reached if self._latest else Position(0))
+        latest = self._latest()
+        position = latest.reached if latest else self._chosen
         finished = not self._num_epochs or position.epochs_done >= self._num_epochs
         return dataclasses.replace(position, epochs_done=0) if finished else position
 
     def upcoming(self) -> Position:
-        latest = self._latest
-        if self._chosen or not latest or latest.is_unused or (latest.is_look and latest.looked_from):
+        latest = self._latest()
+        if not latest:
             return self.delivered()
-        if latest.is_look:
-            return latest.start
+        if latest.is_look and latest.entered:
+            return latest.due
         last = latest.entered or latest.reached
         return self._schedule.later(last, latest.layout, self.epochs_left(last) or 1)
 
@@ -67,37 +67,58 @@ class Progress:
 
     def choose(self, position: Position) -> None:
         self._chosen = position
+        self._iterations = []
+        if self._newest:
+            self._newest.place = ""  # So that no look goes on from it.
 
     def choose_epoch(self, epoch: int, *, also_waiting: bool = False) -> None:
         """Choose the epoch that the next iteration starts.
 
         A position that is in that epoch already stays. With `also_waiting`, an unused iterator goes there too.
         """
-        waiting = self._latest if also_waiting and self._latest and not self._latest.entered else None
-        waits_at = (waiting.looked_from or waiting.reached) if waiting and not self._chosen else None
-        known = [waits_at, self._looked_from(), self.upcoming()]
-        self._chosen = next((position for position in known if position and position.epoch == epoch), Position(epoch))
+        waiting = self._newest if also_waiting and self._newest and not self._newest.entered else None
+        known = [waiting.due if waiting and waiting is self._latest() else None, self.upcoming()]
+        self.choose(next((position for position in known if position and position.epoch == epoch), Position(epoch)))
         if waiting:
-            waiting.start = waiting.reached = self._chosen
-            waiting.looked_from = None
+            waiting.due = waiting.reached = self._chosen
 
-    def begin(self, layout: Layout, rank: int) -> Iteration:
-        start = self.upcoming()
-        self._latest = Iteration(layout, rank, start, start, self._looked_from())
-        self._chosen = None
-        return self._latest
+    def begin(self, layout: Layout, rank: int, place: str) -> Iteration:
+        due = self.upcoming()
+        iteration = Iteration(layout, rank, place, due, due)
+        before = self._newest
+        if before and before.is_look and (before.place, before.due) == (place, due):
+            iteration.follows_look = True
+            if before.follows_look:
+                iteration.reached = dataclasses.replace(before.reached, epochs_done=0)
+        if self._iterations and not self._iterations[-1].is_look:
+            del self._iterations[:-1]
+        self._iterations.append(iteration)
+        self._newest = iteration
+        return iteration
 
     def enter(self, iteration: Iteration) -> None:
         """Note that the iterator is asked for its first batch."""
         iteration.entered = iteration.reached
-        if self._chosen is iteration.reached:
-            self._chosen = None
+        if iteration.due is self._chosen and not self._iterations:
+            self._iterations.append(iteration)
 
-    def _looked_from(self) -> Position | None:
-        """Give where the first look started, if there have been only looks since."""
-        latest = self._latest
-        if self._chosen or not latest:
-            return None
-        if latest.is_look:
-            return latest.looked_from or latest.start
-        return latest.looked_from if latest.is_unused else None
+    def advance(self, iteration: Iteration, entered: Position, reached: Position) -> None:
+        """Note that an iteration delivers a batch."""
+        iteration.entered = entered
+        iteration.reached = reached
+        iteration.batches += 1
+        self._make_latest(iteration)
+
+    def finish(self, iteration: Iteration, reached: Position) -> None:
+        iteration.reached = reached
+        iteration.is_exhausted = True
+        self._make_latest(iteration)
+
+    def _make_latest(self, iteration: Iteration) -> None:
+        if iteration in self._iterations[:-1]:
+            self._iterations.remove(iteration)
+            self._iterations.append(iteration)
+
+    def _latest(self) -> Iteration | None:
+        self._iterations = [each for each in self._iterations if not each.is_look or each.iterator() is not None]
+        return self._iterations[-1] if self._iterations else None

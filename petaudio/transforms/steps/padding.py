@@ -126,7 +126,7 @@ class Pad(Step):
 class Pack(Pad):
     """Deliver a field as one tensor with the batch's rows end to end, as variable-length attention takes them.
 
-    The rows are joined on their last axis, or on the first if they are [frames, bands], and keep their dtype. So tokens
+    The rows are joined along their time axis, and keep their dtype. So tokens
     of [codebooks, time] come as [codebooks, total time]. The loader's `max_batch_tokens` fills batches for this step.
     Beside a recipe, it takes the place of the recipe's padding of that field. Only petaudio's loaders pack.
 
@@ -134,6 +134,8 @@ class Pack(Pad):
         field: The array to join.
         offsets: A name for a further int32 field of [rows + 1], with where each row starts, and then the total length.
             The default is "cu_seqlens". Fields whose rows are equally long may share it, and None leaves it out.
+        axis: The axis of a row on which rows are joined, such as 0 for stored [time, codebooks]. By default it is the
+            last, or the first after a step that makes [frames, bands].
 
     Examples:
         >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Pack("audio")], keep=[])
@@ -142,17 +144,19 @@ class Pack(Pad):
         (torch.Size([33600]), tensor([    0, 16000, 33600], dtype=torch.int32))
     """
 
-    def __init__(self, field: str, *, offsets: str | None = "cu_seqlens") -> None:
-        super().__init__(field)
+    def __init__(self, field: str, *, offsets: str | None = "cu_seqlens", axis: int | None = None) -> None:
+        super().__init__(field, axis=-1 if axis is None else axis)
+        self._finds_axis = axis is None
         if offsets == field:
             raise OptionError(f"Pack's field and offsets are both {field!r}; name each differently")
         self.offsets = offsets
 
     def __repr__(self) -> str:
-        return f"Pack({self.field!r}, offsets={self.offsets!r})"
+        return f"Pack({self.field!r}, offsets={self.offsets!r}, axis={None if self._finds_axis else self.axis})"
 
     def bind(self, schema: Schema) -> None:
-        self.axis = 0 if schema.fields.get(self.field, UNKNOWN).time_axis == 0 else -1
+        if self._finds_axis and schema.fields.get(self.field, UNKNOWN).time_axis == 0:
+            self.axis = 0
         super().bind(schema)
 
 

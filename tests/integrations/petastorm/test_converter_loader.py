@@ -91,7 +91,7 @@ def test_a_function_sees_whole_groups_only_when_they_fit(converter):
 @pytest.mark.parametrize("ranks", [1, 2, 97])
 def test_the_main_loader_can_show_whole_groups_too(converter, shuffle, ranks, recwarn):
     spec = TransformSpec(lambda frame: frame.assign(size=len(frame))[frame["id"] % 10 != 3] if ranks < 9 else frame)
-    options = {"batch_size": 7, "frame_rows": "group", "shuffle": shuffle, "shard_count": ranks}
+    options = {"batch_size": 7, "frame_rows": "group", "shuffle": shuffle, "shard_count": ranks, "even_batches": True}
     loaders = [petaudio.make_torch_dataloader(converter, spec, cur_shard=n, **options) for n in range(ranks)]
     epochs = [list(loader) for loader in loaders]
     assert {len(batches) for batches in epochs} == {len(loaders[0])}

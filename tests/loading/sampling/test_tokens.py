@@ -66,3 +66,16 @@ def test_a_row_over_the_limit_is_refused_with_a_filter_that_works(dataset):
         make_torch_dataloader(dataset, PACK, **limit)
     loader = make_torch_dataloader(dataset, PACK, filters=("n", "<=", 200), **limit)
     assert sorted(flat(loader)) == np.flatnonzero(LENGTHS <= 200).tolist()
+
+
+@pytest.mark.parametrize("step", [steps.Pack("codes"), steps.Pad("codes")], ids=["Pack", "Pad"])
+def test_a_length_column_that_counts_too_few_is_refused(tmp_path, step):
+    dataset = numbered(tmp_path, 4, n=[2] * 4, codes=[list(range(5))] * 4)
+    with pytest.raises(OptionError, match="20 tokens in 'codes'"):
+        list(make_torch_dataloader(dataset, make_transform_spec([step]), max_batch_tokens=8, length_column="n"))
+
+
+def test_time_may_be_the_first_axis(tmp_path):
+    dataset = numbered(tmp_path, 2, codes=[[[1, 2]] * 3, [[3, 4]]])
+    (batch,) = make_torch_dataloader(dataset, make_transform_spec([steps.Pack("codes", axis=0)]))
+    assert (batch["codes"].tolist(), batch["cu_seqlens"].tolist()) == ([[1, 2]] * 3 + [[3, 4]], [0, 3, 4])
