@@ -86,7 +86,7 @@ def test_a_killed_process_is_an_error_after_which_no_row_is_lost(tmp_path):
         loader.load_state_dict(loader.state_dict())
         batches = iter(loader)
         seen += flat([next(batches)])
-        assert ids(loader)[0] == [0, 1]  # Another iterator, in between.
+        assert ids(loader)[0] == [4, 5]  # Another iterator, in between, which takes that one for a look.
         loader.close()
         assert seen + flat(batches) == list(range(20))
 
