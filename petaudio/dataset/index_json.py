@@ -116,7 +116,9 @@ def _index(document: dict[str, Any]) -> Index:
         bins = None if audio.get("bins") is None else [Bin(*_counts(each)) for each in _typed(audio["bins"], list)]
         column, longest_row = _typed(audio["column"], str), _count(audio["longest_row"])
         audio = AudioSummary(column, seconds, longest_seconds, longest_row, bins)
-        if max([longest_row, *(each.row for each in bins or ())]) >= max(1, rows) or not has_stored_audio(schema.names):
+        last_row = max([longest_row, *(each.row for each in bins or ())])
+        clips = sum(each.clips for each in bins or ())
+        if last_row >= max(1, rows) or clips > rows or not has_stored_audio(schema.names):
             raise ValueError("its audio is not that of its rows")
     return Index(
         schema,

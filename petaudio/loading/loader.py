@@ -149,10 +149,10 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """Describe the batches that have been delivered, for `load_state_dict`.
 
-        What was read ahead does not count, and nor does a look with `next(iter(loader))`. After an epoch's last batch
-        it is the start of the next epoch. The state is the same on all ranks that are at the same step, so save that of
-        rank 0 and load it everywhere. The exception is `even_batches=False` with a `Filter` or skipped rows: ranks may
-        then pass over empty batches, so each must save and load its own.
+        What was read ahead does not count, and nor does a look with `next(iter(loader))` within or after a loop. After
+        an epoch's last batch it is the start of the next epoch. The state is the same on all ranks that are at the same
+        step, so save that of rank 0 and load it everywhere. The exception is `even_batches=False` with a `Filter` or
+        skipped rows: ranks may then pass over empty batches, so each must save and load its own.
 
         Returns:
             A dict of a few hundred bytes as JSON, which every later release can load. Its `"epoch"` is the epoch that
@@ -190,8 +190,7 @@ class Loader:
 
         Examples:
             >>> loader = petaudio.make_torch_dataloader(dataset, batch_size=4, shuffle=True)
-            >>> batches = iter(loader)
-            >>> _ = next(batches)
+            >>> _ = next(iter(loader))
             >>> resumed = petaudio.make_torch_dataloader(dataset, batch_size=6, shuffle=True)
             >>> resumed.load_state_dict(loader.state_dict())
             >>> [len(batch["text"]) for batch in resumed]

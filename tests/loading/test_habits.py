@@ -50,9 +50,9 @@ def test_looks_in_a_row_go_through_the_epoch_and_a_loop_still_gets_all_of_it(dat
 @pytest.mark.parametrize("keeps_iterator", [False, True])
 def test_looks_within_a_loop_change_no_batch_and_no_state(dataset, batch_size, keeps_iterator):
     looked, plain = (make_torch_dataloader(dataset, batch_size=batch_size, shuffle=True) for _ in range(2))
-    for _ in range(3):
+    for epoch in range(3):
         next(iter(looked))
-        assert keeps_iterator or saved(looked) == saved(plain)
+        assert keeps_iterator or not epoch or saved(looked) == saved(plain)
         for batch, expected in zip(looked, plain, strict=True):
             assert ids([batch]) == ids([expected]) and saved(looked) == saved(plain)
             look = iter(looked)

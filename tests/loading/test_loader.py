@@ -27,11 +27,6 @@ def checked_ids(batches):
     return ids(batches)
 
 
-def test_drop_last_warns_if_it_leaves_no_batch(dataset):
-    with pytest.warns(petaudio.PetaudioWarning, match="drop_last leaves no batch"):
-        assert list(make_torch_dataloader(dataset, batch_size=24, drop_last=True, num_epochs=None)) == []
-
-
 @pytest.mark.parametrize(("drop_last", "rows"), [(False, 23), (True, 20)])
 def test_batches_come_in_source_order(dataset, drop_last, rows):
     loader = make_torch_dataloader(dataset, batch_size=4, drop_last=drop_last)
@@ -108,8 +103,9 @@ def test_a_filtered_row_shortens_its_batch(dataset):
 @pytest.mark.parametrize(
     ("options", "expected", "repeated"),
     [
-        ({}, [[9], [9], [8, 9], [9], [16, 17, 18, 19], [19]], 4),
-        ({"drop_last": True}, [[9] * 4, [9] * 4, [8, 9, 8, 9], [9] * 4, [16, 17, 18, 19]], 14),
+        ({}, [[8, 9], [16, 17, 18, 19]], 0),
+        ({"even_batches": True}, [[9], [9], [8, 9], [9], [16, 17, 18, 19], [19]], 4),
+        ({"even_batches": True, "drop_last": True}, [[9] * 4, [9] * 4, [8, 9, 8, 9], [9] * 4, [16, 17, 18, 19]], 14),
         ({"even_batches": False}, [[8, 9], [16, 17, 18, 19]], 0),
         ({"even_batches": False, "drop_last": True}, [[16, 17, 18, 19]], 0),
     ],

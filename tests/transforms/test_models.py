@@ -85,3 +85,26 @@ def test_each_of_sparks_workers_loads_the_model_once(dataset, spark, tmp_path):
     assert [row["samples"] for row in rows] == SAMPLES
     processes = log.read_text().split()
     assert len(processes) == len(set(processes)) and str(os.getpid()) not in processes
+
+
+def test_rows_that_are_tried_again_have_their_own_audio(dataset):
+    def doubling(columns, model):
+        for audio in columns["audio"]:
+            audio *= 2
+        if len(columns["audio"]) > 2:
+            raise RuntimeError("out of memory")
+        return {"peak": [audio.max() for audio in columns["audio"]]}
+
+    table = petaudio.apply(dataset.to_pandas(), spec_of(doubling, writes={"peak": (np.float32, ())}))
+    assert table["peak"].between(0.9, 1).all()
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [(lambda ids: dict.fromkeys(ids, 0.5), "return a list"), (lambda ids: np.ones((len(ids), 3)), r"shape \(3,\)")],
+    ids=["dict", "shape"],
+)
+def test_a_result_of_another_form_is_refused(dataset, result, message):
+    spec = spec_of(lambda columns, model: {"vector": result(columns["id"])}, writes={"vector": (np.float32, (4,))})
+    with pytest.raises(petaudio.PetaudioError, match=message):
+        petaudio.apply(dataset.to_pandas(), spec)

@@ -1,7 +1,7 @@
 """Where a loader's next iteration starts, and how far its latest one has got.
 
 An iteration that has delivered no more than one batch is a *look*, as `next(iter(loader))` is. The next iteration
-starts where the look did, and once a look's iterator is dropped, it is forgotten. Only a place in the program that
+starts where the look did, and a look whose iterator is dropped gives way to any loop. Only a place in the program that
 looks again and again goes on from batch to batch, from its third look.
 """
 
@@ -47,15 +47,14 @@ class Progress:
         self._newest: Iteration | None = None
 
     def delivered(self) -> Position:
-        latest = self._latest()
-        position = latest.reached if latest else self._chosen
-        finished = not self._num_epochs or position.epochs_done >= self._num_epochs
-        return dataclasses.replace(position, epochs_done=0) if finished else position
+        """Give the position after the latest loop's batches. Where there has been none, a look stands for it."""
+        latest = self._latest() or self._newest
+        return self._rolled_over(latest.reached if latest else self._chosen)
 
     def upcoming(self) -> Position:
         latest = self._latest()
         if not latest:
-            return self.delivered()
+            return self._rolled_over(self._chosen)
         if latest.is_look and latest.entered:
             return latest.due
         last = latest.entered or latest.reached
@@ -68,8 +67,7 @@ class Progress:
     def choose(self, position: Position) -> None:
         self._chosen = position
         self._iterations = []
-        if self._newest:
-            self._newest.place = ""  # So that no look goes on from it.
+        self._newest = None
 
     def choose_epoch(self, epoch: int, *, also_waiting: bool = False) -> None:
         """Choose the epoch that the next iteration starts.
@@ -81,6 +79,7 @@ class Progress:
         self.choose(next((position for position in known if position and position.epoch == epoch), Position(epoch)))
         if waiting:
             waiting.due = waiting.reached = self._chosen
+            self._newest = waiting
 
     def begin(self, layout: Layout, rank: int, place: str) -> Iteration:
         due = self.upcoming()
@@ -113,6 +112,10 @@ class Progress:
         iteration.reached = reached
         iteration.is_exhausted = True
         self._make_latest(iteration)
+
+    def _rolled_over(self, position: Position) -> Position:
+        finished = not self._num_epochs or position.epochs_done >= self._num_epochs
+        return dataclasses.replace(position, epochs_done=0) if finished else position
 
     def _make_latest(self, iteration: Iteration) -> None:
         if iteration in self._iterations[:-1]:

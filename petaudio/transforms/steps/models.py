@@ -1,5 +1,6 @@
 """The step that runs a model on several rows at once."""
 
+import copy
 import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +19,7 @@ from petaudio.transforms.values import from_python
 
 # Spark sends a step anew with each task, so a worker keeps the models of the last few.
 _MODELS_KEPT = 4
+_NOT_LISTS = (str, bytes, Mapping, set, frozenset)
 
 
 class _Model:
@@ -62,8 +64,8 @@ class MapBatches(Step):
             model is None.
         batch_size: The most rows in one call, 16 by default.
         writes: What the function returns, as `{name: (dtype, shape)}` with None for an axis that varies, and `str` as
-            the dtype of text. With this, the function sees each row once. Without it, the default, it is also called
-            on a few rows to learn that, on the driver too.
+            the dtype of text. With this, the function sees each row once, unless it raises. Without it, the
+            default, it is also called on a few rows to learn that, on the driver too.
         reads: The fields that the function uses, so that other columns need not be read. By default every column is.
         before_features: Where the function runs if it stands beside a recipe; see `Map`. None by default.
 
@@ -141,23 +143,36 @@ class MapBatches(Step):
 
     def _call(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
         names = dict.fromkeys(name for row in rows for name in row)
-        columns = {name: [row.get(name) for row in rows] for name in names}
+        # The function may change its arrays in place, and rows are tried again if it raises.
+        columns = {name: [copy.deepcopy(row.get(name)) for row in rows] for name in names}
         with self._model.lock:
             returned = self.function(columns, self._model.get())
             if not isinstance(returned, Mapping):
                 raise TransformError(f"{self.title} returned {type(returned).__name__}; return a dict of lists")
             results: list[dict[str, Any]] = [{} for _ in rows]
             for name, column in returned.items():
-                count = len(column) if hasattr(column, "__len__") and not isinstance(column, str | bytes) else None
+                count = len(column) if hasattr(column, "__len__") and not isinstance(column, _NOT_LISTS) else None
                 if count != len(rows):
                     raise OptionError(
                         f"{self.title} returned {column!r:.40} as {name!r} for {len(rows)} row(s); return a list with "
                         "one value for each row"
                     )
                 for result, value in zip(results, map(from_python, column), strict=True):
+                    self._require_declared_shape(name, value)
                     # The function may use the same memory for its next batch.
                     result[name] = value.copy() if isinstance(value, np.ndarray) else value
         return results
+
+    def _require_declared_shape(self, name: str, value: Any) -> None:
+        if not self.writes or name not in self.writes or not isinstance(value, np.ndarray) or not value.size:
+            return
+        shape = self.writes[name][1]
+        fits = all(size in (None, own) for size, own in zip(shape, value.shape, strict=False))
+        if len(shape) != value.ndim or not fits:
+            raise TransformError(
+                f"{self.title} gave {name!r} the shape {value.shape}, and `writes` declares {tuple(shape)}; correct "
+                "either, with None for an axis that varies"
+            )
 
     def _stand_ins(self) -> dict[str, Any]:
         """Make a value of each declared type, for a row that is only being measured."""

@@ -137,6 +137,12 @@ class Pack(Pad):
         axis: The axis of a row on which rows are joined, such as 0 for stored [time, codebooks]. By default it is the
             last, or the first after a step that makes [frames, bands].
 
+    Attributes:
+        lengths_field: None. `Pack` is a kind of `Pad`, and leaves this and the following at their defaults.
+        value: 0.
+        multiple: 1.
+        longest_first: False.
+
     Examples:
         >>> spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Pack("audio")], keep=[])
         >>> batch = next(iter(petaudio.make_torch_dataloader(dataset, spec, batch_size=2)))

@@ -24,7 +24,7 @@ from tests.support import convert, ids, numbered, write_lines, write_noise
 def test_a_plan_has_each_row_once_in_batches_within_the_limit(lengths, ranks, seconds, batch_size, steps):
     lengths = np.array(lengths, np.int32)
     limit = Limit.of(seconds, batch_size, [lengths])
-    plan = Buckets(lengths, ranks, limit, steps, (0, 0))
+    plan = Buckets(lengths, ranks, limit, steps, (0, 0), cut=True)
     batches = [plan.members[start:stop] for start, stop in zip(plan.starts.flat, plan.stops.flat, strict=True)]
     seen = np.concatenate(batches).tolist()
     assert len(seen) == len(set(seen))

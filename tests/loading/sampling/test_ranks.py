@@ -30,7 +30,7 @@ def test_a_rank_whose_only_row_fails_keeps_step_with_a_row_of_another(tmp_path):
         assert 2 not in frame.id.values
         return frame
 
-    loaders = on_ranks(numbered(tmp_path / "out", 3), 3, TransformSpec(fail_on_2), on_error="skip")
+    loaders = on_ranks(numbered(tmp_path / "out", 3), 3, TransformSpec(fail_on_2), on_error="skip", even_batches=True)
     with pytest.warns(PetaudioWarning) as caught:
         assert list(map(ids, loaders)) == [[[0]], [[1]], [[1]]]
     assert (loaders[2].stats.skipped_rows, loaders[2].stats.repeated_rows) == (1, 1)

@@ -184,9 +184,8 @@ def test_clap_leaves_out_rows_without_audio_or_text(clips_with, clip_folder):
     assert_padded(batch["audio"], batch["audio_lengths"], [waveforms[row][:10000] for row in (0, 1, 4, 6)])
     every = only_batch(dataset, "clap", all_captions=True, text_fn=str.upper)
     assert every["text"] == [["A", "B", "C"], ["D"], ["E"], ["F", "G"]]
-    with pytest.warns(petaudio.PetaudioWarning, match="repeat"):
-        singles = list(make_torch_dataloader(dataset, make_transform_spec("clap"), batch_size=1))
-    assert [batch["text"][0] for batch in singles] == list("adddeef")
+    singles = make_torch_dataloader(dataset, make_transform_spec("clap"), batch_size=1)
+    assert [batch["text"][0] for batch in singles] == list("adef")
 
 
 def test_clap_in_training_varies_the_caption_and_the_crop(clips_with):

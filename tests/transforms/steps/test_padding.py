@@ -55,13 +55,17 @@ def test_each_batch_is_padded_to_its_own_longest_row(dataset, options, batch_siz
 
 
 def test_dropped_rows_shorten_a_batch_and_an_unpadded_row_stands_in_for_an_empty_one(dataset):
-    batches = make_torch_dataloader(dataset, spec(lambda n: n in (1, 2, 4, 8, 21, 29, 40)), batch_size=10)
+    batches = make_torch_dataloader(
+        dataset, spec(lambda n: n in (1, 2, 4, 8, 21, 29, 40)), batch_size=10, even_batches=True
+    )
     for batch, numbers in zip(batches, [[1, 2, 4, 8], [8], [21, 29], [29], [40]], strict=True):
         assert_batch(batch, numbers)
 
 
 def test_the_repeats_of_drop_last_are_sorted_with_the_rest(dataset):
-    batches = make_torch_dataloader(dataset, spec(lambda n: n in (1, 2, 4, 33)), batch_size=10, drop_last=True)
+    batches = make_torch_dataloader(
+        dataset, spec(lambda n: n in (1, 2, 4, 33)), batch_size=10, drop_last=True, even_batches=True
+    )
     for batch, numbers in zip(batches, [[1, 2, 4] * 3 + [1], [4] * 10, [4] * 10, [33] * 10], strict=True):
         assert_batch(batch, numbers)
 
