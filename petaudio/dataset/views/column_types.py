@@ -17,7 +17,7 @@ def common_types(datasets: Sequence[Stored], names: Collection[str]) -> dict[str
     Integers with a null are float64, where that is NaN. Flags with a null, and integers that a float would round, are
     Python's values. For lists, the type is that of their numbers.
     """
-    chosen = {}
+    chosen: dict[str, np.dtype] = {}
     for name in names:
         holders = [each for each in datasets if name in each.index.schema.names]
         kinds = [each.index.schema.field(name).type for each in holders]
