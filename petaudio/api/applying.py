@@ -44,6 +44,7 @@ def apply(
     action, and `petaudio.convert` and `Dataset.update` each take one.
 
     The result for a dataset has `row_index`, so `dataset.update(result, on="row_index")` writes the new fields back.
+    It also has `petaudio_row_key`, by which `update` refuses numbers that have since gone to other rows.
     A split's rows have their numbers in the whole dataset. Stored audio is read in place, and is in the result only
     if the spec's `keep` names `audio_encoded`. The spec's `timed` columns are left out, since loading trims them to
     the clip, and an update would store that.

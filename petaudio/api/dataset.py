@@ -133,7 +133,8 @@ class Dataset(BaseDataset):
             table: The keys and the new values, as a Spark, pandas or Arrow table, a dataset, or the path or URL of
                 Parquet files. A Spark DataFrame, such as the result of `petaudio.apply`, is evaluated once.
             on: The column, or the list of columns, to match by. A key may match several rows of the dataset.
-                "row_index" matches the table's column of that name with the `i` of `dataset[i]`.
+                "row_index" matches the table's column of that name with the `i` of `dataset[i]`. A result of
+                `petaudio.apply` is refused if its numbers have since gone to other rows.
             engine: "spark", which joins on the executors; "local", which holds the table in memory and streams the
                 dataset; or "auto", which is Spark for a Spark DataFrame or if a session is active. Default: "auto".
 

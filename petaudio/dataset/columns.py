@@ -25,6 +25,8 @@ PROVENANCE = "audio_provenance"
 ROW_ID = "petaudio_row_id"
 WINDOW_START = "window_start_seconds"
 ROW_INDEX = "row_index"
+# In a result of `petaudio.apply`, this tells which row had that number. No dataset stores it.
+ROW_KEY = "petaudio_row_key"
 # The source's columns by which rows are cut even if no conversion has seen them.
 _OFFSET = "offset"
 _DURATION = "duration"

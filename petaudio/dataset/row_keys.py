@@ -45,6 +45,18 @@ def row_keys(table: pa.Table, audio_column: str | None, *, uncut: bool = False) 
     return (row_hashes(pa.table(values)) & np.uint64(MASK)).astype(np.int64)
 
 
+def lasting_keys(table: pa.Table, audio_column: str | None) -> np.ndarray:
+    """Give the key that each row had before any update changed it. The table has all of a dataset's columns."""
+    if columns.ROW_ID not in table.column_names:
+        return row_keys(table, audio_column)
+    former = table[columns.ROW_ID].cast(pa.int64())
+    keys = former.fill_null(0).to_numpy().copy()
+    is_unchanged = former.is_null().to_numpy()
+    if is_unchanged.any():
+        keys[is_unchanged] = row_keys(table.filter(is_unchanged), audio_column)
+    return keys
+
+
 def _identity(own: Columns, *, uncut: bool) -> Columns:
     """Tell clips apart by their recordings, and by whatever was done to those that the user's columns do not show."""
     rates = own[columns.SAMPLE_RATE].to_numpy()

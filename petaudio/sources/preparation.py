@@ -196,6 +196,8 @@ class Preparation:
     def _own_columns(self, table: pa.Table) -> pa.Table:
         columns = {}
         dropped = self._dropped(table.schema)
+        if not self.as_it_is:
+            dropped.add(stored.ROW_KEY)
         for name, column in zip(table.column_names, table.columns, strict=True):
             if is_member(column.type):
                 column = column.flatten()[0]

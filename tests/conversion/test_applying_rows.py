@@ -151,3 +151,46 @@ def test_maps_pass_through_a_function_that_returns_all_columns_and_through_an_up
     updated = dataset.update(petaudio.apply(dataset, spec, engine="local"), on="row_index", engine="local")
     rows = [{name: row[name] for name in [*table.column_names, "half"]} for row in updated]
     assert rows == table.append_column("half", [[0.0, 0.5]]).to_pylist()
+
+
+ONLY_NEW = petaudio.make_transform_spec(STEPS, keep=[], removed_fields=["audio"])
+
+
+def test_a_result_is_refused_once_its_numbers_have_gone_to_other_pieces(tmp_path, engine):
+    dataset = windows(tmp_path)
+    result = petaudio.apply(dataset, ONLY_NEW, engine=engine)
+    shorter = dataset.delete(("row_index", "=", 0), engine="local")
+    with pytest.raises(petaudio.PetaudioError, match=r"row_index=\d was made from another row"):
+        shorter.update(result[result.row_index < 2], on="row_index", engine=engine)
+    assert petaudio.open_dataset(dataset.url).version == shorter.version
+
+
+def test_a_result_is_refused_by_the_same_rows_in_another_order(tmp_path):
+    dataset = windows(tmp_path)
+    backwards = convert(dataset.to_pandas()[::-1], tmp_path / "backwards")
+    with pytest.raises(petaudio.PetaudioError, match="was made from another row"):
+        backwards.update(petaudio.apply(dataset, ONLY_NEW, engine="local"), on="row_index", engine="local")
+
+
+@pytest.mark.parametrize("embed", [False, True])
+def test_a_result_outlasts_appends_updates_and_compaction(tmp_path, embed):
+    dataset = windows(tmp_path, embed_audio=embed)
+    result = petaudio.apply(dataset, ONLY_NEW, engine="local")
+    more = pa.table({"path": [str(write_noise(tmp_path / "more.wav", 0.5, seed=9))], "words": [None], "new": [1]})
+    dataset = convert(more, dataset.url, append=True)
+    fixes = pa.table({"row_index": [1, 5], "words": [[{"start": 0.1, "end": 0.2}]] * 2, "score": [1, 2]})
+    dataset = dataset.update(fixes, on="row_index", engine="local").compact(engine="local")
+    for _ in range(2):
+        dataset = dataset.update(result, on="row_index", engine="local")
+    assert_described(list(dataset)[:12])
+
+
+def test_a_stored_row_index_gives_way_to_the_rows_numbers(tmp_path):
+    result = petaudio.apply(windows(tmp_path), petaudio.make_transform_spec([]), engine="local")
+    dataset = convert(result[1::2], tmp_path / "odd")
+    assert "petaudio_row_key" not in dataset.schema.names
+    result = petaudio.apply(dataset, DESCRIBE, engine="local")
+    assert result["row_index"].tolist() == list(range(6))
+    rows = list(dataset.update(result, on="row_index", engine="local"))
+    assert_described(rows)
+    assert [row["row_index"] for row in rows] == list(range(1, 12, 2))

@@ -14,7 +14,7 @@ from petaudio.base.arrow import to_pandas
 from petaudio.conversion.applying.applier import EXECUTOR_ROW_BYTES, Applier, OnFailure, refuse_row
 from petaudio.conversion.applying.extras import Extras
 from petaudio.conversion.applying.segments import Segmenter
-from petaudio.conversion.applying.stored import apply_to_rows, read_rows
+from petaudio.conversion.applying.stored import StoredWork, read_rows
 from petaudio.conversion.engines import Engine
 from petaudio.dataset import columns
 from petaudio.dataset.stored import Stored
@@ -60,19 +60,19 @@ class Applying:
 
     def to_dataset(self, stored: Stored, engine: Engine) -> Any:
         """Give a Spark or a pandas DataFrame that an update of the dataset takes as it is."""
-        if columns.ROW_INDEX not in stored.index.schema.names:
-            stored = with_row_index(stored, of_whole=True)
-        applier = self._bind_stored(stored, EXECUTOR_ROW_BYTES if engine.name == "spark" else np.inf)
-        sample = read_rows(stored, applier.columns, _SAMPLE_ROWS)
+        numbered = with_row_index(stored, of_whole=True)
+        applier = self._bind_stored(numbered, EXECUTOR_ROW_BYTES if engine.name == "spark" else np.inf)
+        sample = read_rows(numbered, applier.columns, _SAMPLE_ROWS)
         schema = applier.output_schema(_as_bound(applier, sample))
         timed = [name for name in applier.transform.schema.timed if name in stored.index.schema.names]
         applier = dataclasses.replace(applier, left_out=tuple(timed))
         schema = pa.schema(field for field in schema if field.name not in timed)
+        work = StoredWork(stored, numbered, applier, schema)
         if engine.name == "spark":
             from petaudio.conversion.applying.spark import apply_to_dataset
 
-            return apply_to_dataset(stored, applier, schema, engine, skips=self.skips)
-        table = self._gathered(schema, lambda report: apply_to_rows(stored, 0, stored.rows, 0, applier, schema, report))
+            return apply_to_dataset(work, engine, skips=self.skips)
+        table = self._gathered(work.schema, lambda report: work.task(0, stored.rows, report)())
         return to_pandas(table)
 
     def _inputs(self, table: pa.Table) -> Inputs:

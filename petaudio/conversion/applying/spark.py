@@ -1,6 +1,5 @@
 """Applying a transform to a Spark DataFrame or to a dataset, lazily and on the executors."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +11,8 @@ from pyspark.sql import functions, types
 from petaudio.base.messages import logger
 from petaudio.base.spark import arrow_type, limited, make_unpickler, spark_schema, with_cheap_limit
 from petaudio.conversion.applying.applier import Applier, refuse_row
-from petaudio.conversion.applying.stored import apply_to_rows
+from petaudio.conversion.applying.stored import StoredWork
 from petaudio.conversion.spark import frame_of
-from petaudio.dataset.stored import Stored
-from petaudio.dataset.views.selection import run_of_rows
 from petaudio.errors import SourceError
 from petaudio.sources.tasks import Workload
 
@@ -87,20 +84,19 @@ def apply_to_frame(frame: Any, read: pa.Schema, applier: Applier, schema: pa.Sch
     return with_cheap_limit(applied(frame), lambda rows: applied(limited(frame, rows)))
 
 
-def apply_to_dataset(stored: Stored, applier: Applier, schema: pa.Schema, engine: Any, *, skips: bool) -> Any:
+def apply_to_dataset(work: StoredWork, engine: Any, *, skips: bool) -> Any:
     """Make the DataFrame of a transform's outputs, with a partition for each run of a dataset's rows."""
+    stored = work.stored
     seconds = stored.index.audio.seconds / max(1, stored.rows) if stored.index.audio else 0.0
 
     def applied(rows: int) -> Any:
         readers = [
-            functools.partial(
-                apply_to_rows, *run_of_rows(stored, start, stop), start, applier, schema, _on_failure(skips)
-            )
+            work.task(start, stop, _on_failure(skips))
             for start, stop in Workload(1, True, seconds).runs(min(rows, stored.rows), engine)
         ]
-        return frame_of(engine.session, readers, schema)
+        return frame_of(engine.session, readers, work.schema)
 
-    if skips or applier.transform.drops_rows:
+    if skips or work.applier.transform.drops_rows:
         return applied(stored.rows)
     return with_cheap_limit(applied(stored.rows), applied)
 

@@ -29,13 +29,14 @@ from petaudio.dataset.columns import (
     RECORDING_ID,
     ROW_ID,
     ROW_INDEX,
+    ROW_KEY,
     WINDOW_START,
     audio_prefixes,
     is_bookkeeping,
     public_schema,
 )
 from petaudio.dataset.index import Index
-from petaudio.dataset.row_keys import row_keys
+from petaudio.dataset.row_keys import lasting_keys
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.mixture import with_row_index
 from petaudio.dataset.views.selection import scan, select
@@ -63,8 +64,8 @@ def update(base: Stored, table: Any, on: str | Sequence[str], engine: Engine) ->
     """Commit a version in which the rows that match those of `table` have its other columns."""
     require_editable(base, "update")
     keys = list(dict.fromkeys(require_names("on", [on] if isinstance(on, str) else on)))
-    keyed = _numbered(base, engine) if ROW_INDEX in keys else base
     table, given = open_table(table, base.storage, engine)
+    keyed = _numbered(base, given, engine) if ROW_INDEX in keys else base
     _check_keys(keyed, given, keys)
     columns = _sort_columns(keyed, base.index, given, keys)
     with evaluated_once(table, engine, base.url, base.storage) as rows:
@@ -88,9 +89,12 @@ def _check_and_commit(base: Stored, join: Join, columns: _Columns, engine: Engin
     return commit(base, write)
 
 
-def _numbered(base: Stored, engine: Engine) -> Stored:
-    """Give a dataset with the rows' numbers as `row_index`. A stored column of that name must say the same."""
-    if ROW_INDEX not in base.index.schema.names:
+def _numbered(base: Stored, given: pa.Schema, engine: Engine) -> Stored:
+    """Give a dataset with the rows' numbers as `row_index`.
+
+    A stored column of that name must say the same, unless the table is from `petaudio.apply` and so means the numbers.
+    """
+    if ROW_INDEX not in base.index.schema.names or ROW_KEY in given.names:
         return with_row_index(base)
     files = row_files(base).items()
     if not all(engine.run([functools.partial(_counts_from, file, base.part_starts[number]) for number, file in files])):
@@ -127,7 +131,7 @@ def _check_keys(keyed: Stored, given: pa.Schema, keys: Sequence[str]) -> None:
 def _sort_columns(keyed: Stored, index: Index, given: pa.Schema, keys: list[str]) -> _Columns:
     before, after = public_schema(keyed.index.schema), public_schema(migrated_schema(index))
     # The dataset keeps its own ids. A table's may be an earlier version's, or those that `petaudio.apply` gave it.
-    others = [name for name in given.names if name not in keys and not name.endswith((ROW_ID, RECORDING_ID))]
+    others = [name for name in given.names if name not in keys and not name.endswith((ROW_ID, ROW_KEY, RECORDING_ID))]
     new = pa.schema(given.field(name) for name in others if name not in after.names)
     reserved = {prefix + name for prefix in ["", *audio_prefixes(after.names)] for name in AUDIO_TYPES}
     deciding = reserved | {WINDOW_START} | deciding_columns(index, new)
@@ -151,6 +155,7 @@ def _sort_columns(keyed: Stored, index: Index, given: pa.Schema, keys: list[str]
         raise OptionError(f"the table has no column besides {', '.join(map(repr, keys))}; add those to set")
     types = {field.name: field.type for field in [*given, *after]}
     types |= {name: before.field(name).type for name in [*keys, *locked]}
+    types[ROW_KEY] = pa.int64()
     added = [field for field in new if field.name in written]
     if ROW_ID not in after.names:
         added.append(pa.field(ROW_ID, pa.int64()))
@@ -178,15 +183,35 @@ def _check(columns: _Columns, file: Stored, changes: Changes) -> tuple[int, Shap
     for positions, table in _fitted(columns, changes):
         rows += table.num_rows
         shapes = joined_ranges([shapes, shape_ranges(table.select(columns.written))])
+        if ROW_INDEX in columns.keys and ROW_KEY in table.column_names:
+            _require_same_rows(columns, file, positions, table)
         if columns.locked:
             _require_unchanged(columns, file, positions, table)
     return rows, shapes
 
 
-def _require_unchanged(columns: _Columns, file: Stored, positions: np.ndarray, new: pa.Table) -> None:
+def _scan_at(file: Stored, positions: np.ndarray, names: Sequence[str]) -> Iterator[pa.Table]:
     mask = np.zeros(file.rows, bool)
     mask[positions] = True
-    for old in scan(select(file, mask), columns.locked):
+    return scan(select(file, mask), names)
+
+
+def _require_same_rows(columns: _Columns, file: Stored, positions: np.ndarray, new: pa.Table) -> None:
+    """Refuse a result of `petaudio.apply` whose numbers have since gone to other rows."""
+    tables = _scan_at(file, positions, file.index.schema.names)
+    own = np.concatenate([lasting_keys(old, columns.audio_column) for old in tables])
+    is_other = pc.not_equal(new[ROW_KEY], pa.array(own)).fill_null(False).to_numpy()
+    if is_other.any():
+        key = describe_key(new.select(columns.keys), int(is_other.argmax()))
+        raise ConversionError(
+            f"the table's row with {key} was made from another row than has that number in {file.url}, as happens "
+            "after a delete or another conversion; run petaudio.apply on this version, restore the version that it "
+            "ran on, or match by a column of your own"
+        )
+
+
+def _require_unchanged(columns: _Columns, file: Stored, positions: np.ndarray, new: pa.Table) -> None:
+    for old in _scan_at(file, positions, columns.locked):
         for name in columns.locked:
             row = first_difference(old[name], new[name].slice(0, old.num_rows))
             if row is not None:
@@ -231,8 +256,7 @@ def _merged(
 
 def _changed(columns: _Columns, table: pa.Table, positions: np.ndarray, values: pa.Table) -> pa.Table:
     """Put values into some rows. Those keep the key that they had, by which an append knows them."""
-    old = table.take(positions)
-    row_ids = pc.coalesce(old[ROW_ID], pa.array(row_keys(old, columns.audio_column)))
+    row_ids = pa.array(lasting_keys(table.take(positions), columns.audio_column))
     values = values.select(columns.written).append_column(ROW_ID, row_ids)
     chosen = np.arange(table.num_rows)
     chosen[positions] = table.num_rows + np.arange(len(positions))

@@ -157,7 +157,8 @@ class _OpenPart:
         footer = footers and footers.get(number, lambda: open_parquet(self.file).metadata)
         self._parquet = open_parquet(self.file, footer)
         present = self._parquet.schema_arrow
-        self._columns = [name for name in schema.names if name in present.names]
+        numbered = [name for name, value in self._entry.partition.items() if isinstance(value, RowNumbers)]
+        self._columns = [name for name in schema.names if name in present.names and name not in numbered]
         if self._remote is not None:
             self._leaves = [leaf for leaf, name in enumerate(leaf_columns(present)) if name in self._columns]
         # Arrow doubles its buffer of clips as it reads, and copies them each time.

@@ -97,7 +97,8 @@ def mix(
 def with_row_index(stored: Stored, *, of_whole: bool = False) -> Stored:
     """Give the same rows with one more column that numbers them. A view of the result keeps those numbers.
 
-    With `of_whole`, the rows of a view have the numbers that they have in the whole dataset.
+    With `of_whole`, the rows of a view have the numbers that they have in the whole dataset. The column takes the place
+    of a stored one of its name.
     """
     parts = []
     whole_starts = itertools.accumulate((part.physical.rows for part in stored.index.parts), initial=0)
@@ -106,7 +107,8 @@ def with_row_index(stored: Stored, *, of_whole: bool = False) -> Stored:
         partition = part.physical.partition | {ROW_INDEX: numbers}
         whole = part.whole and dataclasses.replace(part.whole, partition=partition)
         parts.append(dataclasses.replace(part, partition=partition, whole=whole))
-    schema = stored.index.schema.append(pa.field(ROW_INDEX, pa.int64()))
+    others = [field for field in stored.index.schema if field.name != ROW_INDEX]
+    schema = pa.schema([*others, pa.field(ROW_INDEX, pa.int64())], stored.index.schema.metadata)
     return Stored(stored.url, dataclasses.replace(stored.index, schema=schema, parts=parts), stored.storage)
 
 
