@@ -46,8 +46,8 @@ def apply(
     The result for a dataset has `row_index`, so `dataset.update(result, on="row_index")` writes the new fields back.
     It also has `petaudio_row_key`, by which `update` refuses numbers that have since gone to other rows.
     A split's rows have their numbers in the whole dataset. Stored audio is read in place, and is in the result only
-    if the spec's `keep` names `audio_encoded`. The spec's `timed` columns are left out, since loading trims them to
-    the clip, and an update would store that.
+    if the spec's `keep` names `audio_encoded`. A `timed` column that your function writes is given in seconds of the
+    recording. The others are left out, since loading trims them to the clip, and an update would store that.
 
     A table's rows are cut into the segments that `petaudio.convert` would make of them, and then have the columns
     that it would add. On Spark, the first 64 rows settle the bounds and their unit.

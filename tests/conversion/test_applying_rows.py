@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import petaudio
-from petaudio.steps import LoadAudio, Map
+from petaudio.steps import LoadAudio, Map, MapBatches
 from tests.clips.test_uncut import SEGMENTS
 from tests.support import convert, samples_of, write_noise
 
@@ -194,3 +194,39 @@ def test_a_stored_row_index_gives_way_to_the_rows_numbers(tmp_path):
     rows = list(dataset.update(result, on="row_index", engine="local"))
     assert_described(rows)
     assert [row["row_index"] for row in rows] == list(range(1, 12, 2))
+
+
+def find_words(name):
+    """A model that hears a word at 0.125 s of each clip of half a second, and none in a shorter one."""
+
+    def model(columns, _):
+        word = {"start": 0.125, "end": 0.25}
+        return {name: [[word] * (len(audio) == 8000) for audio in columns["audio"]], "n": [1] * len(columns["audio"])}
+
+    return model
+
+
+@pytest.mark.parametrize("is_declared", [False, True])
+@pytest.mark.parametrize(("name", "embed"), [("words", False), ("heard", True)])
+def test_times_that_a_model_writes_are_stored_in_seconds_of_the_recording(tmp_path, name, embed, is_declared):
+    dataset = windows(tmp_path, embed_audio=embed, shuffle=False).delete(("row_index", "<", 2), engine="local")
+    writes = {name: (object, (None,)), "n": ("int64", ())} if is_declared else None
+    steps = [LoadAudio(), MapBatches(find_words(name), writes=writes)]
+    spec = petaudio.make_transform_spec(steps, timed=[name], keep=[], removed_fields=["audio"])
+    dataset = dataset.update(petaudio.apply(dataset, spec, engine="local"), on="row_index", engine="local")
+    wanted = [[{"start": 0.125, "end": 0.25}], [{"start": 0.625, "end": 0.75}], []] * 4
+    assert [row[name] for row in dataset] == wanted[2:]
+
+
+def test_a_timed_column_that_a_model_writes_unannounced_is_not_lost(tmp_path):
+    steps = [LoadAudio(), MapBatches(find_words("words"), writes={"n": ("int64", ())})]
+    spec = petaudio.make_transform_spec(steps, timed=["words"], keep=[], removed_fields=["audio"])
+    with pytest.raises(petaudio.PetaudioError, match=r"changed the timed column 'words'.*writes="):
+        petaudio.apply(windows(tmp_path), spec, engine="local")
+
+
+def test_a_timed_column_that_a_function_only_hands_on_stays_out(tmp_path):
+    steps = [LoadAudio(), petaudio.steps.RandomCrop(3200), Map(lambda row: {**row, "n": 1})]
+    spec = petaudio.make_transform_spec(steps, timed=["words"], removed_fields=["audio"])
+    result = petaudio.apply(windows(tmp_path), spec, engine="local")
+    assert "n" in result and "words" not in result

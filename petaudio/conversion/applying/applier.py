@@ -1,20 +1,20 @@
 """Running a transform over a table's rows, with no torch and in bounded memory."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from petaudio.base.arrow import nested_lists
+from petaudio.base.arrow import LIST_TYPES, nested_lists
 from petaudio.base.maps import as_pylist, has_map
 from petaudio.base.units import MIB, format_bytes
 from petaudio.conversion.applying.extras import Extras
 from petaudio.conversion.applying.segments import Segmenter
 from petaudio.dataset.columns import LENGTH_SCHEMA, URI, row_label
-from petaudio.errors import AudioError, TransformError, reason_of
+from petaudio.errors import AudioError, OptionError, TransformError, reason_of
 from petaudio.sources.base import spread
 from petaudio.transforms.piece import Draws, Piece
 from petaudio.transforms.plan import Plan
@@ -43,8 +43,8 @@ class Applier:
     """A transform with the `seed` of its draws. A row for which it would take over `most_row_bytes` fails.
 
     Where `loads_audio`, rows whose lengths are unknown are taken one at a time. A table gains its `extras` too.
-    With a `segmenter`, the transform is bound to the rows that this makes of a table's. The outputs that are
-    `left_out` are in no table.
+    With a `segmenter`, the transform is bound to the rows that this makes of a table's. The timed columns that
+    are `left_out` are in no table, and no function may change them.
     """
 
     transform: Plan
@@ -79,7 +79,7 @@ class Applier:
             if sizes[start] > self.most_row_bytes:
                 piece.fail({0: self._too_large(sizes[start])})
             else:
-                run(self.transform, piece)
+                self._run(piece)
             for failure in sorted(piece.failures, key=lambda failure: failure.position):
                 _report(failure.position, failure.error, table, keys, on_failure)
             if len(piece):
@@ -89,19 +89,41 @@ class Applier:
                 yield piece
             start = stop
 
+    def unwritten_timed(self) -> tuple[str, ...]:
+        """Name the timed columns that no function writes, once `output_schema` has tried some rows."""
+        written = self.transform.replaced | self._declared_timed()
+        return tuple(name for name in self.transform.schema.timed if name not in written)
+
+    def _declared_timed(self) -> set[str]:
+        declared = {name for step in self.transform.steps if step.is_measured for name in step.schema.written}
+        return declared.intersection(self.transform.schema.timed)
+
+    def _run(self, piece: Piece) -> None:
+        """Run the steps. For an update, a timed column that a function only hands on does not count as written."""
+        timed = self.transform.schema.timed if self.extras.for_update else ()
+        changed = self._declared_timed() if timed else set()
+        for number, step in enumerate(self.transform.steps):
+            if timed and step.is_measured:
+                run(self.transform, piece, stop=number)
+                before = _timed_texts(piece, timed)
+                run(self.transform, piece, stop=number + 1)
+                changed.update(name for (name, _), _ in _timed_texts(piece, timed).items() - before.items())
+        if timed:
+            changed.update(self.transform.replaced)
+            others = [name for name in piece.written if name not in timed]
+            piece.written = dict.fromkeys([*others, *(name for name in timed if name in changed)])
+        run(self.transform, piece)
+
     def output_schema(self, sample: pa.Table) -> pa.Schema:
         """Find the outputs' types: as they are declared, or else from what some rows of `sample` give."""
         tried, errors = list[Piece](), list[tuple[str, Exception]]()
         is_typed = [_declared_type(field) is not None for field in self.transform.declared.values()]
+        # `writes` cannot say what the entries of a timed column have, so the model has to show that.
+        is_trial = bool(self.transform.batch_rows) and not self._declared_timed()
         if self.transform.calls_user_code or not all(is_typed):
             for rows in (spread(sample.num_rows, _TRIED_ROWS), range(sample.num_rows)):  # A filter may drop the first.
                 chosen = np.array(rows, np.int64)
-                pieces = self.pieces(
-                    sample.take(chosen),
-                    chosen,
-                    lambda *failure: errors.append(failure),
-                    trial=bool(self.transform.batch_rows),
-                )
+                pieces = self.pieces(sample.take(chosen), chosen, lambda *fault: errors.append(fault), trial=is_trial)
                 if tried := [_first_row(piece) for piece in pieces]:
                     break
             if errors and not tried:
@@ -141,6 +163,11 @@ class Applier:
         for piece in self.pieces(table, keys, on_failure):
             self.extras.restore_times(piece, table)
             for name in self.left_out:
+                if name in piece.written and name in piece.columns:
+                    raise OptionError(
+                        f"a step changed the timed column {name!r}, which it did not do in the rows that were tried; "
+                        f"declare it in that step, with writes={{{name!r}: (object, (None,)), ...}}"
+                    )
                 piece.columns.pop(name, None)
             extras = self.extras.values(schema.names, piece, table)
             require_same_fields(
@@ -203,9 +230,9 @@ class Applier:
         own = sample.schema.field(name).type if name in sample.column_names else None
         if self.passes(name) and own:
             return own
-        if own and name in self.transform.schema.timed:
-            return moved_type(own)
         values = [value for piece in tried if (value := piece.values(name)[0]) is not None]
+        if name in self.transform.schema.timed:
+            return _timed_type(name, own, values)
         if (declared := _declared_type(self.transform.declared.get(name))) is not None:
             return declared
         if own and has_map(own) and _holds(own, values):
@@ -227,10 +254,40 @@ class Applier:
 def _first_row(piece: Piece) -> Piece:
     """Keep of a piece only what shows its types."""
     for name in piece.columns:
-        first = piece.values(name)[0]
+        values = piece.values(name)
+        first = values[0]
+        if name in piece.schema.timed:  # A row may have no entries, or lack some of their members.
+            first = [entry for entries in values if entries is not None for entry in entries]
         is_large = isinstance(first, np.ndarray) and first.shape[-1:] > (2,)  # A map's pairs must stay whole.
         piece.columns[name] = [first[..., :1].copy() if is_large else first]
     return piece
+
+
+def _timed_texts(piece: Piece, timed: Sequence[str]) -> dict[tuple[str, int], str]:
+    """Write out each row's timed columns, by name and position. A function may change the entries in place."""
+    return {
+        (name, position): repr(entries)
+        for name in timed
+        if name in piece.columns
+        for position, entries in zip(piece.positions, piece.values(name), strict=True)
+    }
+
+
+def _timed_type(name: str, own: pa.DataType | None, values: list[Any]) -> pa.DataType:
+    """Give a timed column its `own` type, unless a function has given the entries other members."""
+    members = {key for entries in values for entry in entries if isinstance(entry, Mapping) for key in entry}
+    has_entries = own is not None and own.id in LIST_TYPES and pa.types.is_struct(own.value_type)
+    if own and (not members or (has_entries and members <= {member.name for member in own.value_type})):
+        return moved_type(own)
+    if not members:
+        raise TransformError(
+            f"the timed column {name!r} has no entry in the rows that were tried, so its type is not known; "
+            "put some rows that have entries first"
+        )
+    try:
+        return moved_type(pa.array(values).type)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise _unstorable(name, error) from error
 
 
 def refuse_row(message: str, error: Exception) -> None:

@@ -31,7 +31,8 @@ class Extras:
     """The rates of a spec's `waveforms`, and the recording of each row, for a table whose audio is in `audio_column`.
 
     They are taken from the table's `columns`. Its `starts` tell where a row lies in its recording, which the `timed`
-    columns need. The outputs that are `as_stored` keep the table's values, for an update.
+    columns need. A result `for_update` goes back into the dataset that it is from, and its outputs that are
+    `as_stored` keep the table's values.
     """
 
     waveforms: tuple[str, ...] = ()
@@ -40,6 +41,7 @@ class Extras:
     timed: tuple[str, ...] = ()
     starts: tuple[str, ...] = ()
     as_stored: tuple[pa.Field, ...] = ()
+    for_update: bool = False
 
     @classmethod
     def of(cls, spec: Any, schema: pa.Schema, audio_column: str | None) -> "Extras":
@@ -86,12 +88,13 @@ class Extras:
     def restore_times(self, piece: Piece, table: pa.Table) -> None:
         """Count timed columns from the start of the recording again, if the outputs still say where a row lies in it.
 
-        That is how a table has them, and a loader would otherwise take the row's start off twice.
+        That is how a table has them, and a loader would otherwise take the row's start off twice. A result for an
+        update joins rows that say so.
         """
         tells_start = any(name in piece.columns for name in self.starts if name != SAMPLE_RATE)
         names_file = URI in piece.columns or self.audio_column in piece.columns
         has_samples = any(name in piece.columns for name in self.waveforms)
-        if not self.starts or not (tells_start or (names_file and not has_samples)):
+        if not self.starts or not (self.for_update or tells_start or (names_file and not has_samples)):
             return
         rows = table.select(self.starts).take(piece.positions).to_pydict()
         starts = np.asarray(start_seconds({name: np.asarray(values, object) for name, values in rows.items()}))

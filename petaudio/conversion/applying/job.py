@@ -64,7 +64,7 @@ class Applying:
         applier = self._bind_stored(numbered, EXECUTOR_ROW_BYTES if engine.name == "spark" else np.inf)
         sample = read_rows(numbered, applier.columns, _SAMPLE_ROWS)
         schema = applier.output_schema(_as_bound(applier, sample))
-        timed = [name for name in applier.transform.schema.timed if name in stored.index.schema.names]
+        timed = [name for name in applier.unwritten_timed() if name in stored.index.schema.names]
         applier = dataclasses.replace(applier, left_out=tuple(timed))
         schema = pa.schema(field for field in schema if field.name not in timed)
         work = StoredWork(stored, numbered, applier, schema)
@@ -98,7 +98,8 @@ class Applying:
         is_relocated = any(isinstance(each.step, Relocate) for each in applier.transform.steps)
         if is_relocated and columns.URI in applier.transform.outputs:
             as_stored.append(schema.field(columns.URI))
-        return dataclasses.replace(applier, extras=dataclasses.replace(applier.extras, as_stored=tuple(as_stored)))
+        extras = dataclasses.replace(applier.extras, as_stored=tuple(as_stored), for_update=True)
+        return dataclasses.replace(applier, extras=extras)
 
     def _bind(self, sample: pa.Table, inputs: Inputs, most_row_bytes: float) -> Applier:
         """Bind the spec to rows like a sample's, or to the segments that they are cut into."""
