@@ -132,11 +132,13 @@ class _Job:
             task = dataclasses.replace(task, staging="prepared")
         if not base or output.sample is None:
             return task
+        names = output.sample.column_names
+        cuts = task_input.preparation.cuts_first_windows
         return dataclasses.replace(
             task,
             task_input=dataclasses.replace(task_input, schema=fitted_schema(base, output.sample)),
             appending=True,
-            known=KnownRows.of(self.run, base, output.sample.column_names, self.engine) if base.rows else None,
+            known=KnownRows.of(self.run, base, names, self.engine, cuts=cuts) if base.rows else None,
             first_number=1 + folder.task_of_part(base.index.parts[-1].name),
         )
 

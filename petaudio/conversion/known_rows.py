@@ -2,9 +2,11 @@
 
 Rows are compared by their keys, over the columns that the dataset and the new rows both have, so a score that was added
 later makes no difference. A row that an update changed is also known by the key that it had before.
+Audio that the dataset has in windows is not added again in other windows.
 """
 
 import functools
+import json
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +17,7 @@ from petaudio.base.units import MIB
 from petaudio.conversion.run import Run
 from petaudio.dataset.columns import (
     AUDIO_TYPES,
+    PROVENANCE,
     RANGE_COLUMNS,
     RECORDING_ID,
     ROW_ID,
@@ -36,22 +39,31 @@ _TASK_BYTES = 64 * MIB
 
 @dataclass(frozen=True)
 class KnownRows:
-    """A file, for tasks to read, of a dataset's recording ids and of its rows' keys over the columns `names`."""
+    """A file, for tasks to read, of a dataset's recording ids and of its rows' keys over the columns `names`.
+
+    If the append `cuts` windows, the file also has the keys of `_window_keys`.
+    """
 
     url: str
     storage: Storage
     names: list[str]
     audio_column: str | None
+    cuts: bool
 
     @classmethod
-    def of(cls, run: Run, base: Stored, names: Collection[str], runner: Runner) -> "KnownRows":
+    def of(cls, run: Run, base: Stored, names: Collection[str], runner: Runner, *, cuts: bool) -> "KnownRows":
         """Take the keys of a dataset, for new rows that have the columns `names`."""
         keys = stored_keys(base, names, runner)
         if RECORDING_ID in base.index.schema.names:
             keys = np.union1d(keys, _gathered(base, [RECORDING_ID], _recordings, runner))
+        own = base.index.schema.names
+        cuts = cuts and WINDOW_START in own and PROVENANCE in own
+        if cuts:
+            read = [name for name in own if name in AUDIO_TYPES or name == WINDOW_START]
+            keys = np.union1d(keys, _gathered(base, read, _stored_window_keys, runner))
         run.storage.write(url := run.staged_url("known-rows"), keys.tobytes())
         compared = [name for name in public_schema(base.index.schema).names if _is_compared(name, names)]
-        return cls(url, run.storage, compared, base.index.audio.column if base.index.audio else None)
+        return cls(url, run.storage, compared, base.index.audio.column if base.index.audio else None, cuts)
 
     def load(self) -> np.ndarray:
         return np.frombuffer(self.storage.read(self.url), np.int64)
@@ -78,6 +90,9 @@ class KnownRows:
                     "value would be lost; first add that column to the old rows with dataset.update(), "
                     "or append only the new rows"
                 )
+        if self.cuts:
+            sources, spans = _window_keys(table)
+            there |= _among(sources, known) & ~_among(spans, known)
         return there
 
 
@@ -103,6 +118,22 @@ def _keys(audio_column: str | None, table: pa.Table) -> np.ndarray:
         keys.append(former := table[ROW_ID].drop_null().to_numpy())
         keys += [-former] if WINDOW_START in table.column_names else []
     return np.concatenate(keys)
+
+
+def _window_keys(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    """Give two keys of each window's audio alone: of the recording or segment that it was cut from, and of itself."""
+    bounds = []
+    for text in table[PROVENANCE].to_pylist():
+        seen = json.loads(text or "{}").get("seen", {})
+        bounds.append(repr(sorted(value for name, value in seen.items() if name != WINDOW_START)))
+    audio = table.select([name for name in table.column_names if name in AUDIO_TYPES])
+    audio = audio.append_column("cut from", pa.array(bounds, pa.string()))
+    return row_keys(audio, None, uncut=True), row_keys(audio, None)
+
+
+def _stored_window_keys(table: pa.Table) -> np.ndarray:
+    windows = table.filter(table[WINDOW_START].is_valid())
+    return np.concatenate(_window_keys(windows)) if windows.num_rows else np.zeros(0, np.int64)
 
 
 def _recordings(table: pa.Table) -> np.ndarray:

@@ -166,9 +166,17 @@ class Preparation:
         return chunk
 
     @property
+    def cuts_first_windows(self) -> bool:
+        """Whether windows are cut from rows that were none."""
+        return self.form.windows is not None and not self._was_cut
+
+    @property
+    def _was_cut(self) -> bool:
+        return isinstance(self.clips, EditedClips) and stored.WINDOW_START in self.clips.names
+
+    @property
     def _has_windows(self) -> bool:
-        was_cut = isinstance(self.clips, EditedClips) and stored.WINDOW_START in self.clips.names
-        return was_cut or self.form.windows is not None
+        return self._was_cut or self.form.windows is not None
 
     def _is_ours(self, name: str) -> bool:
         return name in stored.AUDIO_TYPES or (name == stored.WINDOW_START and self._has_windows)

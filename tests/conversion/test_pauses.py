@@ -237,3 +237,27 @@ def test_the_command_line_cuts_at_pauses(tmp_path, cut, wanted):
     assert main([*command, "seconds=6,cut=nowhere:function"]) == 2
     assert main([*command, f"seconds=6,cut={cut}"]) == 0
     assert_spans(petaudio.open_dataset(tmp_path / "out"), wanted)
+
+
+@pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.parametrize("other", [{"seconds": 3}, {"silence_db": -70}, {"cut": loud_parts}], ids=["3 s", "db", "own"])
+def test_an_append_with_other_windows_cuts_only_the_new_recordings(tmp_path, form, other):
+    first = table(write_speech(tmp_path / "a.wav"), speaker=1, duration=22.0)
+    dataset = convert(first, tmp_path / "out", windows=SILENCE, **form)
+    dataset.update(pd.DataFrame({"row_index": range(4), "speaker": 2}), on="row_index", engine="local")
+    second = table(write_speech(tmp_path / "b.wav", [(21, 21.5)]), speaker=3, duration=22.0)
+    alone = convert(second, tmp_path / "alone", windows=SILENCE | other)
+    grown = convert(pd.concat([first, second]), tmp_path / "out", append=True, windows=SILENCE | other)
+    assert spans(grown) == sorted(spans(dataset) + spans(alone))
+    assert "left out of appends" in str(grown)
+
+
+@pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.parametrize("bounds", [("start", "end", 22.0), ("offset", "duration", 11.0)], ids=str)
+def test_another_segment_or_label_of_a_cut_recording_is_appended(tmp_path, form, bounds):
+    start, end, last = bounds
+    path = write_speech(tmp_path / "a.wav")
+    rows = table(path, path, label="a", **{start: [0.0, 11.0], end: [11.0, last]})
+    convert(rows[:1], tmp_path / "out", windows=SILENCE, **form)
+    assert_spans(convert(rows, tmp_path / "out", append=True, windows=SILENCE), PIECES)
+    assert len(convert(rows.assign(label="b"), tmp_path / "out", append=True)) == 2 * len(PIECES)
