@@ -1,6 +1,7 @@
 """Cutting a row's audio at its pauses as it is decoded, with only a few minutes of it in memory."""
 
 import itertools
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -85,7 +86,7 @@ class PauseCutter:
         else:
             sounds = loudness.sounds(self._windows.silence_db)
         del samples
-        pieces = [piece for run in _runs(sounds, self._pause) for piece in self._divided(run, loudness)]
+        pieces = [piece for run in _runs(sounds, self._pause) for piece in self._divided(run, loudness, length)]
         undecided = length
         for start, stop in _padded(pieces, self._padding, length):
             if not is_last and start + self._in_view > length:
@@ -98,29 +99,52 @@ class PauseCutter:
         while self._blocks and self._held_from + len(self._blocks[0]) <= self._origin:
             self._held_from += len(self._blocks.popleft())
 
-    def _divided(self, run: list[Span], loudness: Loudness) -> Iterator[Span]:
-        """Divide sounds that no long pause parts into pieces that fit a window."""
+    def _divided(self, run: list[Span], loudness: Loudness, length: int) -> Iterator[Span]:
+        """Divide sounds that no long pause parts into pieces that fit a window. The stretch has `length` frames."""
         start, end = run[0][0], run[-1][1]
         gaps = [(before[1], after[0]) for before, after in itertools.pairwise(run)]
         while end - start > self._reach:
             in_reach = [gap for gap in gaps if start < gap[0] <= start + self._reach]
-            if in_reach:
-                stop, following = self._best_gap(in_reach, start, end)
-            else:
-                least = max(1, self._reach // 4)
-                last = min(start + self._reach, end - min(least, max(self._shortest, self._context // 2)))
-                stop = following = loudness.quietest(start + least, last)
+            lossless = [gap for gap in in_reach if self._keeps_all(gap[0] - start, end - gap[1])]
+            padding_before = min(self._padding, start) if start == run[0][0] else 0
+            places = self._lossless_places(start, end, padding_before, min(self._padding, length - end))
+            if lossless or (in_reach and not places):
+                stop, following = self._best_gap(lossless or in_reach, start)
+            elif places:
+                stop = following = loudness.quietest(*places)
+            else:  # Some of the sound must be lost, and this loses the least.
+                stop = following = start + self._reach
             yield start, stop
             start = following
         yield start, end
 
-    def _best_gap(self, gaps: list[Span], start: int, end: int) -> Span:
-        """Prefer a gap that leaves nothing too short to keep, and then a long and late one."""
+    def _keeps_all(self, piece: int, rest: int) -> bool:
+        """Whether a piece of so many frames is long enough, and the rest can be divided into pieces that are."""
+        return piece >= self._shortest and rest >= math.ceil(rest / self._reach) * self._shortest
 
-        def merit(gap: Span) -> tuple[bool, float]:
-            keeps_all = min(gap[0] - start, end - gap[1]) >= self._shortest
+    def _lossless_places(self, start: int, end: int, padding_before: int, padding_after: int) -> Span | None:
+        """Give the first and last frame at which a cut leaves nothing too short to keep, if there is any."""
+        further = math.ceil((end - start) / self._reach) - 1
+        first = start + self._shortest
+        last = min(start + self._reach, end - further * self._shortest)
+        if 2 * self._shortest > self._reach:  # There may be no room for one piece more.
+            first = max(first, end - further * self._reach)
+        if first > last:  # A piece's padding counts towards its length.
+            first = max(start + self._shortest - padding_before, end - further * self._reach)
+            last = min(start + self._reach, end + padding_after - further * self._shortest)
+        if first > last:
+            return None
+        # Where there is a choice, neither side is a sliver.
+        least = max(1, self._reach // 4)
+        first = min(max(first, start + least), last)
+        return first, max(first, min(last, end - min(least, self._context // 2)))
+
+    def _best_gap(self, gaps: list[Span], start: int) -> Span:
+        """Prefer a long and late gap."""
+
+        def merit(gap: Span) -> float:
             seconds = min((gap[1] - gap[0]) / self._rate, _FULL_PAUSE_SECONDS)
-            return keeps_all, seconds * (0.5 + (gap[0] - start) / self._reach)
+            return seconds * (0.5 + (gap[0] - start) / self._reach)
 
         return max(gaps, key=merit)
 

@@ -261,3 +261,18 @@ def test_another_segment_or_label_of_a_cut_recording_is_appended(tmp_path, form,
     convert(rows[:1], tmp_path / "out", windows=SILENCE, **form)
     assert_spans(convert(rows, tmp_path / "out", append=True, windows=SILENCE), PIECES)
     assert len(convert(rows.assign(label="b"), tmp_path / "out", append=True)) == 2 * len(PIECES)
+
+
+@pytest.mark.parametrize("cut", ["silence", loud_parts], ids=["silence", "function"])
+@pytest.mark.parametrize(
+    ("words", "min_seconds"),
+    [([(1, 6.1)], 2.5), ([(1, 8)], 2.5), ([(1, 11.5)], 2.5), ([(1, 14)], 4), ([(1, 5), (5.3, 7)], 2.5)],
+    ids=str,
+)
+def test_a_cut_leaves_no_piece_too_short_to_keep(tmp_path, cut, words, min_seconds):
+    path = write_speech(tmp_path / "a.wav", words)
+    windows = {"seconds": 5, "min_seconds": min_seconds, "cut": cut, "min_silence_seconds": 1}
+    found = spans(convert(table(path), tmp_path / "out", windows=windows))
+    assert all(min_seconds - 1e-6 <= end - start <= 5 + 1e-6 for start, end in found)
+    for moment in np.concatenate([np.arange(start + 0.05, end - 0.04, 0.05) for start, end in words]):
+        assert any(start <= moment <= end for start, end in found)
