@@ -230,3 +230,13 @@ def test_a_timed_column_that_a_function_only_hands_on_stays_out(tmp_path):
     spec = petaudio.make_transform_spec(steps, timed=["words"], removed_fields=["audio"])
     result = petaudio.apply(windows(tmp_path), spec, engine="local")
     assert "n" in result and "words" not in result
+
+
+def test_integers_take_their_declared_type_if_it_holds_them():
+    step = Map(lambda row: {"codes": np.full((2, 3), row["code"], np.int64)}, writes={"codes": ("int16", (2, None))})
+    spec = petaudio.make_transform_spec([step])
+    codes = petaudio.apply(pa.table({"code": [-32768, 32767]}), spec)["codes"]
+    assert codes.type == pa.list_(pa.list_(pa.int16()))
+    assert codes.to_pylist() == [[[-32768] * 3] * 2, [[32767] * 3] * 2]
+    with pytest.raises(petaudio.PetaudioError, match=r"^the field 'codes' has the value 32768, and its type int16"):
+        petaudio.apply(pa.table({"code": [1, 32768]}), spec)

@@ -330,7 +330,7 @@ def _to_arrow(values: Values, field: pa.Field) -> pa.Array:
             return pa.array(as_pylist(values, field.type), field.type)
         if axes and (pa.types.is_floating(kind) or pa.types.is_integer(kind) or kind == pa.bool_()):
             dtype = np.dtype(kind.to_pandas_dtype())
-            arrays = [None if each is None else _narrowed(np.asarray(each), dtype) for each in values]
+            arrays = [None if each is None else _narrowed(field.name, np.asarray(each), dtype) for each in values]
             return nested_lists(arrays, axes, dtype)
         if pa.types.is_integer(field.type):  # Given the type, Arrow would cut off a float's fraction.
             return pa.array(values, from_pandas=True).cast(field.type)
@@ -339,7 +339,17 @@ def _to_arrow(values: Values, field: pa.Field) -> pa.Array:
         raise _unstorable(field.name, error) from error
 
 
-def _narrowed(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def _narrowed(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Give floats the column's precision, and integers its type if that changes none of them."""
+    if array.dtype.kind in "iu" and dtype.kind in "iu" and array.size:
+        limits = np.iinfo(dtype)
+        for value in (int(array.min()), int(array.max())):
+            if not limits.min <= value <= limits.max:
+                raise TransformError(
+                    f"the field {name!r} has the value {value}, and its type {dtype} holds only {limits.min} to "
+                    f"{limits.max}; declare a type that holds it, with writes=..."
+                )
+        return array.astype(dtype, copy=False)
     return array.astype(dtype, copy=False) if array.dtype.kind == dtype.kind == "f" else array
 
 
