@@ -269,7 +269,7 @@ def _timed_texts(piece: Piece, timed: Sequence[str]) -> dict[tuple[str, int], st
         (name, position): repr(entries)
         for name in timed
         if name in piece.columns
-        for position, entries in zip(piece.positions, piece.values(name), strict=True)
+        for position, entries in zip(map(int, piece.positions), piece.values(name), strict=True)
     }
 
 
