@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import petaudio
-from petaudio.steps import LoadAudio, Map
+from petaudio.steps import LoadAudio, Map, MapBatches
 from tests.clips.test_uncut import SEGMENTS
 from tests.support import convert, samples_of, write_noise
 
@@ -151,3 +151,92 @@ def test_maps_pass_through_a_function_that_returns_all_columns_and_through_an_up
     updated = dataset.update(petaudio.apply(dataset, spec, engine="local"), on="row_index", engine="local")
     rows = [{name: row[name] for name in [*table.column_names, "half"]} for row in updated]
     assert rows == table.append_column("half", [[0.0, 0.5]]).to_pylist()
+
+
+ONLY_NEW = petaudio.make_transform_spec(STEPS, keep=[], removed_fields=["audio"])
+
+
+def test_a_result_is_refused_once_its_numbers_have_gone_to_other_pieces(tmp_path, engine):
+    dataset = windows(tmp_path)
+    result = petaudio.apply(dataset, ONLY_NEW, engine=engine)
+    shorter = dataset.delete(("row_index", "=", 0), engine="local")
+    with pytest.raises(petaudio.PetaudioError, match=r"row_index=\d was made from another row"):
+        shorter.update(result[result.row_index < 2], on="row_index", engine=engine)
+    assert petaudio.open_dataset(dataset.url).version == shorter.version
+
+
+def test_a_result_is_refused_by_the_same_rows_in_another_order(tmp_path):
+    dataset = windows(tmp_path)
+    backwards = convert(dataset.to_pandas()[::-1], tmp_path / "backwards")
+    with pytest.raises(petaudio.PetaudioError, match="was made from another row"):
+        backwards.update(petaudio.apply(dataset, ONLY_NEW, engine="local"), on="row_index", engine="local")
+
+
+@pytest.mark.parametrize("embed", [False, True])
+def test_a_result_outlasts_appends_updates_and_compaction(tmp_path, embed):
+    dataset = windows(tmp_path, embed_audio=embed)
+    result = petaudio.apply(dataset, ONLY_NEW, engine="local")
+    more = pa.table({"path": [str(write_noise(tmp_path / "more.wav", 0.5, seed=9))], "words": [None], "new": [1]})
+    dataset = convert(more, dataset.url, append=True)
+    fixes = pa.table({"row_index": [1, 5], "words": [[{"start": 0.1, "end": 0.2}]] * 2, "score": [1, 2]})
+    dataset = dataset.update(fixes, on="row_index", engine="local").compact(engine="local")
+    for _ in range(2):
+        dataset = dataset.update(result, on="row_index", engine="local")
+    assert_described(list(dataset)[:12])
+
+
+def test_a_stored_row_index_gives_way_to_the_rows_numbers(tmp_path):
+    result = petaudio.apply(windows(tmp_path), petaudio.make_transform_spec([]), engine="local")
+    dataset = convert(result[1::2], tmp_path / "odd")
+    assert "petaudio_row_key" not in dataset.schema.names
+    result = petaudio.apply(dataset, DESCRIBE, engine="local")
+    assert result["row_index"].tolist() == list(range(6))
+    rows = list(dataset.update(result, on="row_index", engine="local"))
+    assert_described(rows)
+    assert [row["row_index"] for row in rows] == list(range(1, 12, 2))
+
+
+def find_words(name):
+    """A model that hears a word at 0.125 s of each clip of half a second, and none in a shorter one."""
+
+    def model(columns, _):
+        word = {"start": 0.125, "end": 0.25}
+        return {name: [[word] * (len(audio) == 8000) for audio in columns["audio"]], "n": [1] * len(columns["audio"])}
+
+    return model
+
+
+@pytest.mark.parametrize("is_declared", [False, True])
+@pytest.mark.parametrize(("name", "embed"), [("words", False), ("heard", True)])
+def test_times_that_a_model_writes_are_stored_in_seconds_of_the_recording(tmp_path, name, embed, is_declared):
+    dataset = windows(tmp_path, embed_audio=embed, shuffle=False).delete(("row_index", "<", 2), engine="local")
+    writes = {name: (object, (None,)), "n": ("int64", ())} if is_declared else None
+    steps = [LoadAudio(), MapBatches(find_words(name), writes=writes)]
+    spec = petaudio.make_transform_spec(steps, timed=[name], keep=[], removed_fields=["audio"])
+    dataset = dataset.update(petaudio.apply(dataset, spec, engine="local"), on="row_index", engine="local")
+    wanted = [[{"start": 0.125, "end": 0.25}], [{"start": 0.625, "end": 0.75}], []] * 4
+    assert [row[name] for row in dataset] == wanted[2:]
+
+
+def test_a_timed_column_that_a_model_writes_unannounced_is_not_lost(tmp_path):
+    steps = [LoadAudio(), MapBatches(find_words("words"), writes={"n": ("int64", ())})]
+    spec = petaudio.make_transform_spec(steps, timed=["words"], keep=[], removed_fields=["audio"])
+    with pytest.raises(petaudio.PetaudioError, match=r"changed the timed column 'words'.*writes="):
+        petaudio.apply(windows(tmp_path), spec, engine="local")
+
+
+def test_a_timed_column_that_a_function_only_hands_on_stays_out(tmp_path):
+    steps = [LoadAudio(), petaudio.steps.RandomCrop(3200), Map(lambda row: {**row, "n": 1})]
+    spec = petaudio.make_transform_spec(steps, timed=["words"], removed_fields=["audio"])
+    result = petaudio.apply(windows(tmp_path), spec, engine="local")
+    assert "n" in result and "words" not in result
+
+
+def test_integers_take_their_declared_type_if_it_holds_them():
+    step = Map(lambda row: {"codes": np.full((2, 3), row["code"], np.int64)}, writes={"codes": ("int16", (2, None))})
+    spec = petaudio.make_transform_spec([step])
+    codes = petaudio.apply(pa.table({"code": [-32768, 32767]}), spec)["codes"]
+    assert codes.type == pa.list_(pa.list_(pa.int16()))
+    assert codes.to_pylist() == [[[-32768] * 3] * 2, [[32767] * 3] * 2]
+    with pytest.raises(petaudio.PetaudioError, match=r"^the field 'codes' has the value 32768, and its type int16"):
+        petaudio.apply(pa.table({"code": [1, 32768]}), spec)
