@@ -108,3 +108,10 @@ def test_a_result_of_another_form_is_refused(dataset, result, message):
     spec = spec_of(lambda columns, model: {"vector": result(columns["id"])}, writes={"vector": (np.float32, (4,))})
     with pytest.raises(petaudio.PetaudioError, match=message):
         petaudio.apply(dataset.to_pandas(), spec)
+
+
+def test_times_within_a_random_crop_are_not_written_back(dataset):
+    words = steps.Map(lambda row: {"words": [{"start": 0.0, "end": 0.01}]})
+    spec = make_transform_spec([steps.LoadAudio(), steps.RandomCrop(160), words], timed=["words"], keep=[])
+    with pytest.raises(OptionError, match="would not be the recording's"):
+        petaudio.apply(dataset, spec, engine="local")

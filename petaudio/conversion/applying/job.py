@@ -27,6 +27,7 @@ from petaudio.transforms.compile import compile_spec
 from petaudio.transforms.schema import Inputs, list_columns
 from petaudio.transforms.spec import audio_loader
 from petaudio.transforms.steps.columns import Relocate
+from petaudio.transforms.steps.crops import CropOrPad
 
 _SAMPLE_ROWS = 64
 
@@ -65,6 +66,7 @@ class Applying:
         sample = read_rows(numbered, applier.columns, _SAMPLE_ROWS)
         schema = applier.output_schema(_as_bound(applier, sample))
         timed = [name for name in applier.unwritten_timed() if name in stored.index.schema.names]
+        _refuse_moved_times(applier, [name for name in schema.names if name not in timed])
         applier = dataclasses.replace(applier, left_out=tuple(timed))
         schema = pa.schema(field for field in schema if field.name not in timed)
         work = StoredWork(stored, numbered, applier, schema)
@@ -136,6 +138,19 @@ def make_applier(spec: Any, inputs: Inputs, seed: int, most_row_bytes: float) ->
     if most_row_bytes < np.inf:  # A clip of unknown length is held twice as it is decoded.
         inputs = dataclasses.replace(inputs, most_samples=int(most_row_bytes // 8))
     return Applier(compile_spec(spec, inputs), seed, audio_loader(spec) is not None, most_row_bytes)
+
+
+def _refuse_moved_times(applier: Applier, outputs: Iterable[str]) -> None:
+    """Refuse to give an update a timed column whose times are those of audio that the dataset does not have."""
+    end = applier.transform.schema
+    timed = [name for name in outputs if name in end.timed]
+    for step, schema in applier.transform.steps:
+        keeps_start = isinstance(step, CropOrPad) and not step.random
+        if timed and end.recording in schema.moved and not keeps_start:
+            raise OptionError(
+                f"{step.title} moves the audio in time, so the times in {timed[0]!r} would not be the recording's; "
+                "leave that step out, or convert with windows= to get shorter rows"
+            )
 
 
 def _as_bound(applier: Applier, table: pa.Table) -> pa.Table:
