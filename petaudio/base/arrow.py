@@ -126,7 +126,10 @@ def to_pandas(table: pa.Table, *, shaped: bool = True) -> Any:
         table = pa.table(
             {name: pa.nulls(table.num_rows) if name in own else table[name] for name in table.column_names}
         )
-    frame = table.to_pandas(use_threads=False)
+    try:
+        frame = table.to_pandas(use_threads=False)
+    except pa.ArrowInvalid:  # Before version 2, pandas has time stamps only for the years 1677 to 2262.
+        frame = table.to_pandas(use_threads=False, timestamp_as_object=True)
     for name, values in own.items():
         frame[name] = values
     return frame

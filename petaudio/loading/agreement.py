@@ -55,7 +55,9 @@ class Agreement:
         own = json.dumps({"rank": torch.distributed.get_rank(), **terms()})
         with contextlib.suppress(RuntimeError):  # The rank that holds the store may have finished.
             store = _store()
-            difference = _difference(json.loads(store.compare_set(f"{self._key}/terms", "", own)), json.loads(own))
+            if store.add(f"{self._key}/arrivals", 1) == 1:  # `compare_set` crashes torch 2.3 on Python 3.12.
+                store.set(f"{self._key}/terms", own)
+            difference = _difference(json.loads(store.get(f"{self._key}/terms")), json.loads(own))
             if difference:
                 store.set(f"{self._key}/difference", difference)
                 store.add(f"{self._key}/differing", 1)

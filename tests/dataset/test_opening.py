@@ -146,6 +146,8 @@ def test_int96_time_stamps_do_not_wrap(tmp_path):
 def test_the_time_stamps_that_spark_writes_do_not_wrap(tmp_path, spark):
     values = ", ".join(f"(timestamp'{time}')" if time else "(null)" for time in TIMES)
     frame = spark.sql(f"select `at`, struct(`at`) as nested from values {values} as t(`at`)").coalesce(1)
-    frame.write.option("int96RebaseMode", "CORRECTED").parquet(str(tmp_path / "in"))
+    spark.conf.set("spark.sql.parquet.int96RebaseModeInWrite", "CORRECTED")
+    frame.write.parquet(str(tmp_path / "in"))
+    spark.conf.unset("spark.sql.parquet.int96RebaseModeInWrite")
     assert pq.read_metadata(next(tmp_path.glob("in/*.parquet"))).schema.column(0).physical_type == "INT96"
     assert_has_times(tmp_path / "in", tmp_path / "out")
