@@ -71,7 +71,7 @@ def entries_near(column: pa.ChunkedArray, starts: np.ndarray, stops: np.ndarray)
     first, last = (pc.struct_field(entries, [key]).to_numpy(zero_copy_only=False) for key in (START, END))
     outside = ((last < starts[owners]) | (first > stops[owners])) & (first <= last)
     rows: list[Any] = [[] if is_valid else None for is_valid in lists.is_valid().to_pylist()]
-    for owner, entry in zip(owners[~outside].tolist(), entries.filter(~outside).to_pylist(), strict=True):
+    for owner, entry in zip(owners[~outside].tolist(), entries.filter(pa.array(~outside)).to_pylist(), strict=True):
         rows[owner].append(entry)
     return rows
 

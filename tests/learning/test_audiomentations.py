@@ -39,7 +39,8 @@ def test_a_composition_repeats_with_any_workers_and_is_off_in_evaluation(digits)
     )
     first = audio(digits, step, workers_count=1)
     np.testing.assert_array_equal(first, audio(digits, step, workers_count=4))
-    assert (first != audio(digits)).any(axis=1).all() and (first != audio(digits, step, seed=1)).any(axis=1).all()
+    for other in (audio(digits), audio(digits, step, seed=1)):  # One row in 40 draws no transform.
+        assert (first != other).any(axis=1).mean() > 0.85
     np.testing.assert_array_equal(audio(digits, step, training=False), audio(digits))
 
 

@@ -26,7 +26,8 @@ class JoinedDecoder(Decoder):
         for part in parts:
             with contextlib.closing(open_part(part)) as decoder:
                 forms.add((decoder.sample_rate, decoder.channels))
-                lengths.append(decoder.frames)
+                # libsndfile 1.2.0 finds no length in Ogg that has other bytes at its end.
+                lengths.append(decoder.frames or sum(map(len, decoder.blocks(0, math.inf))))
                 self.lossy |= decoder.lossy
         if len(forms) > 1:
             raise UndecodableError("its sample rate or its channels change part of the way through")
