@@ -1,7 +1,6 @@
 """The notebook that curates recordings, with the real Whisper."""
 
 import json
-import re
 
 import librosa
 import numpy as np
@@ -20,9 +19,11 @@ def test_whisper_labels_the_pieces_of_long_recordings(spark, data, tmp_path):
         soundfile.write(source / f"{number}.flac", joined, 16000)
     names, _ = run_notebook("speech_curation", spark, source=source, output=tmp_path, model="openai/whisper-tiny")
     labelled, corpus = names["labelled"].to_pandas(), names["corpus"].to_pandas()
-    print(f"\n{len(rows)} utterances and 6 copies gave {len(labelled)} pieces, and {len(corpus)} were kept")
-    assert len(labelled) >= 36 and labelled["confidence"].between(0, 1).all()
-    assert 15 <= len(corpus) <= len(labelled) - 6 and corpus["text"].is_unique
-    spoken = {word for row in rows for word in row["text"].split() if len(word) > 3}
-    assert len(spoken.intersection(re.findall(r"\w+", " ".join(corpus["text"]).lower()))) >= 3
+    labelled = labelled.sort_values(["audio_uri", "window_start_seconds"])
+    heard = [text.lower().strip(" .") for text in labelled["text"]]
+    said = [row["text"] for number in range(6) for row in rows[number % 5 :: 5]]
+    right = sum(first == second for first, second in zip(heard, said, strict=True))
+    print(f"\n{right} of {len(said)} pieces have the words of their utterance, and {len(corpus)} are kept")
+    assert right >= 32 and labelled["confidence"].between(0, 1).all()
+    assert corpus["text"].is_unique and set(corpus["text"]) == set(labelled.query("confidence > 0.4")["text"])
     assert names["losses"][-1] < names["losses"][0]

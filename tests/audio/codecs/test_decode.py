@@ -72,6 +72,6 @@ def test_opus_comes_from_pyav_with_the_samples_of_libsndfile(tmp_path, monkeypat
     soundfile.write(path, samples, 48000, "OPUS", format="OGG", **options)
     expected, _ = soundfile.read(path, dtype="float32", always_2d=True)
     monkeypatch.delattr(soundfile.SoundFile, "read")
-    np.testing.assert_allclose(decode(Clip(str(path)), Storage())[0], expected, atol=1e-5)
+    np.testing.assert_allclose(decode(Clip(str(path)), Storage())[0], expected, atol=1e-4)  # Each has its own libopus.
     part, _ = decode(Clip(str(path)), Storage(), lambda rate: (777, 5000))
-    np.testing.assert_allclose(part, expected[777:5000], atol=1e-5)
+    np.testing.assert_allclose(part, expected[777:5000], atol=1e-4)  # Each has its own libopus.
