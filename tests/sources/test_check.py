@@ -77,7 +77,7 @@ def test_rows_that_may_be_parts_and_cannot_be_cut_are_whole_only_if_told(tmp_pat
 
 
 def test_rows_of_one_recording_are_found_where_a_sample_has_no_two(tmp_path):
-    folder = write(tmp_path / "in", {f"{number}.wav": 0.01 for number in range(300)})
+    folder = write(tmp_path / "in", {f"{number}.wav": 1.1 for number in range(300)})
     rows = [{"path": f"{number // 2}.wav", "text": f"part {number} of it"} for number in range(600)]
     assert "differ in 'text'" in refusal(pd.DataFrame(rows), tmp_path, audio_root=folder)
 
@@ -424,3 +424,8 @@ def test_a_file_that_is_named_as_a_recording_goes_without_it_only_if_told(tmp_pa
     source = write(tmp_path / "in", RECORDINGS | {name: UNREAD[name]}) / name
     assert "a1.wav; give each row" in refusal(source, tmp_path)
     assert "no audio" in str(converted(source, tmp_path, audio_column=False))
+
+
+def test_several_transcripts_of_a_brief_clip_are_not_taken_for_segments(tmp_path):
+    folder = write(tmp_path / "in", {"a.wav": 0.5, "t.csv": "file,text\na.wav,ok\na.wav,okay"})
+    assert_audio(converted(folder / "t.csv", tmp_path), folder, ["a.wav"] * 2)

@@ -31,6 +31,7 @@ from petaudio.storage import urls
 Row = dict[str, Any]
 # Fewer rows than this share are a corpus's stray repeats, and not its layout.
 _SHARED_SHARE = 0.05
+_ONE_UTTERANCE_SECONDS = 1.0
 _ORDERED_SHARE = 0.9
 _SHORTEST_SECONDS = 0.1
 _REACH = 0.25
@@ -113,6 +114,9 @@ def shared_recordings(evidence: Evidence) -> Doubt | None:
     times = [name for name in numbers if _OF_TIME.search(name) or _UNNAMED.fullmatch(name)]
     texts = [name for name in varying if name == evidence.text_column or _are_texts(rows, name)]
     if not (pairs or times or texts) or not evidence.opened:
+        return None
+    is_brief = max(row.header.seconds for row in evidence.opened) <= _ONE_UTTERANCE_SECONDS
+    if is_brief and varying == [evidence.text_column]:  # Several transcripts of one clip.
         return None
     differing = _both(pairs[0]) if pairs else repr([*times, *texts][0])
     cause = (
