@@ -243,10 +243,11 @@ class RowResults:
         moved = row._moved.intersection(fields) - schema.moved
         for name in row._given.keys() - fields.keys():
             sources = schema.paired if name in schema.paired else schema.before.sources.get(name, ())
-            for source in moved.intersection(sources):
+            moved_sources = sorted(moved.intersection(sources))
+            if moved_sources:
                 raise OptionError(
-                    f"{self._title} moves {source!r} in time and leaves {name!r} behind, so the two would not match; "
-                    f"make {name!r} after that step, or let the step move both"
+                    f"{self._title} moves {moved_sources[0]!r} in time and leaves {name!r} behind, so the two would "
+                    f"not match; make {name!r} after that step, or let the step move both"
                 )
 
     def _require_moved_times(self, row: Row, fields: Mapping[str, Any]) -> None:

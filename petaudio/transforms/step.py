@@ -187,8 +187,9 @@ class Step:
             {'audio': array([ 1., -2.], dtype=float32)}
         """
         step, schema = bind(self, rows.schema_of_row(row))
-        for name in set(step.reads or ()).difference(row):
-            raise TransformError(f"{self.title} needs {name!r}, and the row has only {', '.join(row)}")
+        missing = [name for name in step.reads or () if name not in row]
+        if missing:
+            raise TransformError(f"{self.title} needs {missing[0]!r}, and the row has only {', '.join(row)}")
         piece = rows.piece_of_row(row, random)
         piece.schema = schema
         given = dict(piece.columns)

@@ -264,8 +264,10 @@ class CropOrPad(Crop):
             cut = field.with_length(self.samples)
             stacks = cut.shape is None or cut.fixed
             if name != self.names[0]:
-                are_known = first_rate and field.sample_rate
-                cut = field.with_length(round(self.samples * field.sample_rate / first_rate) if are_known else None)  # type: ignore[operator]
+                length = None
+                if first_rate and field.sample_rate:
+                    length = round(self.samples * field.sample_rate / first_rate)
+                cut = field.with_length(length)
             schema[name] = dataclasses.replace(cut, stacks=stacks)
         if self.lengths_field:
             schema[self.lengths_field] = NUMBER
@@ -355,10 +357,9 @@ class RandomCrop(Crop):
         for row in chosen_rows(piece, self.probability, available, self.probability == 1):
             starts[row] = piece.generator(row).integers(max(0, available[row] - self.samples) + 1)
             chosen[row] = True
+        spans = self._spans(fields, ratios, starts, np.minimum(available, self.samples))
         cuts = {}
-        for name, (own_starts, counts) in self._spans(
-            fields, ratios, starts, np.minimum(available, self.samples)
-        ).items():
+        for name, (own_starts, counts) in spans.items():
             axis = self._axes[name]
             cuts[name] = Cut(
                 own_starts,
