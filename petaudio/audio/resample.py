@@ -1,7 +1,32 @@
-"""Sample-rate conversion."""
+"""Sample-rate conversion, with the filter of soxr's "HQ", which `librosa.resample` uses.
+
+The kernel takes that filter from soxr itself, by resampling an impulse, and so gives soxr's samples in less time.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 import soxr
+
+from petaudio.audio.arrays import FLOAT32, Arrays
+
+# The filter reaches this many samples of the lower rate to either side, with the kernel's own taps.
+_REACH = 112
+# The kernel's blocks are this many times as long as that, and so grow with the ratio of the rates.
+_REACHES_IN_BLOCK = 8
+_MOST_RATIO = 16
+_FFT_LENGTHS = sorted(factor << power for factor in (4, 5, 6) for power in range(7, 15))
+# It bounds what the kernel takes besides a copy of one row.
+RESAMPLING_BYTES = 4 << 20
+
+
+class _Filter(NamedTuple):
+    """The lengths of the kernel's two transforms, and the gain for each bin of the first."""
+
+    lengths: tuple[int, int]
+    gains: np.ndarray
 
 
 def resampled_lengths(
@@ -12,8 +37,84 @@ def resampled_lengths(
 
 
 def resample(samples: np.ndarray, source_rate: int, target_rate: int, result: np.ndarray) -> None:
-    """Resample float32 [frames] or [channels, frames] as `librosa.resample` does, into `result`, which may overlap."""
+    """Resample floats [frames] or [channels, frames] with soxr, into `result`, which may overlap."""
     if source_rate != target_rate and samples.size:
         samples = soxr.resample(samples.T, source_rate, target_rate, "HQ").T
     shared = min(result.shape[-1], samples.shape[-1])
     result[..., :shared], result[..., shared:] = samples[..., :shared], 0
+
+
+def resample_rows(
+    audio: Arrays,
+    source_rates: np.ndarray,
+    target_rates: np.ndarray,
+    result: Arrays,
+    filter_rates: np.ndarray | None = None,
+) -> None:
+    """Resample each row of float32 along its last axis, into the same row of `result`, which may overlap it.
+
+    A row is filtered as for its target rate, or as for one of the `filter_rates`, of which there are fewer to make.
+    """
+    from petaudio.audio.kernels import resampling
+
+    assert audio.dtype == result.dtype == FLOAT32
+    filter_rates = target_rates if filter_rates is None else filter_rates
+    is_same = source_rates == target_rates
+    if is_same.any():
+        rows = np.flatnonzero(is_same)
+        result[rows].copy_from(audio[rows])
+    groups: dict[tuple[int, int], dict[int, np.ndarray]] = {}
+    sources, filtered = source_rates.tolist(), filter_rates.tolist()
+    for row in np.flatnonzero(~is_same).tolist():
+        found = _filter(sources[row], filtered[row])
+        if found:
+            groups.setdefault(found.lengths, {})[row] = found.gains
+        else:
+            one = slice(row, row + 1)
+            resample(audio[one].rows()[0], sources[row], target_rates[row], result[one].rows()[0])
+    rates = np.stack([source_rates, target_rates], axis=1).astype(np.int64)
+    for lengths, gains in groups.items():
+        rows = np.array(list(gains))
+        scratch = resampling.make_scratch(*lengths, max((audio.heights * audio.lengths).tolist()))
+        arguments = rates[rows], np.array(list(gains.values())), _plans(*lengths), scratch
+        resampling.resample(audio.data, audio.spans[rows], *arguments, result.data, result.spans[rows])
+
+
+@functools.lru_cache(maxsize=512)
+def _filter(source_rate: int, target_rate: int) -> _Filter | None:
+    """Plan the kernel's work for two rates, or return None if it cannot take them."""
+    from petaudio.audio.kernels.resampling import interpolation_gains
+
+    lower_rate = min(source_rate, target_rate)
+    if max(source_rate, target_rate) > _MOST_RATIO * lower_rate or source_rate % 1 or target_rate % 1:
+        return None
+    reach = math.ceil(_REACH * source_rate / lower_rate)
+    n_fft = _fft_length(_REACHES_IN_BLOCK * reach)
+    fine_n_fft = _fft_length(1.5 * n_fft * lower_rate / source_rate)
+    bins = np.arange(min(n_fft // 2, fine_n_fft // 3) + 1)
+    hertz = bins * source_rate / n_fft
+    gains = _soxr_gains(source_rate, target_rate, reach, hertz) * (hertz < lower_rate / 2)
+    return _Filter((n_fft, fine_n_fft), (gains / (n_fft * interpolation_gains(bins / fine_n_fft))).astype(np.float32))
+
+
+def _fft_length(least: float) -> int:
+    return next(length for length in _FFT_LENGTHS if length >= least)
+
+
+def _soxr_gains(source_rate: int, target_rate: int, reach: int, hertz: np.ndarray) -> np.ndarray:
+    """Measure the gain of soxr's filter at some frequencies. It delays none of them."""
+    impulse = np.zeros(2 * reach, np.float32)
+    impulse[reach] = source_rate / target_rate
+    response = soxr.resample(impulse, source_rate, target_rate, "HQ")
+    spectrum = np.polyval(response[::-1], np.exp(-2j * np.pi * hertz / target_rate))
+    return np.asarray((spectrum * np.exp(2j * np.pi * hertz * reach / source_rate)).real)
+
+
+@functools.lru_cache(maxsize=16)
+def _plans(n_fft: int, fine_n_fft: int) -> Any:
+    from petaudio.audio.kernels.fft import make_plan
+    from petaudio.audio.kernels.framing import make_framing
+    from petaudio.audio.kernels.resampling import make_weights
+
+    margin = n_fft // _REACHES_IN_BLOCK
+    return make_framing(np.ones(n_fft), n_fft - 2 * margin, margin, 0), make_plan(fine_n_fft), make_weights()

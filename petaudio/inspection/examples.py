@@ -52,7 +52,7 @@ def find_examples(stored: Stored, count: int, audio: AudioOptions) -> list[Examp
             if not transform:
                 examples.append(Example(number, values))
                 continue
-            piece = piece_of(transform, table.select(transform.columns), Draws(0, 0, np.zeros(1)))
+            piece = piece_of(transform, table.select(transform.columns), Draws(0, 0, np.zeros(1, np.int64)))
             run(transform, piece)
             if len(piece):
                 examples.append(Example(number, values, piece.values("audio")[0], values[SAMPLE_RATE]))

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.audio.arrays import Allocate, Arrays, Shapes
+from petaudio.base.shuffling import hashes
 from petaudio.dataset.columns import ENCODED
 from petaudio.errors import OptionError, TransformError
 from petaudio.transforms.schema import Schema
@@ -49,13 +50,15 @@ class _NoDraws:
 class Draws(NamedTuple):
     """The keys of random steps: the seed, the epoch, and a key for each row, which is usually its number.
 
-    With `largest`, which is for measuring, a built-in step makes the choice that takes the most memory.
+    With `largest`, which is for measuring, a built-in step makes the choice that takes the most memory. A step that
+    is called on one row draws from the `generator` that it was given instead.
     """
 
     seed: int
     epoch: int
     keys: np.ndarray
     largest: bool = False
+    generator: np.random.Generator | None = None
 
 
 class Failure(NamedTuple):
@@ -122,7 +125,8 @@ class Piece:
         # A row keeps its position among the batch's input rows when others fail or are dropped.
         self.positions = np.arange(first_position, first_position + len(draws.keys))
         self.failures: list[Failure] = []
-        self.generators: dict[int, np.random.Generator] = {}
+        self.has_drawn = False
+        self._generators: dict[tuple[int, int], np.random.Generator] = {}
         # The fields that functions returned without declaring them.
         self.written: dict[str, None] = {}
         self.adds_rows = False
@@ -171,14 +175,29 @@ class Piece:
         return arrays
 
     def generator(self, row: int) -> np.random.Generator:
-        """Give the numpy generator of a row, by its number here. It depends on the seed, epoch and row alone."""
+        """Give the numpy generator of a row, by its number here. It depends on the seed, epoch, row and step alone."""
         if self.schema.must_not_draw:
             return cast(np.random.Generator, _NoDraws(self.schema.must_not_draw))
-        position = int(self.positions[row])
-        if position not in self.generators:
-            seed, epoch, keys, _ = self.draws
-            self.generators[position] = np.random.default_rng((seed, epoch, int(keys[row])))
-        return self.generators[position]
+        self.has_drawn = True
+        seed, epoch, keys, _, given = self.draws
+        if given is not None:
+            return given
+        name = self.schema.draw_key, int(self.positions[row])
+        if name not in self._generators:
+            self._generators[name] = np.random.default_rng((seed, epoch, int(keys[row]), self.schema.draw_key))
+        return self._generators[name]
+
+    def uniform(self, count: int) -> np.ndarray:
+        """Draw `count` numbers from 0 up to 1 for each row, as float64 [rows, count], much faster than `generator`.
+
+        They depend on the seed, epoch, row and step alone, so a step calls this once for all that it needs.
+        """
+        seed, epoch, keys, _, given = self.draws
+        if self.schema.must_not_draw or given is not None:
+            return self.generator(0).random((len(self), count))
+        self.has_drawn = True
+        counters = keys[:, None] * count + np.arange(count)
+        return np.asarray((hashes(counters, seed, epoch, self.schema.draw_key) >> np.uint64(11)) * 0.5**53)
 
     def each(self, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
         """Call `function` with each row's values in some columns, and list the results.
@@ -222,12 +241,11 @@ class Piece:
     def part(self, start: int, stop: int) -> "Piece":
         """Make a piece of a run of the rows."""
         rows = slice(start, stop)
-        seed, epoch, keys, largest = self.draws
-        part = Piece({name: each[rows] for name, each in self.columns.items()}, Draws(seed, epoch, keys[rows], largest))
+        draws = self.draws._replace(keys=self.draws.keys[rows])
+        part = Piece({name: each[rows] for name, each in self.columns.items()}, draws)
         part.positions = self.positions[rows]
         part.next_step = self.next_step
         part.written = self.written.copy()
-        part.generators = self.generators
         return part
 
     def fail(self, errors: Mapping[int, Exception]) -> None:

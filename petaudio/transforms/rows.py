@@ -296,9 +296,7 @@ def piece_of_row(row: Mapping[str, Any], random: np.random.Generator) -> Piece:
         arrays.certain = timing.certain or not timing.rate
         arrays.valid = None if timing.valid is None else np.array([timing.valid])
         columns[name] = arrays
-    piece = Piece(columns, Draws(0, 0, np.zeros(1, np.int64), context._largest))
-    piece.generators[0] = random
-    return piece
+    return Piece(columns, Draws(0, 0, np.zeros(1, np.int64), context._largest, random))
 
 
 def fields_of_piece(piece: Piece, given: Mapping[str, Column], row: Mapping[str, Any]) -> dict[str, Any]:

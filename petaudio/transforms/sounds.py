@@ -1,13 +1,15 @@
 """A dataset of noises or room responses, from which a step reads a little at a time."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from petaudio.audio.resample import resample, resampled_lengths
+from petaudio.audio.arrays import Arrays, Shapes
+from petaudio.audio.codecs.direct import read_clips
+from petaudio.audio.resample import RESAMPLING_BYTES, resample_rows, resampled_lengths
 from petaudio.base.units import MIB
 from petaudio.clips.audio_column import infer_audio_column
 from petaudio.clips.finders import NamedClips, StoredClips
@@ -28,11 +30,17 @@ from petaudio.sources.tables.parquet import ParquetSource
 from petaudio.sources.tasks import Workload
 from petaudio.storage.files import Storage
 from petaudio.transforms.audio_options import moved
+from petaudio.transforms.draws import whole_numbers
+from petaudio.transforms.locating import locate, rows_of
+from petaudio.transforms.piece import take
+from petaudio.transforms.values import from_arrow, size_of
 
 # Where the clips are is kept in memory up to this size, and past it read for each draw.
 _HELD_BYTES = 16 * MIB
 # The resampler needs this much of the audio on either side of a sample.
 _RESAMPLER_MARGIN = 256
+# Sounds are read in runs of this size, so that Python runs once for several.
+_BYTES_AT_ONCE = 4 * MIB
 
 
 class _Here:
@@ -51,7 +59,10 @@ class Sounds:
     def __init__(self, given: Any) -> None:
         source = open_source(given, Storage(), Reading(_Here(), reads_side_files=False), on_spark=False)
         self.name = given.url if isinstance(given, BaseDataset) else f"{given!s:.200}"
-        self._table, self.reading_bytes, relocator = None, 0, Relocator()
+        table = None
+        relocator = Relocator()
+        # A run of sounds is still in use while the next is read.
+        self.reading_bytes = 2 * _BYTES_AT_ONCE + RESAMPLING_BYTES
         if isinstance(source, ParquetSource) and has_stored_audio(source.schema.names):
             self._stored = stored = source.stored
             names = stored.index.schema.names
@@ -60,57 +71,86 @@ class Sounds:
             columns = list(StoredClips.of(names, None, relocator).columns)
             if ENCODED in names or sum(stored.index.column_bytes.get(name, 0) for name in columns) > _HELD_BYTES:
                 largest = 4 * max((each.samples for each in bins), default=0) * (ENCODED in names)
-                self.reading_bytes = reader_bytes(stored, columns) + 2 * largest
+                self.reading_bytes += reader_bytes(stored, columns) + 2 * largest
             elif self.rows:
-                self._table = pa.concat_tables(scan(stored, columns))
+                table = pa.concat_tables(scan(stored, columns))
             self.longest_seconds = max((each.seconds for each in bins), default=0.0)
             self.most_bytes_per_second = 4 * max((each.rate * each.channels for each in bins), default=0)
         else:
-            self._storage, self._table = Storage(), self._probed(source)
-            self.rows, columns = self._table.num_rows, self._table.column_names
-            frames, rates, channels = (self._table[name].to_numpy() for name in (FRAMES, SAMPLE_RATE, CHANNELS))
+            self._storage, table = Storage(), self._probed(source)
+            self.rows, columns = table.num_rows, table.column_names
+            frames, rates, channels = (table[name].to_numpy() for name in (FRAMES, SAMPLE_RATE, CHANNELS))
             self.longest_seconds = float((frames / rates).max(initial=0))
             self.most_bytes_per_second = 4 * int((rates * channels).max(initial=0))
         if not self.longest_seconds:
             raise OptionError(f"{self.name} has no audio to draw on; give a dataset that has some")
         self._clips = StoredClips.of(columns, None, relocator)
-        self.held_bytes = self._table.nbytes if self._table else 0
+        self._held = _columns_of(table) if table else {}
+        self.held_bytes = sum(map(size_of, self._held.values()))
 
-    def excerpt(self, random: np.random.Generator, samples: int, rate: int) -> np.ndarray:
-        """Draw a clip and a place in it, and give so many mono samples. A clip that is too short is repeated."""
-        row = self._row(random)
-        needed = -(-samples * row[SAMPLE_RATE] // rate) + _RESAMPLER_MARGIN * (row[SAMPLE_RATE] != rate)
-        if row[FRAMES] >= needed:
-            read = self._read(row, int(random.integers(row[FRAMES] - needed + 1)), needed, rate, "mean")
-            return read[:samples] if len(read) >= samples else np.resize(read, samples)
-        whole = self._read(row, 0, row[FRAMES], rate, "mean")
-        return np.resize(np.roll(whole, random.integers(max(1, len(whole)))), samples)
+    def stretches(self, draws: np.ndarray, lengths: np.ndarray, rates: np.ndarray) -> Iterator[tuple[slice, Arrays]]:
+        """Choose clips and places in them by `draws` [2, rows], and read so many mono samples, or all if fewer.
 
-    def channel(self, random: np.random.Generator, rate: int) -> np.ndarray:
-        """Draw a clip and one of its channels, and give all of that."""
-        row = self._row(random)
-        return self._read(row, 0, row[FRAMES], rate, int(random.integers(row[CHANNELS])))
+        This yields them for a few rows at a time.
+        """
+        for rows, columns in self._clips_of(draws[0]):
+            frames, own_rates = columns[FRAMES], columns[SAMPLE_RATE]
+            margins = _RESAMPLER_MARGIN * (own_rates != rates[rows])
+            counts = np.minimum(frames, resampled_lengths(lengths[rows], rates[rows], own_rates) + margins)
+            starts = whole_numbers(draws[1, rows], frames - counts + 1)
+            yield from self._read(rows.start, columns, starts, counts, rates[rows], ["mean"] * len(counts))
 
-    def _row(self, random: np.random.Generator) -> dict[str, Any]:
-        number = int(random.integers(self.rows))
-        if self._table:
-            return dict(self._table.slice(number, 1).to_pylist()[0])
+    def channels(self, draws: np.ndarray, rates: np.ndarray) -> Iterator[tuple[slice, Arrays]]:
+        """Choose clips and a channel of each by `draws` [2, rows], and yield all of those, as `stretches` does."""
+        for rows, columns in self._clips_of(draws[0]):
+            channels = whole_numbers(draws[1, rows], columns[CHANNELS]).tolist()
+            starts = np.zeros(len(channels), np.int64)
+            yield from self._read(rows.start, columns, starts, columns[FRAMES], rates[rows], channels)
+
+    def _clips_of(self, draws: np.ndarray) -> Iterator[tuple[slice, dict[str, Any]]]:
+        """Yield the columns of the chosen clips: for all rows at once if they are held, and otherwise one by one."""
+        numbers = whole_numbers(draws, self.rows)
+        if self._held:
+            yield slice(0, len(numbers)), {name: take(column, numbers) for name, column in self._held.items()}
+            return
         with RowReader(self._stored, self._clips.columns) as reader:
-            return dict(reader.read(number, number + 1).to_pylist()[0])
+            for row, number in enumerate(numbers.tolist()):
+                yield slice(row, row + 1), _columns_of(reader.read(number, number + 1))
 
-    def _read(self, row: dict[str, Any], start: int, frames: int, rate: int, channels: str | int) -> np.ndarray:
+    def _read(
+        self,
+        first_row: int,
+        columns: Mapping[str, Any],
+        starts: np.ndarray,
+        counts: np.ndarray,
+        rates: np.ndarray,
+        channels: Sequence[str | int],
+    ) -> Iterator[tuple[slice, Arrays]]:
+        paths, table = locate(self._clips, columns, starts)
+        own_rates = columns[SAMPLE_RATE]
+        lengths = resampled_lengths(counts, own_rates, rates)
+        resamples = own_rates != rates
+        for rows in _runs_that_fit(4 * (counts + lengths * resamples)):
+            sounds = Arrays.empty(_mono(counts[rows]))
+            for channel, own in _rows_by_value(channels[rows]).items():
+                numbers = np.array(own) + rows.start
+                places = sounds if len(own) == len(sounds) else sounds[numbers - rows.start]
+                for left in read_clips(take(paths, numbers), table[numbers], channel, places):
+                    (row,) = rows_of(columns, [numbers[left]])
+                    self._read_row(row, int(starts[numbers[left]]), channel, places.rows()[left])
+            if resamples[rows].any():
+                read, sounds = sounds, Arrays.empty(_mono(lengths[rows]))
+                resample_rows(read, own_rates[rows], rates[rows], sounds)
+            yield slice(first_row + rows.start, first_row + rows.stop), sounds
+
+    def _read_row(self, row: dict[str, Any], start: int, channel: str | int, place: np.ndarray) -> None:
         try:
-            samples, source_rate = read_row(self._clips, row, self._storage, Stretch(lambda _: frames, start), channels)
+            read_row(self._clips, row, self._storage, Stretch(lambda _: len(place), start), channel, place)
         except AudioError as error:  # It is not the fault of the row that is being changed.
             raise OptionError(
                 f"a clip of {self.name} cannot be used: {error}. The loader's options do not reach these clips, so "
                 "restore that one, or convert them again and give the step the new dataset"
             ) from error
-        if source_rate == rate:
-            return samples
-        result = np.empty(resampled_lengths(np.array(len(samples)), source_rate, rate), np.float32)
-        resample(samples, source_rate, rate, result)
-        return result
 
     def _probed(self, source: Source) -> pa.Table:
         sample = pa.concat_tables([source.schema.empty_table(), *(chunk.table for chunk in source.sample(16))])
@@ -129,3 +169,32 @@ class Sounds:
                     raise OptionError(f"{reject}. petaudio.convert makes a dataset without such rows")
                 tables.append(chunk.table.select(preparation.added))
         return pa.concat_tables(tables).combine_chunks()
+
+
+def _columns_of(table: pa.Table) -> dict[str, Any]:
+    columns = {name: table[name] if name == ENCODED else from_arrow(table[name]) for name in table.column_names}
+    return columns | {name: np.array(columns[name], np.int64) for name in (FRAMES, SAMPLE_RATE, CHANNELS)}
+
+
+def _mono(lengths: np.ndarray) -> Shapes:
+    return Shapes([()] * len(lengths), np.ones_like(lengths), lengths)
+
+
+def _runs_that_fit(sizes: np.ndarray) -> Iterator[slice]:
+    """Cut rows of some sizes into runs of at most `_BYTES_AT_ONCE`, or of one row."""
+    start = 0
+    total = 0
+    for row, size in enumerate(sizes.tolist()):
+        if total + size > _BYTES_AT_ONCE and row > start:
+            yield slice(start, row)
+            start = row
+            total = 0
+        total += size
+    yield slice(start, len(sizes))
+
+
+def _rows_by_value(values: Sequence[str | int]) -> dict[str | int, list[int]]:
+    rows: dict[str | int, list[int]] = {}
+    for row, value in enumerate(values):
+        rows.setdefault(value, []).append(row)
+    return rows

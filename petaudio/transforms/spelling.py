@@ -81,6 +81,6 @@ def _spelling_errors(plan: Plan, table: pa.Table, keys: np.ndarray) -> dict[int,
         piece = piece_of(plan, table, Draws(seed, 0, keys))
         run(plan, piece)
         failures += piece.failures
-        if not piece.generators:
+        if not piece.has_drawn:
             break
     return {each.position: each.error for each in failures if isinstance(each.error, SpellingError)}

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -175,8 +176,8 @@ class Step:
         Args:
             row: The row's fields by name, as numpy values and text. In a loader it is a `Row`, which also knows the
                 sample rate. Nothing is padded to the batch yet.
-            random: A numpy generator that depends on the seed, the epoch and the row alone. Draw from it, and a run is
-                repeatable with any number of workers.
+            random: A numpy generator that depends on the seed, the epoch, the row and the step alone. Draw from it, and
+                a run is repeatable with any number of workers.
 
         Returns:
             A dict of fields, which join the row and the batch. Return the same names for every row.
@@ -306,6 +307,8 @@ def bind(step: Step, before: Schema, replaced: Collection[str] = ()) -> Bound:
     if kind.bind is not Step.bind:
         step = copy.copy(step)
     schema = before.next()
+    schema.titles += (step.title,)
+    schema.draw_key = zlib.crc32(ascii((step.title, schema.titles.count(step.title))).encode())
     if schema.training is False and step.augments is None:
         schema.must_not_draw = step.title
     step.bind(schema)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from petaudio.audio.kernels.compiled import inlined, inner
-from petaudio.audio.kernels.lanes import LANES, load, splat, store
+from petaudio.audio.kernels.lanes import LANES, load, splat, store, store_transposed
 
 _POINT = 2 * LANES
 _SIN_THIRD = math.sin(2 * math.pi / 3)
@@ -144,3 +144,31 @@ def mirrored_bins(work: Any, twiddles: Any, places: Any, k: int) -> Any:
     a, b = _get(work, places[np.uintp(k)]), _get(work, places[np.uintp(places.size - 1 - k)])
     even, odd = (a[0] + b[0], a[1] - b[1]), _turned((a[1] + b[1], b[0] - a[0]), twiddles, k)
     return (even[0] + odd[0], even[1] + odd[1]), (even[0] - odd[0], odd[1] - even[1])
+
+
+@inlined
+def put_mirrored_bins(work: Any, twiddles: Any, k: int, low: Any, high: Any) -> None:
+    """Set the bins `k` and `n_fft / 2 - k` of a real signal, for `inverse_fft`. `work` needs room for one more point.
+
+    The points are stored with their parts swapped, which turns the forward transform into the inverse one.
+    """
+    even = low[0] + high[0], low[1] - high[1]
+    odd_imag, odd_real = _turned((low[1] + high[1], low[0] - high[0]), twiddles, k)
+    _put(work, k * _POINT, (even[1] + odd_real, even[0] - odd_imag))
+    _put(work, (twiddles.size // 4 - k) * _POINT, (odd_real - even[1], even[0] + odd_imag))
+
+
+@inner
+def inverse_fft(work: Any, plan: Any, first: int, count: int, result: Any, square: Any) -> None:
+    """Lay the signals of the bins in `work` end to end in `result`: `count` samples of each, from `first` on.
+
+    `first` is even, and `count` a multiple of LANES. The samples are `n_fft` times too large. `square` is room for
+    LANES vectors.
+    """
+    fft(work, plan)
+    places = plan[2]
+    for at in range(0, count, LANES):
+        for pair in range(LANES // 2):
+            odd, even = _get(work, places[np.uintp((first + at) // 2 + pair)])
+            _put(square, pair * _POINT, (even, odd))
+        store_transposed(result, at, count, square, 0, LANES, splat(1.0))

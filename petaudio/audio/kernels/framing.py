@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from petaudio.audio.kernels.compiled import inlined, inner, kernel
+from petaudio.audio.kernels.compiled import inlined, inner, kernel, viewing
 from petaudio.audio.kernels.fft import fft, make_plan
 from petaudio.audio.kernels.lanes import LANES, load, store_transposed
 from petaudio.audio.kernels.levels import line_of
@@ -33,13 +33,19 @@ def require_room(spans: Any, framing: Any, output: Any, output_spans: Any, lines
             raise ValueError("an output does not have the shape of its audio's features")
 
 
+@viewing
+def aligned(scratch: Any) -> Any:
+    """View float32 memory from the first place where a vector does not straddle two lines of the cache."""
+    return scratch[(-address_of(scratch) // 4) % LANES :]
+
+
 @inlined
 def divided(scratch: Any, n_fft: int) -> Any:
     """Cut out `work`, memory that is free between calls of `transform_block`, and two blocks of [bins, LANES].
 
     Those blocks take the output for a clip of fewer than LANES frames, whose own lines are too short for a vector.
     """
-    rest, size, block = scratch[(-address_of(scratch) // 4) % LANES :], n_fft * LANES, (n_fft // 2 + 1) * LANES
+    rest, size, block = aligned(scratch), n_fft * LANES, (n_fft // 2 + 1) * LANES
     return rest[:size], rest[size : 2 * size + LANES], rest[2 * size + LANES :][:block], rest[-block:]
 
 
@@ -91,7 +97,7 @@ def pad_lines(data: Any, spans: Any, margin: int, mode: int, padded: Any, padded
 @inner
 def gather_frames(samples: Any, start: int, hop: int, window: Any, work: Any) -> None:
     for at in range(0, window.size, LANES):
-        store_transposed(work, at * LANES, samples, start + at, hop, load(window, at))
+        store_transposed(work, at * LANES, LANES, samples, start + at, hop, load(window, at))
 
 
 @inner

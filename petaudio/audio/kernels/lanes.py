@@ -21,6 +21,7 @@ LANES = 16 if "+avx512f" in _FEATURES else 8
 _INT = ir.IntType(32)
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(_INT, LANES)
+_DISTANCES = [1 << power for power in range(LANES.bit_length() - 1)]
 _CONTRACT = ("contract",)
 _BITS_OF_ROOT_HALF = 0x3F3504F3
 
@@ -106,31 +107,51 @@ def fence(_: Any) -> Any:
     return types.void(), generate
 
 
+def _load_several(context: Any, builder: Any, array_type: Any, array: Any, start: Any, stride: Any) -> list[Any]:
+    """Load LANES vectors that lie `stride` apart."""
+    places = [builder.add(start, builder.mul(stride, stride.type(row))) for row in range(LANES)]
+    return [builder.load(_pointer(context, builder, array_type, array, place), align=4) for place in places]
+
+
+def _exchanged(builder: Any, first: Any, second: Any, distance: int) -> list[Any]:
+    """Take two vectors as runs of `distance` lanes, and give one of their even runs and one of their odd runs."""
+    even = [lane + LANES - distance if lane & distance else lane for lane in range(LANES)]
+    masks = [ir.Constant(_INTS, [lane + shift for lane in even]) for shift in (0, distance)]
+    return [builder.shuffle_vector(first, second, mask) for mask in masks]
+
+
 @intrinsic
-def store_transposed(_: Any, array: Any, index: Any, source: Any, start: Any, stride: Any, weights: Any) -> Any:
-    """Load LANES vectors `stride` apart from `source[start]`, multiply each by `weights`, and store their columns."""
+def store_transposed(
+    _: Any, array: Any, index: Any, gap: Any, source: Any, start: Any, stride: Any, weights: Any
+) -> Any:
+    """Load LANES vectors `stride` apart in `source`, times `weights`, and store their columns `gap` apart."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def offset(base: Any, step: Any, count: int) -> Any:
-            return builder.add(base, builder.mul(step, step.type(count)))
-
-        rows = []
-        for row in range(LANES):
-            address = _pointer(context, builder, signature.args[2], args[2], offset(args[3], args[4], row))
-            rows.append(builder.fmul(builder.load(address, align=4), args[5]))
-        for distance in (1 << power for power in reversed(range(LANES.bit_length() - 1))):
-            low = [lane + LANES - distance if lane & distance else lane for lane in range(LANES)]
-            masks = [ir.Constant(_INTS, [lane + shift for lane in low]) for shift in (0, distance)]
-            rows = [
-                builder.shuffle_vector(rows[row & ~distance], rows[row | distance], masks[bool(row & distance)])
-                for row in range(LANES)
-            ]
+        rows = [builder.fmul(row, args[6]) for row in _load_several(context, builder, signature.args[3], *args[3:6])]
+        for distance in reversed(_DISTANCES):
+            for row in range(LANES):
+                if not row & distance:
+                    rows[row], rows[row + distance] = _exchanged(builder, rows[row], rows[row + distance], distance)
         for row, column in enumerate(rows):
-            place = offset(args[1], args[1].type(LANES), row)
+            place = builder.add(args[1], builder.mul(args[2], args[2].type(row)))
             builder.store(column, _pointer(context, builder, signature.args[0], args[0], place), align=4)
         return context.get_dummy_value()
 
-    return types.void(array, types.intp, source, types.intp, types.intp, _lanes), generate
+    return types.void(array, types.intp, types.intp, source, types.intp, types.intp, _lanes), generate
+
+
+@intrinsic
+def load_sums(_: Any, array: Any, index: Any) -> Any:
+    """Load LANES vectors from `array[index]` on, and give the sum of each in one lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows = _load_several(context, builder, signature.args[0], args[0], args[1], args[1].type(LANES))
+        for distance in _DISTANCES:
+            pairs = zip(rows[::2], rows[1::2], strict=True)
+            rows = [builder.fadd(*_exchanged(builder, first, second, distance)) for first, second in pairs]
+        return rows[0]
+
+    return _lanes(array, types.intp), generate
 
 
 @intrinsic

@@ -38,7 +38,7 @@ def spectrum_of(work: Any, plan: Any, power: float, spectrum: Any, magnitude: An
 
 
 @inlined
-def _log(value: Any) -> Any:
+def logarithm(value: Any) -> Any:
     """Take the log of a positive normal number by atanh's series, to float32's precision. NaN and infinity stay."""
     mantissa, exponent = split_exponent(value)
     ratio = (mantissa - splat(1.0)) / (mantissa + splat(1.0))
@@ -55,7 +55,7 @@ def weigh(bands: Any, spectrum: Any, floor: float, mel: Any, at: int, stride: in
         for index in range(offsets[band], offsets[band + 1]):
             total = total + splat(weights[np.uintp(index)]) * load(spectrum, (index + shift) * LANES)
         if floor:
-            total = _log(where_less(total, splat(floor), splat(floor), total))
+            total = logarithm(where_less(total, splat(floor), splat(floor), total))
         store(mel, at + band * stride, total)
 
 

@@ -1,5 +1,6 @@
 """Random changes for training that leave a field's times as they are."""
 
+import math
 import numbers
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from petaudio.audio.arrays import FLOAT32, Arrays, Shapes
 from petaudio.base.checks import require_int, require_number, require_probability, require_range
 from petaudio.errors import TransformError
+from petaudio.transforms.draws import between, is_chosen, whole_numbers
 from petaudio.transforms.piece import Piece, require_array
 from petaudio.transforms.schema import Field, Schema
 from petaudio.transforms.step import Memory, Step
@@ -17,18 +19,6 @@ from petaudio.transforms.steps.base import DeviceStep, as_floats, floats, requir
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-
-def chosen_rows(piece: Piece, probability: float, lengths: np.ndarray, when_largest: bool) -> list[int]:
-    """Draw the rows to change. An empty row draws too, and is never chosen.
-
-    Where a piece is being measured, `when_largest` says whether a changed row takes the most memory.
-    """
-    if piece.draws.largest:
-        drawn = [when_largest] * len(piece)
-    else:
-        drawn = [piece.generator(row).random() < probability for row in range(len(piece))]
-    return [row for row, length in enumerate(lengths.tolist()) if drawn[row] and length]
 
 
 @dataclass(kw_only=True)
@@ -57,22 +47,27 @@ class Augmentation(Step):
         result = piece.allocate(self.field, values)
         result.copy_from(values)
         unpadded = result if result.valid is None else result.shortened(result.valid, self._axis)
-        rows = unpadded.rows()
-        rates = self._rates(values)
-        for row in self._chosen(piece, unpadded):
-            self._change(rows[row], piece.generator(row), rates[row])
+        rows, draws = self._draw(piece, unpadded)
+        if len(rows):
+            self._change(unpadded[rows], draws, piece, rows)
 
     def _read(self, piece: Piece) -> Arrays:
         return floats(piece, self.field)
 
-    def _rates(self, values: Arrays) -> list[int]:
-        return [0] * len(values)
+    @property
+    def _draw_count(self) -> int:
+        """How many random numbers a change takes."""
+        return 1
 
-    def _chosen(self, piece: Piece, values: Arrays) -> list[int]:
-        return chosen_rows(piece, self.probability, values.lengths, self.probability > 0)
+    def _draw(self, piece: Piece, values: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        """Choose the rows to change, which are never empty, and give their random numbers as [count, rows]."""
+        draws = piece.uniform(1 + self._draw_count)
+        chosen = is_chosen(piece, draws[:, 0], self.probability, self.probability > 0)
+        rows = np.flatnonzero(chosen & (values.lengths > 0))
+        return rows, draws[rows, 1:].T
 
-    def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
-        """Change one row in place."""
+    def _change(self, values: Arrays, draws: np.ndarray, piece: Piece, rows: np.ndarray) -> None:
+        """Change `values` in place, which are some `rows` of a piece."""
         raise NotImplementedError
 
 
@@ -85,8 +80,8 @@ class _Level(Augmentation):
         super().__post_init__()
         require_range("min_db", self.min_db, "max_db", self.max_db)
 
-    def _amplitude(self, random: np.random.Generator) -> np.float32:
-        return np.float32(10 ** (random.uniform(self.min_db, self.max_db) / 20))
+    def _amplitudes(self, draws: np.ndarray) -> np.ndarray:
+        return np.asarray(10 ** (between(draws, self.min_db, self.max_db) / 20))
 
 
 @dataclass(kw_only=True)
@@ -110,8 +105,10 @@ class RandomGain(_Level):
     min_db: float = -10.0
     max_db: float = 10.0
 
-    def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
-        values *= self._amplitude(random)
+    def _change(self, values: Arrays, draws: np.ndarray, piece: Piece, rows: np.ndarray) -> None:
+        from petaudio.audio.kernels.augmentation import amplify
+
+        amplify(values.data, values.spans, self._amplitudes(draws[0]))
 
 
 @dataclass(kw_only=True)
@@ -135,11 +132,16 @@ class WhiteNoise(_Level):
     min_db: float = -90.0
     max_db: float = -46.0
 
-    def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
-        amplitude = self._amplitude(random)
-        noise = random.standard_normal(values.shape, np.float32)
-        noise *= amplitude
-        values += noise
+    @property
+    def _draw_count(self) -> int:
+        return 2
+
+    def _change(self, values: Arrays, draws: np.ndarray, piece: Piece, rows: np.ndarray) -> None:
+        from petaudio.audio.kernels.augmentation import NOISE_PAIRS, add_white_noise
+
+        counters = whole_numbers(draws[1], 1 << 62)
+        block = np.empty(2 * NOISE_PAIRS, np.float32)
+        add_white_noise(values.data, values.spans, self._amplitudes(draws[0]), counters, block)
 
 
 @dataclass(kw_only=True)
@@ -194,13 +196,15 @@ class SpecAugment(Augmentation, DeviceStep):
     def _read(self, piece: Piece) -> Arrays:
         return floats(piece, self.field, _require_features, axes=2)
 
-    def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
-        values = values.T if self._axis == 0 else values
-        runs = self._runs(values.shape[-2], values.shape[-1], random)
-        for run in runs[: self.freq_masks]:
-            values[..., run, :] = self.value
-        for run in runs[self.freq_masks :]:
-            values[..., run] = self.value
+    @property
+    def _draw_count(self) -> int:
+        return 2 * (self.freq_masks + self.time_masks)
+
+    def _change(self, values: Arrays, draws: np.ndarray, piece: Piece, rows: np.ndarray) -> None:
+        band_axis = 1 if self._axis == 0 else -2
+        runs = self._runs(values.along(band_axis), values.along(self._axis), draws)
+        _mask(values, band_axis, runs[:, : self.freq_masks], self.value)
+        _mask(values, self._axis, runs[:, self.freq_masks :], self.value)
 
     def runs_on_device(self, fields: Mapping[str, Field], on_device: Collection[str]) -> bool:
         if self.field not in on_device:
@@ -209,15 +213,15 @@ class SpecAugment(Augmentation, DeviceStep):
 
     @property
     def device_argument_count(self) -> int:
-        return 2 * (self.freq_masks + self.time_masks)
+        return self._draw_count
 
     def device_arguments(self, piece: Piece, fields: Mapping[str, Field]) -> tuple[Mapping[str, Shapes], np.ndarray]:
         values = self._read(piece)
         bands = (fields[self.field].shape or (0,))[0] or 0
         edges = np.zeros((len(values), self.device_argument_count))
-        for row in self._chosen(piece, values):
-            runs = self._runs(bands, int(values.lengths[row]), piece.generator(row))
-            edges[row] = [edge for run in runs for edge in (run.start, run.stop)]
+        rows, draws = self._draw(piece, values)
+        runs = self._runs(np.full(len(rows), bands), values.lengths[rows], draws)
+        edges[rows] = runs.reshape(len(rows), self.device_argument_count)
         return {self.field: values}, edges
 
     def run_on_device(self, values: "Tensor", arguments: "Tensor", host_arguments: np.ndarray) -> dict[str, "Tensor"]:
@@ -227,11 +231,24 @@ class SpecAugment(Augmentation, DeviceStep):
         frames = tensors.covered(arguments[:, 1 + 2 * self.freq_masks :], values.shape[2])
         return {self.field: values.masked_fill(bands[:, :, None] | frames[:, None, :], self.value)}
 
-    def _runs(self, bands: int, frames: int, random: np.random.Generator) -> list[slice]:
-        """Draw the runs of bands, and then those of frames."""
-        time_width = int(self.time_width * (1 if isinstance(self.time_width, numbers.Integral) else frames))
-        sizes = [(bands, self.freq_width)] * self.freq_masks + [(frames, time_width)] * self.time_masks
-        return [_run(size, widest, random) for size, widest in sizes]
+    def _runs(self, bands: np.ndarray, frames: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Give the starts and stops of each row's runs of bands, and then those of frames, as [rows, runs, 2]."""
+        is_count = isinstance(self.time_width, numbers.Integral)
+        time_widths = np.minimum(frames, self.time_width) if is_count else (self.time_width * frames).astype(np.int64)
+        masks = [self.freq_masks, self.time_masks]
+        sizes = np.repeat([bands, frames], masks, axis=0)
+        widest = np.repeat([np.minimum(bands, self.freq_width), time_widths], masks, axis=0)
+        widths = whole_numbers(draws[::2], widest + 1)
+        starts = whole_numbers(draws[1::2], sizes - widths + 1)
+        return np.array([starts, starts + widths]).T
+
+
+def _mask(values: Arrays, axis: int, runs: np.ndarray, value: float) -> None:
+    from petaudio.audio.kernels.augmentation import mask_runs
+
+    later_axes = {axes: (*axes, 1)[axis:][1:] for axes in values.leading}
+    gaps = np.array([math.prod(later_axes[axes]) if later_axes[axes] else 0 for axes in values.leading])
+    mask_runs(values.data, values.spans, runs.copy(), np.array(values.along(axis)), gaps, float(value))
 
 
 def _require_features(field: str, value: Any) -> None:
@@ -239,9 +256,3 @@ def _require_features(field: str, value: Any) -> None:
         raise TransformError(
             f"{field!r} has one axis, and SpecAugment takes [bands, frames]; give it features as its field"
         )
-
-
-def _run(size: int, widest: int, random: np.random.Generator) -> slice:
-    width = int(random.integers(min(widest, size) + 1))
-    start = int(random.integers(size - width + 1))
-    return slice(start, start + width)

@@ -10,10 +10,10 @@ import numpy as np
 from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.base.checks import require_flag, require_int, require_positive, require_probability
 from petaudio.errors import AudioError, OptionError
+from petaudio.transforms.draws import is_chosen, whole_numbers
 from petaudio.transforms.piece import NOTE, Piece
 from petaudio.transforms.schema import NUMBER, Schema
 from petaudio.transforms.step import Memory
-from petaudio.transforms.steps.augmentation import chosen_rows
 from petaudio.transforms.steps.moving import AlongTime
 from petaudio.transforms.timed import move_times
 
@@ -287,9 +287,7 @@ class CropOrPad(Crop):
         available = self._available(fields, ratios)
         starts = np.zeros(len(available), np.int64)
         if self.random:
-            for row, length in enumerate(available.tolist()):
-                if length > self.samples:
-                    starts[row] = piece.generator(row).integers(length - self.samples + 1)
+            starts = whole_numbers(piece.uniform(1)[:, 0], np.maximum(0, available - self.samples) + 1)
         spans = self._spans(fields, ratios, starts, np.minimum(available, self.samples))
         lengths = np.full(len(available), self.samples)
         return {name: Cut(*span, _scaled(lengths, ratios[name])) for name, span in spans.items()}
@@ -352,11 +350,10 @@ class RandomCrop(Crop):
     def draw(self, piece: Piece, fields: Mapping[str, Shapes]) -> dict[str, Cut]:
         ratios = self._ratios(fields)
         available = self._available(fields, ratios)
-        starts = np.zeros(len(available), np.int64)
-        chosen = np.full(len(available), self.probability == 1)
-        for row in chosen_rows(piece, self.probability, available, self.probability == 1):
-            starts[row] = piece.generator(row).integers(max(0, available[row] - self.samples) + 1)
-            chosen[row] = True
+        chances, places = piece.uniform(2).T
+        is_always = self.probability == 1
+        chosen = is_chosen(piece, chances, self.probability, is_always) & ((available > 0) | is_always)
+        starts = chosen * whole_numbers(places, np.maximum(0, available - self.samples) + 1)
         spans = self._spans(fields, ratios, starts, np.minimum(available, self.samples))
         cuts = {}
         for name, (own_starts, counts) in spans.items():

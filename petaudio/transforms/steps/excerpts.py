@@ -34,6 +34,7 @@ class DrawCrop(Step):
         *self._before_crop, last = bind_all(self.steps, schema.before)
         assert isinstance(last.step, Crop)
         self._crop = last.step
+        schema.draw_key = last.schema.draw_key
         reads = [name for each in self._before_crop for name in each.step.reads or ()]
         self.reads = [name for name in dict.fromkeys(reads) if name in schema.columns and name not in self._crop.names]
         for name in self._crop.names:

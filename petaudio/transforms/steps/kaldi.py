@@ -20,6 +20,7 @@ from petaudio.base.checks import (
     require_probability,
 )
 from petaudio.errors import OptionError
+from petaudio.transforms.draws import whole_numbers
 from petaudio.transforms.piece import Piece
 from petaudio.transforms.schema import Field, Schema
 from petaudio.transforms.steps.base import floats, require_mono, require_rate
@@ -133,7 +134,7 @@ class KaldiFbank(Framing):
         audio = floats(piece, self.field, require_mono)
         starts = np.zeros(len(audio), np.int64)
         if self.dither:
-            starts[:] = [piece.generator(row).integers(DITHER_PERIOD) for row in range(len(audio))]
+            starts = whole_numbers(piece.uniform(1)[:, 0], DITHER_PERIOD)
         self.stft.fill(audio, starts, piece.allocate(self.into, self.lengths({self.field: audio})[self.into]))
 
     @property

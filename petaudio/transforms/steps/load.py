@@ -3,16 +3,14 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.codecs.direct import read_clips
-from petaudio.audio.kernels import clip_table
 from petaudio.base.checks import require_choice, require_int, require_positive
 from petaudio.clips.finders import Clips, NamedClips, StoredClips
 from petaudio.clips.locator import Locator, known_audio_key
@@ -23,6 +21,7 @@ from petaudio.dataset import columns as stored
 from petaudio.dataset.columns import CHANNELS, ENCODED, FRAMES, SAMPLE_RATE, TAR, URI, has_stored_audio
 from petaudio.errors import AudioError, OptionError
 from petaudio.storage import urls
+from petaudio.transforms.locating import CHECKSUM_COLUMNS, TABLE_COLUMNS, are_integers, holds_audio, locate, rows_of
 from petaudio.transforms.piece import NOTE, Piece
 from petaudio.transforms.schema import Field, Inputs, Schema
 from petaudio.transforms.step import Memory, Step
@@ -31,15 +30,6 @@ from petaudio.transforms.timed import move_times
 
 # A note with the most seconds to read of each row's clips, which is for measuring.
 MOST_SECONDS = f"{NOTE}most seconds"
-_TABLE_COLUMNS = {
-    SAMPLE_RATE: clip_table.RATE,
-    CHANNELS: clip_table.CHANNELS,
-    FRAMES: clip_table.FRAMES,
-    stored.START_FRAME: clip_table.FIRST_FRAME,
-    stored.OFFSET_BYTES: clip_table.OFFSET,
-    stored.SIZE_BYTES: clip_table.SIZE,
-}
-_CHECKSUM_COLUMNS = {stored.CHECKSUM: clip_table.CHECKSUM, stored.HEAD_CHECKSUM: clip_table.HEAD_CHECKSUM}
 
 
 @dataclass(kw_only=True)
@@ -158,11 +148,11 @@ class LoadAudio(Step):
             names = [name.removeprefix(prefix) for name in inputs.names if name not in stored.AUDIO_TYPES]
             finder = Locator(column, root, inputs.storage, inputs.path_map) if root else None
             relocator = Relocator(finder, inputs.path_map, inputs.moved, inputs.storage)
-            clips = StoredClips.of([*names, column], column, Relocator() if _holds_audio(names) else relocator)
+            clips = StoredClips.of([*names, column], column, Relocator() if holds_audio(names) else relocator)
             return prefix, clips
         if has_stored_audio(inputs.names) and inputs.audio_column in (None, column):
             named = column if column and column in inputs.names else URI
-            root = None if _holds_audio(inputs.names) else own_root
+            root = None if holds_audio(inputs.names) else own_root
             finder = Locator(named, root, inputs.storage, inputs.path_map) if root else None
             return "", StoredClips.of(inputs.names, column, Relocator(finder))
         column = column or next((name for name in (URI, self.field) if name in inputs.names), None)
@@ -177,8 +167,8 @@ class LoadAudio(Step):
         """Find the shapes of what is decoded, if the rows have been probed."""
         probed: list[Any] = [known.get(self._prefix + name) for name in (FRAMES, SAMPLE_RATE, CHANNELS)]
         frames, rates, channels = probed
-        numbers = [known[own] for name, own in self._names.items() if name in _TABLE_COLUMNS and own in known]
-        if not isinstance(self.clips, StoredClips) or not _are_integers(probed + numbers):
+        numbers = [known[own] for name, own in self._names.items() if name in TABLE_COLUMNS and own in known]
+        if not isinstance(self.clips, StoredClips) or not are_integers(probed + numbers):
             return None
         rates = np.maximum(rates, 1, dtype=np.int64)
         if excerpt_note(self.field) in known:
@@ -200,25 +190,19 @@ class LoadAudio(Step):
         if ENCODED in self._names or (TAR in self._names and encoded in piece.columns):
             columns[ENCODED] = piece.columns[encoded]
         if encoded in piece.written:  # A function has made these clips, so what was stored does not describe them.
-            return {name: values for name, values in columns.items() if name not in (FRAMES, *_CHECKSUM_COLUMNS)}
+            return {name: values for name, values in columns.items() if name not in (FRAMES, *CHECKSUM_COLUMNS)}
         return columns
 
     def _decode_in_place(self, piece: Piece, columns: Mapping[str, Any], output: Arrays) -> None:
         """Fill `output`, with the kernel where it can, and otherwise with the general decoder."""
-        table = clip_table.make_table(len(piece))
-        for name, values in columns.items():
-            if name in _TABLE_COLUMNS:
-                table[:, _TABLE_COLUMNS[name]] = values
-            elif name in _CHECKSUM_COLUMNS:
-                table[:, _CHECKSUM_COLUMNS[name]] = _checksums(values)
-        paths = self._locate(columns, table)
+        assert isinstance(self.clips, StoredClips)
         excerpts: Any = piece.columns.get(excerpt_note(self.field))
-        skipped = np.zeros(len(table), np.int64) if excerpts is None else excerpts["first_frame"]
-        table[:, clip_table.FIRST_FRAME] += skipped
+        skipped = np.zeros(len(piece), np.int64) if excerpts is None else excerpts["first_frame"]
+        paths, table = locate(self.clips, columns, skipped)
         left = read_clips(paths, table, self._decoded_channels, output)
         if not left:
             return
-        rows = dict(zip(left, _rows(columns, left), strict=True))
+        rows = dict(zip(left, rows_of(columns, left), strict=True))
 
         def decode(row: int, place: np.ndarray) -> None:
             if row in rows:
@@ -227,23 +211,12 @@ class LoadAudio(Step):
 
         piece.each(decode, range(len(table)), output.rows())
 
-    def _locate(self, columns: Mapping[str, Any], table: np.ndarray) -> list[bytes]:
-        """Complete the table of clips, and return their paths. A row that is given neither is left to `read_row`."""
-        assert isinstance(self.clips, StoredClips)
-        if _holds_audio(columns):
-            return _locate_held(columns, table)
-        if stored.START_FRAME in columns:
-            table[:, clip_table.FRAMES] = clip_table.ANY_FRAMES
-        if self.clips.relocator:
-            return _paths([self.clips.url_if_any(row) for row in _rows(columns, range(len(table)))])
-        return _paths(columns[URI])
-
     def _decode_each(self, piece: Piece, name: str, columns: Mapping[str, Any]) -> None:
         """Decode rows whose lengths are unknown, and only then find them a place."""
         stretch = Stretch(self._most_frames, most_samples=self._inputs.most_samples)
         decode = functools.partial(read_row, self.clips, storage=self._inputs.storage, stretch=stretch)
         decoded = piece.each(
-            lambda row: decode(row, channels=self._decoded_channels), _rows(columns, range(len(piece)))
+            lambda row: decode(row, channels=self._decoded_channels), rows_of(columns, range(len(piece)))
         )
         shapes = Shapes.of([samples for samples, _ in decoded])
         shapes.rates = np.array([rate for _, rate in decoded], np.int64)
@@ -279,54 +252,3 @@ class LoadAudio(Step):
             )
         else:
             result[...] = channels[int(number)]
-
-
-def _holds_audio(names: Collection[str]) -> bool:
-    """Whether a dataset with these columns has its clips itself, so that they cannot have moved."""
-    return ENCODED in names or TAR in names
-
-
-def _are_integers(columns: Iterable[Any]) -> bool:
-    return all(isinstance(column, np.ndarray) and column.dtype.kind == "i" for column in columns)
-
-
-def _checksums(column: Any) -> np.ndarray:
-    """Give 0 for each checksum that is null. The others are then floats, which hold them exactly."""
-    return column if _are_integers([column]) else np.nan_to_num(np.asarray(column, float))
-
-
-def _paths(names: Iterable[Any]) -> list[bytes]:
-    return [name.encode(errors="surrogateescape") if isinstance(name, str) else b"" for name in names]
-
-
-def _locate_held(columns: Mapping[str, Any], table: np.ndarray) -> list[bytes]:
-    """Point the table at the clips in memory, and return the paths of the tar files that have the others."""
-    table[:, clip_table.FIRST_FRAME] = 0  # A segment was cut out before it was stored.
-    if isinstance(columns.get(ENCODED), pa.ChunkedArray):
-        addresses, sizes = _addresses(columns[ENCODED])
-        held = sizes > 0
-        table[held, clip_table.ADDRESS] = addresses[held]
-        table[held, clip_table.SIZE] = sizes[held]
-    elif ENCODED in columns:  # A function has read them, which made them Python's.
-        return [b""] * len(table)
-    return _paths(columns[TAR]) if TAR in columns else [b""] * len(table)
-
-
-def _rows(columns: Mapping[str, Any], rows: Iterable[int]) -> list[dict[str, Any]]:
-    return [
-        {name: each[row].as_py() if isinstance(each, pa.ChunkedArray) else each[row] for name, each in columns.items()}
-        for row in rows
-    ]
-
-
-def _addresses(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-    """Find where in memory each value of a binary column is, and its size."""
-    starts = []
-    sizes = []
-    offset_type = np.int64 if column.type == pa.large_binary() else np.int32
-    for chunk in filter(len, column.chunks):
-        _, offsets, content = chunk.buffers()
-        edges = np.frombuffer(offsets, offset_type, chunk.offset + len(chunk) + 1)[chunk.offset :].astype(np.int64)
-        starts.append(edges[:-1] + (content.address if content else 0))
-        sizes.append(edges[1:] - edges[:-1])
-    return np.concatenate(starts), np.concatenate(sizes)

@@ -8,18 +8,20 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from petaudio.audio.arrays import FLOAT32, Arrays, Shapes
-from petaudio.audio.resample import resample, resampled_lengths
+from petaudio.audio.resample import RESAMPLING_BYTES, resample, resample_rows, resampled_lengths
 from petaudio.base.checks import require_int, require_names, require_positive, require_probability, require_range
 from petaudio.errors import OptionError, TransformError
+from petaudio.transforms.draws import between, is_chosen, whole_numbers
 from petaudio.transforms.piece import Piece
 from petaudio.transforms.schema import Schema
 from petaudio.transforms.step import Memory, Step
-from petaudio.transforms.steps.augmentation import chosen_rows
 from petaudio.transforms.steps.base import floats, require_rates, require_time_axis, sample_rates, time_axis_of
 from petaudio.transforms.timed import move_times
 
 # Only the ratio of two rates matters to a change of speed.
 _NOMINAL_RATE = 16000
+# Rates that lie within such a step share a filter, since each takes a millisecond to make.
+_FILTER_STEP = 80
 
 
 class AlongTime(Step):
@@ -78,7 +80,11 @@ class AlongTime(Step):
         if values.valid is not None:
             stretched = resampled_lengths(values.valid, source_rates, rates)
             shapes.valid = np.minimum(stretched, shapes.along(self._axes[name]))
-        results = piece.allocate(name, shapes)
+        self._fill(piece, name, values, source_rates, rates, piece.allocate(name, shapes))
+
+    def _fill(
+        self, piece: Piece, name: str, values: Arrays, source_rates: np.ndarray, rates: np.ndarray, results: Arrays
+    ) -> None:
         one_row = functools.partial(_resample_row, name, self._axes[name])
         piece.each(one_row, values.rows(), source_rates.tolist(), rates.tolist(), results.rows())
 
@@ -205,7 +211,7 @@ class RandomSpeed(AlongTime):
     time_axis: int | None = None
 
     augments = True
-    memory = Memory(row_copies=2)
+    memory = Memory(row_copies=2, worker_bytes=RESAMPLING_BYTES)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -216,21 +222,33 @@ class RandomSpeed(AlongTime):
             require_int("choices", self.choices)
 
     def lengths(self, shapes: Mapping[str, Shapes]) -> Mapping[str, Shapes]:
-        rate = _rate_of(self.max_stretch if self._changes_largest else 1)
+        rate = _rates_of(self.max_stretch if self._changes_largest else 1)
         return {name: self._stretched(name, shapes[name], rate) for name in self.names}
 
     def run(self, piece: Piece) -> None:
         shortest = self._shortest(self._arrays(piece))
-        rates = np.full(len(piece), _NOMINAL_RATE)
-        for row in chosen_rows(piece, self.probability, shortest, self._changes_largest):
-            rates[row] = _rate_of(self.max_stretch if piece.draws.largest else self._stretch(piece.generator(row)))
+        chances, draws = piece.uniform(2).T
+        chosen = is_chosen(piece, chances, self.probability, self._changes_largest) & (shortest > 0)
+        stretches = self.max_stretch if piece.draws.largest else self._stretches(draws)
+        rates = np.where(chosen, _rates_of(stretches), _NOMINAL_RATE)
         positions = piece.positions
         for name in self.names:
-            own = rates[np.isin(positions, piece.positions)]
-            shapes = self._stretched(name, piece.arrays(name), own)
-            self._resample(piece, name, np.full(len(own), _NOMINAL_RATE), own, shapes)
+            shapes = self._stretched(name, piece.arrays(name), rates)
+            self._resample(piece, name, np.full(len(rates), _NOMINAL_RATE), rates, shapes)
+            if len(piece) < len(positions):
+                rates = rates[np.isin(positions, piece.positions)]
+                positions = piece.positions
         if self._moves_times:
-            move_times(piece, stretches=rates[np.isin(positions, piece.positions)] / _NOMINAL_RATE)
+            move_times(piece, stretches=rates / _NOMINAL_RATE)
+
+    def _fill(
+        self, piece: Piece, name: str, values: Arrays, source_rates: np.ndarray, rates: np.ndarray, results: Arrays
+    ) -> None:
+        most_leading_axes = 1 if self._axes[name] == -1 else 0
+        if values.dtype == FLOAT32 and max(map(len, values.leading), default=0) <= most_leading_axes:
+            resample_rows(values, source_rates, rates, results, _filter_rates(rates))
+        else:
+            super()._fill(piece, name, values, source_rates, rates, results)
 
     @property
     def _changes_largest(self) -> bool:
@@ -241,14 +259,19 @@ class RandomSpeed(AlongTime):
         axis = self._axes[name]
         return _floating(shapes.with_lengths(resampled_lengths(shapes.along(axis), _NOMINAL_RATE, rates), axis))
 
-    def _stretch(self, random: np.random.Generator) -> float:
+    def _stretches(self, draws: np.ndarray) -> np.ndarray:
         if self.choices:
-            return random.choice(np.linspace(self.min_stretch, self.max_stretch, self.choices))
-        return random.uniform(self.min_stretch, self.max_stretch)
+            draws = whole_numbers(draws, self.choices) / max(1, self.choices - 1)
+        return between(draws, self.min_stretch, self.max_stretch)
 
 
-def _rate_of(stretch: float) -> int:
-    return max(1, round(_NOMINAL_RATE * float(stretch)))
+def _filter_rates(rates: np.ndarray) -> np.ndarray:
+    """Round rates away from the nominal one, which never widens their filters."""
+    return np.where(rates < _NOMINAL_RATE, rates - rates % _FILTER_STEP, rates + -rates % _FILTER_STEP)
+
+
+def _rates_of(stretches: np.ndarray | float) -> np.ndarray:
+    return np.asarray(np.maximum(1, np.rint(_NOMINAL_RATE * stretches)), np.int64)
 
 
 @dataclass(kw_only=True)
@@ -308,13 +331,12 @@ class RandomShift(AlongTime):
         rates = {name: require_rates(each, name, self, self._given_rate(each)) for name, each in fields.items()}
         durations = {name: each.along(self._axes[name]) / rates[name] for name, each in fields.items()}
         # All fields move by whole steps of the coarsest, so that they stay aligned.
-        coarsest = np.min(list(rates.values()), axis=0).tolist()
-        shortest = np.min(list(durations.values()), axis=0).tolist()
-        delays = np.zeros(len(piece))
-        for row in chosen_rows(piece, self.probability, self._shortest(fields), self.probability > 0):
-            seconds = piece.generator(row).uniform(self.min_seconds, self.max_seconds)
-            delay = round(seconds * coarsest[row]) / coarsest[row]
-            delays[row] = delay if abs(delay) < shortest[row] else 0
+        coarsest = np.min(list(rates.values()), axis=0)
+        shortest = np.min(list(durations.values()), axis=0)
+        chances, draws = piece.uniform(2).T
+        chosen = is_chosen(piece, chances, self.probability, self.probability > 0) & (self._shortest(fields) > 0)
+        delays = np.rint(between(draws, self.min_seconds, self.max_seconds) * coarsest) / coarsest
+        delays = np.where(chosen & (abs(delays) < shortest), delays, 0.0)
         for name, values in fields.items():
             self._shift(piece, name, values, np.rint(delays * rates[name]).astype(np.int64))
         if self._moves_times and self._leader:

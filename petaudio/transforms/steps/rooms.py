@@ -1,6 +1,5 @@
 """Augmentation with recorded noise and recorded rooms."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -8,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from petaudio.audio.arrays import Arrays, Shapes
+from petaudio.audio.rooms import convolving_bytes, reverberate
 from petaudio.base.checks import require_int, require_range
 from petaudio.errors import OptionError
+from petaudio.transforms.draws import between
+from petaudio.transforms.piece import Piece
 from petaudio.transforms.schema import Schema
 from petaudio.transforms.sounds import Sounds
 from petaudio.transforms.step import Memory
@@ -18,9 +20,6 @@ from petaudio.transforms.steps.base import require_rates, sample_rates
 
 # Enough to find the sound in a recording that is digital silence nearly throughout.
 _DRAWS = 2000
-_LEAST_FFT = 1 << 12
-# scipy puts several transforms of one call in the lanes of a vector.
-_SAMPLES_AT_ONCE = 1 << 18
 _MAX_RESPONSE_SECONDS = 60
 
 
@@ -57,15 +56,21 @@ class _WithSounds(Augmentation):
     def _memory(self) -> Memory:
         raise NotImplementedError
 
-    def _rates(self, values: Arrays) -> list[int]:
-        return require_rates(values, self.field, self, self.sample_rate).tolist()
-
-    def _audible(self, draw: Any) -> np.ndarray:
+    def _change(self, values: Arrays, draws: np.ndarray, piece: Piece, rows: np.ndarray) -> None:
+        rates = require_rates(values, self.field, self, self.sample_rate).astype(np.int64)
         for _ in range(_DRAWS):
-            samples = draw()
-            if samples[:64].any() or samples.any():
-                return np.asarray(samples)
+            silent = np.flatnonzero(self._use_sounds(values, draws, rates))
+            if not len(silent):
+                return
+            values = values[silent]
+            rates = rates[silent]
+            rows = rows[silent]
+            draws = np.array([piece.generator(row).random(self._draw_count) for row in rows.tolist()]).T
         raise OptionError(f"{_DRAWS:,} stretches drawn from {self._sounds.name} were all silent; give clips with sound")
+
+    def _use_sounds(self, values: Arrays, draws: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        """Change each row in place with a sound that its draws choose, and tell which of those were silent."""
+        raise NotImplementedError
 
 
 @dataclass
@@ -117,11 +122,20 @@ class AddNoise(_WithSounds):
             held_bytes=self._sounds.held_bytes,
         )
 
-    def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
-        ratio = 10 ** (random.uniform(self.min_snr_db, self.max_snr_db) / 10)
-        noise = self._audible(functools.partial(self._sounds.excerpt, random, values.shape[-1], rate))
-        noise *= np.float32(np.sqrt(_power(values) / (ratio * _power(noise))))
-        values += noise
+    @property
+    def _draw_count(self) -> int:
+        return 4
+
+    def _use_sounds(self, values: Arrays, draws: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        from petaudio.audio.kernels.augmentation import add_noises
+
+        ratios = 10 ** (between(draws[2], self.min_snr_db, self.max_snr_db) / 10)
+        turns = draws[3].copy()
+        is_silent = np.empty(len(values), bool)
+        for rows, noises in self._sounds.stretches(draws, values.lengths, rates):
+            spans = values.spans[rows]
+            add_noises(values.data, spans, noises.data, noises.spans, ratios[rows], turns[rows], is_silent[rows])
+        return is_silent
 
 
 @dataclass
@@ -160,39 +174,14 @@ class Reverberate(_WithSounds):
 
     def _memory(self) -> Memory:
         sounds = self._sounds
-        transforms = 32 * max(
-            _SAMPLES_AT_ONCE, int(sounds.longest_seconds * max(sounds.most_bytes_per_second, 4 * 48000))
-        )
-        return Memory(row_copies=2, worker_bytes=sounds.reading_bytes + transforms, held_bytes=sounds.held_bytes)
+        samples = int(sounds.longest_seconds * max(sounds.most_bytes_per_second // 4, 48000))
+        worker_bytes = sounds.reading_bytes + convolving_bytes(samples)
+        return Memory(row_copies=2, worker_bytes=worker_bytes, held_bytes=sounds.held_bytes)
 
-    def _change(self, values: np.ndarray, random: np.random.Generator, rate: int) -> None:
-        from scipy import fft
+    @property
+    def _draw_count(self) -> int:
+        return 2
 
-        response = self._audible(functools.partial(self._sounds.channel, random, rate))
-        direct = int(np.abs(response).argmax())
-        samples = values.shape[-1]
-        power = _power(values)
-        response = response[: direct + samples]
-        size = 1 << (max(_LEAST_FFT, 2 * len(response)) - 1).bit_length()
-        spectrum = fft.rfft(response, size)
-        step = size - len(response) + 1
-        together = min(-(-samples // step), max(1, _SAMPLES_AT_ONCE // size))
-        for channel in np.atleast_2d(values):
-            heard = np.zeros(samples + size, np.float32)
-            for first in range(0, samples, together * step):
-                starts = range(first, min(samples, first + together * step), step)
-                blocks = np.zeros((len(starts), size), np.float32)
-                for block, start in zip(blocks, starts, strict=True):
-                    block[: min(step, samples - start)] = channel[start : start + step]
-                spectra = fft.rfft(blocks)
-                spectra *= spectrum
-                for block, start in zip(fft.irfft(spectra, overwrite_x=True), starts, strict=True):
-                    heard[start : start + size] += block
-            channel[:] = heard[direct : direct + samples]
-        values *= np.float32(np.sqrt(power / (_power(values) or 1)))
-
-
-def _power(values: np.ndarray) -> float:
-    flat = values.reshape(-1)  # Short sums keep float32 exact enough, and need no array of squares.
-    whole = flat[: len(flat) // 1024 * 1024].reshape(-1, 1024)
-    return float(np.einsum("ij,ij->i", whole, whole).sum(dtype=float) + np.square(flat[whole.size :]).sum()) / len(flat)
+    def _use_sounds(self, values: Arrays, draws: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        runs = self._sounds.channels(draws, rates)
+        return np.concatenate([reverberate(values[rows], responses) for rows, responses in runs])
