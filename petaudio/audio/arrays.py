@@ -48,9 +48,14 @@ class Shapes:
     @staticmethod
     def alike(rows: int, shape: Sequence[int], dtype: np.dtype = FLOAT32, rate: float | None = None) -> "Shapes":
         """Make the shapes of rows that all have one `shape`."""
-        heights = np.full(rows, math.prod(shape[:-1]), np.int64)
-        lengths = np.full(rows, shape[-1], np.int64)
-        return Shapes([tuple(shape[:-1])] * rows, heights, lengths, np.full(rows, rate) if rate else None, True, dtype)
+        heights = filled(rows, math.prod(shape[:-1]))
+        lengths = filled(rows, int(shape[-1]))
+        return Shapes([tuple(shape[:-1])] * rows, heights, lengths, filled(rows, rate) if rate else None, True, dtype)
+
+    @staticmethod
+    def mono(lengths: np.ndarray, rates: np.ndarray | None = None, dtype: np.dtype = FLOAT32) -> "Shapes":
+        """Make the shapes of rows that have one axis."""
+        return Shapes([()] * len(lengths), filled(len(lengths), 1), lengths, rates, dtype=dtype)
 
     @staticmethod
     def of(arrays: Sequence[np.ndarray], dtype: np.dtype = FLOAT32) -> "Shapes":
@@ -58,6 +63,14 @@ class Shapes:
         leading = [array.shape[:-1] for array in arrays]
         heights = np.array([math.prod(axes) for axes in leading], np.int64)
         return Shapes(leading, heights, np.array([array.shape[-1] for array in arrays], np.int64), dtype=dtype)
+
+    def __getitem__(self, rows: slice) -> "Shapes":
+        """Pick a run of the rows."""
+        rates = None if self.rates is None else self.rates[rows]
+        valid = None if self.valid is None else self.valid[rows]
+        return Shapes(
+            self.leading[rows], self.heights[rows], self.lengths[rows], rates, self.certain, self.dtype, valid
+        )
 
     @property
     def size_bytes(self) -> np.ndarray:
@@ -156,6 +169,8 @@ class Arrays(Shapes):
         """Fill each line from the same line of `source`, from `offsets` on, and with zeros past that line's end."""
         from petaudio.audio.kernels.copying import copy_lines
 
+        if offsets is None and source.data is self.data and source.spans.tobytes() == self.spans.tobytes():
+            return
         offsets = np.zeros(len(self.spans), np.int64) if offsets is None else offsets
         # Kernels are compiled anew for an array that cannot be written to, which this may be.
         address, target = source.data.__array_interface__["data"][0], self.data.view(np.uint8)
@@ -166,6 +181,11 @@ class Arrays(Shapes):
         from petaudio.audio.kernels.copying import fill_gaps
 
         fill_gaps(self.data.view(np.uint8), self.spans, value.view(np.uint8))
+
+
+def filled(count: int, value: float) -> np.ndarray:
+    """Repeat a number. Between kernels, which empty the processor's caches, `np.full` takes several times as long."""
+    return np.array([value]).repeat(count)
 
 
 def packed_spans(shapes: Shapes) -> tuple[np.ndarray, int]:

@@ -16,10 +16,10 @@ from petaudio.audio.arrays import FLOAT32, Arrays
 _REACH = 112
 # The kernel's blocks are this many times as long as that, and so grow with the ratio of the rates.
 _REACHES_IN_BLOCK = 8
-_MOST_RATIO = 16
-_FFT_LENGTHS = sorted(factor << power for factor in (4, 5, 6) for power in range(7, 15))
+_MOST_RATIO = 6
+_FFT_LENGTHS = sorted(factor << power for factor in (4, 5, 6) for power in range(7, 12))
 # It bounds what the kernel takes besides a copy of one row.
-RESAMPLING_BYTES = 4 << 20
+RESAMPLING_BYTES = 3 << 19
 
 
 class _Filter(NamedTuple):

@@ -40,7 +40,7 @@ _HELD_BYTES = 16 * MIB
 # The resampler needs this much of the audio on either side of a sample.
 _RESAMPLER_MARGIN = 256
 # Sounds are read in runs of this size, so that Python runs once for several.
-_BYTES_AT_ONCE = 4 * MIB
+_SAMPLES_AT_ONCE = 1 << 20
 
 
 class _Here:
@@ -61,8 +61,7 @@ class Sounds:
         self.name = given.url if isinstance(given, BaseDataset) else f"{given!s:.200}"
         table = None
         relocator = Relocator()
-        # A run of sounds is still in use while the next is read.
-        self.reading_bytes = 2 * _BYTES_AT_ONCE + RESAMPLING_BYTES
+        self.reading_bytes = 4 * _SAMPLES_AT_ONCE + RESAMPLING_BYTES
         if isinstance(source, ParquetSource) and has_stored_audio(source.schema.names):
             self._stored = stored = source.stored
             names = stored.index.schema.names
@@ -91,7 +90,7 @@ class Sounds:
     def stretches(self, draws: np.ndarray, lengths: np.ndarray, rates: np.ndarray) -> Iterator[tuple[slice, Arrays]]:
         """Choose clips and places in them by `draws` [2, rows], and read so many mono samples, or all if fewer.
 
-        This yields them for a few rows at a time.
+        This yields them for a few rows at a time, each time in the same memory.
         """
         for rows, columns in self._clips_of(draws[0]):
             frames, own_rates = columns[FRAMES], columns[SAMPLE_RATE]
@@ -129,17 +128,21 @@ class Sounds:
         paths, table = locate(self._clips, columns, starts)
         own_rates = columns[SAMPLE_RATE]
         lengths = resampled_lengths(counts, own_rates, rates)
-        resamples = own_rates != rates
-        for rows in _runs_that_fit(4 * (counts + lengths * resamples)):
-            sounds = Arrays.empty(_mono(counts[rows]))
-            for channel, own in _rows_by_value(channels[rows]).items():
-                numbers = np.array(own) + rows.start
-                places = sounds if len(own) == len(sounds) else sounds[numbers - rows.start]
-                for left in read_clips(take(paths, numbers), table[numbers], channel, places):
+        resamples = own_rates.tolist() != rates.tolist()
+        sizes = counts + lengths if resamples else counts
+        # One piece of memory serves every run, since fresh pages take longer to get than the sounds to read.
+        memory = np.empty(max(_SAMPLES_AT_ONCE, *sizes.tolist()), np.float32)
+        for rows in _runs_that_fit(sizes):
+            sounds = _laid_out(counts[rows], memory)
+            for channel in set(channels[rows]):
+                numbers = [number for number in range(rows.start, rows.stop) if channels[number] == channel]
+                places = sounds if len(numbers) == len(sounds) else sounds[np.array(numbers) - rows.start]
+                for left in read_clips([paths[number] for number in numbers], table[numbers], channel, places):
                     (row,) = rows_of(columns, [numbers[left]])
                     self._read_row(row, int(starts[numbers[left]]), channel, places.rows()[left])
-            if resamples[rows].any():
-                read, sounds = sounds, Arrays.empty(_mono(lengths[rows]))
+            if resamples:
+                read = sounds
+                sounds = _laid_out(lengths[rows], memory[len(read.data) :])
                 resample_rows(read, own_rates[rows], rates[rows], sounds)
             yield slice(first_row + rows.start, first_row + rows.stop), sounds
 
@@ -176,25 +179,19 @@ def _columns_of(table: pa.Table) -> dict[str, Any]:
     return columns | {name: np.array(columns[name], np.int64) for name in (FRAMES, SAMPLE_RATE, CHANNELS)}
 
 
-def _mono(lengths: np.ndarray) -> Shapes:
-    return Shapes([()] * len(lengths), np.ones_like(lengths), lengths)
+def _laid_out(lengths: np.ndarray, memory: np.ndarray) -> Arrays:
+    """Lay out mono rows at the start of some memory."""
+    return Arrays.empty(Shapes.mono(lengths), lambda count, _: memory[:count])
 
 
 def _runs_that_fit(sizes: np.ndarray) -> Iterator[slice]:
-    """Cut rows of some sizes into runs of at most `_BYTES_AT_ONCE`, or of one row."""
+    """Cut rows of some sizes into runs of at most `_SAMPLES_AT_ONCE`, or of one row."""
     start = 0
     total = 0
     for row, size in enumerate(sizes.tolist()):
-        if total + size > _BYTES_AT_ONCE and row > start:
+        if total + size > _SAMPLES_AT_ONCE and row > start:
             yield slice(start, row)
             start = row
             total = 0
         total += size
     yield slice(start, len(sizes))
-
-
-def _rows_by_value(values: Sequence[str | int]) -> dict[str | int, list[int]]:
-    rows: dict[str | int, list[int]] = {}
-    for row, value in enumerate(values):
-        rows.setdefault(value, []).append(row)
-    return rows

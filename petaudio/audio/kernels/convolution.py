@@ -26,7 +26,9 @@ _BLOCKS = 4 * LANES
 def make_framings(block: int) -> tuple[Framing, Framing]:
     """Make the framing of a response, whose parts are followed by zeros, and that of a clip, whose frames overlap."""
     of_clip = make_framing(np.ones(2 * block), block, block, 0)
-    window = np.repeat(np.array([0.25 / block, 0], np.float32), block)  # It also undoes the gain of the inverse transform.
+    window = np.repeat(
+        np.array([0.25 / block, 0], np.float32), block
+    )  # It also undoes the gain of the inverse transform.
     return (block, 0, 0, window, of_clip[4]), of_clip
 
 

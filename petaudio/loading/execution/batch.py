@@ -34,7 +34,7 @@ class TaskOptions:
 
     `send` turns columns into the result, and makes `copies` of them. A short task is filled up to `pad_to` rows. With
     `keep_spare`, a task keeps a copy of one row, to fill a later one that comes out empty. Arrays that are `listed`
-    are never stacked.
+    are never stacked. The rows of up to `planned_together` tasks are read and planned at once.
     """
 
     models: Sequence[SizeModel]
@@ -48,6 +48,7 @@ class TaskOptions:
     skip_errors: bool = False
     pad_to: int = 0
     keep_spare: bool = False
+    planned_together: int = 1
 
 
 class Batch:

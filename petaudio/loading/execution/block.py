@@ -22,17 +22,15 @@ class Block:
         self.data = allocate(count, shapes.dtype)
 
     def claim(self, positions: np.ndarray, shapes: Shapes) -> Arrays | None:
-        spans = self._spans[positions]
-        if shapes.dtype != self.data.dtype or not self._has_axes(spans, shapes):
-            return None
-        if (shapes.lengths > spans[:, STRIDE]).any():
+        spans = self._spans.take(positions, axis=0)
+        if shapes.dtype != self.data.dtype or not self._has_room(spans, shapes):
             return None
         spans[:, HEIGHT] = shapes.heights
         spans[:, LENGTH] = shapes.lengths
         return Arrays(shapes, self.data, spans)
 
-    def _has_axes(self, spans: np.ndarray, shapes: Shapes) -> bool:
-        return not (shapes.heights > spans[:, HEIGHT]).any()
+    def _has_room(self, spans: np.ndarray, shapes: Shapes) -> bool:
+        return not ((shapes.heights > spans[:, HEIGHT]) | (shapes.lengths > spans[:, STRIDE])).any()
 
 
 class DenseBlock(Block):
@@ -73,8 +71,9 @@ class DenseBlock(Block):
             self._rearrange(slots, result)
         return result
 
-    def _has_axes(self, spans: np.ndarray, shapes: Shapes) -> bool:
-        return shapes.leading.count(self._leading) == len(spans)
+    def _has_room(self, spans: np.ndarray, shapes: Shapes) -> bool:
+        longest = max(shapes.lengths.tolist(), default=0)
+        return longest <= self._width and shapes.leading.count(self._leading) == len(spans)
 
     def _rearrange(self, slots: list[int], result: np.ndarray) -> None:
         """Move rows within the block, where some were lost or repeated, or their widths or their order were unknown."""

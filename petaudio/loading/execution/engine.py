@@ -76,6 +76,7 @@ class Engine:
             collation,
             estimate.varying,
             self.shape.copies,
+            planned_together=estimate.planned_together(self.shape),
         )
         return dataclasses.replace(options, **more)
 

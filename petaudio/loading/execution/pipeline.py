@@ -15,21 +15,20 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from petaudio.base.units import KIB
 from petaudio.errors import PetaudioWarning
 from petaudio.loading.execution.batch import TaskOptions
+from petaudio.loading.execution.planning import planned_tasks
 from petaudio.loading.execution.rows import RowStream
 from petaudio.loading.execution.task import RowSlice, Task
 from petaudio.loading.memory.buffers import BufferPool, Scratch
 from petaudio.loading.sampling.jobs import Job
-from petaudio.loading.stats import READ, ThreadClock, Timings
+from petaudio.loading.stats import ThreadClock
 from petaudio.storage.waiting import AbandonedError, stoppable, taking_turns
 from petaudio.transforms.piece import StoppedError
 
 _JOIN_SECONDS = 5.0
 _EXIT_SECONDS = 60.0
 _RECHECK_SECONDS = 0.1
-_RUN_TASKS, _RUN_BYTES = 8, 128 * KIB
 _RUNNING: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()
 # Given a way to tell that the pipeline has stopped, opens a stream of rows for each dataset.
 OpenRows = Callable[[Callable[[], bool]], Iterable[RowStream]]
@@ -119,7 +118,7 @@ class Pipeline:
         streams: list[RowStream] = []
         try:
             streams.extend(open_rows(self.stopped))
-            for task in _in_runs(jobs, functools.partial(_plan, streams, options, ThreadClock())):
+            for task in planned_tasks(jobs, streams, options):
                 self._submit(task)
                 del task
             self._ready.put(None)
@@ -150,36 +149,6 @@ class Pipeline:
             else:
                 task.run_piece(cut, scratch, self.stopped, clock)
             del piece, task, cut
-
-
-def _plan(streams: list[RowStream], options: TaskOptions, clock: ThreadClock, job: Job) -> Task:
-    timings, started = Timings(), time.perf_counter()
-    taken = [streams[wanted.source].take(wanted) for wanted in job.ranges]
-    timings.stages[READ] = time.perf_counter() - started
-    task = Task(job, taken, options, timings)
-    clock.add_to(timings)
-    return task
-
-
-def _in_runs(jobs: Iterator[Job], plan: Callable[[Job], Task]) -> Iterator[Task]:
-    """Plan small tasks several at a time, which takes half as long as with the cache emptied between them."""
-    run, run_bytes = collections.deque[Task](), 0
-    try:
-        for number, job in enumerate(jobs):
-            run.append(plan(job))
-            run_bytes += run[-1].stored_bytes
-            if len(run) >= min(_RUN_TASKS, number // 2) or run_bytes > _RUN_BYTES:
-                run_bytes = 0
-                yield from _drained(run)
-    except Exception:
-        yield from _drained(run)  # The batches before an error are delivered.
-        raise
-    yield from _drained(run)
-
-
-def _drained(tasks: collections.deque[Task]) -> Iterator[Task]:
-    while tasks:
-        yield tasks.popleft()
 
 
 def _keep_torch_to_this_thread() -> None:

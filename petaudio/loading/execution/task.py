@@ -4,38 +4,46 @@ import math
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from petaudio.audio.arrays import Allocate, Shapes
-from petaudio.dataset.columns import FRAMES, SAMPLE_RATE, row_label
+from petaudio.dataset.columns import row_label
 from petaudio.errors import MemoryBudgetError, reason_of
 from petaudio.loading.execution.batch import BadRow, Batch, TaskOptions
 from petaudio.loading.execution.rows import Rows
 from petaudio.loading.memory.buffers import KEPT_TEMPORARY_BYTES, Lease
 from petaudio.loading.sampling.jobs import Job
 from petaudio.loading.stats import COLLATE, ThreadClock, Timings
-from petaudio.transforms.piece import Draws, Failure, Piece, StoppedError
+from petaudio.transforms.piece import Failure, Piece, StoppedError
 from petaudio.transforms.plan import Plan
-from petaudio.transforms.run import piece_of, run
+from petaudio.transforms.run import run
 from petaudio.transforms.sizes.model import RowSizes
 
 
-class _Part(NamedTuple):
-    """A task's rows from one dataset, which start at position `first`, as one piece whose first steps have run."""
+@dataclass(slots=True)
+class Part:
+    """A task's share of some `rows` of one dataset, from `start` to `stop`, as one piece whose first steps have run.
+
+    A row's position in the piece is its number among those rows, plus `shift`.
+    """
 
     rows: Rows
-    first: int
+    start: int
+    stop: int
     plan: Plan
     piece: Piece
     sizes: RowSizes
+    audio_seconds: float
+    shift: int = 0
 
 
 class RowSlice(NamedTuple):
     """The rows of one piece, among those of a part, and whether it has a very long clip."""
 
-    part: _Part
+    part: Part
     start: int
     stop: int
     large: bool
@@ -47,7 +55,7 @@ class Task(Batch):
     Planning finds `size_bytes`. Once `done` is free, the task is finished or has a `fault`.
     """
 
-    def __init__(self, job: Job, taken: Sequence[Rows], options: TaskOptions, timings: Timings) -> None:
+    def __init__(self, job: Job, parts: list[Part], options: TaskOptions, timings: Timings) -> None:
         super().__init__(job, options, timings)
         self.fault: BaseException | None = None
         self._bad: dict[int, BadRow] = {}
@@ -55,12 +63,11 @@ class Task(Batch):
         self._lock = threading.Lock()
         self.done = threading.Lock()
         self.done.acquire()
-        self._parts: list[_Part] = []
+        self._parts = parts
         self._inputs = 0
-        for rows in taken:
-            self._parts.append(self._planned(rows))
-            self._inputs += len(rows.ids)
-        self.stored_bytes = sum(rows.size_bytes for rows in taken)
+        self.stored_bytes = 0
+        for part in parts:
+            self._add(part)
         self.size_bytes = self.stored_bytes + self._output_bytes()
 
     def start(self, lease: Lease) -> list[RowSlice]:
@@ -103,20 +110,15 @@ class Task(Batch):
         self._parts = []
         self.done.release()
 
-    def _planned(self, rows: Rows) -> _Part:
-        model = self._options.models[rows.source]
-        first = self._inputs
-        draws = Draws(self._options.seed, self.job.plan.epoch + rows.epochs_on, rows.keys)
-        piece = piece_of(model.plan, rows.table, draws, first)
-        seconds = np.zeros(len(piece))
-        if FRAMES in piece.columns and SAMPLE_RATE in piece.columns:
-            seconds = np.fmax(np.asarray(piece.columns[FRAMES], float) / np.asarray(piece.columns[SAMPLE_RATE]), 0)
-        self.timings.audio_seconds += float(seconds.sum())
-        run(model.plan, piece, stop=model.plan.steps_ahead, seconds=self.timings.stages)
-        sizes = model.sizes(piece.columns, seconds[piece.positions - first], piece.next_step)
-        part = _Part(rows, first, model.plan, piece, sizes)
-        self._note_failures(part, piece.failures)
-        return part
+    def _add(self, part: Part) -> None:
+        """Number the rows of a part after those before it."""
+        part.shift = self._inputs - part.start
+        part.piece.positions = part.piece.positions + part.shift
+        self._note_failures(part, [each._replace(position=each.position + part.shift) for each in part.piece.failures])
+        part.piece.failures.clear()
+        self._inputs += part.stop - part.start
+        self.stored_bytes += part.rows.size_bytes * (part.stop - part.start) // len(part.rows.ids)
+        self.timings.audio_seconds += part.audio_seconds
 
     def _output_bytes(self) -> int:
         unpadded = 0
@@ -135,7 +137,7 @@ class Task(Batch):
         delivered = capacity * sum(widest.values()) + unpadded * capacity // max(1, rows)
         return (1 + self._options.copies) * delivered + staged * 3 // 2
 
-    def _slices(self, part: _Part) -> list[RowSlice]:
+    def _slices(self, part: Part) -> list[RowSlice]:
         """Cut runs of rows whose arrays fit a worker's scratch."""
         rows = len(part.piece)
         if part.plan.batch_rows:
@@ -153,7 +155,9 @@ class Task(Batch):
         return slices
 
     def _transform(self, rows: RowSlice, scratch: Allocate, stopped: Callable[[], bool]) -> None:
-        piece = rows.part.piece.part(rows.start, rows.stop)
+        piece = rows.part.piece
+        if rows.stop - rows.start < len(piece):
+            piece = piece.part(rows.start, rows.stop)
         piece.scratch = scratch
         piece.stopped = stopped
         run(rows.part.plan, piece, places=self._builder.blocks, seconds=self.timings.stages)
@@ -162,13 +166,13 @@ class Task(Batch):
         self._builder.store(piece)
         self.timings.stages[COLLATE] += time.perf_counter() - started
 
-    def _note_failures(self, part: _Part, failures: list[Failure]) -> None:
+    def _note_failures(self, part: Part, failures: list[Failure]) -> None:
         skip = self._options.skip_errors
         while failures:
             position, error, lost = failures.pop()
             if isinstance(error, MemoryBudgetError | MemoryError):  # No fault of the row's.
                 raise error
-            row = position - part.first
+            row = position - part.shift
             label = row_label(part.rows.table.slice(row, 1).to_pylist()[0])
             row_id = int(part.rows.ids[row])
             bad_row = BadRow(part.rows.source, row_id, label, reason_of(error), None if skip else error, lost)

@@ -28,6 +28,8 @@ _MAX_FRAME_ROWS = 1024
 _PICKED_FRAME_BYTES = MIB
 _MAX_FRAMES_AHEAD = 64
 _WAITING_THREAD_BYTES = MIB
+_MOST_PLANNED_TASKS = 16
+_MOST_PLANNED_BYTES = MIB // 2
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,11 @@ class MemoryEstimate:
         else:
             most = min(_MAX_PIECE_ROWS, -(-batch_rows // min(workers, 2)))
         return -(-batch_rows // -(-batch_rows // most))
+
+    def planned_together(self, shape: TaskShape) -> int:
+        """Count the tasks whose stored rows are so small that the reader may hold them all."""
+        stored_bytes = max(each.stored_bytes(shape.task_rows, shape.tokens) for each in self.footprints)
+        return max(1, min(_MOST_PLANNED_TASKS, _MOST_PLANNED_BYTES // max(1, stored_bytes)))
 
     def frame_rows(self) -> int:
         """Choose the rows of a frame that is to be cut into batches."""

@@ -55,6 +55,18 @@ class RowSizes(NamedTuple):
     scratch: np.ndarray
     temporary: np.ndarray
 
+    def part(self, start: int, stop: int) -> "RowSizes":
+        """Give the sizes of a run of the rows."""
+        rows = slice(start, stop)
+        return RowSizes(
+            {name: each[rows] for name, each in self.shapes.items()},
+            {name: each[rows] for name, each in self.fields.items()},
+            {name: each[rows] for name, each in self.padded.items()},
+            self.staged[rows],
+            self.scratch[rows],
+            self.temporary[rows],
+        )
+
 
 class SizeModel:
     """The sizes of one dataset's rows after a `plan`, which learns here what its functions write.

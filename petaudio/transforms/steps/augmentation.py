@@ -49,7 +49,7 @@ class Augmentation(Step):
         unpadded = result if result.valid is None else result.shortened(result.valid, self._axis)
         rows, draws = self._draw(piece, unpadded)
         if len(rows):
-            self._change(unpadded[rows], draws, piece, rows)
+            self._change(unpadded if len(rows) == len(unpadded) else unpadded[rows], draws, piece, rows)
 
     def _read(self, piece: Piece) -> Arrays:
         return floats(piece, self.field)
@@ -63,8 +63,8 @@ class Augmentation(Step):
         """Choose the rows to change, which are never empty, and give their random numbers as [count, rows]."""
         draws = piece.uniform(1 + self._draw_count)
         chosen = is_chosen(piece, draws[:, 0], self.probability, self.probability > 0)
-        rows = np.flatnonzero(chosen & (values.lengths > 0))
-        return rows, draws[rows, 1:].T
+        (rows,) = (chosen * values.lengths).nonzero()
+        return rows, draws.take(rows, axis=0).T[1:]
 
     def _change(self, values: Arrays, draws: np.ndarray, piece: Piece, rows: np.ndarray) -> None:
         """Change `values` in place, which are some `rows` of a piece."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from petaudio.audio.arrays import FLOAT32, Arrays, Shapes
+from petaudio.audio.arrays import FLOAT32, Arrays, Shapes, filled
 from petaudio.errors import AudioError, OptionError
 from petaudio.transforms.piece import Piece
 from petaudio.transforms.schema import Field, Schema
@@ -76,7 +76,7 @@ def sample_rates(audio: Shapes, field: str, step: Step, given: float | None, opt
     if other:
         remedy = f"leave {option} out" + ("" if option == "source_rate" else f", or put Resample({given}) before it")
         raise OptionError(f"{step.title} has {option}={given}, and {field!r} is at {other:g} Hz there; {remedy}")
-    return np.full(len(audio.lengths), given)
+    return filled(len(audio.lengths), given)
 
 
 def require_rates(

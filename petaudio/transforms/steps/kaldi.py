@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from petaudio.audio.arrays import Shapes
+from petaudio.audio.arrays import Shapes, filled
 from petaudio.audio.kaldi import DITHER_PERIOD, WINDOWS, Fbank
 from petaudio.audio.spectra import WIDEST_VECTOR
 from petaudio.base.checks import (
@@ -127,8 +127,8 @@ class KaldiFbank(Framing):
         require_rate(audio, self.field, self, self.sample_rate)
         frames = self.stft.frames(audio.lengths)
         leading: list[tuple[int, ...]] = [(count,) for count in frames.tolist()]
-        bands = np.full(len(frames), self.n_mels)
-        return {self.into: Shapes(leading, frames, bands, np.full(len(frames), self._frame_rate))}
+        bands = filled(len(frames), self.n_mels)
+        return {self.into: Shapes(leading, frames, bands, filled(len(frames), self._frame_rate))}
 
     def run(self, piece: Piece) -> None:
         audio = floats(piece, self.field, require_mono)

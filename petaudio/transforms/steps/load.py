@@ -179,7 +179,7 @@ class LoadAudio(Step):
                 if seconds is not None:
                     lengths = np.minimum(lengths, np.ceil(seconds * rates).astype(np.int64))
         if self._decoded_channels != "keep":
-            return Shapes([()] * len(rates), np.ones_like(rates), lengths, rates)
+            return Shapes.mono(lengths, rates)
         heights = np.maximum(channels, 0, dtype=np.int64)
         return Shapes([(height,) for height in heights.tolist()], heights, lengths, rates)
 

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from petaudio.audio.arrays import FLOAT32, Arrays, Shapes
+from petaudio.audio.arrays import FLOAT32, Arrays, Shapes, filled
 from petaudio.audio.resample import RESAMPLING_BYTES, resample, resample_rows, resampled_lengths
 from petaudio.base.checks import require_int, require_names, require_positive, require_probability, require_range
 from petaudio.errors import OptionError, TransformError
@@ -159,7 +159,7 @@ class Resample(AlongTime):
             axis = self._axes[name]
             resampled = audio.with_lengths(resampled_lengths(audio.along(axis), rates, self.sample_rate), axis)
             resampled.lengths = resampled.lengths.astype(np.int64, copy=False)
-            resampled.rates = np.full(len(rates), self.sample_rate)
+            resampled.rates = filled(len(rates), self.sample_rate)
             resampled.certain = True
             found[name] = _floating(resampled)
         return found
@@ -175,7 +175,7 @@ class Resample(AlongTime):
             shapes = (self.lengths(self._arrays(piece) if len(fields) > 1 else fields) or {})[name]
             if shapes is not audio:
                 rates = require_rates(audio, name, self, self.source_rate, "source_rate")
-                self._resample(piece, name, rates, np.full(len(rates), self.sample_rate), shapes)
+                self._resample(piece, name, rates, filled(len(rates), self.sample_rate), shapes)
 
     @property
     def _is_waveform(self) -> bool:
@@ -234,7 +234,7 @@ class RandomSpeed(AlongTime):
         positions = piece.positions
         for name in self.names:
             shapes = self._stretched(name, piece.arrays(name), rates)
-            self._resample(piece, name, np.full(len(rates), _NOMINAL_RATE), rates, shapes)
+            self._resample(piece, name, filled(len(rates), _NOMINAL_RATE), rates, shapes)
             if len(piece) < len(positions):
                 rates = rates[np.isin(positions, piece.positions)]
                 positions = piece.positions

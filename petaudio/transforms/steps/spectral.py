@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from petaudio.audio.arrays import Arrays, Shapes
+from petaudio.audio.arrays import Arrays, Shapes, filled
 from petaudio.audio.spectra import Stft
 from petaudio.base.checks import require_int
 from petaudio.errors import AudioError, OptionError
@@ -88,7 +88,7 @@ class LibrosaFraming(Framing):
         audio = shapes[self.field]
         rate = self._rate(audio)
         frames = self.stft.frames(audio.lengths)
-        frame_rates = np.full(len(frames), rate / self.stft.hop_length) if rate else None
+        frame_rates = filled(len(frames), rate / self.stft.hop_length) if rate else None
         return {
             name: Shapes(
                 [(*channels, height) for channels in audio.leading], audio.heights * height, frames, frame_rates

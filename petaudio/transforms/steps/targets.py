@@ -51,7 +51,7 @@ class GateTargets(Step):
 
     def lengths(self, shapes: Mapping[str, Shapes]) -> Mapping[str, Shapes]:
         frames = shapes[self.field].along(self._axis)
-        return {self.into: Shapes([()] * len(frames), np.ones_like(frames), frames, shapes[self.field].rates)}
+        return {self.into: Shapes.mono(frames, shapes[self.field].rates)}
 
     def run(self, piece: Piece) -> None:
         from petaudio.audio.kernels.levels import mark_ends

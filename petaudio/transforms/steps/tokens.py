@@ -108,6 +108,7 @@ class Tokenize(Step):
         self.memory = Memory()
         self._ids = {label: number for number, label in enumerate(self.labels)}
         self._words = frozenset(label for label in self.labels if len(label) > 1)
+        self._initials = {word[0] for word in self._words}
         self._id_of_code = self._table()
 
     def bind(self, schema: Schema) -> None:
@@ -118,9 +119,8 @@ class Tokenize(Step):
         texts = piece.values(self.field)
         if any(type(text) is not str for text in texts):
             texts = piece.each(functools.partial(as_text, self.field), texts)
-        spelled = self._spelled_at_once(list(texts)) if self.labels else None
-        ids, lengths = spelled or _joined(piece.each(self._spelled if self.labels else self._encoded, texts))
-        shapes = Shapes([()] * len(lengths), np.ones_like(lengths), lengths, dtype=ids.dtype)
+        ids, lengths = self._spell(piece, list(texts)) if self.labels else _joined(piece.each(self._encoded, texts))
+        shapes = Shapes.mono(lengths, dtype=ids.dtype)
         tokens = Arrays(shapes, ids, packed_spans(shapes)[0])
         if self.max_tokens:
             np.minimum(lengths, self.max_tokens, out=tokens.lengths)
@@ -157,24 +157,26 @@ class Tokenize(Step):
         unknown = {text[place] for place in (ids < 0).nonzero()[0].tolist()}
         return {character for character in unknown if is_spoken(character)}
 
-    def _spelled_at_once(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray] | None:
-        """Give the ids of all texts end to end, and how many each has; or None if one needs a closer look."""
-        texts = [self._prepared(text) for text in texts]
-        if self._words and not self._words.isdisjoint(" ".join(texts).split(" ")):
-            return None
-        joined = "".join(texts)
+    def _spell(self, piece: Piece, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Give the ids of all texts end to end, and how many each has. Only a few texts need a closer look."""
+        prepared = [self._prepared(text) for text in texts]
+        joined = "".join(prepared)
         ids = self._lookup(joined)
-        lengths = np.array([len(text) for text in texts], np.int64)
-        unknown = (ids < 0).nonzero()[0]
-        if not len(unknown):
-            return ids, lengths
-        if self._lacking(ids, joined):
-            return None
+        lengths = np.array([len(text) for text in prepared], np.int64)
+        lacking = self._lacking(ids, joined)
         if self.unknown_id is not None:
-            ids[unknown] = self.unknown_id
+            ids[ids < 0] = self.unknown_id
+        elif len(unknown := np.flatnonzero(ids < 0)):
+            lengths -= np.bincount(lengths.cumsum().searchsorted(unknown, "right"), minlength=len(texts))
+            ids = ids[ids >= 0]
+        if not lacking and not any(initial in joined for initial in self._initials):
             return ids, lengths
-        lengths -= np.bincount(lengths.cumsum().searchsorted(unknown, "right"), minlength=len(texts))
-        return ids[ids >= 0], lengths
+
+        def spelled(text: str, own: str, stop: int, length: int) -> np.ndarray:
+            is_plain = lacking.isdisjoint(own) and self._words.isdisjoint(own.split(" "))
+            return ids[stop - length : stop] if is_plain else self._spelled(text)
+
+        return _joined(piece.each(spelled, texts, prepared, lengths.cumsum().tolist(), lengths.tolist()))
 
     def _spelled(self, text: str) -> np.ndarray:
         parts = []
