@@ -17,6 +17,8 @@ _REACH = 112
 # The kernel's blocks are this many times as long as that, and so grow with the ratio of the rates.
 _REACHES_IN_BLOCK = 8
 _MOST_RATIO = 6
+# soxr is as quick with a clip of fewer samples than this.
+_FEWEST_SAMPLES = 1 << 16
 _FFT_LENGTHS = sorted(factor << power for factor in (4, 5, 6) for power in range(7, 12))
 # It bounds what the kernel takes besides a copy of one row.
 RESAMPLING_BYTES = 3 << 19
@@ -44,40 +46,61 @@ def resample(samples: np.ndarray, source_rate: int, target_rate: int, result: np
     result[..., :shared], result[..., shared:] = samples[..., :shared], 0
 
 
-def resample_rows(
-    audio: Arrays,
-    source_rates: np.ndarray,
-    target_rates: np.ndarray,
-    result: Arrays,
-    filter_rates: np.ndarray | None = None,
-) -> None:
-    """Resample each row of float32 along its last axis, into the same row of `result`, which may overlap it.
+def resample_rows(audio: Arrays, source_rates: np.ndarray, target_rates: np.ndarray, result: Arrays) -> None:
+    """Resample float32 rows along their last axis as `librosa.resample` does, into `result`, which may overlap.
 
-    A row is filtered as for its target rate, or as for one of the `filter_rates`, of which there are fewer to make.
+    The kernel takes long clips to a lower rate. It treats a clip as if silence came before it, and soxr does not quite,
+    so soxr still makes the first samples.
     """
+    rates = zip(source_rates.tolist(), target_rates.tolist(), strict=True)
+    starts = {}
+    for row, (samples, place, (source, target)) in enumerate(zip(audio.rows(), result.rows(), rates, strict=True)):
+        if source > target and samples.shape[-1] >= _FEWEST_SAMPLES and _filter(source, target):
+            start = soxr.resample(samples[..., : int(2 * _REACH * source / target)].T, source, target, "HQ").T
+            starts[row] = place[..., :_REACH], start[..., :_REACH]
+        else:
+            resample(samples, source, target, place)
+    if starts:
+        rows = np.array(list(starts))
+        stretch_rows(audio[rows], source_rates[rows], target_rates[rows], target_rates[rows], result[rows])
+    for place, start in starts.values():
+        place[...] = start
+
+
+def stretch_rows(
+    audio: Arrays, source_rates: np.ndarray, target_rates: np.ndarray, filter_rates: np.ndarray, result: Arrays
+) -> None:
+    """Resample float32 rows with the kernel alone, each through the filter that one of the `filter_rates` needs."""
     from petaudio.audio.kernels import resampling
 
     assert audio.dtype == result.dtype == FLOAT32
-    filter_rates = target_rates if filter_rates is None else filter_rates
-    is_same = source_rates == target_rates
-    if is_same.any():
-        rows = np.flatnonzero(is_same)
-        result[rows].copy_from(audio[rows])
     groups: dict[tuple[int, int], dict[int, np.ndarray]] = {}
-    sources, filtered = source_rates.tolist(), filter_rates.tolist()
-    for row in np.flatnonzero(~is_same).tolist():
-        found = _filter(sources[row], filtered[row])
-        if found:
+    unchanged = []
+    rates = list(zip(source_rates.tolist(), target_rates.tolist(), strict=True))
+    for row, ((source, target), filter_rate) in enumerate(zip(rates, filter_rates.tolist(), strict=True)):
+        if source == target:
+            unchanged.append(row)
+        elif found := _filter(source, filter_rate):
             groups.setdefault(found.lengths, {})[row] = found.gains
         else:
-            one = slice(row, row + 1)
-            resample(audio[one].rows()[0], sources[row], target_rates[row], result[one].rows()[0])
-    rates = np.stack([source_rates, target_rates], axis=1).astype(np.int64)
+            resample(audio[row : row + 1].rows()[0], source, target, result[row : row + 1].rows()[0])
+    if unchanged:
+        result[np.array(unchanged)].copy_from(audio[np.array(unchanged)])
+    overlaps = np.may_share_memory(audio.data, result.data)
+    copied_values = max((audio.heights * audio.lengths).tolist(), default=0) if overlaps else 0
     for lengths, gains in groups.items():
-        rows = np.array(list(gains))
-        scratch = resampling.make_scratch(*lengths, max((audio.heights * audio.lengths).tolist()))
-        arguments = rates[rows], np.array(list(gains.values())), _plans(*lengths), scratch
-        resampling.resample(audio.data, audio.spans[rows], *arguments, result.data, result.spans[rows])
+        rows = list(gains)
+        resampling.resample(
+            audio.data,
+            audio.spans.take(rows, axis=0),
+            np.array([rates[row] for row in rows], np.int64),
+            np.array(list(gains.values())),
+            _plans(*lengths),
+            resampling.make_scratch(*lengths),
+            np.empty(copied_values, np.float32),
+            result.data,
+            result.spans.take(rows, axis=0),
+        )
 
 
 @functools.lru_cache(maxsize=512)

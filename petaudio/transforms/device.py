@@ -64,7 +64,7 @@ class Deferred(Step):
 
     def bind(self, schema: Schema) -> None:
         schema.looked_up |= self._on_host.looked_up
-        schema.titles = self._on_host.titles
+        schema.kinds = self._on_host.kinds
         schema.draw_key = self._on_host.draw_key
         for name, field in self.fields.items():
             schema.sources[name] = self._on_host.sources.get(name, frozenset())

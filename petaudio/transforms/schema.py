@@ -155,8 +155,8 @@ class Schema:
         self.delivered_transcripts: dict[str, bool] = {}
         # What to do about a field, should it turn out to be missing.
         self.advice: dict[str, str] = {}
-        # The titles of the steps so far. A step's draws are keyed by its title and by how many before it have the same.
-        self.titles: tuple[str, ...] = ()
+        # The kinds of the steps so far. A step's draws are keyed by its kind, and by how many of those came before.
+        self.kinds: tuple[str, ...] = ()
         self.draw_key = 0
         self.before = self
         self._begin_step()

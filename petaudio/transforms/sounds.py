@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.codecs.direct import read_clips
-from petaudio.audio.resample import RESAMPLING_BYTES, resample_rows, resampled_lengths
+from petaudio.audio.resample import RESAMPLING_BYTES, resampled_lengths, stretch_rows
 from petaudio.base.units import MIB
 from petaudio.clips.audio_column import infer_audio_column
 from petaudio.clips.finders import NamedClips, StoredClips
@@ -143,7 +143,7 @@ class Sounds:
             if resamples:
                 read = sounds
                 sounds = _laid_out(lengths[rows], memory[len(read.data) :])
-                resample_rows(read, own_rates[rows], rates[rows], sounds)
+                stretch_rows(read, own_rates[rows], rates[rows], rates[rows], sounds)
             yield slice(first_row + rows.start, first_row + rows.stop), sounds
 
     def _read_row(self, row: dict[str, Any], start: int, channel: str | int, place: np.ndarray) -> None:

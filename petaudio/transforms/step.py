@@ -201,6 +201,11 @@ class Step:
             raise OptionError(f"{self.title} leaves out rows, which a step cannot do within another; list it by itself")
         return rows.fields_of_piece(piece, given, row)
 
+    @property
+    def _kind(self) -> str:
+        """The name that keys its draws. A user's `title` might differ from one process to the next."""
+        return type(self).__name__
+
     def _take_results(
         self, piece: Piece, given: list[Row], planned: Mapping[str, Shapes], result_of: Callable[[Row, int], Any]
     ) -> None:
@@ -307,8 +312,8 @@ def bind(step: Step, before: Schema, replaced: Collection[str] = ()) -> Bound:
     if kind.bind is not Step.bind:
         step = copy.copy(step)
     schema = before.next()
-    schema.titles += (step.title,)
-    schema.draw_key = zlib.crc32(ascii((step.title, schema.titles.count(step.title))).encode())
+    schema.kinds += (step._kind,)
+    schema.draw_key = zlib.crc32(ascii((step._kind, schema.kinds.count(step._kind))).encode())
     if schema.training is False and step.augments is None:
         schema.must_not_draw = step.title
     step.bind(schema)

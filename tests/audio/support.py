@@ -7,7 +7,7 @@ import av
 import numpy as np
 import soundfile
 
-from petaudio.audio.arrays import Arrays
+from petaudio.audio.arrays import Arrays, Shapes
 from petaudio.audio.codecs.decode import count_frames, open_decoder, read_blocks
 
 
@@ -57,3 +57,10 @@ def by_ffmpeg(samples, kind, codec, rate=16000, *, options=None, dropped=range(0
             packets = [*stream.encode(frame), *stream.encode(None)]
             container.mux([packet for packet in packets if packet.pts not in dropped])
         return Path(file.name).read_bytes()
+
+
+def in_rows(arrays):
+    rows = Arrays.empty(Shapes.of(arrays))
+    for place, array in zip(rows.rows(), arrays, strict=True):
+        place[...] = array
+    return rows

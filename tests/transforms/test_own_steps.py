@@ -114,7 +114,11 @@ def test_a_step_sees_the_rate_that_the_audio_has_there(clips):
         [steps.RandomShift(), steps.Measure(), steps.Tokenize(tokenizer=str.encode), HalfSpeedByPiece()],
     ],
 )
-def test_wrapped_steps_do_what_listed_ones_do(clips, inner):
+def test_wrapped_steps_do_what_listed_ones_do(clips, inner, monkeypatch):
+    def same_draws(piece, count):  # A wrapped step has those of its wrapper.
+        return np.tile(np.linspace(0.3, 0.8, count), (len(piece), 1))
+
+    monkeypatch.setattr(steps.Piece, "uniform", same_draws)
     listed = batch_of(clips, [steps.LoadAudio(), *inner])
     wrapped = batch_of(clips, [steps.LoadAudio(), Both(*inner)])
     assert set(wrapped) == set(listed)

@@ -14,7 +14,7 @@ from petaudio.audio.kernels.fft import inverse_fft, mirrored_bins, put_mirrored_
 from petaudio.audio.kernels.framing import aligned, transform_block
 from petaudio.audio.kernels.lanes import LANES, load, load_sums, splat, store
 from petaudio.audio.kernels.levels import line_of
-from petaudio.audio.kernels.libc import address_of, memmove, memset
+from petaudio.audio.kernels.libc import address_of, array_at, memmove, memset
 
 TAPS = 8
 _KAISER_BETA = 16.5
@@ -44,8 +44,8 @@ def interpolation_gains(cycles: np.ndarray) -> np.ndarray:
     return np.asarray((np.cos(2 * np.pi * np.outer(cycles, distances)) * _weight(distances)).sum(axis=1) * step)
 
 
-def make_scratch(n_fft: int, fine_n_fft: int, row_values: int) -> np.ndarray:
-    return np.empty(3 * (max(n_fft, fine_n_fft) + _AT_ONCE) * LANES + LANES + row_values, np.float32)
+def make_scratch(n_fft: int, fine_n_fft: int) -> np.ndarray:
+    return np.empty((3 * (max(n_fft, fine_n_fft) + _AT_ONCE) + 1) * LANES, np.float32)
 
 
 @inlined
@@ -119,24 +119,24 @@ def _resample_line(samples: Any, rates: Any, gains: Any, plans: Any, scratch: An
 
 @kernel
 def resample(
-    data: Any, spans: Any, rates: Any, gains: Any, plans: Any, scratch: Any, result: Any, result_spans: Any
+    data: Any, spans: Any, rates: Any, gains: Any, plans: Any, scratch: Any, copy: Any, result: Any, result_spans: Any
 ) -> None:
-    """Resample each row between its two `rates`, through its own `gains`. Its result may overlap it.
+    """Resample each row between its two `rates`, through its own `gains`.
 
-    `plans` has the framing of a clip, the plan of the fine transform, and the weights.
+    `plans` has the framing of a clip, the plan of the fine transform, and the weights. Unless `copy` is empty, a row is
+    first copied there, so that its result may overlap it.
     """
-    framing, fine_plan, _ = plans
-    size = 3 * (max(framing[3].size, fine_plan[1].size // 2) + _AT_ONCE) * LANES
-    passes, copy = aligned(scratch)[:size], aligned(scratch)[size:]
+    passes = aligned(scratch)[: scratch.size - LANES]
     for row in range(len(spans)):
         _, height, length, _ = spans[row]
-        if height * length > copy.size or height != result_spans[row, 1]:
+        if 0 < copy.size < height * length or height != result_spans[row, 1]:
             raise ValueError("the scratch or the result does not fit a row")
-        for line in range(height):
+        for line in range(height if copy.size else 0):
             memmove(address_of(copy[line * length :]), address_of(line_of(data, spans[row], line)), 4 * length)
         # soxr rounds a length to the nearest sample, and librosa rounds it up with a zero.
         heard = (2 * length * rates[row, 1] + rates[row, 0]) // (2 * rates[row, 0])
         for line in range(height):
+            start = address_of(copy[line * length :]) if copy.size else address_of(line_of(data, spans[row], line))
             target = line_of(result, result_spans[row], line)
-            _resample_line(copy[line * length :][:length], rates[row], gains[row], plans, passes, target[:heard])
+            _resample_line(array_at(start, length, np.float32), rates[row], gains[row], plans, passes, target[:heard])
             memset(address_of(target[heard:]), 0, 4 * target[heard:].size)

@@ -54,7 +54,7 @@ def asr(
       `shift_impulse` does, the place of the direct sound.
     - `speed`: `min_speed_rate=0.9`, `max_speed_rate=1.1`, `num_rates=5`. A rate over 1 makes the clip longer. With
       `num_rates` of 0 or less, any rate in the range is drawn. `sr` and `resample_type` are accepted and change
-      nothing, since soxr resamples.
+      nothing, since soxr's filter is used.
 
     Fields:
         - `audio`: float32 [B, samples], padded with 0.

@@ -11,7 +11,7 @@ from petaudio.transforms.steps.moving import RandomShift, RandomSpeed
 from petaudio.transforms.steps.rooms import AddNoise, Reverberate
 
 # Each supported kind, with its keys and NeMo's defaults; any range has the first two after `prob` as its ends.
-# `sr` and `resample_type` change nothing: only the ratio of rates matters, and soxr resamples.
+# `sr` and `resample_type` change nothing: only the ratio of rates matters, and the filter is soxr's.
 AUGMENTOR_KEYS: Mapping[str, Mapping[str, Any]] = {
     "shift": {"prob": None, "min_shift_ms": -5.0, "max_shift_ms": 5.0},
     "white_noise": {"prob": None, "min_level": -90, "max_level": -46},

@@ -44,6 +44,10 @@ class _Function(Step):
         name = getattr(self.function, "__name__", type(self.function).__name__)
         self.title = kind if name == "<lambda>" else f"{kind}({name})"
 
+    @property
+    def _kind(self) -> str:
+        return self.title
+
     def _result_for_row(self, piece: Piece, row: Row, number: int) -> Any:
         return self.function(row, piece.generator(number)) if self.random else self.function(row)
 

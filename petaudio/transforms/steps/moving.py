@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from petaudio.audio.arrays import FLOAT32, Arrays, Shapes, filled
-from petaudio.audio.resample import RESAMPLING_BYTES, resample, resample_rows, resampled_lengths
+from petaudio.audio.resample import RESAMPLING_BYTES, resample, resample_rows, resampled_lengths, stretch_rows
 from petaudio.base.checks import require_int, require_names, require_positive, require_probability, require_range
 from petaudio.errors import OptionError, TransformError
 from petaudio.transforms.draws import between, is_chosen, whole_numbers
@@ -80,13 +80,16 @@ class AlongTime(Step):
         if values.valid is not None:
             stretched = resampled_lengths(values.valid, source_rates, rates)
             shapes.valid = np.minimum(stretched, shapes.along(self._axes[name]))
-        self._fill(piece, name, values, source_rates, rates, piece.allocate(name, shapes))
-
-    def _fill(
-        self, piece: Piece, name: str, values: Arrays, source_rates: np.ndarray, rates: np.ndarray, results: Arrays
-    ) -> None:
+        results = piece.allocate(name, shapes)
+        most_leading_axes = 1 if self._axes[name] == -1 else 0
+        if values.dtype == FLOAT32 and max(map(len, values.leading), default=0) <= most_leading_axes:
+            self._resample_lines(values, source_rates, rates, results)
+            return
         one_row = functools.partial(_resample_row, name, self._axes[name])
         piece.each(one_row, values.rows(), source_rates.tolist(), rates.tolist(), results.rows())
+
+    def _resample_lines(self, values: Arrays, source_rates: np.ndarray, rates: np.ndarray, results: Arrays) -> None:
+        resample_rows(values, source_rates, rates, results)
 
     @property
     def _is_waveform(self) -> bool:
@@ -111,7 +114,7 @@ def _floating(shapes: Shapes) -> Shapes:
 
 @dataclass
 class Resample(AlongTime):
-    """Bring a waveform to a sample rate with soxr, as `librosa.resample` does.
+    """Bring a waveform to a sample rate with soxr's filter, as `librosa.resample` does.
 
     A clip that has that rate already is left as it is.
 
@@ -133,7 +136,7 @@ class Resample(AlongTime):
     field: str | Sequence[str] = "audio"
     source_rate: int | None = None
 
-    memory = Memory(row_copies=2)
+    memory = Memory(row_copies=2, worker_bytes=RESAMPLING_BYTES)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -241,14 +244,8 @@ class RandomSpeed(AlongTime):
         if self._moves_times:
             move_times(piece, stretches=rates / _NOMINAL_RATE)
 
-    def _fill(
-        self, piece: Piece, name: str, values: Arrays, source_rates: np.ndarray, rates: np.ndarray, results: Arrays
-    ) -> None:
-        most_leading_axes = 1 if self._axes[name] == -1 else 0
-        if values.dtype == FLOAT32 and max(map(len, values.leading), default=0) <= most_leading_axes:
-            resample_rows(values, source_rates, rates, results, _filter_rates(rates))
-        else:
-            super()._fill(piece, name, values, source_rates, rates, results)
+    def _resample_lines(self, values: Arrays, source_rates: np.ndarray, rates: np.ndarray, results: Arrays) -> None:
+        stretch_rows(values, source_rates, rates, _filter_rates(rates), results)
 
     @property
     def _changes_largest(self) -> bool:

@@ -2,6 +2,7 @@ import librosa
 import numpy as np
 import pyarrow as pa
 import pytest
+import scipy.stats
 import torch
 from omegaconf import OmegaConf
 
@@ -50,13 +51,62 @@ def test_a_shift_keeps_the_length_and_fills_with_zeros(changed):
     assert np.array_equal(changed(RandomShift(min_seconds=2, max_seconds=3, sample_rate=1000))[0], RAMP)
 
 
-def test_speed_resamples_as_librosa_does(changed):
-    expected = [librosa.resample(RAMP, orig_sr=16000, target_sr=rate) for rate in (14400, 16000, 17600)]
-    expected = {len(row) // 10: row for row in expected}
+def test_speed_resamples_as_librosa_does_after_silence(changed):
+    after_silence = np.pad(RAMP, (1000, 0))
+    expected = [librosa.resample(after_silence, orig_sr=16000, target_sr=rate) for rate in (14400, 16000, 17600)]
+    expected = {len(row) // 15: row[len(row) // 3 :] for row in expected}
     rows = changed(RandomSpeed(choices=3))
     assert {len(row) for row in rows} == {1800, 2000, 2200}
     for row in rows:
         np.testing.assert_allclose(row, expected[len(row) // 10][: len(row)], atol=1e-6)
+
+
+def test_any_speed_keeps_a_tone_and_lets_nothing_fold_back(changed):
+    time = np.arange(16000)
+    tone, too_high = (np.sin(2 * np.pi * hertz / 16000 * time).astype(np.float32) for hertz in (1000, 7300))
+    step = RandomSpeed(min_stretch=0.8, max_stretch=0.9)
+    rows = changed(step, np.stack([tone, too_high]))
+    assert len({row.shape for row in rows}) > 150
+    for kept, folded in rows:
+        expected = np.sin(2 * np.pi * 1000 / len(kept) * np.arange(len(kept)))
+        np.testing.assert_allclose(kept[200:-200], expected[200:-200], atol=1e-4)
+        assert abs(folded[200:-200]).max() < 1e-5
+
+
+def test_white_noise_is_gaussian_and_unlike_in_every_row_and_channel(changed):
+    noise = np.array(changed(WhiteNoise(min_db=0, max_db=0), np.zeros((2, 1100), np.float32))).reshape(400, -1)
+    assert scipy.stats.kstest(noise.ravel(), "norm").pvalue > 0.001 and abs(noise).max() > 4
+    for correlations in (np.corrcoef(noise), np.corrcoef(noise.T), np.corrcoef(noise.T**2)):
+        assert abs(np.triu(correlations, 1)).max() < 0.35
+
+
+@pytest.mark.parametrize(("shape", "time_axis"), [((2, 20, 50), -1), ((50, 40), 0), ((50, 20, 2), 0)])
+def test_spec_augment_masks_the_same_cells_in_any_layout(changed, shape, time_axis):
+    options = {"freq_width": 5, "time_width": 7, "value": -1}
+    masked = changed(SpecAugment(time_axis=time_axis, **options), RAMP.reshape(shape))
+    bands_first = RAMP.reshape(shape).T if time_axis == 0 else RAMP.reshape(shape)
+    plain = changed(SpecAugment(**options), np.ones(bands_first.shape[-2:], np.float32))
+    for row, cells in zip(masked, plain, strict=True):
+        assert np.array_equal(row.T if time_axis == 0 else row, np.where(cells == -1, -1, bands_first))
+
+
+def test_turning_a_step_off_leaves_the_draws_of_the_others(tmp_path):
+    dataset = numbered(tmp_path, 50)
+
+    def drawn(*listed):
+        fields = Map(lambda row: dict.fromkeys(("first", "second", "third"), RAMP.copy()))
+        (batch,) = make_torch_dataloader(dataset, make_transform_spec([fields, *listed]), batch_size=50)
+        return batch
+
+    def own(row, random):
+        return {"own": random.random()}
+
+    noise, gains = WhiteNoise(field="first"), [RandomGain(field=name) for name in ("second", "third")]
+    every = drawn(noise, Map(lambda row, random: {"x": random.random()}, random=True), *gains, Map(own, random=True))
+    fewer = drawn(RandomGain(field="second", probability=0), gains[1], Map(own, random=True))
+    assert torch.equal(every["third"], fewer["third"]) and torch.equal(every["own"], fewer["own"])
+    draws = [every["second"][:, 0].log(), every["third"][:, 0].log(), every["x"], every["own"]]
+    assert abs(np.triu(np.corrcoef(np.array(draws)), 1)).max() < 0.5
 
 
 def test_a_random_crop_never_pads(changed):

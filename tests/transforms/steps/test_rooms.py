@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+import scipy.signal
 import soundfile
 
 import petaudio
 from petaudio import make_torch_dataloader, make_transform_spec
-from petaudio.steps import AddNoise, LoadAudio, Reverberate
-from tests.support import convert, upload, write_lines, write_noise
+from petaudio.steps import AddNoise, LoadAudio, Map, Reverberate
+from tests.support import convert, numbered, upload, write_lines, write_noise
 
 
 @pytest.fixture(scope="module")
@@ -82,3 +83,41 @@ def test_the_sound_is_found_in_a_noise_that_is_mostly_silence(speech, tmp_path):
     )
     for noisy, clean in zip(heard(speech, AddNoise(tmp_path)), heard(speech), strict=True):
         assert (noisy != clean).any()
+
+
+def changed_by(step, values, seed=0):
+    return step.apply({"audio": values, "sample_rate": 16000}, np.random.default_rng(seed))["audio"]
+
+
+@pytest.mark.parametrize("frames", [7, 999, 5000, 40000])
+def test_a_stretch_of_the_noise_itself_is_added_to_every_channel(tmp_path, frames):
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, frames).astype(np.float32)
+    soundfile.write(tmp_path / "noise.wav", noise, 16000, "FLOAT")
+    step = AddNoise(tmp_path, min_snr_db=0, max_snr_db=0)
+    stereo = np.repeat(np.float32([[0.1], [0.3]]), 5000, axis=1)
+    starts = set()
+    for seed in range(8):
+        left, right = changed_by(step, stereo, seed) - stereo
+        start = scipy.signal.correlate(np.resize(noise, frames + 5000), left, "valid")[:frames].argmax()
+        expected = np.resize(np.roll(noise, -start), 5000)
+        expected *= np.sqrt(np.mean(stereo**2) / np.mean(expected**2))
+        np.testing.assert_allclose([left, right], [expected, expected], atol=1e-6)
+        assert frames < 5000 or start + 5000 <= frames
+        starts.add(start)
+    assert len(starts) > 3 or frames == 5000
+
+
+def test_rows_get_their_own_room_and_channel_among_many(tmp_path):
+    """Together the responses are more than is read at once."""
+    (tmp_path / "rooms").mkdir()
+    for number in range(3):
+        response = np.zeros((200_000 - 90_000 * number, 2))
+        response[5] = 0.9
+        response[[10 + number, 20 + number], [0, 1]] = 0.45
+        soundfile.write(tmp_path / f"rooms/{number}.{'flac' if number else 'wav'}", response, 16000)
+    click = Map(lambda row: {"audio": np.eye(1, 40, dtype=np.float32)[0]})
+    spec = make_transform_spec([click, Reverberate(tmp_path / "rooms", sample_rate=16000)])
+    rows = numbered(tmp_path / "rows", 64)
+    together = heard(rows, spec=spec, batch_size=64, workers_count=1)
+    assert {tuple(np.flatnonzero(row > 0.1)) for row in together} == {(0, echo) for echo in (5, 6, 7, 15, 16, 17)}
+    assert all(map(np.array_equal, together, heard(rows, spec=spec, batch_size=1)))

@@ -96,9 +96,12 @@ def test_a_function_or_a_class_gets_the_rows_generator(tmp_path):
     dataset = numbered(tmp_path, 30)
     drawn = column(dataset, [Jitter()], "x")
     assert [int(x) for x in drawn] == list(range(30)) and len({round(x % 1, 9) for x in drawn}) == 30
-    assert sorted(column(dataset, [Map(Jitter().apply, random=True)], "x", shuffle=True, batch_size=4)) == drawn
+    assert sorted(column(dataset, [Jitter()], "x", shuffle=True, batch_size=4)) == drawn
+    mapped = column(dataset, [Map(Jitter().apply, random=True)], "x")
+    assert sorted(column(dataset, [Map(Jitter().apply, random=True)], "x", shuffle=True, batch_size=4)) == mapped
     half = Filter(lambda row, random: random.random() < 0.5, random=True)
-    assert column(dataset, [half], "id") == [int(x) for x in drawn if x % 1 < 0.5]
+    kept = column(dataset, [half], "id")
+    assert 5 < len(kept) < 25 and sorted(column(dataset, [half], "id", shuffle=True, batch_size=4)) == kept
 
 
 def test_each_measured_row_draws_differently():
