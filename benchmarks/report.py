@@ -2,12 +2,14 @@
 
 import itertools
 import statistics
+import textwrap
 from dataclasses import dataclass, field
 
 from benchmarks.contests import FFT_ALONE, OURS, WORKLOADS
 from petaudio.base.units import MIB
 
 _LINE, _LABEL_WIDTH, _BAR_WIDTH = 16, 290, 370
+_REASON_WIDTH = 100
 _COLOURS = {OURS.name: "#1f6feb", FFT_ALONE.name: "#d0d7de"}
 
 
@@ -100,7 +102,8 @@ def _contests(results: list[Result]) -> list[list[Result]]:
 
 def _figures(result: Result, ours: Result) -> list[str]:
     if not result.speeds:
-        return ["", f"not run: {result.absence}", "", "", ""]
+        reason = textwrap.shorten(result.absence, _REASON_WIDTH).replace("|", "\\|")
+        return ["", f"not run: {reason}", "", "", ""]
     speed = f"{result.speed:,.0f} ({min(result.speeds):,.0f}-{max(result.speeds):,.0f})"
     ratio = "" if result is ours else _ratio(ours.speed / result.speed)
     if result.loader == FFT_ALONE.name:

@@ -4,16 +4,22 @@ import contextlib
 import gc
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
+import traceback
 import warnings
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 import psutil
 
 from benchmarks.contests import DALI, FFT_ALONE, WORKLOADS, Contender
+
+
+class CannotRunError(Exception):
+    """The contender raised an exception, or its process died. One that gives wrong batches ends the benchmark."""
 
 
 class Pass(NamedTuple):
@@ -43,18 +49,26 @@ class Runner(contextlib.AbstractContextManager):
             str(int(not contender.forks)),
             device,
         ]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        self._rows = 0
         self.warm_up_seconds: float = self._answer()
 
     def prepare(self, rows: int, workers: int) -> None:
+        self._rows = rows
         self._ask("prepare", rows, workers)
 
     def run(self) -> Pass:
-        return Pass(*self._ask("run"))
+        done = Pass(*self._ask("run"))
+        if done.rows < self._rows:
+            sys.exit(f"{self._name} gave {done.rows} of {self._rows} rows")
+        return done
 
     def check(self) -> None:
         """The values of the last pass's last batch."""
-        self._ask("check")
+        try:
+            self._ask("check")
+        except CannotRunError as error:
+            sys.exit(f"{self._name} failed the check of its values ({error})")
 
     def peak_growth_bytes(self) -> int:
         """Of the process tree in one pass. Pages that processes share count once. Sampling it slows the pass."""
@@ -78,19 +92,25 @@ class Runner(contextlib.AbstractContextManager):
         return total
 
     def _ask(self, *request: Any) -> Any:
-        print(json.dumps(request), file=self.process.stdin)
+        with contextlib.suppress(BrokenPipeError):  # The process has died, which the lack of an answer shows.
+            self.process.stdin.write(json.dumps(request).encode() + b"\n")
         return self._answer()
 
     def _answer(self) -> Any:
-        if not (line := self.process.stdout.readline()):
-            sys.exit(f"{self._name} failed")
-        return json.loads(line)
+        line = self.process.stdout.readline()
+        if not line:
+            status = self.process.wait()
+            cause = signal.strsignal(-status) if status < 0 else f"status {status}"
+            raise CannotRunError(f"its process ended ({cause})")
+        answer = json.loads(line)
+        if isinstance(answer, dict):
+            self.process.kill()  # Its loader's threads could keep it from ending.
+            self.process.wait()
+            raise CannotRunError(answer["exception"])
+        return answer
 
 
-def _serve(name: str, function: str, fewest_workers: str, device: str) -> None:
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # Libraries print.
-    warnings.simplefilter("ignore")
+def _serve(answers: TextIO, name: str, function: str, fewest_workers: str, device: str) -> None:
     import torch
 
     from benchmarks import contenders, values
@@ -117,11 +137,22 @@ def _serve(name: str, function: str, fewest_workers: str, device: str) -> None:
             if device != "cpu":
                 torch.cuda.synchronize()
             answer = Pass(rows, time.perf_counter() - started, first, time.process_time() - cpu)
-            assert rows >= run.rows, f"{rows} of {run.rows} rows came"
         elif function != FFT_ALONE.function:
             values.check_batch(workload, batch, own_resampler=function == DALI.function)
         print(json.dumps(answer), file=answers)
 
 
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # Libraries print.
+    warnings.simplefilter("ignore")
+    try:
+        _serve(answers, *sys.argv[1:])
+    except Exception as error:
+        traceback.print_exc()
+        first_line = str(error).strip().partition("\n")[0]
+        print(json.dumps({"exception": f"{type(error).__name__}: {first_line}"}), file=answers)
+
+
 if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+    main()

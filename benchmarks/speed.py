@@ -8,12 +8,13 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.contests import OURS, WORKLOADS, Contender, Workload
 from benchmarks.corpora import SHARD_ROWS
 from benchmarks.report import Result, chart, ratio_chart, table
-from benchmarks.runner import Runner
+from benchmarks.runner import CannotRunError, Runner
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -42,6 +43,28 @@ def _tune(runner: Runner, workload: Workload, contender: Contender, seconds: flo
     return max(speeds.items(), key=lambda item: item[1])
 
 
+def _time_pass(runner: Runner, result: Result, wanted_rows: float) -> None:
+    runner.prepare(rows_for(WORKLOADS[result.workload], result.workers, wanted_rows), result.workers)
+    done = runner.run()
+    runner.check()
+    result.speeds.append(done.rows_per_second)
+    result.first_batch_seconds.append(done.first_batch_seconds)
+    result.warm_up_seconds = runner.warm_up_seconds
+    print(f"{result.workload}, {result.loader}, {result.workers} workers: {done.rows_per_second:,.0f}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _excusing(result: Result) -> Iterator[None]:
+    """Note why a peer cannot run, and drop any passes that it has made. petaudio itself has no excuse."""
+    try:
+        yield
+    except CannotRunError as error:
+        if result.loader == OURS.name:
+            sys.exit(f"petaudio failed on {result.workload} ({error})")
+        result.absence = str(error)
+        result.speeds.clear()
+
+
 def _contest(
     name: str, pythons: dict[Contender, str | None], options: argparse.Namespace, until: float
 ) -> list[Result]:
@@ -56,25 +79,21 @@ def _contest(
             if entered and time.monotonic() + len(entered) * options.seconds > until:
                 result.absence = "out of time"
                 continue
-            with Runner(python, name, contender, options.device) as trial:
-                result.workers, speed = _tune(trial, workload, contender, options.seconds / 3)
-            runner = stack.enter_context(Runner(python, name, contender, options.device))
-            runner.prepare(rows_for(workload, result.workers, speed * options.seconds / 2), result.workers)
-            result.growth_bytes = runner.peak_growth_bytes()
-            runner.check()
-            entered.append((runner, result, speed))
+            with _excusing(result):
+                with Runner(python, name, contender, options.device) as trial:
+                    result.workers, speed = _tune(trial, workload, contender, options.seconds / 3)
+                runner = stack.enter_context(Runner(python, name, contender, options.device))
+                runner.prepare(rows_for(workload, result.workers, speed * options.seconds / 2), result.workers)
+                result.growth_bytes = runner.peak_growth_bytes()
+                runner.check()
+                entered.append((runner, result, speed))
         for repeat in range(options.repeats):
             if repeat and time.monotonic() > until:
                 break
             for runner, result, speed in entered:
-                wanted = max(result.speeds, default=speed) * options.seconds
-                runner.prepare(rows_for(workload, result.workers, wanted), result.workers)
-                done = runner.run()
-                runner.check()
-                result.speeds.append(done.rows_per_second)
-                result.first_batch_seconds.append(done.first_batch_seconds)
-                result.warm_up_seconds = runner.warm_up_seconds
-                print(f"{name}, {result.loader}, {result.workers} workers: {result.speeds[-1]:,.0f}", file=sys.stderr)
+                if result.speeds or not repeat:
+                    with _excusing(result):
+                        _time_pass(runner, result, max(result.speeds, default=speed) * options.seconds)
     return results
 
 
@@ -106,7 +125,9 @@ def main() -> None:
         if options.peers is not None:
             peers = tuple(peer for peer in peers if any(word.lower() in peer.name.lower() for word in options.peers))
         pythons = {each: _python_with(each.needs, [sys.executable, *options.python]) for each in (OURS, *peers)}
-        results += _contest(name, pythons, options, time.monotonic() + share)
+        started = time.monotonic()
+        results += _contest(name, pythons, options, started + share)
+        print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
         Path("out/bench/speed.json").write_text(json.dumps([vars(result) for result in results]))
     print(f"\n{CORES} cores, device {options.device}\n\n{table(results)}")
     options.chart.write_text(chart(results))
