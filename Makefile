@@ -165,8 +165,8 @@ $(LEARNING)/installed: setup.cfg pyproject.toml
 $(PEERS)/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(PEERS)
 	"$(PEERS)/bin/python" -m pip install --quiet $(TORCH)
-	"$(PEERS)/bin/python" -m pip install --quiet $(TORCH) --editable . datasets lhotse py-spy spdl spdl-io 'torchcodec==0.13.*' \
-		webdataset kaldi-native-fbank transformers astunparse gast libcst makefun nvtx optree six
+	"$(PEERS)/bin/python" -m pip install --quiet $(TORCH) --editable . datasets lhotse py-spy pylance spdl spdl-io \
+		'torchcodec==0.13.*' webdataset kaldi-native-fbank transformers astunparse gast libcst makefun nvtx optree six
 	"$(PEERS)/bin/python" -m pip install --quiet --no-deps nvidia-dali-cuda120 torchaudio audiomentations \
 		numpy-minmax numpy-rms python-stretch
 	rm -f "$(PEERS)"/lib/*/site-packages/torchaudio/lib/*.so

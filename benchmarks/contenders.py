@@ -107,15 +107,17 @@ def torchcodec(run: Run) -> Start:
 
 
 def threads(run: Run) -> Start:
-    """No loader at all: each thread makes whole batches, and one more than there are threads is under way."""
-    torch.set_num_threads(1)
-    records, size = run.records, run.workload.batch_size
+    """No loader at all."""
+    return _in_threads(run, run.records, lambda chosen: run.collate(list(map(run.row_of_file, chosen))))
 
-    def batch(chosen: list[dict]) -> dict:
-        return run.collate(list(map(run.row_of_file, chosen)))
+
+def _in_threads(run: Run, items: list, batch: Callable[[list], dict]) -> Start:
+    """Each thread makes whole batches of shuffled items, and one more than there are threads is under way."""
+    torch.set_num_threads(1)
+    size = run.workload.batch_size
 
     def batches() -> Iterable[dict]:
-        shuffled, pending = random.sample(records, len(records)), collections.deque()
+        shuffled, pending = random.sample(items, len(items)), collections.deque()
         with ThreadPoolExecutor(run.workers, initializer=torch.set_num_threads, initargs=(1,)) as pool:
             for start in range(0, len(shuffled), size):
                 pending.append(pool.submit(batch, shuffled[start : start + size]))
@@ -208,6 +210,31 @@ def hugging_face(run: Run) -> Start:
 def _embedded(record: dict) -> dict:
     with open(record["path"], "rb") as file:
         return {"audio": file.read()}
+
+
+def lance(run: Run) -> Start:
+    """Audio is a blob column, which is read with `read_blobs`, as Lance advises for training.
+
+    Lance reads without the GIL and cannot be forked, so threads make the batches.
+    """
+    import lance
+
+    folder = run.workload.corpus.folder / "lance"
+    if not folder.exists():
+        records = run.workload.corpus.records()
+        audio = lance.blob_array([_embedded(record)["audio"] for record in records])
+        schema = pa.schema([pa.field("text", pa.string()), lance.blob_field("audio")])
+        table = pa.table([[record["text"] for record in records], audio], schema=schema)
+        lance.write_dataset(table, folder, data_storage_version="2.2")
+    dataset = lance.dataset(folder)
+
+    def batch(indices: list[int]) -> dict:
+        records = dataset.take(indices, ["text"]).to_pylist()
+        blobs = dataset.read_blobs("audio", indices=indices, preserve_order=True)
+        pairs = zip(records, blobs, strict=True)
+        return run.collate([run.row(record, *by_hand.read(audio)) for record, (_, audio) in pairs])
+
+    return _in_threads(run, (np.arange(run.rows) % dataset.count_rows()).tolist(), batch)
 
 
 def petastorm(run: Run, loader: str = "BatchedDataLoader") -> Start:

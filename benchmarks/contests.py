@@ -34,6 +34,7 @@ _LHOTSE = Contender("Lhotse", "lhotse", "lhotse", forks=True)
 _HUGGING_FACE = Contender("Hugging Face datasets", "hugging_face", "datasets", forks=True)
 _PETASTORM = Contender("Petastorm + librosa", "petastorm", "petastorm")
 _TORCHCODEC = Contender("DataLoader + torchcodec", "torchcodec", "torchcodec", forks=True)
+_LANCE = Contender("Lance + threads", "lance", "lance")
 DALI = Contender("DALI", "dali", "nvidia.dali")
 _OF_FILES = (_LIBROSA, _SPDL, _LHOTSE, _HUGGING_FACE, _TORCHCODEC, Contender("Threads + soundfile", "threads"))
 _OF_SHARDS = (
@@ -57,6 +58,6 @@ WORKLOADS = {
     "asr-wav": Workload("asr", Corpus("wav", 16000), 32, 256 * MIB, (_PLAIN, *_OF_FILES, DALI)),
     "asr-flac": Workload("asr", Corpus("flac", 44100), 32, 256 * MIB, (_SOXR, *_OF_FILES, DALI)),
     "asr-mp3": Workload("asr", Corpus("mp3", 44100), 32, 256 * MIB, (_SOXR, *_OF_FILES)),  # DALI reads no MP3.
-    "asr-transcoded": Workload("asr", Corpus("transcoded", 16000), 32, 256 * MIB, (_PLAIN, *_OF_FILES, DALI)),
+    "asr-transcoded": Workload("asr", Corpus("transcoded", 16000), 32, 256 * MIB, (_PLAIN, *_OF_FILES, DALI, _LANCE)),
     "metadata": Workload("metadata", Corpus("table"), 64, 256 * MIB, _OF_TABLES),
 }
