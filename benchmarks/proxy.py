@@ -1,6 +1,7 @@
 """A proxy on loopback in front of an S3 server on loopback. It counts requests, and delays or spoils them."""
 
 import contextlib
+import fcntl
 import math
 import os
 import re
@@ -10,6 +11,7 @@ import threading
 
 _REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) (\S+) HTTP/1")
 _BUSY = b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+_PIPE_BYTES = 1 << 20
 
 
 class Proxy(socketserver.ThreadingTCPServer):
@@ -84,12 +86,14 @@ class _Connection(socketserver.BaseRequestHandler):
         """Inside the kernel where it can, so that the proxy takes little of the cores that are being measured."""
         read, write = os.pipe()
         try:
+            if hasattr(os, "splice"):
+                fcntl.fcntl(write, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
             while upstream.recv(1, socket.MSG_PEEK):
                 if self.cut:
                     self.request.sendall(upstream.recv(600, socket.MSG_WAITALL))
                     return
                 if hasattr(os, "splice"):
-                    size = left = os.splice(upstream.fileno(), write, 1 << 20)
+                    size = left = os.splice(upstream.fileno(), write, _PIPE_BYTES)
                     while left:
                         left -= os.splice(read, self.request.fileno(), left)
                 else:
