@@ -20,7 +20,7 @@ from petaudio.conversion.cached import convert_once, default_cache_dir
 from petaudio.dataset import folder
 from petaudio.dataset.columns import AUDIO_TYPES, ROW_INDEX
 from petaudio.dataset.dataset import is_split, stored_of
-from petaudio.dataset.opening import open_stored, open_together
+from petaudio.dataset.opening import open_folder, open_stored, open_together
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.views.balancing import Balance
 from petaudio.dataset.views.column_types import common_types
@@ -193,9 +193,9 @@ def _stored_or_raw(dataset: Any, storage: Storage) -> Any:
     if isinstance(dataset, Dataset) or hasattr(dataset, "file_urls"):
         return find_stored(dataset, storage)
     if isinstance(dataset, str | os.PathLike) and not any(mark in os.fspath(dataset) for mark in ("pipe:", ",", "::")):
-        url = urls.normalize(dataset)
-        if not url.startswith("http") and storage.is_folder(urls.join(url, folder.CONTROL)):
-            return open_stored(url, storage)
+        control = folder.Control(urls.normalize(dataset), storage)
+        if control.index_numbers or storage.is_folder(urls.join(control.url, folder.CONTROL)):
+            return open_folder(control)
     if joined := open_datasets(dataset, storage):
         return joined
     if (found := find_format(Given(dataset, storage))).format is not parquet:

@@ -110,7 +110,7 @@ class Control:
     """The markers and the indexes that a folder holds now. `runs` has the number of each run, by its id."""
 
     def __init__(self, url: str, storage: Storage) -> None:
-        self._url, self._storage = url, storage
+        self.url, self.storage = url, storage
         self._list()
 
     @property
@@ -123,9 +123,9 @@ class Control:
     def newest(self, lowest: int = 0) -> tuple[int, Index | None]:
         """Find the whole index with the highest number, and that number, unless it is below `lowest`."""
         for number in reversed(listed := self.index_numbers):
-            url = urls.join(self._url, index_name(number))
+            url = urls.join(self.url, index_name(number))
             try:
-                if number >= lowest and (index := parse_index(self._storage.read(url), url)):
+                if number >= lowest and (index := parse_index(self.storage.read(url), url)):
                     return number, index
             except MissingFileError:  # A commit has replaced it since the listing.
                 self._list()
@@ -135,7 +135,6 @@ class Control:
         return 0, None
 
     def _list(self) -> None:
-        folder, storage = urls.join(self._url, CONTROL), self._storage
-        names = [entry.name for entry in storage.list(folder)] if storage.is_folder(folder) else []
+        names = [entry.name for entry in self.storage.list_if_folder(urls.join(self.url, CONTROL))]
         self.runs = {match[2]: int(match[1]) for name in names if (match := _MARKER.fullmatch(name))}
         self.index_numbers = sorted(int(match[1]) for name in names if (match := _INDEX.fullmatch(name)))

@@ -26,12 +26,20 @@ def open_stored(url: str, storage: Storage, version: int | None = None, *, allow
 
     A dataset whose folder has other Parquet files is refused, unless the caller `allows_others` and reports them.
     """
-    if storage.is_file(url):
+    if storage.is_folder(url):
+        stored = open_folder(folder.Control(url, storage), version, allows_others=allows_others)
+    elif storage.is_file(url):
         stored = open_files([url], storage)
-    elif not storage.is_folder(url):
+    else:
         storage.require_allowed([url])
         raise DatasetError(f"there is no dataset at {url}: no such file or folder; {_remedy(url, 'check the path')}")
-    elif index := (control := folder.Control(url, storage)).newest_index():
+    return stored if version is None else at_version(stored, version)
+
+
+def open_folder(control: folder.Control, delta_version: int | None = None, *, allows_others: bool = False) -> Stored:
+    """Open the folder that `control` has listed, which is known to be there."""
+    url, storage = control.url, control.storage
+    if index := control.newest_index():
         at_top = {entry.name for entry in storage.list(url)}
         stored = with_places(Stored(url, index, storage), at_top)
         if not allows_others:
@@ -41,7 +49,7 @@ def open_stored(url: str, storage: Storage, version: int | None = None, *, allow
             f"there is no dataset at {url}: a conversion started there and has not finished; run it again"
         )
     elif delta.is_table(url, storage):
-        stored = Stored(url, delta.describe(url, version, storage), storage)
+        stored = Stored(url, delta.describe(url, delta_version, storage), storage)
     else:
         names = plain.parquet_names(url, storage)
         commit_logs.refuse_inside_table([url], storage)
@@ -51,7 +59,7 @@ def open_stored(url: str, storage: Storage, version: int | None = None, *, allow
                 "make one with petaudio.convert"
             )
         stored = _with_audio_bytes(Stored(url, plain.describe(url, names, storage), storage))
-    return stored if version is None else at_version(stored, version)
+    return stored
 
 
 def open_files(file_urls: Sequence[str], storage: Storage) -> Stored:

@@ -5,7 +5,7 @@ import errno
 import functools
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -90,6 +90,17 @@ class Storage:
             return bool(self._look_up(url).type == fs.FileType.Directory)
         except ForbiddenError:
             return True
+
+    def list_if_folder(self, folder: str) -> Sequence[Entry]:
+        """List a folder only if `is_folder`, but without the requests that asking this first would take."""
+        if urls.is_web(folder):
+            return []
+        try:
+            return self.list(folder)
+        except ForbiddenError:
+            if self.is_folder(folder):
+                raise
+            return []
 
     def list(self, folder: str, *, recursive: bool = False) -> list[Entry]:
         """List the files in `folder`, by name; none if there is no such folder."""

@@ -1,11 +1,12 @@
 """Reading runs of rows, in memory that does not depend on the size of a row group."""
 
 import bisect
+import functools
 import heapq
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import cachetools
 import numpy as np
@@ -27,7 +28,7 @@ from petaudio.dataset.index import Part
 from petaudio.dataset.kept import RowNumbers
 from petaudio.dataset.parquet.files import BUFFER_BYTES, leaf_columns, open_parquet, reading
 from petaudio.dataset.parquet.pages import chunk_pages
-from petaudio.dataset.parquet.remote_part import HELD_BYTES, RemotePart
+from petaudio.dataset.parquet.remote_part import HELD_BYTES, RemotePart, is_fetched_whole
 from petaudio.dataset.stored import Stored
 from petaudio.dataset.stored_audio import read_clips, with_tars_in
 from petaudio.errors import DatasetError
@@ -41,19 +42,20 @@ WHOLE_GROUP_BYTES = 8 * MIB
 
 
 class Footers:
-    """The footers of the files used last, each read once, for readers in several threads."""
+    """The footers of the files used last, each read once, for readers in several threads. A small file is kept too."""
 
     def __init__(self, count: int) -> None:
-        self._entries: cachetools.LRUCache[int, list[Any]] = cachetools.LRUCache(count)
+        self._entries: cachetools.LRUCache[int, tuple[threading.Lock, dict[str, Any]]]
+        self._entries = cachetools.LRUCache(count)
         self._lock = threading.Lock()
 
-    def get(self, number: int, read: Callable[[], Any]) -> Any:
+    def get(self, number: int, what: Literal["footer", "content"], read: Callable[[], Any]) -> Any:
         with self._lock:
-            entry = self._entries.setdefault(number, [threading.Lock(), None])
-        with entry[0]:
-            if entry[1] is None:
-                entry[1] = read()
-            return entry[1]
+            lock, held = self._entries.setdefault(number, (threading.Lock(), {}))
+        with lock:
+            if what not in held:
+                held[what] = read()
+            return held[what]
 
 
 class RowReader:
@@ -146,15 +148,22 @@ class _OpenPart:
         part = stored.index.parts[number]
         self.number, self.url, self._schema, self._entry, self._kept = number, url, schema, part.physical, part.kept
         self._pointers = [name for name in schema.names if name.endswith(TAR) and folder.run_of_part(url)]
-        self._remote = None if urls.is_local(url) else RemotePart(url, stored.storage, _chunks(stored, part))
-        self.file = stored.storage.open_native(url) if self._remote is None else pa.PythonFile(self._remote, "r")
+        self._remote: RemotePart | None = None
+        if urls.is_local(url):
+            self.file = stored.storage.open_native(url)
+        elif is_fetched_whole(stored.storage.size(url), _chunks(stored, part)):
+            read = functools.partial(stored.storage.read, url)
+            self.file = pa.BufferReader(footers.get(number, "content", read) if footers else read())
+        else:
+            self._remote = RemotePart(url, stored.storage, _chunks(stored, part))
+            self.file = pa.PythonFile(self._remote, "r")
         if (size := self.file.size()) != part.size_bytes:
             self.file.close()
             raise DatasetError(
                 f"{url} has {size:,} bytes where the index says {part.size_bytes:,}; "
                 "restore the file, or write the dataset again"
             )
-        footer = footers and footers.get(number, lambda: open_parquet(self.file).metadata)
+        footer = footers and footers.get(number, "footer", lambda: open_parquet(self.file).metadata)
         self._parquet = open_parquet(self.file, footer)
         present = self._parquet.schema_arrow
         numbered = [name for name, value in self._entry.partition.items() if isinstance(value, RowNumbers)]
@@ -246,9 +255,14 @@ def reader_bytes(stored: Stored, columns: Sequence[str]) -> int:
 
 
 def footer_bytes(stored: Stored) -> int:
-    """Estimate the size of the largest footer, once it is parsed."""
-    most = max(stored.index.parts, key=lambda part: len(part.group_rows), default=None)
-    return _chunks(stored, most) * _FOOTER_BYTES_PER_CHUNK if most else 0
+    """Estimate the size of the largest footer, once it is parsed, and of a small remote file that is held with it."""
+    parts = stored.index.parts
+    if not parts:
+        return 0
+    chunks = _chunks(stored, max(parts, key=lambda part: len(part.group_rows)))
+    sizes = [] if urls.is_local(stored.url) else [part.size_bytes for part in parts]
+    whole_bytes = max((size for size in sizes if is_fetched_whole(size, chunks)), default=0)
+    return chunks * _FOOTER_BYTES_PER_CHUNK + whole_bytes
 
 
 def _chunks(stored: Stored, part: Part) -> int:

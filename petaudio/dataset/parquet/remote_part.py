@@ -11,10 +11,21 @@ from petaudio.storage.files import Storage
 from petaudio.storage.range_file import RangeFile
 
 HELD_BYTES = 12 * MIB
+_WHOLE_FILE_BYTES = MIB
 _REQUEST_BYTES = 4 * MIB
 _GRID_BYTES = 128 * KIB
 _GAP_BYTES = 32 * KIB
 _FOOTER_BYTES_PER_CHUNK = 128
+
+
+def is_fetched_whole(size_bytes: int, column_chunks: int) -> bool:
+    """Whether the request for a file's footer would bring half of it, so that the rest may as well come too."""
+    return size_bytes <= min(_WHOLE_FILE_BYTES, 2 * _tail_bytes(column_chunks))
+
+
+def _tail_bytes(column_chunks: int) -> int:
+    """Choose how much of a file's end to ask for, so that one request brings its footer."""
+    return min(_REQUEST_BYTES, max(_GRID_BYTES, 16 * KIB + column_chunks * _FOOTER_BYTES_PER_CHUNK))
 
 
 class RemotePart(RangeFile):
@@ -27,8 +38,7 @@ class RemotePart(RangeFile):
     def __init__(self, url: str, storage: Storage, column_chunks: int) -> None:
         super().__init__(self._read_block, storage.size(url))
         self._url, self._storage = url, storage
-        footer_bytes = max(_GRID_BYTES, 16 * KIB + column_chunks * _FOOTER_BYTES_PER_CHUNK)
-        self._tail = max(0, self.size_bytes - min(footer_bytes, _REQUEST_BYTES))
+        self._tail = max(0, self.size_bytes - _tail_bytes(column_chunks))
         self._extents: list[tuple[int, int]] = []
         self._expected_until = self.size_bytes
         self._held: cachetools.LRUCache[tuple[int, int], memoryview]

@@ -1,5 +1,7 @@
 """The memory that one dataset calls for: reading it, and its rows after the transform."""
 
+import contextlib
+import copy
 import math
 from collections.abc import Sequence
 
@@ -12,6 +14,7 @@ from petaudio.dataset.columns import (
     ENCODED,
     FRAMES,
     LENGTH_SCHEMA,
+    POINTER_COLUMNS,
     SAMPLE_RATE,
     audio_prefix,
     other_audio_columns,
@@ -21,8 +24,9 @@ from petaudio.dataset.histogram import Bin, as_columns
 from petaudio.dataset.parquet.read_ahead import read_share, request_bytes
 from petaudio.dataset.parquet.reader import RowReader, reader_bytes
 from petaudio.dataset.stored import Stored
+from petaudio.dataset.stored_audio import clip_column, clip_ranges
 from petaudio.dataset.views.selection import length_bins, scan
-from petaudio.errors import TransformError, reason_of
+from petaudio.errors import MissingFileError, TransformError, reason_of
 from petaudio.loading.memory.largest import largest_rows
 from petaudio.loading.sampling.order import ROW_COST, Shuffle
 from petaudio.loading.source import LoaderInput
@@ -30,7 +34,7 @@ from petaudio.sources.base import spread
 from petaudio.storage import urls
 from petaudio.storage.ranges import MOST_READ, REQUEST_BYTES
 from petaudio.storage.waiting import map_requests
-from petaudio.transforms.sizes.measure import clip_samples, frame_row_bytes, measure, most_samples
+from petaudio.transforms.sizes.measure import MeasuredRow, clip_samples, frame_row_bytes, measure, most_samples
 from petaudio.transforms.sizes.model import SizeModel
 
 FRAME_BYTES = 8 * MIB
@@ -73,7 +77,7 @@ class Footprint:
         largest = largest_rows(source, length_column)
         for count in _SAMPLE_ROWS:
             numbers, rows = self._sample(count, limit, largest, length_column)
-            measured = measure(transform, rows, limit)
+            measured = _measure(source, rows, limit)
             if usable := [table for table, row in zip(rows, measured, strict=True) if row.output_rows]:
                 break
         if measured and all(row.error for row in measured) and allowed_errors < 0.9 * stored.rows:
@@ -196,6 +200,33 @@ class Footprint:
         if transform.whole_frames:
             rows = {number: row for number, row in rows.items() if clip_samples(row) <= limit} or rows
         return list(rows), list(rows.values())
+
+
+def _measure(source: LoaderInput, rows: Sequence[pa.Table], limit: float) -> list[MeasuredRow]:
+    """Measure some rows. Each would wait for its distant clips in turn, so those are first fetched all at once."""
+    columns = source.transform.columns
+    prefixes = [
+        prefix
+        for prefix in source.clip_prefixes
+        if prefix + ENCODED not in columns and all(prefix + name in columns for name in POINTER_COLUMNS)
+    ]
+    if not (prefixes and rows):
+        return measure(source.transform, rows, limit)
+    most_bytes = _AT_ONCE_BYTES // (len(rows) * len(prefixes))
+
+    def with_clips(row: pa.Table) -> pa.Table:
+        for prefix in prefixes:
+            (clip,) = clip_ranges(row, prefix)
+            content = None
+            if clip and clip.size_bytes <= most_bytes:
+                with contextlib.suppress(MissingFileError):  # The row then fails as it is measured.
+                    content = source.stored.storage.read_range(*clip)
+            row = row.append_column(prefix + ENCODED, clip_column([content]))
+        return row
+
+    plan = copy.copy(source.transform)
+    plan.columns = [*columns, *(prefix + ENCODED for prefix in prefixes)]
+    return measure(plan, map_requests(with_clips, rows), limit)
 
 
 def largest_sum(sizes: np.ndarray, counts: np.ndarray, rows: int) -> int:
