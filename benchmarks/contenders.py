@@ -23,6 +23,7 @@ import petaudio
 from benchmarks import by_hand
 from benchmarks.contests import Workload
 from benchmarks.corpora import TABLE_ROWS
+from benchmarks.sounds import augmented_spec
 from benchmarks.workloads import librosa_spec
 
 Start = Callable[[], Iterable[Any]]
@@ -71,7 +72,7 @@ class _Mapped(torch.utils.data.Dataset):
         return self._function(key if self._items is None else self._items[key])
 
 
-def ours(run: Run) -> Start:
+def ours(run: Run, make_spec: Callable[[], petaudio.TransformSpec] | None = None) -> Start:
     workload = run.workload
     options = {"workers_count": run.workers, "memory_budget": workload.budget_bytes, "device": run.device}
     if workload.recipe == "metadata":
@@ -79,12 +80,16 @@ def ours(run: Run) -> Start:
         return lambda: converter.make_torch_dataloader(workload.batch_size, -(-run.rows // TABLE_ROWS), **options)
     return lambda: petaudio.make_torch_dataloader(
         workload.corpus.dataset,
-        petaudio.make_transform_spec(workload.recipe),
+        make_spec() if make_spec else petaudio.make_transform_spec(workload.recipe),
         batch_size=workload.batch_size,
         shuffle=True,
         steps_per_epoch=run.rows // workload.batch_size,
         **options,
     )
+
+
+def ours_augmented(run: Run) -> Start:
+    return ours(run, augmented_spec)
 
 
 def data_loader(run: Run) -> Start:

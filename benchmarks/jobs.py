@@ -1,4 +1,4 @@
-"""Whisper's features, Kaldi's, and real noise and rooms, beside the libraries that people use for them.
+"""Whisper's features, Kaldi's, and augmentation, beside the libraries that people use for them.
 
 Every loader reads the same 16 kHz WAV files and gives padded batches. Peers run in threads and in a DataLoader's
 processes, and each loader is timed at the best of its settings. See docs/speed.md.
@@ -10,166 +10,74 @@ import itertools
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-import soundfile
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 import petaudio
-from benchmarks.corpora import ROWS, Corpus
-from petaudio.steps import AddNoise, KaldiFbank, LoadAudio, Pad, Reverberate
+from benchmarks import job_peers
+from benchmarks.corpora import ROWS
+from benchmarks.job_peers import SPEECH, Batcher, augmenters
+from benchmarks.sounds import SOUNDS, augmented_spec, write_sounds
+from petaudio.steps import AddNoise, KaldiFbank, LoadAudio, Pad, Reverberate, WhiteNoise
 
-SPEECH, BATCH_ROWS, RATE = Corpus("wav", 16000), 32, 16000
-SOUNDS = Path("out/bench/sounds").resolve()
-Batcher = Callable[[list[str]], torch.Tensor]
-
-
-def read(path: str) -> np.ndarray:
-    return soundfile.read(path, dtype="float32")[0]
+BATCH_ROWS = 32
+_TORCH_THREADS = torch.get_num_threads()
 
 
-def padded(rows: Iterable[Any]) -> torch.Tensor:
-    return pad_sequence([torch.as_tensor(row) for row in rows], batch_first=True)
+class Job(NamedTuple):
+    """Peers must agree with petaudio on the `field` within a `tolerance`, or where that is None, on its rough shape."""
+
+    make_spec: Callable[[], petaudio.TransformSpec]
+    field: str
+    tolerance: float | None
+    peers: dict[str, Callable[[], Batcher]]
 
 
-def extractor() -> Batcher:
-    from transformers import WhisperFeatureExtractor
-
-    extract = WhisperFeatureExtractor()
-    return lambda paths: extract(list(map(read, paths)), sampling_rate=RATE, return_tensors="pt")["input_features"]
-
-
-def extractor_by_row() -> Batcher:
-    one = extractor()
-    return lambda paths: torch.cat([one([path]) for path in paths])
+def _job(steps: list[Any], field: str, tolerance: float | None, peers: dict[str, Callable[[], Batcher]]) -> Job:
+    removed = [] if field == "audio" else ["audio"]
+    return Job(
+        functools.partial(petaudio.make_transform_spec, steps, keep=[], removed_fields=removed), field, tolerance, peers
+    )
 
 
-def native_fbank() -> Batcher:
-    import kaldi_native_fbank as kaldi
-
-    options = kaldi.FbankOptions()
-    options.frame_opts.dither, options.mel_opts.num_bins = 0, 80
-
-    def features(path: str) -> np.ndarray:
-        fbank = kaldi.OnlineFbank(options)
-        fbank.accept_waveform(RATE, (read(path) * 32768).tolist())  # It takes a list faster than an array.
-        fbank.input_finished()
-        return np.stack([fbank.get_frame(number) for number in range(fbank.num_frames_ready)])
-
-    return lambda paths: padded(map(features, paths))
-
-
-def torchaudio_fbank() -> Batcher:
-    from torchaudio.compliance.kaldi import fbank
-
-    return lambda paths: padded(fbank(torch.from_numpy(read(path))[None] * 32768, num_mel_bins=80) for path in paths)
-
-
-def lhotse_fbank() -> Batcher:
-    from lhotse import Fbank, FbankConfig
-
-    fbank = Fbank(FbankConfig(snip_edges=True, high_freq=0))
-    return lambda paths: padded(fbank.extract(read(path) * 32768, RATE) for path in paths)
-
-
-def audiomentations_of(kind: str) -> Batcher:
-    import audiomentations as sounds
-
-    if kind == "noise":
-        change = sounds.AddBackgroundNoise(SOUNDS / "noise", min_snr_db=5, max_snr_db=20, p=1)
-    else:
-        change = sounds.ApplyImpulseResponse(SOUNDS / "rooms", p=1, lru_cache_size=0)
-    return lambda paths: padded(change(read(path), RATE) for path in paths)
-
-
-def lhotse_of(kind: str) -> Batcher:
-    from lhotse import Recording
-
-    @functools.cache  # A manifest would have this.
-    def cut_of(path: Any) -> Any:
-        return Recording.from_file(path).to_cut()
-
-    others, random = [cut_of(path) for path in sorted((SOUNDS / kind).glob("*.wav"))], np.random.default_rng(0)
-    cuts = {record["path"]: cut_of(record["path"]) for record in SPEECH.records()}
-
-    def changed(path: str) -> np.ndarray:
-        cut, other = cuts[path], others[random.integers(len(others))]
-        if kind == "rooms":
-            return cut.reverb_rir(other.recording).load_audio()[0]
-        noise = other.truncate(offset=float(random.integers(40)), duration=cut.duration)
-        return cut.mix(noise, snr=random.uniform(5, 20)).load_audio()[0]
-
-    return lambda paths: padded(map(changed, paths))
-
-
-def by_hand(kind: str) -> Batcher:
-    from scipy.signal import oaconvolve
-
-    others, random = sorted((SOUNDS / kind).glob("*.wav")), np.random.default_rng(0)
-
-    def changed(path: str) -> np.ndarray:
-        audio, other = read(path), others[random.integers(len(others))]
-        if kind == "rooms":
-            response = read(other)
-            heard = oaconvolve(audio, response)[np.abs(response).argmax() :][: len(audio)]
-            return heard * np.sqrt(np.square(audio).mean() / np.square(heard).mean())
-        noise = soundfile.read(other, len(audio), int(random.integers(40 * RATE)), dtype="float32")[0]
-        return audio + noise * np.sqrt(np.square(audio).mean() / np.square(noise).mean() / 10 ** random.uniform(0.5, 2))
-
-    return lambda paths: padded(map(changed, paths))
-
-
-def sound_peers(kind: str) -> dict[str, Callable[[], Batcher]]:
-    peers = {"soundfile + numpy and scipy": by_hand, "audiomentations": audiomentations_of, "Lhotse": lhotse_of}
-    return {name: functools.partial(make, kind) for name, make in peers.items()}
-
-
-# Each job's steps, its field, the tolerance within which peers must agree on that, and the peers.
-JOBS: dict[str, tuple[list[Any], str, float | None, dict[str, Callable[[], Batcher]]]] = {
-    "whisper": (
-        ["whisper"],
-        "input_features",
-        1e-3,
-        {"WhisperFeatureExtractor, by batch": extractor, "WhisperFeatureExtractor, by row": extractor_by_row},
-    ),
-    "kaldi": (
-        [LoadAudio(), KaldiFbank(), Pad("fbank", axis=0)],
-        "fbank",
-        2e-2,
-        {"kaldi-native-fbank": native_fbank, "torchaudio": torchaudio_fbank, "Lhotse": lhotse_fbank},
-    ),
-    "noise": ([LoadAudio(), AddNoise(SOUNDS / "noise"), Pad("audio")], "audio", None, sound_peers("noise")),
-    "rooms": ([LoadAudio(), Reverberate(SOUNDS / "rooms"), Pad("audio")], "audio", None, sound_peers("rooms")),
+_EXTRACTORS = {
+    "WhisperFeatureExtractor, by batch": job_peers.extractor,
+    "WhisperFeatureExtractor, by row": job_peers.extractor_by_row,
+}
+_FILTER_BANKS = {
+    "kaldi-native-fbank": job_peers.native_fbank,
+    "torchaudio": job_peers.torchaudio_fbank,
+    "Lhotse": job_peers.lhotse_fbank,
+}
+JOBS = {
+    "augmented": Job(augmented_spec, "features", None, augmenters("speed", "rooms", "noise", "features")),
+    "rooms": _job([LoadAudio(), Reverberate(SOUNDS / "rooms"), Pad("audio")], "audio", None, augmenters("rooms")),
+    "noise": _job([LoadAudio(), AddNoise(SOUNDS / "noise"), Pad("audio")], "audio", None, augmenters("noise")),
+    "white-noise": _job([LoadAudio(), WhiteNoise(), Pad("audio")], "audio", None, augmenters("white")),
+    "whisper": _job(["whisper"], "input_features", 1e-3, _EXTRACTORS),
+    "kaldi": _job([LoadAudio(), KaldiFbank(), Pad("fbank", axis=0)], "fbank", 2e-2, _FILTER_BANKS),
 }
 
 
-def write_sounds() -> None:
-    """A minute each of 32 noises, and 256 responses of half a second."""
-    random = np.random.default_rng(0)
-    for kind, count, envelope in (
-        ("noise", 32, np.ones(60 * RATE)),
-        ("rooms", 256, np.exp(-np.arange(RATE // 2) / 999)),
-    ):
-        (SOUNDS / kind).mkdir(parents=True, exist_ok=True)
-        for number in range(count):
-            soundfile.write(SOUNDS / kind / f"{number}.wav", random.uniform(-0.5, 0.5, len(envelope)) * envelope, RATE)
-
-
-def ours(job: str, workers: int, batches: int) -> Iterator[torch.Tensor]:
-    steps, field, *_ = JOBS[job]
-    spec = petaudio.make_transform_spec(steps, keep=[], removed_fields=["audio"] * (field != "audio"))
+def ours(job: Job, workers: int, batches: int) -> Iterator[torch.Tensor]:
     options = {"batch_size": BATCH_ROWS, "workers_count": workers, "steps_per_epoch": batches}
-    with petaudio.make_torch_dataloader(SPEECH.dataset, spec, memory_budget="512MiB", **options) as loader:
-        yield from (batch[field] for batch in loader)
+    with petaudio.make_torch_dataloader(SPEECH.dataset, job.make_spec(), memory_budget="512MiB", **options) as loader:
+        yield from (batch[job.field] for batch in loader)
+
+
+def agree(found: torch.Tensor, expected: torch.Tensor, tolerance: float | None) -> bool:
+    if tolerance:
+        return found.shape == expected.shape and bool((found - expected).abs().max() < tolerance)
+    has_shape = found.ndim == expected.ndim and 0.8 < found.numel() / expected.numel() < 1.25
+    return has_shape and 0.5 < found.std() / expected.std() < 2
 
 
 def theirs(batcher: Batcher, threads: bool, workers: int, batches: int) -> Iterator[torch.Tensor]:
     paths = [record["path"] for record in SPEECH.records(batches * BATCH_ROWS)]
+    torch.set_num_threads(1 if workers else _TORCH_THREADS)
     if not threads:
         yield from torch.utils.data.DataLoader(paths, BATCH_ROWS, num_workers=workers, collate_fn=batcher)
         return
@@ -184,19 +92,19 @@ def rate_of(run: Callable[[int], Iterator[torch.Tensor]], batches: int) -> float
     return sum(map(len, run(batches))) / (time.perf_counter() - started)
 
 
-def contest(job: str, seconds: float, repeats: int) -> None:
-    _, _, tolerance, peers = JOBS[job]
+def contest(title: str, seconds: float, repeats: int) -> None:
+    job = JOBS[title]
     settings: dict[str, dict[str, Any]] = {
         "petaudio": {f"{n} threads": functools.partial(ours, job, n) for n in (2, 4)}
     }
     (expected,) = ours(job, 1, 1)
-    for name, make in peers.items():
+    for name, make in job.peers.items():
         try:
             (found,) = theirs(batcher := make(), False, 0, 1)
         except (ImportError, OSError) as error:
-            print(f"| `{job}` | {name} | Not run: {error!s:.80} | | |")
+            print(f"| `{title}` | {name} | Not run: {error!s:.80} | | |")
             continue
-        assert found.shape == expected.shape and (not tolerance or (found - expected).abs().max() < tolerance), name
+        assert agree(found, expected, job.tolerance), name
         settings[name] = {
             f"{workers} {'threads' if threads else 'processes'}": functools.partial(theirs, batcher, threads, workers)
             for threads, workers in ((False, 0), *itertools.product((False, True), (2, 4)))
@@ -213,7 +121,7 @@ def contest(job: str, seconds: float, repeats: int) -> None:
     for name, own in sorted(rates.items(), key=lambda item: (item[0] != "petaudio", -statistics.median(item[1]))):
         ratio = f"{statistics.median(rates['petaudio']) / statistics.median(own):.1f}x" * (name != "petaudio")
         figures = f"{statistics.median(own):,.0f} ({min(own):,.0f}-{max(own):,.0f})"
-        print(f"| `{job}` | {name} | {best[name][0]} | {figures} | {ratio} |", flush=True)
+        print(f"| `{title}` | {name} | {best[name][0]} | {figures} | {ratio} |", flush=True)
 
 
 def main() -> None:

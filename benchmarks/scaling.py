@@ -13,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.contests import OURS, WORKLOADS
 from benchmarks.runner import Runner
+from benchmarks.sounds import write_sounds
 from benchmarks.speed import CORES, rows_for
 
 _SAMPLES_PER_SECOND = 400
@@ -51,7 +52,7 @@ def _gains(runner: Runner, rows: int, counts: list[int], repeats: int) -> list[s
 
 
 def main() -> None:
-    names = [name for name in WORKLOADS if name != "metadata"]
+    names = [*(name for name in WORKLOADS if name != "metadata"), "augmented"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=names, default=names)
     parser.add_argument("--seconds", type=int, default=2, help="about how long a pass takes")
@@ -64,16 +65,20 @@ def main() -> None:
     )
     print(f"| Workload | One worker, rows/s | {' | '.join(titles)} |\n|{'---|' * (2 + len(titles))}")
     for name in options.workloads:
-        workload = WORKLOADS[name]
+        stored_as, contender = name, OURS
+        if name == "augmented":
+            stored_as, contender = "asr-wav", OURS._replace(function="ours_augmented")
+            write_sounds()
+        workload = WORKLOADS[stored_as]
         workload.corpus.write(workload.recipe)
         with contextlib.ExitStack() as stack:
-            first, rows = stack.enter_context(Runner(sys.executable, name, OURS)), 2 * workload.batch_size
+            first, rows = stack.enter_context(Runner(sys.executable, stored_as, contender)), 2 * workload.batch_size
             for seconds in (0.3, options.seconds):
                 rows = rows_for(workload, 1, _speed([first], rows, 1) * seconds)
             if options.workers:
                 print(f"| `{name}` | {' | '.join(_gains(first, rows, counts, options.repeats))} |", flush=True)
                 continue
-            second = stack.enter_context(Runner(sys.executable, name, OURS))
+            second = stack.enter_context(Runner(sys.executable, stored_as, contender))
             rounds = [
                 (_speed([first], rows, 1), _speed([first], 2 * rows, 2), _speed([first, second], rows, 1))
                 for _ in range(options.repeats)

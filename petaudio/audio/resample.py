@@ -17,6 +17,7 @@ _REACH = 112
 # The kernel's blocks are this many times as long as that, and so grow with the ratio of the rates.
 _REACHES_IN_BLOCK = 8
 _MOST_RATIO = 6
+_LONGEST_PERIOD = 320
 # soxr is as quick with a clip of fewer samples than this.
 _FEWEST_SAMPLES = 1 << 16
 _FFT_LENGTHS = sorted(factor << power for factor in (4, 5, 6) for power in range(7, 12))
@@ -55,7 +56,7 @@ def resample_rows(audio: Arrays, source_rates: np.ndarray, target_rates: np.ndar
     rates = zip(source_rates.tolist(), target_rates.tolist(), strict=True)
     starts = {}
     for row, (samples, place, (source, target)) in enumerate(zip(audio.rows(), result.rows(), rates, strict=True)):
-        if source > target and samples.shape[-1] >= _FEWEST_SAMPLES and _filter(source, target):
+        if samples.shape[-1] >= _FEWEST_SAMPLES and _is_simple_reduction(source, target):
             start = soxr.resample(samples[..., : int(2 * _REACH * source / target)].T, source, target, "HQ").T
             starts[row] = place[..., :_REACH], start[..., :_REACH]
         else:
@@ -65,6 +66,13 @@ def resample_rows(audio: Arrays, source_rates: np.ndarray, target_rates: np.ndar
         stretch_rows(audio[rows], source_rates[rows], target_rates[rows], target_rates[rows], result[rows])
     for place, start in starts.values():
         place[...] = start
+
+
+def _is_simple_reduction(source_rate: float, target_rate: float) -> bool:
+    """Whether the kernel gives soxr's samples. With other ratios, soxr's clock drifts in a long clip."""
+    if source_rate <= target_rate or not _filter(source_rate, target_rate):
+        return False
+    return target_rate <= _LONGEST_PERIOD * math.gcd(int(source_rate), int(target_rate))
 
 
 def stretch_rows(

@@ -1,10 +1,13 @@
 import librosa
 import numpy as np
 import pytest
+import soundfile
 
+import petaudio
 from petaudio.audio.arrays import Arrays
 from petaudio.audio.resample import resample_rows, resampled_lengths, stretch_rows
 from tests.audio.support import in_rows
+from tests.support import assert_as_librosa
 
 
 def room_for(audio, rates, targets):
@@ -24,7 +27,7 @@ def test_rows_of_any_rate_equal_librosas(target):
     resample_rows(audio, rates, np.full(len(rates), target), result)
     for found, clip, rate in zip(result.rows(), audio.rows(), rates, strict=True):
         expected = librosa.resample(clip, orig_sr=rate, target_sr=target) if clip.size else clip
-        np.testing.assert_allclose(found, expected, atol=1e-6, err_msg=str(rate))
+        np.testing.assert_allclose(found, expected, atol=2e-6, err_msg=str(rate))
 
 
 @pytest.mark.parametrize("target", [3200, 8000, 14400, 17600, 32000, 96000])
@@ -42,3 +45,12 @@ def test_the_kernel_takes_any_length_and_may_write_over_its_input(target):
         np.testing.assert_allclose(found, expected[:, target // 16 :][:, : found.shape[1]], atol=2e-6)
     for row, length in zip(block.rows(), np.maximum(lengths, result.lengths), strict=True):
         assert (row[:, length:] == 9).all()
+
+
+def test_features_of_minutes_of_resampled_speech_keep_their_tolerances(data):
+    speech = np.concatenate([soundfile.read(path, dtype="float32")[0] for path in (data / "ljspeech/wavs").iterdir()])
+    speech = np.resize(speech, 120 * 22050)
+    steps = petaudio.steps
+    spec = petaudio.make_transform_spec([steps.LoadAudio(), steps.Resample(16000), steps.Spectrogram(hop_length=256)])
+    row = spec.apply(speech, 22050)
+    assert_as_librosa(row["spectrogram"], row["phase"], librosa.resample(speech, orig_sr=22050, target_sr=16000))
