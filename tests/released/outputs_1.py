@@ -1,5 +1,7 @@
 """What commit 2ea4670 delivers, and how outputs_1.json was made: `python -m tests.released.outputs_1 FILE`.
 
+The cases that draw random numbers have that commit's rows, and the draws of version 0.2.
+
 Rows, order, shapes, dtypes, texts and whole numbers are pinned exactly. A row of floats is pinned by its norm and by
 its products with two fixed chirps, which any other random draw, offset or padding changes.
 """
