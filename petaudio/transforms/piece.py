@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from petaudio.audio.arrays import Allocate, Arrays, Shapes
-from petaudio.base.shuffling import hashes
+from petaudio.base.shuffling import salt_of
 from petaudio.dataset.columns import ENCODED
 from petaudio.errors import OptionError, TransformError
 from petaudio.transforms.schema import Schema
@@ -192,12 +192,15 @@ class Piece:
 
         They depend on the seed, epoch, row and step alone, so a step calls this once for all that it needs.
         """
+        from petaudio.audio.kernels.random import fill_with_uniforms
+
         seed, epoch, keys, _, given = self.draws
         if self.schema.must_not_draw or given is not None:
             return self.generator(0).random((len(self), count))
         self.has_drawn = True
-        counters = keys[:, None] * count + np.arange(count)
-        return np.asarray((hashes(counters, seed, epoch, self.schema.draw_key) >> np.uint64(11)) * 0.5**53)
+        draws = np.empty((len(keys), count))
+        fill_with_uniforms(np.array(keys, np.int64), salt_of(seed, epoch, self.schema.draw_key), draws)
+        return draws
 
     def each(self, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
         """Call `function` with each row's values in some columns, and list the results.

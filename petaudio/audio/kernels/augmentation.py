@@ -5,13 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from petaudio.audio.kernels.compiled import inlined, inner, kernel, summing
-from petaudio.audio.kernels.lanes import LANES, absolute, load, splat, sqrt, store
+from petaudio.audio.kernels.compiled import inner, kernel, summing
 from petaudio.audio.kernels.levels import line_of
-from petaudio.audio.kernels.mel import logarithm
+from petaudio.audio.kernels.random import NOISE_PAIRS, fill_with_normals
 
-# White noise is made in blocks of so many pairs of samples, whatever the width of a vector.
-NOISE_PAIRS = 256
 # Sums of so many squares are exact enough in float32.
 _SUMMED_AT_ONCE = 1024
 
@@ -76,41 +73,6 @@ def add_noises(data: Any, spans: Any, noises: Any, noise_spans: Any, ratios: Any
                 _add(line_of(data, span, line)[max(0, at) :], noise[max(0, -at) :], gain)
 
 
-@inlined
-def _split_mix(counter: Any) -> Any:
-    """Give the 64 bits that SplitMix64 has at a counter."""
-    state = np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
-    state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return state ^ state >> np.uint64(31)
-
-
-@inlined
-def _sine(angle: Any) -> Any:
-    """Sum Taylor's series, which is within 1e-7 up to a right angle."""
-    square = angle * angle
-    series = splat(1 / 362880) - square * splat(1 / 39916800)
-    series = splat(1 / 120) + square * (splat(-1 / 5040) + square * series)
-    return angle + angle * square * (splat(-1 / 6) + square * series)
-
-
-@inner
-def _fill_with_normals(counter: int, block: Any) -> None:
-    """Make NOISE_PAIRS pairs of standard normal numbers by the Box-Muller transform."""
-    for pair in range(NOISE_PAIRS):
-        bits = _split_mix(counter + pair)
-        block[pair] = np.int32(bits >> np.uint64(33))
-        block[NOISE_PAIRS + pair] = np.int32(bits)
-    for at in range(0, NOISE_PAIRS, LANES):
-        uniform = (load(block, at) + splat(0.5)) * splat(0.5**31)
-        radius = sqrt(splat(-2.0) * logarithm(uniform))
-        half_angle = load(block, NOISE_PAIRS + at) * splat(math.pi * 0.5**32)
-        sine = _sine(half_angle)
-        cosine = _sine(splat(math.pi / 2) - absolute(half_angle))
-        store(block, at, radius * (cosine * cosine - sine * sine))
-        store(block, NOISE_PAIRS + at, radius * splat(2.0) * sine * cosine)
-
-
 @kernel
 def add_white_noise(data: Any, spans: Any, levels: Any, counters: Any, block: Any) -> None:
     """Add Gaussian noise whose RMS is one of the `levels`. A row's bits start at one of the `counters`."""
@@ -119,7 +81,7 @@ def add_white_noise(data: Any, spans: Any, levels: Any, counters: Any, block: An
         for line in range(spans[row, 1]):
             values = line_of(data, spans[row], line)
             for start in range(0, values.size, 2 * NOISE_PAIRS):
-                _fill_with_normals(counter, block)
+                fill_with_normals(counter, block)
                 _add(values[start:], block, levels[row])
                 counter += NOISE_PAIRS
 

@@ -137,7 +137,8 @@ class WhiteNoise(_Level):
         return 2
 
     def _change(self, values: Arrays, draws: np.ndarray, piece: Piece, rows: np.ndarray) -> None:
-        from petaudio.audio.kernels.augmentation import NOISE_PAIRS, add_white_noise
+        from petaudio.audio.kernels.augmentation import add_white_noise
+        from petaudio.audio.kernels.random import NOISE_PAIRS
 
         counters = whole_numbers(draws[1], 1 << 62)
         block = np.empty(2 * NOISE_PAIRS, np.float32)
