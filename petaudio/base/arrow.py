@@ -88,9 +88,19 @@ def list_values(table: pa.Table) -> np.ndarray:
     return total
 
 
+def leaf_type(kind: pa.DataType) -> pa.DataType:
+    """Give the type of the values in lists of any depth. Any other type is its own."""
+    return leaf_type(kind.value_type) if kind.id in LIST_TYPES else kind
+
+
+def leaf_values(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Give the values in lists of any depth, end to end. Any other column is its own."""
+    return leaf_values(pc.list_flatten(column)) if column.type.id in LIST_TYPES else column
+
+
 def is_whole_numbers(kind: pa.DataType) -> bool:
-    """Whether a type is of integers or flags, for which numpy has no missing value."""
-    return bool(pa.types.is_integer(kind) or pa.types.is_boolean(kind))
+    """Whether a type is of integers or flags, or of lists of them. numpy has no missing value for those."""
+    return bool(pa.types.is_integer(leaf_type(kind)) or pa.types.is_boolean(leaf_type(kind)))
 
 
 def is_vector(kind: pa.DataType) -> bool:

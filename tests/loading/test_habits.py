@@ -122,6 +122,23 @@ def test_a_column_has_one_type_in_every_batch(tmp_path, converted):
     assert (first["flag"] + second["flag"], first["large"] + second["large"]) == (columns["flag"], columns["large"])
 
 
+@pytest.mark.parametrize("converted", [False, True])
+def test_a_list_has_one_type_in_every_batch(tmp_path, converted):
+    columns = {
+        "holed": [[1], [2], [3], [4, None]],
+        "whole": [[1], [2], [], [4]],
+        "large": [[1], [2], [2**60 + 1], [None]],
+    }
+    pq.write_table(pa.table({"id": range(4), **columns}), tmp_path / "plain.parquet", row_group_size=2)
+    source = numbered(tmp_path / "out", 4, 2, **columns) if converted else tmp_path / "plain.parquet"
+    spec = make_transform_spec([steps.Pad("holed"), steps.Pad("whole")])
+    first, second = make_torch_dataloader(source, spec, batch_size=2, output="numpy")
+    assert first["holed"].dtype == second["holed"].dtype == np.float64
+    np.testing.assert_array_equal(second["holed"], [[3, 0], [4, np.nan]])
+    assert first["whole"].dtype == second["whole"].dtype == np.int64
+    assert first["large"] + second["large"] == columns["large"]
+
+
 def test_a_column_has_one_type_in_a_mix(tmp_path):
     parts = [
         numbered(tmp_path / "a", 2, score=[1, 2], codes=[np.int16([1, 2])] * 2),

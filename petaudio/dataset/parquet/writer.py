@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from petaudio.base.arrow import is_whole_numbers
+from petaudio.base.arrow import is_whole_numbers, leaf_values
 from petaudio.base.row_hashes import row_hashes
 from petaudio.base.units import KIB, MIB
 from petaudio.dataset import folder
@@ -194,7 +194,7 @@ class _PartFile:
             self._digest.update(row_hashes(group.select(without_places)).tobytes())
         for column, characters in self._characters.items():
             characters.add(group[column])
-        self._filled = [column for column in self._filled if not group[column].null_count]
+        self._filled = [column for column in self._filled if not leaf_values(group[column]).null_count]
         self._writer.write_table(group, row_group_size=group.num_rows)
         self.group_rows.append(group.num_rows)
         self.group_bytes.append(stored_bytes)
