@@ -74,13 +74,13 @@ class Sounds:
             elif self.rows:
                 table = pa.concat_tables(scan(stored, columns))
             self.longest_seconds = max((each.seconds for each in bins), default=0.0)
-            self.most_bytes_per_second = 4 * max((each.rate * each.channels for each in bins), default=0)
+            self.highest_rate = max((each.rate for each in bins), default=0)
         else:
             self._storage, table = Storage(), self._probed(source)
             self.rows, columns = table.num_rows, table.column_names
-            frames, rates, channels = (table[name].to_numpy() for name in (FRAMES, SAMPLE_RATE, CHANNELS))
+            frames, rates = (table[name].to_numpy() for name in (FRAMES, SAMPLE_RATE))
             self.longest_seconds = float((frames / rates).max(initial=0))
-            self.most_bytes_per_second = 4 * int((rates * channels).max(initial=0))
+            self.highest_rate = int(rates.max(initial=0))
         if not self.longest_seconds:
             raise OptionError(f"{self.name} has no audio to draw on; give a dataset that has some")
         self._clips = StoredClips.of(columns, None, relocator)

@@ -84,9 +84,13 @@ class AlongTime(Step):
         most_leading_axes = 1 if self._axes[name] == -1 else 0
         if values.dtype == FLOAT32 and max(map(len, values.leading), default=0) <= most_leading_axes:
             self._resample_lines(values, source_rates, rates, results)
-            return
-        one_row = functools.partial(_resample_row, name, self._axes[name])
-        piece.each(one_row, values.rows(), source_rates.tolist(), rates.tolist(), results.rows())
+        else:
+            one_row = functools.partial(_resample_row, name, self._axes[name])
+            piece.each(one_row, values.rows(), source_rates.tolist(), rates.tolist(), results.rows())
+        if results.valid is not None:  # The filter has rung on into the padding.
+            for row, valid in zip(results.rows(), results.valid.tolist(), strict=True):
+                timeline = row.T if self._axes[name] == 0 else row
+                timeline[..., valid:] = 0
 
     def _resample_lines(self, values: Arrays, source_rates: np.ndarray, rates: np.ndarray, results: Arrays) -> None:
         resample_rows(values, source_rates, rates, results)
@@ -188,6 +192,8 @@ class Resample(AlongTime):
 @dataclass(kw_only=True)
 class RandomSpeed(AlongTime):
     """Make a waveform longer or shorter by resampling it, so that its pitch moves too.
+
+    A factor is rounded to a 16,000th. The filter is soxr's for the nearest half percent at which nothing folds back.
 
     Args:
         min_stretch: The least factor by which the length is multiplied, 0.9 by default. Below 1 is faster and higher.
@@ -329,11 +335,12 @@ class RandomShift(AlongTime):
         durations = {name: each.along(self._axes[name]) / rates[name] for name, each in fields.items()}
         # All fields move by whole steps of the coarsest, so that they stay aligned.
         coarsest = np.min(list(rates.values()), axis=0)
-        shortest = np.min(list(durations.values()), axis=0)
+        latest = np.min(list(durations.values()), axis=0)
+        earliest = -np.min([each.unpadded(self._axes[name]) / rates[name] for name, each in fields.items()], axis=0)
         chances, draws = piece.uniform(2).T
-        chosen = is_chosen(piece, chances, self.probability, self.probability > 0) & (self._shortest(fields) > 0)
+        chosen = is_chosen(piece, chances, self.probability, self.probability > 0) & (earliest < 0)
         delays = np.rint(between(draws, self.min_seconds, self.max_seconds) * coarsest) / coarsest
-        delays = np.where(chosen & (abs(delays) < shortest), delays, 0.0)
+        delays = np.where(chosen & (earliest < delays) & (delays < latest), delays, 0.0)
         for name, values in fields.items():
             self._shift(piece, name, values, np.rint(delays * rates[name]).astype(np.int64))
         if self._moves_times and self._leader:

@@ -27,7 +27,7 @@ class Pad(Step):
     Args:
         field: The array to pad.
         lengths: A name for a further int64 field, with each row's own length, less any padding that `CropOrPad` gave
-            it. By default there is none.
+            that very field. Features of padded audio count all their frames. By default there is none.
         value: The number to pad with, 0 by default.
         multiple: The padded length is rounded up to a multiple of this, 1 by default.
         longest_first: Whether every field of the batch is sorted by this one's length, longest first. False by default.

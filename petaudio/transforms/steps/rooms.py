@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from petaudio.audio.arrays import Arrays, Shapes
+from petaudio.audio.arrays import FLOAT32, Arrays, Shapes
 from petaudio.audio.rooms import convolving_bytes, reverberate
 from petaudio.base.checks import require_int, require_range
 from petaudio.errors import OptionError
@@ -117,7 +117,7 @@ class AddNoise(_WithSounds):
     def _memory(self) -> Memory:
         return Memory(
             row_copies=2,
-            bytes_per_second=3 * self._sounds.most_bytes_per_second,
+            bytes_per_second=3 * FLOAT32.itemsize * self._sounds.highest_rate,
             worker_bytes=self._sounds.reading_bytes,
             held_bytes=self._sounds.held_bytes,
         )
@@ -174,7 +174,7 @@ class Reverberate(_WithSounds):
 
     def _memory(self) -> Memory:
         sounds = self._sounds
-        samples = int(sounds.longest_seconds * max(sounds.most_bytes_per_second // 4, 48000))
+        samples = int(sounds.longest_seconds * max(sounds.highest_rate, 48000))
         worker_bytes = sounds.reading_bytes + convolving_bytes(samples)
         return Memory(row_copies=2, worker_bytes=worker_bytes, held_bytes=sounds.held_bytes)
 

@@ -7,7 +7,20 @@ import torch
 from omegaconf import OmegaConf
 
 from petaudio import make_torch_dataloader, make_transform_spec
-from petaudio.steps import Map, Normalize, RandomCrop, RandomGain, RandomShift, RandomSpeed, SpecAugment, WhiteNoise
+from petaudio.steps import (
+    CropOrPad,
+    LoadAudio,
+    Map,
+    Normalize,
+    Pad,
+    RandomCrop,
+    RandomGain,
+    RandomShift,
+    RandomSpeed,
+    Resample,
+    SpecAugment,
+    WhiteNoise,
+)
 from tests.support import convert, numbered
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*shuffle is off")
@@ -175,3 +188,18 @@ def test_an_augmentors_numbers_mean_what_they_do_in_nemo(clip_folder, tmp_path):
     (batch,) = make_torch_dataloader(dataset, make_transform_spec("asr", augmentor=config.augmentor, training=True))
     slower = librosa.load(clip_folder / "0.wav", sr=20000)[0]
     torch.testing.assert_close(batch["audio"][0], torch.from_numpy(np.pad(slower[80:], (0, 80)) / 10))
+
+
+@pytest.mark.parametrize(
+    "step", [Resample(8000), Resample(22050), RandomSpeed(min_stretch=1.1), RandomSpeed(max_stretch=0.9)]
+)
+def test_resampling_leaves_padding_at_zero(step):
+    spec = make_transform_spec([LoadAudio(), CropOrPad(16000), step, Pad("audio", lengths="n")])
+    row = spec.apply(np.full(3200, 0.5), 16000)
+    assert row["audio"][: row["n"] - 1].all() and not row["audio"][row["n"] :].any()
+
+
+@pytest.mark.parametrize(("seconds", "heard"), [(-0.3, (0, 3200)), (-0.1, (0, 1600)), (0.3, (4800, 8000))])
+def test_a_shift_never_leaves_only_padding(seconds, heard):
+    spec = make_transform_spec([LoadAudio(), CropOrPad(16000), RandomShift(min_seconds=seconds, max_seconds=seconds)])
+    assert np.flatnonzero(spec.apply(np.full(3200, 0.5), 16000)["audio"]).tolist() == list(range(*heard))
