@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 import signal
@@ -50,6 +51,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="Java or pyspark is missing"))
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Later collections pass over the million objects that the imports made.
+
+
 @pytest.fixture(scope="session")
 def data():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -83,11 +88,19 @@ def spark(tmp_path_factory):
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.sql.shuffle.partitions": "2",
+        "spark.python.daemon.module": "quick_daemon",
+        "spark.driver.extraJavaOptions": "-Xms1g -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
+        # On a few rows, making and compiling Java code for each query costs more than it gains.
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
     }.items():
         builder = builder.config(key, value)
-    session = builder.getOrCreate()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).parent / "executors"), prepend=os.pathsep)
+        session = builder.getOrCreate()
     yield session
     session.stop()
 
