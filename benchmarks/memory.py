@@ -38,7 +38,7 @@ def smallest_budget(url: str, transform: object, options: dict) -> int:
     raise AssertionError("a budget of one byte was accepted")
 
 
-def _run(url: str, spec: str | None, audio: str | None, pause: float, options: dict) -> dict:
+def measure_here(url: str, spec: str | None, audio: str | None, pause: float, options: dict) -> dict:
     from benchmarks.workloads import librosa_spec
 
     transform = None
@@ -99,6 +99,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        print(json.dumps(_run(**json.loads(sys.argv[1]))))
+        print(json.dumps(measure_here(**json.loads(sys.argv[1]))))
     else:
         main()

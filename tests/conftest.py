@@ -1,8 +1,11 @@
 import gc
+import logging
 import os
 import secrets
+import shutil
 import signal
 import sys
+import tempfile
 import threading
 import urllib.request
 from pathlib import Path
@@ -14,6 +17,8 @@ import petaudio
 from benchmarks.demo import has_spark
 from benchmarks.notes import write_notes
 from benchmarks.proxy import Proxy
+
+IN_MEMORY = Path("/dev/shm")
 
 os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
 os.environ.update(
@@ -35,6 +40,15 @@ settings.register_profile(
 )
 settings.register_profile("fuzz", settings.get_profile("seeded"), derandomize=False, max_examples=3000, print_blob=True)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    """Keep the tests' files in memory where there is room. On a disk, most of a small conversion is its syncs."""
+    if not config.option.basetemp and IN_MEMORY.is_dir() and shutil.disk_usage(IN_MEMORY).free > 8 * 2**30:
+        folder = tempfile.TemporaryDirectory(prefix="pytest-", dir=IN_MEMORY)
+        config.option.basetemp = folder.name
+        config.add_cleanup(folder.cleanup)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -114,12 +128,15 @@ def engine(request):
 
 @pytest.fixture(scope="session")
 def s3_server():
-    from moto.server import ThreadedMotoServer
+    """moto's S3 alone. Its server for all of AWS searches its services anew for each request."""
+    from moto.moto_server.werkzeug_app import MotoRequestHandler, create_backend_app
+    from werkzeug.serving import make_server
 
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield "http://{}:{}".format(*server.get_host_and_port())
-    server.stop()
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
+    server = make_server("127.0.0.1", 0, create_backend_app("s3"), threaded=True, request_handler=MotoRequestHandler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield f"http://127.0.0.1:{server.port}"
+    server.shutdown()
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from tests.support import assert_nsynth_batch, convert, rows_of, write_lines, wr
 NAMES = ["plain", "with.wav", "C#4 soft", "F# 100%20.wav", "v1.2", "né [1]"]
 
 
+@pytest.mark.spark_once
 def test_note_names_come_with_or_without_extension_and_with_any_character(tmp_path, engine):
     root = tmp_path / "my notes #1"
     for seed, name in enumerate(NAMES):

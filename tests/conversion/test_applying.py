@@ -51,6 +51,7 @@ def applied(request):
 
 @pytest.mark.parametrize("probed", [True, False])
 @pytest.mark.parametrize("spec", [MEL, make_transform_spec("tacotron")], ids=["steps", "recipe"])
+@pytest.mark.spark_once
 def test_the_values_are_the_loaders(clips, applied, spec, probed):
     rows = applied(clips.to_pandas(None if probed else ["id", "path", "text"]), spec)
     for row, wanted in zip(rows, delivered(clips, spec), strict=True):
@@ -167,6 +168,7 @@ def test_applying_imports_no_torch(clips):
     subprocess.run([sys.executable, "-c", program, clips.url], check=True)
 
 
+@pytest.mark.spark_once
 def test_stored_features_are_padded_by_the_loader(clips, tmp_path, engine):
     table = clips.to_spark() if engine == "spark" else clips.to_pandas()
     steps = [LoadAudio(), LogMel(n_mels=20)]

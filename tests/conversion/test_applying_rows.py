@@ -31,6 +31,7 @@ def assert_described(rows):
 
 
 @pytest.mark.parametrize("embed", [False, True])
+@pytest.mark.spark_once
 def test_the_result_for_a_dataset_goes_straight_to_update(tmp_path, engine, embed):
     dataset = windows(tmp_path, embed_audio=embed)
     result = petaudio.apply(dataset, DESCRIBE, engine=engine)
@@ -156,6 +157,7 @@ def test_maps_pass_through_a_function_that_returns_all_columns_and_through_an_up
 ONLY_NEW = petaudio.make_transform_spec(STEPS, keep=[], removed_fields=["audio"])
 
 
+@pytest.mark.spark_once
 def test_a_result_is_refused_once_its_numbers_have_gone_to_other_pieces(tmp_path, engine):
     dataset = windows(tmp_path)
     result = petaudio.apply(dataset, ONLY_NEW, engine=engine)

@@ -29,6 +29,7 @@ def uids(dataset):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.spark_once
 def test_an_overlapping_delivery_adds_only_its_new_rows(tmp_path, form, engine):
     rows, each = clips(tmp_path, range(12)), 2 if form == "windows" else 1
     convert(rows[:8], tmp_path / "out", **FORMS[form])

@@ -50,6 +50,7 @@ def heard(dataset):
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.spark_once
 def test_recordings_at_different_rates_are_cut_at_the_same_times(tmp_path, form, engine):
     dataset = cut(clocks(tmp_path, (5, 5)), tmp_path / "out", 2, 1.25, engine=engine, **form)
     assert heard(dataset) == [(0, 2), (1.25, 2), (2.5, 2), (3.75, 1.25)]

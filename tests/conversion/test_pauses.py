@@ -53,6 +53,7 @@ def loud_parts(samples, rate):
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.spark_once
 def test_pieces_end_in_pauses_and_hold_the_recordings_own_samples(tmp_path, form, engine):
     path = write_speech(tmp_path / "a.wav")
     dataset = convert(table(path, text=["all of it"]), tmp_path / "out", windows=SILENCE, engine=engine, **form)
@@ -212,6 +213,7 @@ def test_each_piece_keeps_its_own_timed_entries(tmp_path):
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.spark_once
 def test_further_audio_columns_are_cut_where_the_first_pauses(tmp_path, form, engine):
     clock = np.arange(22 * 11025) / 11025 / 32
     soundfile.write(tmp_path / "clock.wav", clock, 11025, "FLOAT")

@@ -46,6 +46,7 @@ def assert_starts(dataset, expected):
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.spark_once
 def test_whole_files_segments_and_windows_start_where_their_samples_do(rows, tmp_path, form, engine):
     segment = rows.assign(start=2500, end=8500)
     options = {"engine": engine, **form}

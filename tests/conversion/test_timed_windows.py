@@ -65,6 +65,7 @@ def test_windows_get_the_entries_that_a_loop_finds(recordings, hop, length, list
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.spark_once
 def test_a_window_keeps_the_entries_that_overlap_it_with_their_times(rows, tmp_path, spec, form, engine):
     dataset = convert(rows, tmp_path / "out", spec, engine=engine, **WINDOWS, **form)
     assert labels(dataset) == KEPT and labels(dataset, "whole") == [list(TIMES)] * 3

@@ -47,6 +47,7 @@ def decoded_frames(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["wav", "flac"])
+@pytest.mark.spark_once
 def test_transcoded_audio_is_librosas_rounded_to_16_bits(tmp_path, engine, kind):
     given = [("a.mp3", 7.3, 44100, 2), ("b.flac", 6.1, 48000, 2), ("c.wav", 0.5, 8000, 1), ("d.wav", 1, 16000, 1)]
     files = [write_tones(tmp_path / name, *rest) for name, *rest in given]

@@ -24,6 +24,7 @@ def test_files_that_are_cut_short_are_rejects_with_their_lines(tmp_path, options
     assert set(rejects["kind"]) == {"undecodable audio"} and rejects["reason"].str.contains("cut short").all()
 
 
+@pytest.mark.spark_once
 def test_a_member_that_is_cut_short_is_a_reject_on_both_engines(tmp_path, engine):
     whole = by_libsndfile(glide(1), "WAV")
     shard = write_tar(tmp_path / "a.tar", {"a.wav": whole[:9000], "b.wav": whole})

@@ -93,6 +93,7 @@ def test_files_with_no_suspect_character_are_not_opened(tmp_path):
     assert found(joined) == [(3, 11), (5, 30)]
 
 
+@pytest.mark.spark_once
 def test_every_writer_records_its_files_characters(tmp_path, engine):
     assert_recorded(convert(table_of(TEXTS), tmp_path, engine=engine, shuffle=True))
     dataset = convert(table_of(["ß", "x"], 10), tmp_path, engine=engine, append=True)

@@ -6,7 +6,9 @@ import subprocess
 import sys
 
 import pytest
+import torch.distributed.run
 
+from tests.forks import FORKS, ON_ONE_WORKER
 from tests.integrations.test_databricks import run_notebook
 from tests.support import REPOSITORY, convert, write_lines, write_noise
 
@@ -26,20 +28,41 @@ def url(tmp_path_factory):
     return dataset.url
 
 
-def launch(kind, ranks, url, folder, program="rank_program"):
-    """What each rank saw."""
+def torchrun_options(ranks):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    command += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
-    command += ["-m", f"tests.integrations.{program}", kind, url, folder]
+    return [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
+
+
+def seen_by_ranks(kind, ranks, folder):
+    return [json.loads((folder / f"{kind}-{rank}.json").read_text()) for rank in range(ranks)]
+
+
+def launch_from_the_command_line(kind, ranks, url, folder):
+    """What each rank saw. Each is a new interpreter."""
+    command = [sys.executable, "-m", "torch.distributed.run", *torchrun_options(ranks)]
+    command += ["-m", "tests.integrations.rank_program", kind, url, folder]
     with subprocess.Popen(command, cwd=REPOSITORY, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
         try:
             output, _ = run.communicate(timeout=300)
         finally:
             run.terminate()  # torchrun then ends its ranks, which a kill would leave hanging.
     assert run.returncode == 0, output
-    return [json.loads((folder / f"{kind}-{rank}.json").read_text()) for rank in range(ranks)]
+    return seen_by_ranks(kind, ranks, folder)
+
+
+def launch(kind, ranks, url, folder, program="rank_program.py"):
+    """What each rank saw. torchrun forks them, so that none imports its trainer anew."""
+    arguments = [*torchrun_options(ranks), "--start-method=fork", "--run-path"]
+    arguments += [str(REPOSITORY / "tests/integrations" / program), kind, url, str(folder)]
+    run = FORKS.Process(target=torch.distributed.run.main, args=[arguments])
+    run.start()
+    try:
+        run.join(300)
+    finally:
+        run.terminate()
+    assert run.exitcode == 0
+    return seen_by_ranks(kind, ranks, folder)
 
 
 def rows_in(batches_of_ranks):
@@ -54,13 +77,14 @@ def in_epoch(steps, epoch):
 
 
 def test_ranks_under_torchrun_keep_in_step(url, tmp_path):
-    seen = launch("torchrun", 3, url, tmp_path)
+    seen = launch_from_the_command_line("torchrun", 3, url, tmp_path)
     assert rows_in([rank["fours"] for rank in seen]) == SOUND
     assert sorted(set(rows_in([rank["bucketed"] for rank in seen]))) == SOUND
     ones = rows_in([rank["ones"] for rank in seen])
     assert len(ones) == ROWS and sorted(set(ones)) == SOUND  # A row is repeated in the batch that would be empty.
 
 
+@ON_ONE_WORKER
 def test_accelerate_does_not_shard_again_saves_the_state_and_runs_the_manuals_whole_schedule(url, tmp_path):
     seen = launch("accelerate", 2, url, tmp_path)
     assert rows_in([rank["prepared"] for rank in seen]) == SOUND
@@ -71,6 +95,7 @@ def test_accelerate_does_not_shard_again_saves_the_state_and_runs_the_manuals_wh
         assert rank["rates"] == pytest.approx([0.001 * (1 - step / steps) for step in range(steps + 1)])
 
 
+@ON_ONE_WORKER
 def test_lightning_shards_as_its_strategy_asks_and_goes_from_two_ranks_to_three(url, tmp_path):
     two = launch("lightning", 2, url, tmp_path)
     for stage in ("trained", "validated"):

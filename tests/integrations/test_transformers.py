@@ -4,6 +4,7 @@ import transformers
 import petaudio
 from petaudio.integrations.transformers import Seq2SeqTrainer, Trainer
 from petaudio.steps import Filter, Map
+from tests.forks import ON_ONE_WORKER
 from tests.integrations.test_ranks import launch, rows_in
 from tests.integrations.trainer_program import Model
 from tests.support import numbered
@@ -11,10 +12,11 @@ from tests.support import numbered
 ROWS = list(range(37))
 
 
+@ON_ONE_WORKER
 @pytest.mark.ranks
 def test_the_trainer_trains_resumes_and_evaluates_each_row_once_on_two_ranks(tmp_path):
     url = numbered(tmp_path / "rows", len(ROWS)).url
-    ranks = launch("trainer", 2, url, tmp_path, program="trainer_program")
+    ranks = launch("trainer", 2, url, tmp_path, program="trainer_program.py")
     for epoch in (slice(5), slice(5, None)):
         assert rows_in([rank["whole"]["seen"][epoch] for rank in ranks]) == ROWS
     for rank in ranks:

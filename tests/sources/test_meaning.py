@@ -76,6 +76,7 @@ def test_an_update_cannot_leave_the_copy_of_a_text_behind(folder, tmp_path):
     assert texts(dataset.update(change.assign(text="new"), on="path", engine="local")) == ["new", TWO]
 
 
+@pytest.mark.spark_once
 def test_every_option_can_name_a_field_on_both_engines(folder, tmp_path, engine):
     parts = [("call.wav", 0.5, 1.25, 1), ("call.wav", 1, 2, 0)]
     rows = [

@@ -78,6 +78,7 @@ def nsynth(data):
 
 
 @pytest.mark.parametrize("case", [an4, tarred_an4, ljspeech, tacotron, common_voice, webdataset, fsdd, nsynth])
+@pytest.mark.spark_once
 def test_every_row_arrives_with_its_text_and_its_samples(data, tmp_path, engine, case):
     source, column, expected = case(data)
     rows = loaded(convert(source, tmp_path, engine=engine))
@@ -88,6 +89,7 @@ def test_every_row_arrives_with_its_text_and_its_samples(data, tmp_path, engine,
 
 
 @pytest.mark.parametrize("embed_audio", [False, True])
+@pytest.mark.spark_once
 def test_every_audio_format_gives_the_samples_of_another_decoder(data, tmp_path, engine, embed_audio):
     files = sorted(path for path in data.glob("formats/*/*") if "early-eof" not in path.name)
     dataset = convert(data / "formats", tmp_path, engine=engine, embed_audio=embed_audio)
@@ -139,6 +141,7 @@ def test_manifests_without_their_audio_fail_with_the_paths_tried(data, tmp_path)
             convert(path, tmp_path)
 
 
+@pytest.mark.spark_once
 def test_manifests_convert_without_their_audio(data, tmp_path, engine):
     for path, expected in without_audio(data):
         assert rows_of(convert(path, tmp_path / path.name, audio_column=False, engine=engine)) == expected

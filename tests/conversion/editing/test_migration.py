@@ -48,6 +48,7 @@ def test_an_edit_keeps_the_rows_of_format_1_and_their_order(tmp_path, name, edit
         assert (rows_of(past), past.fingerprint) == (rows, fingerprint)
 
 
+@pytest.mark.spark_once
 def test_audio_that_was_embedded_is_erased_too(tmp_path, engine):
     dataset = copy_of(RELEASED, "wav", tmp_path).delete(("id", "=", 3), engine=engine).compact(engine=engine)
     left = b"".join(contents(tmp_path / "wav").values())

@@ -20,6 +20,7 @@ def unchanging(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", ["pandas", "arrow", "files", "folder", "dataset"])
+@pytest.mark.spark_once
 def test_matching_rows_get_the_values_and_others_stay(tmp_path, engine, kind):
     before = corpus(tmp_path)
     table = pd.DataFrame({"uid": [20, 3, 21], "text": ["twenty", "three", None], "my.score": np.uint8([2, 3, 4])})
@@ -55,6 +56,7 @@ def test_a_dataframe_is_joined_without_coming_to_the_driver(tmp_path, spark, mon
     assert column(collected, "t") == column(after, "s")
 
 
+@pytest.mark.spark_once
 def test_only_files_with_matching_rows_are_written_and_no_audio(tmp_path, engine):
     first = corpus(tmp_path).update(pd.DataFrame({"uid": [0], "score": [1.0]}), on="uid", engine="local")
     before = contents(tmp_path / "out")
@@ -78,6 +80,7 @@ def test_only_files_with_matching_rows_are_written_and_no_audio(tmp_path, engine
     ],
     ids=["many rows", "text", "two columns", "row_index", "7.0"],
 )
+@pytest.mark.spark_once
 def test_rows_are_matched_by_any_key(tmp_path, engine, table, on, chosen):
     after = corpus(tmp_path).update(pd.DataFrame(table).assign(hit=True), on=on, engine=engine)
     assert column(after, "hit") == [chosen(row, uid) or None for row, uid in enumerate(column(after, "uid"))]
@@ -90,6 +93,7 @@ def test_large_keys_and_null_keys_match_no_neighbour(tmp_path, engine):
     assert column(after, "hit") == [None, None, 1]
 
 
+@pytest.mark.spark_once
 def test_many_steps_of_changes_and_rows_agree_with_pandas(tmp_path, engine, monkeypatch):
     monkeypatch.setattr("petaudio.conversion.editing.joins._STEP_BYTES", 900)
     monkeypatch.setattr("petaudio.dataset.views.selection._STEP_ROWS", 70)
@@ -132,6 +136,7 @@ def test_many_steps_of_changes_and_rows_agree_with_pandas(tmp_path, engine, monk
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
+@pytest.mark.spark_once
 def test_a_bad_table_is_refused_before_anything_is_written(unchanging, engine, table, on, message):
     dataset, folder = unchanging
     before = {path: path.stat().st_mtime_ns for path in [folder, *folder.rglob("*")]}
@@ -156,6 +161,7 @@ def test_the_bounds_of_segments_cannot_be_changed(tmp_path):
             dataset.update(pd.DataFrame({"id": [1], name: [0]}), on="id", engine="local")
 
 
+@pytest.mark.spark_once
 def test_the_datasets_own_table_comes_back_with_its_audio_unchanged(tmp_path, engine):
     dataset = corpus(tmp_path).update(pd.DataFrame({"uid": [0], "n": [1]}), on="uid", engine="local")
     table = dataset.to_pandas().sample(10, random_state=0).assign(text="new")

@@ -36,6 +36,7 @@ EDITS = {
     ],
     ids=["speaker", "a whole file", "expression", "seconds", "row_index"],
 )
+@pytest.mark.spark_once
 def test_delete_keeps_the_other_rows_in_order_with_their_figures(tmp_path, engine, filters, gone):
     before = corpus(tmp_path)
     after = before.delete(filters, engine=engine)
@@ -87,6 +88,7 @@ def test_a_dataset_can_lose_all_its_rows_and_grow_again(tmp_path):
     require_sound(grown)
 
 
+@pytest.mark.spark_once
 def test_every_version_opens_until_compact(tmp_path, engine):
     dataset, seen = corpus(tmp_path), {}
     for edit in (

@@ -1,28 +1,44 @@
 """Each measurement is of a process of its own. `make bench-memory` runs the whole grid."""
 
+import functools
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import petaudio
-from benchmarks.memory import measure, write_single_group
+from benchmarks.memory import measure_here, write_single_group
 from benchmarks.notes import write_notes
+from tests.forks import ON_ONE_WORKER, in_new_process
 from tests.support import convert, numbered
 
 MIB = 2**20
 NSYNTH_BATCH = 64 * 4 * 513 * 251 * 4
 
+pytestmark = ON_ONE_WORKER
+
+
+def measure(url, spec, *, audio=None, pause=0, **options):
+    return in_new_process(measure_here, str(url), spec, audio and str(audio), pause, options)
+
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    folder, found = tmp_path_factory.mktemp("memory"), {}
-    for rows in (512, 2048, 20480):
+    """Gives the URL of so many notes in a layout, and the folder of their audio."""
+    folder = tmp_path_factory.mktemp("memory")
+
+    @functools.cache
+    def planned(rows):
         examples = write_notes(folder / f"notes{rows}", rows, distinct=16)
-        dataset = convert(examples, folder / f"planned{rows}", petaudio.make_transform_spec("nsynth"))
-        found["planned", rows] = dataset.url, examples.parent / "audio"
-        found["one group", rows] = write_single_group(dataset, folder / f"{rows}.parquet"), examples.parent / "audio"
-    return found
+        return convert(examples, folder / f"planned{rows}", petaudio.make_transform_spec("nsynth"))
+
+    def in_layout(layout, rows):
+        dataset = planned(rows)
+        url = dataset.url if layout == "planned" else write_single_group(dataset, folder / f"{rows}.parquet")
+        return url, folder / f"notes{rows}/audio"
+
+    return in_layout
 
 
 @pytest.mark.parametrize(
@@ -38,7 +54,7 @@ def stored(tmp_path_factory):
     ],
 )
 def test_memory_grows_by_no_more_than_the_budget(stored, layout, rows, spec, budget, pause, workers):
-    url, audio = stored[layout, rows]
+    url, audio = stored(layout, rows)
     options = {"batch_size": 64, "shuffle": True, "memory_budget": budget, "workers_count": workers}
     result = measure(url, spec, audio=audio, pause=pause, **options)
     assert result["rows"] == rows

@@ -1,8 +1,6 @@
 """The budget on datasets whose clips differ widely in length. Each measurement is of a process of its own."""
 
-import multiprocessing
 import re
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +11,12 @@ from benchmarks.memory import smallest_budget
 from benchmarks.peak import PeakGrowth
 from petaudio import make_torch_dataloader, make_transform_spec
 from petaudio.steps import CropOrPad, LoadAudio, LogMel, Map, Pad, RandomSpeed, Resample
+from tests.forks import ON_ONE_WORKER, in_new_process
 from tests.support import convert, write_noise
 
 MIB = 2**20
+
+pytestmark = ON_ONE_WORKER
 
 
 def first_second(row):
@@ -40,10 +41,7 @@ def epoch(url, steps, options):
 
 
 def measured(dataset, steps, **options):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "numba", "petaudio.api.loading"])
-    with ProcessPoolExecutor(1, context) as pool:
-        return pool.submit(epoch, dataset.url, steps, options).result()
+    return in_new_process(epoch, dataset.url, steps, options)
 
 
 def needed(dataset, steps, **options):

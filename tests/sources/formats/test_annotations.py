@@ -61,6 +61,7 @@ def test_each_timed_text_of_a_folder_is_a_row(tmp_path, name, saved):
 
 
 @pytest.mark.parametrize("name", NAMES[:-1])
+@pytest.mark.spark_once
 def test_the_file_itself_is_a_source_on_both_engines(tmp_path, name, engine):
     folder = write(tmp_path / "in", {"talk.wav": 4, name: annotation(tmp_path, name)})
     for source in (folder / name, folder):
@@ -166,6 +167,7 @@ def test_a_split_with_no_table_is_not_left_out(tmp_path):
         converted(write(tmp_path / "in", files), tmp_path)
 
 
+@pytest.mark.spark_once
 def test_common_voice_keeps_its_own_splits_on_both_engines(tmp_path, engine):
     def table(*names):
         return "client_id\tpath\tsentence\n" + "".join(f"c\t{name}.mp3\tI said {name}\n" for name in names)

@@ -82,6 +82,7 @@ def test_a_corpus_has_its_transcripts_and_no_invented_label(tmp_path, layout):
     assert own_columns(dataset) == columns | {"text": ["ONE A", "TWO B"]} and texts(dataset) == ["ONE A", "TWO B"]
 
 
+@pytest.mark.spark_once
 def test_transcripts_are_read_on_both_engines_and_from_a_store(tmp_path, engine, s3):
     folder = write(tmp_path / "in", LAYOUTS["LibriSpeech"][0] | {"9/3/9-3-0.wav": 0.1, "9/3/9-3-0.txt": "THREE"})
     url, options = s3

@@ -23,6 +23,7 @@ def test_a_data_directory_is_joined_by_id(tmp_path, name):
     assert texts(dataset) == ["één  one", "", "three"] and column(dataset, "speaker") == ["007", "s2", "s1"]
 
 
+@pytest.mark.spark_once
 def test_several_directories_are_splits_on_both_engines(tmp_path, engine):
     folder = write(
         tmp_path / "in", RECIPE | {"data/dev/wav.scp": f"x {tmp_path}/in/audio/b.flac\n", "data/dev/text": "x hi"}

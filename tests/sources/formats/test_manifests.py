@@ -129,6 +129,7 @@ def test_a_manifest_gives_its_audio_and_text_and_is_named(tmp_path, kind):
     assert texts(dataset) == ["one", "two"] and kind in str(dataset)
 
 
+@pytest.mark.spark_once
 def test_joins_and_records_of_many_rows_hold_across_tasks(tmp_path, engine):
     spans = [(n / 16000, 1 + n / 16000) for n in range(2500)]
     segments = [{"start": start, "end": end} for start, end in spans]

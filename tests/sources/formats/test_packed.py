@@ -36,6 +36,7 @@ def packed(tmp_path, files, name="corpus.tar.gz"):
 @pytest.mark.parametrize(
     ("corpus", "name"), zip(CORPORA, ["corpus.tar.gz", "corpus.tar.bz2", "corpus.tar"], strict=True)
 )
+@pytest.mark.spark_once
 def test_it_gives_the_rows_of_its_folder_on_both_engines(tmp_path, corpus, name, engine):
     source = packed(tmp_path, CORPORA[corpus], name)
     dataset = converted(source, tmp_path, engine=engine, shuffle=False, on_error="raise")

@@ -32,6 +32,7 @@ def pairs_of(dataset, seconds=1.0, training=False, **options):
 
 
 @pytest.mark.parametrize("options", [{}, {"embed_audio": True}, {"transcode": {"sample_rate": 16000}}])
+@pytest.mark.spark_once
 def test_every_column_is_stored_alike_and_cut_at_the_same_place(manifest, tmp_path, engine, options):
     spec = make_transform_spec("pairs", seconds=1.0)
     dataset = convert(manifest, tmp_path / "out", spec, audio_column=BOTH, engine=engine, shuffle=False, **options)
