@@ -12,15 +12,19 @@ GPU_PYTHON ?= 3.12
 GPU_MACHINE ?= x86_64
 GPU_MORE ?=
 
-ON_SPARK := 'spark and not own_spark and not slow'
+ON_SPARK := spark and not own_spark and not slow
 # Separate executors change how tasks are placed, stopped and resumed, and what they can import.
 ON_CLUSTER := $(addprefix tests/conversion/test_,tasks.py rejects.py resuming.py transcoding.py) tests/storage
 # The oldest libraries change what goes through Arrow, pandas, numpy's rules for types, Spark and Petastorm.
 ON_FLOOR := $(addprefix tests/,integrations/petastorm released dataset sources/formats clips transforms conversion/planning storage \
 	audio/codecs loading/test_loader.py loading/test_stored_audio.py) \
 	tests/conversion/again $(addprefix tests/conversion/test_,convert.py appending.py applying.py tasks.py transcoding.py)
+FLOOR_MARKS := 'not ranks and not slow and not (spark and spark_once) and (petastorm or not own_spark)'
 BIN := $(abspath $(VENV))/bin
 export SPARK_LOCAL_IP ?= 127.0.0.1
+# Idle threads of OpenMP and OpenBLAS would spin, on cores that other tests need.
+test test-floor test-connect test-cluster: export OMP_WAIT_POLICY = passive
+test test-floor test-connect test-cluster: export OPENBLAS_NUM_THREADS = 1
 # Tests start many interpreters, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -36,15 +40,16 @@ test: install
 
 test-floor: $(FLOOR)/installed
 	PETAUDIO_TEST_FLOOR=1 "$(FLOOR)/bin/python" -m pytest -n $(JOBS) --dist loadgroup \
-		-m 'not ranks and not slow and not own_spark' $(ON_FLOOR) $(ARGS)
+		-m $(FLOOR_MARKS) $(ON_FLOOR) $(ARGS)
 
 test-spark: test-connect test-cluster
 
 test-connect: install
-	PETAUDIO_TEST_SPARK=connect "$(BIN)/python" -m pytest -m $(ON_SPARK) --ignore tests/sources/test_real_data.py $(ARGS)
+	PETAUDIO_TEST_SPARK=connect "$(BIN)/python" -m pytest -m '$(ON_SPARK)' $(ARGS)
 
 test-cluster: install
-	PETAUDIO_TEST_SPARK='local-cluster[2,1,1024]' "$(BIN)/python" -m pytest -m $(ON_SPARK) $(ON_CLUSTER) $(ARGS)
+	PETAUDIO_TEST_SPARK='local-cluster[2,1,1024]' "$(BIN)/python" -m pytest -m '$(ON_SPARK) and not spark_once' \
+		$(ON_CLUSTER) $(ARGS)
 
 test-long: install
 	"$(BIN)/python" -m pytest -m slow $(ARGS)

@@ -1,11 +1,8 @@
-import json
-import subprocess
-import sys
-
 import pandas as pd
 import pytest
 
 import petaudio
+from tests.forks import FORKS, ON_ONE_WORKER, on_two_ranks
 from tests.support import assert_nsynth_batch, flat, write_lines
 
 
@@ -38,20 +35,16 @@ def test_bad_rows_follow_the_loaders_on_error(tmp_path):
         assert flat(petaudio.make_torch_dataloader(source, on_error="skip")) == [1, 2]
 
 
+def load_share(rank, source, cache, start):
+    start.wait()
+    loader = petaudio.make_torch_dataloader(source, batch_size=9999, cache_dir=cache, cur_shard=rank, shard_count=2)
+    return flat(loader)
+
+
+@ON_ONE_WORKER
 def test_ranks_that_start_together_share_one_conversion(tmp_path):
     source = write_lines(tmp_path / "in.json", [{"id": n} for n in range(60000)])
-    code = (
-        "import sys, petaudio, torch; print(flush=True); input(); source, cache, rank = sys.argv[1:]\n"
-        "loader = petaudio.make_torch_dataloader(source, batch_size=9999, cache_dir=cache,"
-        " cur_shard=int(rank), shard_count=2)\n"
-        "print([n for batch in loader for n in batch['id'].tolist()])"
-    )
-    commands = [[sys.executable, "-c", code, source, tmp_path / "cache", str(rank)] for rank in range(2)]
-    ranks = [
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) for command in commands
-    ]
-    assert [rank.stdout.readline() for rank in ranks] == [b"\n"] * 2
-    for rank in ranks:
-        rank.stdin.write(b"\n")
-    assert [n for rank in ranks for n in json.loads(rank.communicate(timeout=120)[0])] == list(range(60000))
+    with FORKS.Manager() as manager:
+        first, second = on_two_ranks(load_share, source, tmp_path / "cache", manager.Barrier(2))
+    assert first + second == list(range(60000))
     assert len(conversions(tmp_path / "cache")) == 1

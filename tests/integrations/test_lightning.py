@@ -58,6 +58,10 @@ def test_the_loaders_state_rides_in_the_checkpoint(pl, dataset, tmp_path):
         assert [rows for *_, rows in model.trained] == [rows for *_, rows in plain_loop(dataset)[step:]]
 
 
+# The two packages are made from one source.
+@pytest.mark.parametrize(
+    "pl", [lightning.pytorch, pytest.param(pytorch_lightning, marks=pytest.mark.slow)], ids=lambda each: each.__name__
+)
 @pytest.mark.parametrize("end", ["max_epochs", "max_steps"])
 @pytest.mark.parametrize(
     ("saving", "options"),

@@ -76,8 +76,10 @@ def in_epoch(steps, epoch):
     return [step[-1] for step in steps if step[0] == epoch]
 
 
-def test_ranks_under_torchrun_keep_in_step(url, tmp_path):
-    seen = launch_from_the_command_line("torchrun", 3, url, tmp_path)
+@ON_ONE_WORKER
+@pytest.mark.parametrize("start", [launch, pytest.param(launch_from_the_command_line, marks=pytest.mark.slow)])
+def test_ranks_under_torchrun_keep_in_step(url, tmp_path, start):
+    seen = start("torchrun", 3, url, tmp_path)
     assert rows_in([rank["fours"] for rank in seen]) == SOUND
     assert sorted(set(rows_in([rank["bucketed"] for rank in seen]))) == SOUND
     ones = rows_in([rank["ones"] for rank in seen])
