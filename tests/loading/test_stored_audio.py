@@ -183,7 +183,8 @@ def test_scattered_clips_are_fetched_many_at_once(local, s3, proxied):
     (proxy, options), url = proxied, upload(Path(local.url), f"{s3[0]}/train", s3[1])
     few = ("id", "in", list(range(0, 120, 6)))
     with petaudio.make_torch_dataloader(url, AUDIO, filters=few, storage_options=options) as loader:
-        proxy.delay_seconds = 0.1
+        proxy.enough_in_flight = 6
+        proxy.delay_seconds = 1.5
         proxy.reset()
         assert len(flat(loader)) == 20
     assert proxy.most_in_flight >= 6
