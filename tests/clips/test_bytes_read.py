@@ -48,7 +48,7 @@ def test_on_disk(corpus, seconds, random):
     assert_are_crops(batch, files)
 
 
-@pytest.mark.parametrize("random", [False, True])
+@pytest.mark.parametrize("random", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_in_an_object_store(corpus, s3, proxied, random):
     files, dataset = corpus
     proxy, options = proxied

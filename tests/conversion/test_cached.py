@@ -103,8 +103,9 @@ def test_a_conversion_with_no_sound_record_is_made_again(tmp_path, damage):
     assert rows(load(tmp_path / "m.json", tmp_path / "cache")) == [(8000, "newer")]
 
 
-@pytest.mark.parametrize("count", [2, 100])
-def test_audio_in_an_object_store_is_followed(tmp_path, s3, count):
+@pytest.mark.parametrize("count", [2, 3], ids=["asked for", "listed"])
+def test_audio_in_an_object_store_is_followed(tmp_path, s3, count, monkeypatch):
+    monkeypatch.setattr("petaudio.sources.freshness._LISTED_FROM", 3)
     bucket, options = s3
     storage = Storage(options)
     for number in range(count):
