@@ -1,7 +1,11 @@
+import gc
+import logging
 import os
 import secrets
+import shutil
 import signal
 import sys
+import tempfile
 import threading
 import urllib.request
 from pathlib import Path
@@ -13,6 +17,8 @@ import petaudio
 from benchmarks.demo import has_spark
 from benchmarks.notes import write_notes
 from benchmarks.proxy import Proxy
+
+IN_MEMORY = Path("/dev/shm")
 
 os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
 os.environ.update(
@@ -37,6 +43,15 @@ settings.load_profile("seeded")
 
 
 @pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    """Keep the tests' files in memory where there is room. On a disk, most of a small conversion is its syncs."""
+    if not config.option.basetemp and IN_MEMORY.is_dir() and shutil.disk_usage(IN_MEMORY).free > 8 * 2**30:
+        folder = tempfile.TemporaryDirectory(prefix="pytest-", dir=IN_MEMORY)
+        config.option.basetemp = folder.name
+        config.add_cleanup(folder.cleanup)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("petastorm") and not os.environ.get("PETAUDIO_TEST_FLOOR"):
@@ -48,6 +63,10 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group("spark"))  # So that only one of the workers starts a JVM.
         if missing and not os.environ.get("CI"):
             item.add_marker(pytest.mark.skip(reason="Java or pyspark is missing"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Later collections pass over the million objects that the imports made.
 
 
 @pytest.fixture(scope="session")
@@ -83,11 +102,19 @@ def spark(tmp_path_factory):
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.sql.shuffle.partitions": "2",
+        "spark.python.daemon.module": "quick_daemon",
+        "spark.driver.extraJavaOptions": "-Xms1g -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
+        # On a few rows, making and compiling Java code for each query costs more than it gains.
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
     }.items():
         builder = builder.config(key, value)
-    session = builder.getOrCreate()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).parent / "executors"), prepend=os.pathsep)
+        session = builder.getOrCreate()
     yield session
     session.stop()
 
@@ -101,12 +128,15 @@ def engine(request):
 
 @pytest.fixture(scope="session")
 def s3_server():
-    from moto.server import ThreadedMotoServer
+    """moto's S3 alone. Its server for all of AWS searches its services anew for each request."""
+    from moto.moto_server.werkzeug_app import MotoRequestHandler, create_backend_app
+    from werkzeug.serving import make_server
 
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield "http://{}:{}".format(*server.get_host_and_port())
-    server.stop()
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
+    server = make_server("127.0.0.1", 0, create_backend_app("s3"), threaded=True, request_handler=MotoRequestHandler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield f"http://127.0.0.1:{server.port}"
+    server.shutdown()
 
 
 @pytest.fixture
