@@ -19,7 +19,7 @@ from benchmarks.contests import DALI, FFT_ALONE, WORKLOADS, Contender
 
 
 class CannotRunError(Exception):
-    """The contender raised an exception, or its process died. One that gives wrong batches ends the benchmark."""
+    """The contender raised an exception, died, or stopped short. One that gives wrong values ends the benchmark."""
 
 
 class Pass(NamedTuple):
@@ -60,7 +60,7 @@ class Runner(contextlib.AbstractContextManager):
     def run(self) -> Pass:
         done = Pass(*self._ask("run"))
         if done.rows < self._rows:
-            sys.exit(f"{self._name} gave {done.rows} of {self._rows} rows")
+            raise CannotRunError(f"it gave {done.rows} of {self._rows} rows")
         return done
 
     def check(self) -> None:
