@@ -8,6 +8,7 @@ import functools
 import json
 import random
 import tempfile
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -253,6 +254,8 @@ def petastorm(run: Run, loader: str = "BatchedDataLoader") -> Start:
 
     def batches() -> Iterable[dict]:
         reader = make_batch_reader(f"file://{scratch.name}", workers_count=run.workers, **options)
+        # Its workers start meanwhile. Asked for rows before it has handed out a group, it may say that there are none.
+        time.sleep(0.01)
         with getattr(pytorch, loader)(reader, run.workload.batch_size) as opened:
             yield from opened
 
