@@ -15,6 +15,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 import petaudio
 from benchmarks.memory import smallest_budget
 from benchmarks.notes import write_notes
@@ -36,15 +38,23 @@ def run(url: str, recipe: str, options: dict) -> dict:
     batches = None
     if options["memory_budget"] == "smallest":
         options["memory_budget"], batches = smallest_budget(url, spec, options), TIGHT_BATCHES
-    started, rows = time.perf_counter(), 0
+    rows = 0
+    first_batch_seconds = 0.0
+    cpu_before = time.process_time()
+    started = time.perf_counter()
     with PeakGrowth() as peak, petaudio.make_torch_dataloader(url, spec, **options) as loader:
         for batch in itertools.islice(loader, batches):
+            first_batch_seconds = first_batch_seconds or time.perf_counter() - started
             rows += len(next(iter(batch.values())))
         seconds = time.perf_counter() - started
+        cpu_seconds = time.process_time() - cpu_before
     if not batches and rows != len(petaudio.open_dataset(url, **reach)):
         sys.exit(f"an epoch of {url} gave {rows} rows")
     return {
         "rows_per_second": rows / seconds,
+        "seconds": seconds,
+        "first_batch_seconds": first_batch_seconds,
+        "cpu_seconds": cpu_seconds,
         "growth_bytes": peak.size_bytes,
         "budget_bytes": loader.stats.memory_budget,
     }
@@ -57,6 +67,7 @@ class Bench:
     folder: Path
     proxy: Proxy
     direct: dict
+    server: psutil.Process
 
     @property
     def proxied(self) -> dict:
@@ -67,10 +78,27 @@ class Bench:
         petaudio.convert(source, url, spec, progress=False, **options)
         petaudio.convert(source, f"{url}-one", spec, limit=1, progress=False, **options)
 
+    def upload(self, name: str) -> None:
+        for path in filter(Path.is_file, (self.folder / name).rglob("*")):
+            Storage(self.direct).write(f"{REMOTE}/{path.relative_to(self.folder)}", path.read_bytes())
+
     def measure(self, url: str, recipe: str = "nsynth", **options) -> dict:
         options |= {"storage_options": self.proxied} if url.startswith(REMOTE) else {}
         command = [sys.executable, "-m", "benchmarks.stores", "--once", json.dumps([url, recipe, options])]
-        return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        self.proxy.reset()
+        server_before, proxy_before = self._cpu_seconds()
+        result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        server_after, proxy_after = self._cpu_seconds()
+        return result | {
+            "server_cpu_seconds": server_after - server_before,
+            "proxy_cpu_seconds": proxy_after - proxy_before,
+            "requests": len(self.proxy.requests),
+        }
+
+    def _cpu_seconds(self) -> tuple[float, float]:
+        """Of the server, and of the proxy, which is all that this process runs while it waits for a loader."""
+        times = self.server.cpu_times()
+        return times.user + times.system, time.process_time()
 
 
 def report_speed(bench: Bench, places: dict[str, str], repeats: int) -> None:
@@ -92,6 +120,19 @@ def report_speed(bench: Bench, places: dict[str, str], repeats: int) -> None:
             f"{tight['rows_per_second']:,.0f} rows/s |",
             flush=True,
         )
+    report_time(runs)
+
+
+def report_time(runs: dict[str, list[dict]]) -> None:
+    """Medians. The server's and the proxy's figures include the few requests that load the dataset of one row."""
+    times = ("seconds", "first_batch_seconds", "cpu_seconds", "server_cpu_seconds", "proxy_cpu_seconds")
+    print("\n| Embedded notes | Epoch | First batch | CPU of the loader | Of the server | Of the proxy | Requests |")
+    print("|---|---|---|---|---|---|---|")
+    for name, results in runs.items():
+        medians = {key: statistics.median(result[key] for result in results) for key in results[0]}
+        cells = [name, *(f"{medians[key]:.2f} s" for key in times), f"{medians['requests']:,.0f}"]
+        print(f"| {' | '.join(cells)} |")
+    print(flush=True)
 
 
 def report_cache(bench: Bench, url: str) -> None:
@@ -115,7 +156,6 @@ def report_crops(bench: Bench) -> None:
         for url in shards:
             Storage(bench.direct).write(url, shard)
         bench.convert(shards, url := f"{REMOTE}/{kind}-rows", "clap")
-        bench.proxy.reset()
         result = bench.measure(url, "clap", batch_size=128, shuffle=True, memory_budget="128MiB")
         stored, moved = len(shards) * len(shard), bench.proxy.answered_bytes
         print(
@@ -140,10 +180,13 @@ def main() -> None:
         s3_server() as (server, direct),
         Proxy(direct["endpoint_url"], options.delay_seconds) as proxy,
     ):
-        bench, notes = Bench(Path(folder), proxy, direct), write_notes(Path(folder), options.rows, distinct=256)
+        (server_process,) = psutil.Process().children()
+        bench = Bench(Path(folder), proxy, direct, server_process)
+        notes = write_notes(Path(folder), options.rows, distinct=256)
+        bench.convert(notes, f"{folder}/notes", "nsynth", embed_audio=True)
+        bench.upload("notes")
+        bench.upload("notes-one")
         places = {"Local disk": f"{folder}/notes", f"S3 ({server})": f"{REMOTE}/notes"}
-        for url in places.values():
-            bench.convert(notes, url, "nsynth", embed_audio=True)
         report_speed(bench, places, options.repeats)
         report_cache(bench, f"{REMOTE}/notes")
         report_crops(bench)
