@@ -12,11 +12,14 @@ from benchmarks.corpora import table_columns
 from benchmarks.workloads import worst_errors
 from petaudio.transforms.recipes.tacotron import ENGLISH_SYMBOLS
 
+_RINGING_SAMPLES = 64
+
 
 def check_batch(workload: Workload, batch: dict, *, own_resampler: bool = False) -> None:
     """Raise AssertionError unless the first and the last row are as the recipe defines them.
 
-    A peer that can only use its `own_resampler` must come within 3% of soxr's samples.
+    A peer that can only use its `own_resampler` must come within 3% of soxr's samples, except at a clip's very end,
+    where each filter rings in its own way.
     """
     batch = {name: value.cpu().numpy() if torch.is_tensor(value) else value for name, value in batch.items()}
     if workload.recipe == "metadata":
@@ -32,7 +35,7 @@ def check_batch(workload: Workload, batch: dict, *, own_resampler: bool = False)
         (record,) = (each for each in records if each[key] == row[key])
         made = by_hand.ROW[workload.recipe](record, *by_hand.read(record["path"]), with_librosa=with_librosa)
         expected = {name: np.asarray(value) for name, value in made.items()}
-        check_audio = functools.partial(_check_audio, tolerance=0.03 if own_resampler else 1e-5)
+        check_audio = functools.partial(_check_audio, own_resampler=own_resampler)
         {"nsynth": _check_spectra, "tacotron": _check_mel}.get(workload.recipe, check_audio)(row, expected)
 
 
@@ -50,9 +53,10 @@ def _check_mel(row: dict, expected: dict) -> None:
     np.testing.assert_array_equal(row["gate_padded"], np.arange(len(row["gate_padded"])) >= frames - 1)
 
 
-def _check_audio(row: dict, expected: dict, tolerance: float) -> None:
+def _check_audio(row: dict, expected: dict, own_resampler: bool) -> None:
     """soxr rounds a length to the nearest sample, and librosa up, with a zero."""
     audio, length = expected["audio"], row["audio_lengths"]
     assert len(audio) - length in (-1, 0, 1) and not row["audio"][length:].any()
-    shared = min(len(audio) - 1, length)
+    tolerance = 0.03 if own_resampler else 1e-5
+    shared = min(len(audio) - 1, length) - (_RINGING_SAMPLES if own_resampler else 0)
     np.testing.assert_allclose(row["audio"][:shared], audio[:shared], rtol=0, atol=tolerance * np.abs(audio).max())
