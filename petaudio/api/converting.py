@@ -40,6 +40,9 @@ from petaudio.storage.files import Storage
 from petaudio.storage.urls import PathLike
 from petaudio.transforms.audio_options import AudioOptions
 
+# Threads that probe this many rows gain more from a kernel than importing numba costs. Spark's workers share no GIL.
+_COMPILED_ROWS = 8192
+
 
 def convert(
     source: Any,
@@ -271,7 +274,7 @@ def convert(
             form=recorded.to_dict(),
             optional=set(surveyed.sample.column_names) - set(kept.index.required) if kept and not append else (),
         )
-        task_input = TaskInput.of(surveyed)
+        task_input = TaskInput.of(surveyed, compiled=chosen.name == "local" and opened.rows >= _COMPILED_ROWS)
         del surveyed  # Its sample may hold a large clip.
         dataset = Dataset(write_dataset(opened, task_input, chosen, target, tolerance, progress=progress))
     _warn_if_empty(dataset)

@@ -43,7 +43,7 @@ def identify(clip: Clip, segments: Sequence[Segment], storage: Storage, *, embed
 
         if size <= sums.WHOLE_BYTES:
             content = bytes(read(0, size)) if size else b""
-            identity = _of_content(content)
+            identity = identity_of(content)
             held = clip._replace(encoded=content) if embeds or urls.is_distant(clip.url) else clip
             return held, _unchanged(clip, identity)
         is_summed = bool(clip.checksum or not embeds) and _share(clip, segments, storage) >= _WHOLE_SHARE
@@ -52,7 +52,8 @@ def identify(clip: Clip, segments: Sequence[Segment], storage: Storage, *, embed
         return clip, _unchanged(clip, Identity(whole, head, sums.recording_id(read, size)))
 
 
-def _of_content(content: bytes) -> Identity:
+def identity_of(content: bytes) -> Identity:
+    """Identify a clip of at most WHOLE_BYTES."""
     size, whole = len(content), sums.checksum(content)
     return Identity(whole, sums.head_checksum(content, size), sums.recording_id(lambda *_: content, size))
 

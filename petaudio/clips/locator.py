@@ -1,13 +1,16 @@
 """Finding the audio file or tar member that the name in a row stands for."""
 
+import contextlib
 import functools
 import itertools
+import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from pyarrow import fs
 
 from petaudio.audio.codecs.clip import Clip
 from petaudio.base.display import one_line
@@ -29,6 +32,8 @@ _DRIVE = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 # A name with an escape or a query may have been written as the end of a URL.
 _PART_OF_URL = re.compile(r"%[0-9A-Fa-f]{2}|\?[\w-]+=")
 _MAX_NAME_CHARACTERS = 4096
+# A name that is not blank, and is no URL, command or path from Windows.
+_PLAIN_NAME = re.compile(r"[^\s\0:|\\][^\0:|]{,1023}")
 
 
 def known_audio_key(names: Collection[str]) -> str | None:
@@ -93,6 +98,37 @@ class Locator:
             remedy = "set audio_root to the folder that its name starts from"
         raise AudioError(f"audio file {name!r} not found (tried {one_line(', '.join(tried))}); {remedy}")
 
+    def find_wavs(self, names: Mapping[int, str | None], folder: str | None = None) -> dict[int, fs.FileInfo]:
+        """Look up the names of many rows at once, as they are spelt, for WAV files on a disk.
+
+        These are the first of their `candidates`, so a file that this gives is the one that `find` would. A row for
+        which only `find` can tell is left out.
+        """
+        absolute, relative = {}, {}
+        for row, name in names.items():
+            if not name or not _PLAIN_NAME.fullmatch(name):
+                continue
+            if self.path_map:
+                name = rewrite(name.strip(), self.path_map) or name
+            if not name.lower().endswith(".wav"):
+                if is_audio_name(name):
+                    continue
+                name += ".wav"
+            if name.startswith("/"):
+                absolute[row] = os.path.normpath(name)
+            elif ":" not in name:
+                relative[row] = name
+        found: dict[int, fs.FileInfo] = {}
+        with contextlib.suppress(OSError, ValueError, StorageError, OptionError):
+            found |= _files_at({row: path for row, path in absolute.items() if not urls.is_distant(path)})
+            for each in self._folders(folder or self.root) if relative else ():
+                start = urls.join(each, "")
+                if urls.is_distant(start):
+                    break
+                paths = {row: urls.resolve_dots(start + name) for row, name in relative.items() if row not in found}
+                found |= _files_at(paths)
+        return found
+
     def candidates(self, value: object, folder: str | None = None) -> Iterator[str]:
         name = self._name(value)
         spellings = (
@@ -130,3 +166,9 @@ class Locator:
         if not isinstance(value, str) or not value.strip() or "\0" in value or len(value) > _MAX_NAME_CHARACTERS:
             raise AudioError(f"{self.column} is {value!r:.80}, which names no audio file; fill it in")
         return value
+
+
+def _files_at(paths: Mapping[int, str]) -> dict[int, fs.FileInfo]:
+    """Look up some rows' paths, in one call that lets go of the GIL. Only a regular file has a size."""
+    infos = fs.LocalFileSystem().get_file_info(list(paths.values()))
+    return {row: info for row, info in zip(paths, infos, strict=True) if info.size is not None}

@@ -56,8 +56,9 @@ class TaskInput:
         return file_schema(self.schema) if self.audio_column else self.schema
 
     @classmethod
-    def of(cls, survey: Survey) -> "TaskInput":
-        preparation, sample = survey.preparation, survey.sample
+    def of(cls, survey: Survey, *, compiled: bool = False) -> "TaskInput":
+        preparation = dataclasses.replace(survey.preparation, compiled=compiled)
+        sample = survey.sample
         if not (clips := preparation.clips):
             return cls(preparation, sample.schema, None, None, survey.understood, survey.workload)
         column = preparation.stored_name(clips.column)

@@ -37,6 +37,11 @@ class Chunk:
     source_rows: int | None = None
     decoded_seconds: float = 0.0
 
+    def only(self, rows: Sequence[int]) -> "Chunk":
+        """Give some of the rows, which are in order, and none of the rejects."""
+        table = self.table if len(rows) == self.table.num_rows else self.table.take(pa.array(rows, pa.int64()))
+        return Chunk(table, [self.places[row] for row in rows])
+
     def without(self, faults: dict[int, tuple[str, str]]) -> "Chunk":
         """Move rows to the rejects. `faults` gives the kind and the reason by position."""
         if not faults:

@@ -1,6 +1,6 @@
 """What happens to a source's rows before they are stored or measured: skipping, required values, and audio."""
 
-import contextlib
+import bisect
 import dataclasses
 import functools
 import itertools
@@ -29,7 +29,7 @@ from petaudio.clips.finders import seconds_of
 from petaudio.clips.provenance.edits import EditedClips
 from petaudio.clips.provenance.record import NEMO_BOUNDS, Watched
 from petaudio.clips.provenance.tracing import Traced
-from petaudio.clips.recordings import AudioForm, Cut, Ended
+from petaudio.clips.recordings import AudioForm, Ended
 from petaudio.clips.windows import ListedWindows
 from petaudio.dataset import columns as stored
 from petaudio.dataset.columns import RECORDING_ID, WINDOW_START, as_first, audio_prefix
@@ -41,6 +41,7 @@ from petaudio.sources.base import CHUNK_ROWS, Chunk
 from petaudio.sources.probing import Found, Prober, SourceClips
 from petaudio.sources.side_by_side import ColumnCut, ColumnEnd, Outcomes, RowCut, RowEnd, following, side_by_side
 from petaudio.sources.timed_columns import is_timed, overlapping
+from petaudio.sources.whole_wavs import WholeWavs, probe_whole_wavs
 from petaudio.sources.window_columns import WindowColumns
 from petaudio.storage.files import Storage
 
@@ -59,7 +60,7 @@ class Preparation:
     `beside_source`, a row's audio is looked for from the folder of the file that the row is in. Rows have had their
     `additions` before they come here. `others` are their further audio columns. The `watched` columns go on
     record in each row's provenance. Of a `timed` column, a window keeps the entries that overlap it. The column of
-    `channels` says which one of its recording a row is.
+    `channels` says which one of its recording a row is. Whether probing is `compiled` changes only its speed.
     """
 
     clips: SourceClips | None
@@ -74,6 +75,7 @@ class Preparation:
     window_columns: WindowColumns = dataclasses.field(default_factory=WindowColumns)
     timed: tuple[str, ...] = ()
     channels: ChannelColumn | None = None
+    compiled: bool = dataclasses.field(default=False, repr=False)
 
     @property
     def prober(self) -> Prober:
@@ -100,7 +102,7 @@ class Preparation:
         return f"source_{name}" if is_theirs else name
 
     def schema(self, source_schema: pa.Schema) -> pa.Schema:
-        return self._with_added(self._own_columns(source_schema.empty_table()), []).schema
+        return self._with_added(self._own_columns(source_schema.empty_table()), _StoredRows(self)).schema
 
     def apply(self, chunk: Chunk) -> Iterator[Chunk]:
         """Yield the chunk as it is stored; in several, where it has much audio."""
@@ -108,11 +110,13 @@ class Preparation:
         if not self.clips:
             yield dataclasses.replace(chunk, table=self._own_columns(chunk.table))
             return
-        prepared = _Prepared(self, chunk)
-        for outcome in self._row_outcomes(self.clips.column, chunk):
+        wavs = WholeWavs() if self.others else probe_whole_wavs(self.prober, chunk, compiled=self.compiled)
+        prepared = _Prepared(self, chunk, wavs)
+        for outcome in self._row_outcomes(self.clips.column, chunk.only(prepared.left)):
             row = prepared.add(outcome)
             if prepared.is_full:
                 yield prepared.take(chunk.places[row].row)
+        prepared.add_wavs(chunk.table.num_rows)
         yield prepared.take()
 
     def _row_outcomes(self, column: str, chunk: Chunk) -> Iterator[RowCut | RowEnd]:
@@ -217,24 +221,22 @@ class Preparation:
                 columns[self.stored_name(name)] = column
         return pa.table(columns)
 
-    def _with_added(self, own: pa.Table, cuts: Sequence[RowCut]) -> pa.Table:
-        firsts = [each.columns[0] for each in cuts]
-        is_cut = [first.audio.form.windows is not None for first in firsts]
-        own = self.window_columns.apply(self._taken(own, [first.cut for first in firsts]), is_cut)
+    def _with_added(self, own: pa.Table, rows: "_StoredRows") -> pa.Table:
+        own = self.window_columns.apply(self._taken(own, rows), rows.is_cut)
         columns = dict(zip(own.column_names, own.columns, strict=True))
-        added = [("", self.added), *((other.prefix, other.added) for other in self.others)]
-        for number, (prefix, names) in enumerate(added):
-            for name in names:
-                columns[prefix + name] = _stored_column(name, [each.columns[number].cut.values[name] for each in cuts])
+        for prefix, added in rows.added.items():
+            for name, values in added.items():
+                columns[prefix + name] = _stored_column(name, values)
         return pa.table(columns)
 
-    def _taken(self, own: pa.Table, cuts: Sequence[Cut]) -> pa.Table:
-        """Give each cut its source row's values."""
-        rows = np.array([cut.row for cut in cuts], np.int64)
+    def _taken(self, own: pa.Table, stored_rows: "_StoredRows") -> pa.Table:
+        """Give each row to store its source row's values."""
+        rows = np.array(stored_rows.source_rows, np.int64)
         if not (self.timed and self.form.windows):
             return own.take(rows)
-        starts = np.array([cut.values[stored.WINDOW_START] for cut in cuts])
-        seconds = np.array([cut.values[stored.FRAMES] / cut.values[stored.SAMPLE_RATE] for cut in cuts])
+        added = stored_rows.added[""]
+        starts = np.array(added[stored.WINDOW_START])
+        seconds = np.array(added[stored.FRAMES]) / np.array(added[stored.SAMPLE_RATE])
         columns = {}
         for name, column in zip(own.column_names, own.columns, strict=True):
             if name in self.timed and is_timed(column.type):
@@ -254,11 +256,44 @@ class Preparation:
         return np.full(table.num_rows, UNKNOWN)
 
 
-class _Prepared:
-    """The outcomes of a chunk's rows, gathered until they are taken as a chunk of stored rows."""
+class _StoredRows:
+    """Rows to store: the source row of each, whether it `is_cut` into a window, and what is `added`.
 
-    def __init__(self, preparation: Preparation, chunk: Chunk) -> None:
+    That is the values of each column, under the prefix of its audio column.
+    """
+
+    def __init__(self, preparation: Preparation) -> None:
+        self.source_rows: list[int] = []
+        self.is_cut: list[bool] = []
+        names = {"": preparation.added} | {other.prefix: other.added for other in preparation.others}
+        self.added = {prefix: {name: list[Any]() for name in own} for prefix, own in names.items()}
+
+    def append(self, source_row: int, row_cut: RowCut) -> None:
+        self.source_rows.append(source_row)
+        self.is_cut.append(row_cut.columns[0].audio.form.windows is not None)
+        for added, (cut, _) in zip(self.added.values(), row_cut.columns, strict=True):
+            for name, values in added.items():
+                values.append(cut.values[name])
+
+    def extend(self, wavs: WholeWavs, some: slice) -> None:
+        source_rows = wavs.rows[some]
+        self.source_rows += source_rows
+        self.is_cut += [False] * len(source_rows)
+        for name, values in self.added[""].items():
+            values += wavs.values[name][some]
+
+
+class _Prepared:
+    """The outcomes of a chunk's rows, gathered in order until they are taken as a chunk of stored rows.
+
+    The `wavs` among them have been probed already. The other rows are `left`, and their outcomes count only those.
+    """
+
+    def __init__(self, preparation: Preparation, chunk: Chunk, wavs: WholeWavs) -> None:
         self._preparation, self._chunk = preparation, chunk
+        self._wavs = wavs
+        self._added_wavs = 0
+        self.left = sorted(set(range(chunk.table.num_rows)).difference(wavs.rows))
         self._own = preparation._own_columns(chunk.table)
         self._rejects = deque(chunk.rejects)
         self._cuts_of_row = 0
@@ -267,7 +302,7 @@ class _Prepared:
         self._begin()
 
     def _begin(self) -> None:
-        self._cuts: list[RowCut] = []
+        self._rows = _StoredRows(self._preparation)
         self._stamps: list[str] = []
         self._counts: Counter[str] = Counter()
         self._faults: dict[int, tuple[str, str]] = {}
@@ -279,16 +314,34 @@ class _Prepared:
     @property
     def is_full(self) -> bool:
         is_long = self._decoded_seconds >= _CHUNK_SECONDS or self._speech_seconds >= SPEECH_SECONDS
-        return is_long or self._held_bytes >= _CHUNK_BYTES or len(self._cuts) > CHUNK_ROWS
+        return is_long or self._held_bytes >= _CHUNK_BYTES or len(self._rows.source_rows) > CHUNK_ROWS
 
     def add(self, outcome: RowCut | RowEnd) -> int:
         """Add an outcome, and give the number of the source row that it is of."""
         if isinstance(outcome, RowCut):
-            self._add_cut(outcome)
-            return outcome.columns[0].cut.row
-        self._add_end(outcome)
-        self._cuts_of_row = 0
-        return outcome.columns[0].end.row
+            row = self.left[outcome.columns[0].cut.row]
+            self.add_wavs(row)
+            self._add_cut(row, outcome)
+        else:
+            row = self.left[outcome.columns[0].end.row]
+            self.add_wavs(row)
+            self._add_end(row, outcome)
+            self._cuts_of_row = 0
+        return row
+
+    def add_wavs(self, before_row: int) -> None:
+        """Add the whole WAV files that come before a row, and have not been added yet."""
+        wavs = self._wavs
+        some = slice(self._added_wavs, bisect.bisect(wavs.rows, before_row))
+        if some.start == some.stop:
+            return
+        self._added_wavs = some.stop
+        self._rows.extend(wavs, some)
+        self._stamps += wavs.stamps[some]
+        self._stored_rows += some.stop - some.start
+        frames, rates = wavs.values[stored.FRAMES], wavs.values[stored.SAMPLE_RATE]
+        for at in range(some.start, some.stop):
+            self._check_duration(wavs.rows[at], frames[at] / rates[at])
 
     def take(self, before_row: float = np.inf) -> Chunk:
         """Take what has gathered, with the source's own rejects that lie before a row of its file."""
@@ -298,8 +351,8 @@ class _Prepared:
             rejects.append(self._rejects.popleft())
         self._counts["embedded_bytes"] = self._held_bytes
         taken = Chunk(
-            self._preparation._with_added(self._own, self._cuts),
-            [chunk.places[each.columns[0].cut.row] for each in self._cuts],
+            self._preparation._with_added(self._own, self._rows),
+            [chunk.places[row] for row in self._rows.source_rows],
             sorted([*rejects, *chunk.rejected(self._faults)], key=lambda reject: reject.place.row),
             self._counts,
             self._stamps,
@@ -309,8 +362,8 @@ class _Prepared:
         self._begin()
         return taken
 
-    def _add_cut(self, row_cut: RowCut) -> None:
-        self._cuts.append(row_cut)
+    def _add_cut(self, row: int, row_cut: RowCut) -> None:
+        self._rows.append(row, row_cut)
         self._cuts_of_row += 1
         first = row_cut.columns[0]
         if first.audio.form.cuts_at_pauses:
@@ -320,7 +373,7 @@ class _Prepared:
             if cut.clipped_samples:
                 self._counts.update(clipped_rows=1, clipped_samples=cut.clipped_samples)
 
-    def _add_end(self, row_end: RowEnd) -> None:
+    def _add_end(self, row: int, row_end: RowEnd) -> None:
         for end, found in row_end.columns:
             self._decoded_seconds += end.seconds * end.decoded
             is_transient = end.error and found.audio and isinstance(end.error.__cause__, OSError | StorageError)
@@ -331,13 +384,13 @@ class _Prepared:
             kind, reason = fault
             if self._cuts_of_row:
                 reason += f". Its first {self._cuts_of_row:,} window(s) are stored"
-            self._faults[end.row] = kind, reason
+            self._faults[row] = kind, reason
         elif not self._cuts_of_row:
-            self._faults[end.row] = SKIPPED, _why_no_window(self._preparation.form, end.seconds)
+            self._faults[row] = SKIPPED, _why_no_window(self._preparation.form, end.seconds)
         else:
             assert found.audio
             self._counts["source_bytes"] += sum(each.end.source_bytes for each in row_end.columns)
-            self._count_stored(end, found.audio)
+            self._count_stored(row, end, found.audio)
 
     def _fault(self, row_end: RowEnd) -> tuple[str, str] | None:
         """Give the kind of reject that a row is, and the reason, if it has failed."""
@@ -347,16 +400,23 @@ class _Prepared:
                 return _reject_kind(end.error, found), f"{label}{end.error}"
         return ("malformed", row_end.mismatch) if row_end.mismatch else None
 
-    def _count_stored(self, end: Ended, audio: Traced) -> None:
+    def _count_stored(self, row: int, end: Ended, audio: Traced) -> None:
         self._stored_rows += 1
         if self._preparation.form.windows:
             self._counts["windowed"] += 1
         else:
             self._counts["segments"] += end.is_part
-        if self._durations and not audio.provenance.window and audio.provenance.bounds in (None, NEMO_BOUNDS):
-            with contextlib.suppress(TypeError, ValueError):
-                seconds = seconds_of(self._durations[end.row]) or 0
-                self._counts["wrong_durations"] += seconds > 0 and abs(seconds - end.seconds) > ROUNDING_SECONDS
+        if not audio.provenance.window and audio.provenance.bounds in (None, NEMO_BOUNDS):
+            self._check_duration(row, end.seconds)
+
+    def _check_duration(self, row: int, seconds: float) -> None:
+        """Count a row whose `duration` is not the `seconds` of audio that it has."""
+        try:
+            declared = self._durations and seconds_of(self._durations[row])
+        except (TypeError, ValueError):
+            return
+        if declared and declared > 0 and abs(declared - seconds) > ROUNDING_SECONDS:
+            self._counts["wrong_durations"] += 1
 
 
 def _why_no_window(form: AudioForm, seconds: float) -> str:

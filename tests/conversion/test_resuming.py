@@ -7,7 +7,7 @@ import pytest
 import petaudio
 from petaudio.conversion.run import Run
 from petaudio.conversion.task import WriteTask
-from petaudio.sources import probing
+from petaudio.sources.preparation import Preparation
 from petaudio.storage.files import Storage
 from tests.support import convert, paths, rows_of, staged_parts, upload, wav_bytes, write_lines, write_noise, write_tar
 
@@ -57,7 +57,7 @@ def test_finished_parts_are_kept(manifest, tmp_path, engine, capsys):
 
 def test_work_adds_up_over_interruptions_and_its_audio_is_not_read_again(manifest, tmp_path, monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 1)
-    write, probe, probed = WriteTask._write, probing.cut_recording, []
+    write, probe, probed = WriteTask._write, Preparation.apply, []
     for stop in (1, 2):
         monkeypatch.setattr(
             WriteTask, "_write", lambda task, n, *rest, stop=stop: write(task, n, *rest) if n < stop else 1 / 0
@@ -65,7 +65,7 @@ def test_work_adds_up_over_interruptions_and_its_audio_is_not_read_again(manifes
         with pytest.raises(ZeroDivisionError):
             convert(manifest, tmp_path / "out", rows_per_group=8)
     monkeypatch.setattr(WriteTask, "_write", write)
-    monkeypatch.setattr(probing, "cut_recording", lambda *given: probed.append(len(given[1])) or probe(*given))
+    monkeypatch.setattr(Preparation, "apply", lambda *given: probed.append(len(given[1].places)) or probe(*given))
     assert finish(manifest, tmp_path / "out") == [True, True, False]
     assert sum(probed) < ROWS + 400  # The fresh conversion, two samples and the last task.
 

@@ -128,6 +128,29 @@ class Watched(NamedTuple):
         name_hash = hash_of(name_in(row.get(column)))
         return provenance._replace(column=column, name_hash=name_hash, unused=self.unused, seen=seen)
 
+    def texts(
+        self, cut_by: Provenance, column: str, names: list[str], uris: list[str], bounds: Mapping[str, list[float]]
+    ) -> list[str]:
+        """Write what is `noted` of many rows whose `names` are of whole files, as `Provenance.to_text` would.
+
+        `bounds` are the rows' values in the watched columns, with NaN for none.
+        """
+        seen = [""] * len(names)
+        for name, values in bounds.items():
+            key = _as_json(name)
+            for row, value in enumerate(values):
+                if math.isfinite(value):
+                    seen[row] += f",{key}:{value!r}"
+        seen = [members and f',"seen":{{{members[1:]}}}' for members in seen]
+        start = f'{{"column":{_as_json(column)}'
+        unused = f',"unused":{_as_json(self.unused)}' if self.unused else ""
+        kept = self.noted(cut_by, {}, column).bounds
+        end = f',"bounds":{_as_json(kept.to_dict())}}}' if kept else "}"
+        return [
+            f'{start},"name_hash":{hash_of(name)},"uri_hash":{hash_of(uri)}{unused}{own}{end}'
+            for name, uri, own in zip(names, uris, seen, strict=True)
+        ]
+
 
 def is_embedded(row: Mapping[str, Any]) -> bool:
     return row.get(ENCODED) is not None or row.get(TAR) is not None

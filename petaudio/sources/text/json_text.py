@@ -4,6 +4,7 @@ The standard decoder works on a sliding piece of the text. That tells the line a
 record, so that a reject has a place and a task can start in the middle of a file.
 """
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -134,9 +135,7 @@ class RecordReader:
         return self._lines() if self._shape == "lines" else self._members()
 
     def _lines(self) -> Iterator[Record]:
-        while self._text.peek():
-            line = self._text.line
-            yield _parse_line(line, self._text.take_line())
+        return itertools.starmap(_parse_line, self._text.filled_lines())
 
     def _members(self) -> Iterator[Record]:
         text, keyed = self._text, self._shape != "array"
@@ -182,6 +181,12 @@ class RecordReader:
 
 
 def _parse_line(line: int, text: str) -> Record:
+    try:
+        value, end = _decode(text)  # This takes half the time of `json.loads`, which has the last word.
+        if end == len(text) and type(value) is dict:
+            return Record(line, None, text, value)
+    except (ValueError, RecursionError):
+        pass
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from collections.abc import Iterator
 from typing import IO
 
 from petaudio.base.units import MIB
@@ -69,11 +70,21 @@ class TextWindow:
         if characters:
             self.line += self._buffer.count("\n", start, self._at) or self._buffer.count("\r", start, self._at)
 
-    def take_line(self) -> str:
-        while (end := self._line_end()) < 0 and self._read_more():
-            pass
-        start, self._at = self._at, end if end >= 0 else len(self._buffer)
-        return self._buffer[start : self._at]
+    def filled_lines(self) -> Iterator[tuple[int, str]]:
+        """Yield the number and the text of each line that is not blank, from its first other character on."""
+        while self.peek():
+            while (end := self._line_end()) < 0 and self._read_more():
+                pass
+            start, self._at = self._at, end if end >= 0 else len(self._buffer)
+            yield self.line, self._buffer[start : self._at]
+            while self._buffer.startswith("\n{", self._at):  # As most lines of JSON do, which is quicker to deal with.
+                end = self._buffer.find("\n", self._at + 1)
+                text = self._buffer[self._at + 1 : end]
+                if end < 0 or "\r" in text:
+                    break
+                self._at = end
+                self.line += 1
+                yield self.line, text
 
     def line_at(self, ahead: int) -> tuple[str | None, int]:
         """Give the line that starts `ahead` characters on, and where the next starts. Nothing is consumed."""
