@@ -47,7 +47,7 @@ def word_sum(content: Bytes, offset_bytes: int = 0) -> int:
     for start in range(0, whole, _BLOCK_WORDS):
         block = words[start : start + _BLOCK_WORDS]
         weights = _FIRST_WEIGHTS[: len(block)] + np.uint32(2 * (first + start) * WEIGHT % (1 << 32))
-        total += int(np.dot(block.astype(np.uint64), weights.astype(np.uint64)))
+        total += int(np.einsum("i,i", block, weights, dtype=np.uint64))
     last_weight = (2 * (first + whole) + 1) * WEIGHT % (1 << 32)
     return (total + int.from_bytes(content[4 * whole :], "little") * last_weight) & MASK
 

@@ -94,15 +94,25 @@ def cut_recording(clip: Clip, rows: Sequence[Wanted], form: AudioForm, storage: 
         yield from _outcomes(clip, rows, form, storage)
         return
     try:
-        clip, identity = identify(clip, [each.segment for each in rows], storage, embeds=form.embed)
+        held, identity = identify(clip, [each.segment for each in rows], storage, embeds=form.embed)
     except AudioError as error:
         yield from (Ended(each.row, error) for each in rows)
         return
     known_by = dict(zip((stored.CHECKSUM, stored.HEAD_CHECKSUM, stored.RECORDING_ID), identity, strict=True))
-    for outcome in _outcomes(clip, rows, form, storage):
+    for outcome in _outcomes(clip if _is_read_again(clip, held, form) else held, rows, form, storage):
         if isinstance(outcome, Cut):
             outcome.values.update(known_by)
         yield outcome
+
+
+def _is_read_again(clip: Clip, held: Clip, form: AudioForm) -> bool:
+    """Whether a clip whose bytes are `held` is better decoded from its file.
+
+    Given bytes, libsndfile calls back into Python for each read, which is twice for each frame of an MP3.
+    """
+    if not form.transcode or held.encoded is None or held.encoded.startswith((b"RIFF", b"fLaC")):
+        return False
+    return clip.encoded is None and clip.size_bytes is None and not urls.is_distant(clip.url)
 
 
 def _outcomes(clip: Clip, rows: Sequence[Wanted], form: AudioForm, storage: Storage) -> Iterator[Cut | Ended]:

@@ -36,6 +36,7 @@ from petaudio.errors import ConversionError, DatasetError, PetaudioWarning, Stor
 from petaudio.sources.additions import Additions
 from petaudio.sources.base import Source
 from petaudio.sources.preparation import Preparation
+from petaudio.sources.tasks import Workload
 from petaudio.storage.files import Storage
 
 
@@ -99,6 +100,8 @@ class _Job:
         task = self._task(task_input, base)
         with self._running(task, self.rows, "reading" if task.staging == "unprepared" else "converting"):
             workload = dataclasses.replace(task_input.workload, rows_per_group=output.rule.rows)
+            if task.staging == "unprepared":  # These tasks open no audio, and write no groups.
+                workload = Workload(1)
             results = prepared = source.process(task, workload, self.engine)
         _require_success(self.run, results, self.rows, self.tolerance)
         if task.staging:
@@ -161,7 +164,8 @@ class _Job:
             preparation, task = Preparation(None, as_it_is=True), dataclasses.replace(task, appending=False, known=None)
         task = dataclasses.replace(task, task_input=dataclasses.replace(first.task_input, preparation=preparation))
         staged = [result.staged for result in results if result.staged]
-        splits = shuffled_splits(staged, output.storage, output.rule, output.shuffle_seed or 0)
+        seconds = first.task_input.workload.decoded_seconds if first.staging == "unprepared" else 0.0
+        splits = shuffled_splits(staged, output.storage, output.rule, output.shuffle_seed or 0, seconds)
         numbered = 1 + max((each.number for each in results), default=0)
         doing = "converting" if first.staging == "unprepared" else "shuffling"
         with self._running(task, sum(result.rows for result in results), doing):

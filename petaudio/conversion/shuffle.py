@@ -10,6 +10,7 @@ rows are put by once they are prepared, since a recording is decoded once for al
 import base64
 import contextlib
 import json
+import math
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -31,6 +32,8 @@ from petaudio.storage.waiting import map_requests
 
 WINDOW_BYTES = 64 * MIB
 RUN_BYTES = 128 * KIB
+# More audio than this is shared among tasks, so that a few hundred long recordings keep many cores busy.
+_WINDOW_SECONDS = 3600
 _TASKS_WANTED = 64
 _MAX_TASK_WINDOWS = 8
 _CHUNK_BYTES = 8 * MIB
@@ -131,8 +134,10 @@ def _as_chunk(table: pa.Table, ids: np.ndarray) -> Chunk:
     return Chunk(table, [Place("the shuffled rows", None, row) for row in ids.tolist()])
 
 
-def shuffled_splits(files: Sequence[Staged], storage: Storage, rule: GroupRule, seed: int) -> list[ShuffledSplit]:
-    """Deal staged rows at random into splits.
+def shuffled_splits(
+    files: Sequence[Staged], storage: Storage, rule: GroupRule, seed: int, decoded_seconds: float = 0.0
+) -> list[ShuffledSplit]:
+    """Deal staged rows at random into splits. A task has yet to decode so many seconds for each.
 
     Runs and windows are counted in rows, so the order does not depend on how tasks shared the source.
     """
@@ -146,7 +151,8 @@ def shuffled_splits(files: Sequence[Staged], storage: Storage, rule: GroupRule, 
     run_rows = max(1, RUN_BYTES // row_bytes)
     rows_per_group = max(1, int(min(rule.rows, rule.stored_bytes / row_bytes)))
     window_rows = -(-max(1, WINDOW_BYTES // row_bytes) // rows_per_group) * rows_per_group
-    windows, ranges, room = [], [], window_rows
+    windows: list[list[StagedRead]] = []
+    ranges, room = [], window_rows
     for start in (permutation(-(-rows // run_rows), seed) * run_rows).tolist():
         stop = min(rows, start + run_rows)
         while start < stop:
@@ -154,11 +160,23 @@ def shuffled_splits(files: Sequence[Staged], storage: Storage, rule: GroupRule, 
             ranges.append((start, end))
             room, start = room - (end - start), end
             if not room:
-                windows.append(batches.reads(ranges))
+                windows += map(batches.reads, _shares(ranges, decoded_seconds, seed))
                 ranges, room = [], window_rows
-    windows += [batches.reads(ranges)] if ranges else []
+    if ranges:
+        windows += map(batches.reads, _shares(ranges, decoded_seconds, seed))
     step = min(_MAX_TASK_WINDOWS, -(-len(windows) // _TASKS_WANTED))
     return [ShuffledSplit(windows[at : at + step], schema, storage, seed) for at in range(0, len(windows), step)]
+
+
+def _shares(window: list[tuple[int, int]], decoded_seconds: float, seed: int) -> list[list[tuple[int, int]]]:
+    """Cut a window's ranges of rows into smaller windows, if it has too much audio. The rows keep their order."""
+    rows = sum(stop - start for start, stop in window)
+    count = min(rows, math.ceil(rows * decoded_seconds / _WINDOW_SECONDS))
+    if count <= 1:
+        return [window]
+    ids = np.concatenate([np.arange(start, stop) for start, stop in window])
+    shares = np.array_split(ids[np.argsort(hashes(ids, seed))], count)
+    return [[(row, row + 1) for row in share.tolist()] for share in shares]
 
 
 class StagedBatches:

@@ -3,7 +3,6 @@
 import bisect
 import dataclasses
 import functools
-import itertools
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -35,6 +34,7 @@ from petaudio.dataset import columns as stored
 from petaudio.dataset.columns import RECORDING_ID, WINDOW_START, as_first, audio_prefix
 from petaudio.dataset.recordings import UNKNOWN, recording_columns, recording_ids
 from petaudio.dataset.rejects import MISSING_AUDIO, SKIPPED, Reject
+from petaudio.dataset.stored_audio import clip_column
 from petaudio.errors import AudioError, StorageError
 from petaudio.sources.additions import Additions
 from petaudio.sources.base import CHUNK_ROWS, Chunk
@@ -438,21 +438,8 @@ def _reject_kind(error: AudioError, found: Found) -> str:
 
 def _stored_column(name: str, values: list[Any]) -> pa.Array | pa.ChunkedArray:
     if name == stored.ENCODED:
-        return _binary_column(values)
+        return clip_column(values)
     return pa.array(values, stored.AUDIO_TYPES.get(name, pa.float64()))
-
-
-def _binary_column(clips: list[bytes]) -> pa.ChunkedArray:
-    """Make a column of clips. A large one is lent to Arrow, and not copied."""
-    arrays = []
-    for is_large, some in itertools.groupby(clips, lambda clip: len(clip) >= _CHUNK_BYTES):
-        if not is_large:
-            arrays.append(pa.array(list(some), pa.binary()))
-            continue
-        for clip in some:
-            offsets = pa.py_buffer(np.array([0, len(clip)], np.int32))
-            arrays.append(pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(clip)]))
-    return pa.chunked_array(arrays, pa.binary())
 
 
 def _without_bytes(column: pa.ChunkedArray) -> Any:

@@ -1,6 +1,7 @@
 """Encoding decoded samples as a file again: as they are, or transcoded to another rate, channels and format."""
 
 import io
+import wave
 from collections import deque
 from dataclasses import dataclass
 
@@ -85,6 +86,13 @@ class Encoder:
             self._settle_loud_blocks(container)
         exact = all(block.dtype == np.int16 for block in self._blocks)
         file = io.BytesIO()
+        is_common = self.channels <= 2 and self.sample_rate <= _MAX_RATE
+        if exact and container == "WAV" and is_common:  # libsndfile writes the same bytes, in twice the time.
+            with wave.open(file, "wb") as plain:
+                plain.setparams((self.channels, 2, self.sample_rate, self.frames, "NONE", ""))
+                while self._blocks:
+                    plain.writeframesraw(self._blocks.popleft().tobytes())
+            return file.getvalue()
         try:
             with soundfile.SoundFile(
                 file, "w", self.sample_rate, self.channels, subtype if exact else "FLOAT", format=container
