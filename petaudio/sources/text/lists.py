@@ -16,7 +16,8 @@ _END = re.compile(r"[.!?。！？]\W?$")  # noqa: RUF001
 _UNSPACED = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]{5}"
 # Two words, the end of a sentence, or a run of a script that is written without spaces.
 _SENTENCE = re.compile(rf" |{_END.pattern}|{_UNSPACED}")
-_SEVERAL_WORDS = re.compile(rf"[^\W\d]\S* \S+ \S+ \S*[^\W\d]|{_UNSPACED}")
+# It starts at a word's last letter. From every letter, a long value with no space would take quadratic time.
+_SEVERAL_WORDS = re.compile(rf"[^\W\d](?:[^\w\s]|\d)* \S+ \S+ \S*[^\W\d]|{_UNSPACED}")
 # A word with no digit, or one character of a script that is written without spaces.
 _TOKEN = re.compile(r"[\u0e00-\u9fff]|[^\W\d]+")
 _PAIR = re.compile(r"[\[(][\d.:]+, ?[\d.:]+[\])]|[\d.:]+ ?-+>? ?[\d.:]+")
