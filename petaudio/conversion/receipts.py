@@ -6,9 +6,10 @@ each audio file. So it makes no difference what kind of source the rows come fro
 
 import hashlib
 import json
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -52,7 +53,11 @@ class InputDigest:
 
 
 def write_receipt(run: Run, name: str, evidence: InputDigest, result: TaskResult) -> None:
-    run.write_receipt(name, json.dumps({"evidence": str(evidence), "result": result}, default=vars).encode())
+    run.write_receipt(name, json.dumps({"evidence": str(evidence), "result": result}, default=_plain).encode())
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, array) else vars(value)
 
 
 def earlier_results(run: Run, name: str) -> Iterator[tuple[str, TaskResult]]:

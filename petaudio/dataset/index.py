@@ -1,14 +1,21 @@
 """The index: what a dataset holds, so that a loader can plan without opening its files."""
 
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from petaudio.base.units import KIB
 from petaudio.dataset.histogram import Bin
 from petaudio.dataset.kept import RowMask
 
 FORMAT_VERSION = 2
+GROUP_LISTS = ("group_rows", "group_bytes")
+# What the Python objects of a file's entry take besides its groups, with what parsing leaves unused between them.
+_PART_BYTES = 3 * KIB
+_TAR_BYTES = KIB
 
 
 @dataclass(frozen=True)
@@ -24,8 +31,8 @@ class Part:
 
     name: str
     size_bytes: int
-    group_rows: list[int]
-    group_bytes: list[int]
+    group_rows: Sequence[int]
+    group_bytes: Sequence[int]
     sha256: str | None = None
     partition: dict[str, Any] = field(default_factory=dict)
     kept: RowMask | None = None
@@ -37,9 +44,20 @@ class Part:
     filled: list[str] = field(default_factory=list)
     place: str | None = field(default=None, compare=False)
 
+    def __post_init__(self) -> None:
+        for name in GROUP_LISTS:  # As lists, they would take up to five times the memory.
+            if not isinstance(counts := getattr(self, name), array):
+                object.__setattr__(self, name, array("q", counts))
+
     @property
     def rows(self) -> int:
         return sum(self.group_rows)
+
+    @property
+    def held_bytes(self) -> int:
+        """The memory that this entry takes."""
+        own = _PART_BYTES + 8 * len(GROUP_LISTS) * len(self.group_rows)
+        return own + self.whole.held_bytes + self.whole.rows // 8 if self.whole else own
 
     @property
     def physical(self) -> "Part":
@@ -131,6 +149,11 @@ class Index:
     @property
     def rows(self) -> int:
         return sum(part.rows for part in self.parts)
+
+    @property
+    def held_bytes(self) -> int:
+        """The memory that the index takes."""
+        return sum(part.held_bytes for part in self.parts) + _TAR_BYTES * (len(self.tars) + len(self.earlier_files))
 
     @property
     def files(self) -> list[Part | Tar]:

@@ -1,15 +1,17 @@
 """An index as it is stored: writing the newest format, and reading every format without trusting it."""
 
 import base64
+import contextlib
 import dataclasses
 import json
+from array import array
 from typing import Any
 
 import pyarrow as pa
 
 from petaudio.dataset.columns import has_stored_audio
 from petaudio.dataset.histogram import Bin
-from petaudio.dataset.index import FORMAT_VERSION, AudioSummary, Earlier, Index, Part, Start, Tar
+from petaudio.dataset.index import FORMAT_VERSION, GROUP_LISTS, AudioSummary, Earlier, Index, Part, Start, Tar
 from petaudio.errors import DatasetError
 
 _MAX_COUNT = 1 << 53
@@ -55,13 +57,13 @@ def index_json(index: Index) -> bytes:
         "earlier": [each._asdict() for each in index.earlier],
         "earlier_files": index.earlier_files,
     }
-    return json.dumps(document, separators=(",", ":")).encode()
+    return json.dumps(document, separators=(",", ":"), default=array.tolist).encode()
 
 
 def parse_index(content: bytes, url: str) -> Index | None:
     """Parse an index, ignoring keys that this release does not know. None if it is cut short, as by a dead writer."""
     try:
-        document = json.loads(content)
+        document = json.loads(content, object_hook=_with_arrays)
     except (ValueError, RecursionError):
         return None
     try:
@@ -77,9 +79,19 @@ def parse_index(content: bytes, url: str) -> Index | None:
         raise DamagedIndexError(f"the index {url} is damaged ({what}); convert again with overwrite=True") from error
 
 
+def _with_arrays(entry: dict[str, Any]) -> dict[str, Any]:
+    """Pack a part's groups as soon as they are read, since the lists of all parts would be large. Leave bad ones."""
+    for key in GROUP_LISTS:
+        if key in entry:
+            with contextlib.suppress(TypeError, ValueError):
+                entry[key] = array("q", _counts(entry[key]))
+    return entry
+
+
 def parse_part(entry: Any) -> Part:
     """Parse a part's entry in an index. Raises KeyError, TypeError or ValueError for what is not one."""
-    name, rows, sizes = _name(entry["name"]), _counts(entry["group_rows"]), _counts(entry["group_bytes"])
+    name = _name(entry["name"])
+    rows, sizes = (entry[key] if isinstance(entry[key], array) else _counts(entry[key]) for key in GROUP_LISTS)
     if len(rows) != len(sizes):
         raise ValueError(f"the groups of {name} do not add up")
     return Part(

@@ -63,7 +63,8 @@ class Stored:
         """Make a hash that stands for the rows and their groups, wherever the folder is."""
         digest = hashlib.sha256()
         for part in self.index.parts:
-            digest.update(repr((part.digest or part.sha256 or (part.name, part.size_bytes), part.group_rows)).encode())
+            content = part.digest or part.sha256 or (part.name, part.size_bytes)
+            digest.update(repr((content, list(part.group_rows))).encode())
             digest.update(part.kept.bits if part.kept else b"")
         return digest.hexdigest()[:32]
 

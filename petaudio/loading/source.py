@@ -1,7 +1,8 @@
 """One dataset as a loader reads it: its groups, its columns, and the stored clips that come with its rows."""
 
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,8 +34,8 @@ class LoaderInput:
     @functools.cached_property
     def groups(self) -> Groups:
         index = self.stored.index
-        rows = [count for part in index.parts for count in part.group_rows]
-        sizes = [size for part in index.parts for size in part.group_bytes]
+        rows = _joined(part.group_rows for part in index.parts)
+        sizes = _joined(part.group_bytes for part in index.parts)
         if not any(part.clips for part in index.parts):
             return Groups.of(rows, sizes)
         numbers = {"": UNSHUFFLED}
@@ -43,7 +44,7 @@ class LoaderInput:
             rows,
             sizes,
             np.concatenate([_audio_sizes(part) for part in index.parts]),
-            [number for part in index.parts for number in _deliveries(part.physical, deliveries)],
+            _joined(_deliveries(part.physical, deliveries) for part in index.parts),
         )
 
     @functools.cached_property
@@ -82,6 +83,10 @@ class LoaderInput:
             return True
         frames = self.transform.frames_read(prefix + TAR, lengths)
         return False if frames is None else np.asarray(2 * frames >= lengths[prefix + FRAMES])
+
+
+def _joined(lists: Iterable[Iterable[int]]) -> np.ndarray:
+    return np.fromiter(itertools.chain.from_iterable(lists), np.int64)
 
 
 def _audio_sizes(part: Part) -> np.ndarray:

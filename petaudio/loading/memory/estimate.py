@@ -208,6 +208,7 @@ class MemoryEstimate:
             shape.piece_rows if self.transform.whole_frames else SCRATCH_BYTES // max(1, self._typical(self._scratch))
         )
         pieces = math.ceil(shape.task_rows / max(1, min(shape.piece_rows, fitting)))
+        listing_bytes = sum(each.listing_bytes for each in self.footprints)
         return MemoryNeeds(
             reading_bytes=reading_bytes,
             worker_bytes=worker_bytes,
@@ -224,7 +225,7 @@ class MemoryEstimate:
             + (worker_bytes + _WAITING_THREAD_BYTES if waiting else 0),
             task_remedy=shape.remedy,
             wanted_scratch_bytes=0 if waiting else min(MOST_SCRATCH_BYTES, shape.piece_rows * scratch),
-            process_bytes=process_bytes and process_bytes + shape.plan_bytes + 2 * batch_bytes,
+            process_bytes=process_bytes and process_bytes + shape.plan_bytes + listing_bytes + 2 * batch_bytes,
         )
 
     @staticmethod

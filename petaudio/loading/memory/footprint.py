@@ -40,8 +40,9 @@ AUDIO_WINDOW_SLACK = 1.5
 AHEAD_BYTES_PER_REQUEST = 4 * MIB
 # The fetched clips of a row are noted in Python objects.
 _FETCHED_ROW_BYTES = KIB
-# The arrays that plan an epoch have an entry for each row group, and as many again where audio is stored.
-_GROUP_BYTES = 96
+# The arrays that plan an epoch and the next have an entry for each row group, and there are more where audio is stored.
+_GROUP_BYTES = 80
+_AUDIO_GROUP_BYTES = 112
 _SKIPPED_BYTES = 8 * MIB
 _AT_ONCE_BYTES = 10 * MIB
 _TOKEN_MARGIN = 1.25
@@ -126,16 +127,17 @@ class Footprint:
         share = min(1.0, planned_bytes / max(1, int(groups.sizes.sum()) + ROW_COST * rows))
         window = 3 * self.window_bytes(planned_bytes) + int(2 * ROW_COST * rows * share)
         if groups.audio_sizes.any():
-            window += int(2 * ROW_COST * rows * share) + _GROUP_BYTES * len(groups.rows)  # For sorting into runs.
+            window += int(2 * ROW_COST * rows * share)  # For sorting into runs.
         if self._fetches:
             window += self._audio_window_bytes(shuffle.audio_bytes)
-        return (
-            window
-            + 2 * self.stored_bytes(1)
-            + _GROUP_BYTES * len(groups.rows)
-            + self._reader_bytes
-            + self.model.held_bytes
-        )
+        return window + 2 * self.stored_bytes(1) + self.listing_bytes + self._reader_bytes + self.model.held_bytes
+
+    @property
+    def listing_bytes(self) -> int:
+        """The memory that grows with the dataset: its index, and the order of its row groups."""
+        groups = self.source.groups
+        group_bytes = _GROUP_BYTES + (_AUDIO_GROUP_BYTES if groups.audio_sizes.any() else 0)
+        return self.source.stored.index.held_bytes + group_bytes * len(groups.rows)
 
     def _clip_bytes(self, rows: int) -> int:
         """Estimate the most that the reader adds to so many rows from the dataset's tar files."""

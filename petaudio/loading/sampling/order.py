@@ -64,8 +64,10 @@ class Groups(NamedTuple):
 
     @classmethod
     def of(cls, rows: ArrayLike, sizes: ArrayLike, audio_sizes: ArrayLike = 0, deliveries: ArrayLike = 0) -> "Groups":
-        counts = np.array(rows, np.int64)
-        others = (np.broadcast_to(np.array(each, np.int64), counts.shape) for each in (sizes, audio_sizes, deliveries))
+        counts = np.asarray(rows, np.int64)
+        others = (
+            np.broadcast_to(np.asarray(each, np.int64), counts.shape) for each in (sizes, audio_sizes, deliveries)
+        )
         groups = cls(np.cumsum(counts) - counts, counts, *others)
         return groups if counts.all() else groups._pick(counts > 0)
 
@@ -110,7 +112,9 @@ class Blocks:
         bucket = (np.cumsum(filling) - filling) // block_bytes
         gaps = np.diff(groups.starts, prepend=0) != np.roll(groups.rows, 1)
         firsts = np.flatnonzero((np.diff(bucket, prepend=-1) > 0) | gaps)
-        self.rows, self.costs = np.add.reduceat(groups.rows, firsts), np.add.reduceat(costs, firsts)
+        del bucket, gaps
+        self.rows = _narrowed(np.add.reduceat(groups.rows, firsts))
+        self.costs = _narrowed(np.add.reduceat(costs, firsts))
         self.starts = groups.starts[firsts]
         self._deliveries = groups.deliveries[firsts] if self.audio_runs else None
 
@@ -120,6 +124,18 @@ class Blocks:
         if self._deliveries is not None:
             return interleaved(self._deliveries, self.costs, seed, epoch)
         return permutation(len(self.rows), seed, epoch)
+
+
+def _narrowed(counts: np.ndarray) -> np.ndarray:
+    """Halve the memory of counts that fit 32 bits. A large dataset has millions of blocks."""
+    return counts.astype(np.int32) if counts.max(initial=0) < 1 << 31 else counts
+
+
+def _edges(counts: np.ndarray) -> np.ndarray:
+    """Give the sum of the counts before each, and then that of all."""
+    edges = np.zeros(len(counts) + 1, np.int64)
+    edges[1:] = counts
+    return np.cumsum(edges, out=edges)
 
 
 class Order(ABC):
@@ -149,14 +165,14 @@ class EpochOrder(Order):
     def __init__(self, blocks: Blocks, seed: int, epoch: int) -> None:
         self._shuffle, self._key = blocks.shuffle, (seed, epoch)
         self._audio_runs = blocks.audio_runs
-        order = blocks.order(seed, epoch)
-        self._starts = blocks.starts[order]
-        self.block_edges = np.concatenate([[0], np.cumsum(blocks.rows[order])])
-        cost_edges = np.concatenate([[0], np.cumsum(blocks.costs[order])])
+        self._block_starts = blocks.starts
+        self._order = order = _narrowed(blocks.order(seed, epoch))
+        self.block_edges = _edges(blocks.rows[order])
+        cost_edges = _edges(blocks.costs[order])
         windows = -(-int(cost_edges[-1]) // blocks.shuffle.window_bytes)
         cuts = np.arange(windows) * (int(cost_edges[-1]) // max(1, windows))
         block = np.searchsorted(cost_edges, cuts, "right") - 1
-        inside = (cuts - cost_edges[block]) / blocks.costs[order][block] * blocks.rows[order][block]
+        inside = (cuts - cost_edges[block]) / blocks.costs[order[block]] * blocks.rows[order[block]]
         self.window_edges = np.unique(
             np.append(self.block_edges[block] + inside.astype(np.int64), self.block_edges[-1])
         )
@@ -166,7 +182,7 @@ class EpochOrder(Order):
         start, stop = self.window_edges[window : window + 2].tolist()
         first, last = np.searchsorted(self.block_edges, [start, stop - 1], "right") - 1
         edges = self.block_edges[first : last + 2]
-        shifts = self._starts[first : last + 1] - edges[:-1]
+        shifts = self._block_starts[self._order[first : last + 1]] - edges[:-1]
         edges = np.clip(edges, start, stop)
         return list(zip((edges[:-1] + shifts).tolist(), (edges[1:] + shifts).tolist(), strict=True))
 
