@@ -7,7 +7,6 @@ import argparse
 import io
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -26,6 +25,7 @@ from benchmarks.scale import cpu_seconds, watch_workers
 from petaudio.base.units import MIB
 
 TRANSCODE = {"sample_rate": 16000, "channels": "mean", "format": "wav"}
+PEER = "`mapInPandas`"
 CORPORA = (Corpus("mp3", 44100), Corpus("flac", 44100))
 
 
@@ -69,7 +69,7 @@ def by_hand(spark: Any, manifest: Path, output: Path) -> None:
 JOBS: dict[str, Callable[..., None]] = {
     "petaudio": ours,
     "petaudio, shuffled": lambda *given: ours(*given, shuffle=True),
-    "`mapInPandas`": by_hand,
+    PEER: by_hand,
 }
 
 
@@ -98,8 +98,8 @@ def run_cluster(executors: int, rows: int, repeats: int) -> dict:
             for job in JOBS.values():
                 timed(job, spark, small)
             rounds = [[timed(job, spark, large) for job in JOBS.values()] for _ in range(repeats)]
-        for name, times in zip(JOBS, zip(*rounds, strict=True), strict=True):
-            results[f"{corpus.kind.upper()} | {name}"] = list(map(statistics.median, zip(*times, strict=True)))
+        medians = np.median(rounds, axis=0).tolist()
+        results[corpus.kind.upper()] = dict(zip(JOBS, medians, strict=True))
     return results
 
 
@@ -146,10 +146,28 @@ def in_a_process(function: str, *arguments: Any) -> Any:
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
 
 
+def report_clips(rows: int, repeats: int, clusters: list[int]) -> None:
+    for corpus in CORPORA:
+        corpus.write("asr")
+    hours = sum(soundfile.info(record["path"]).duration for record in CORPORA[1].records(rows)) / 3600
+    print(f"{rows:,} clips, {hours:.1f} hours\n")
+    print(f"| Source | Job | Executors | Time | CPU time | Speed over {PEER} | Audio hours a core-hour |")
+    print("|---" * 7 + "|")
+    for executors in clusters:
+        for source, jobs in in_a_process("cluster", executors, rows, repeats).items():
+            for name, (seconds, cpu) in jobs.items():
+                print(
+                    f"| {source} | {name} | {executors} | {seconds:.1f} s | {cpu:.1f} s "
+                    f"| {jobs[PEER][0] / seconds:.2f}x | {hours / (executors * seconds / 3600):,.0f} |",
+                    flush=True,
+                )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=6000, help="0 leaves the clips out")
     parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--executors", type=int, nargs="+", default=[1, 2], help="the sizes of the clusters")
     parser.add_argument("--minutes", type=int, nargs="*", default=[30, 300], help="the long recordings")
     parser.add_argument("--once", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -158,19 +176,7 @@ def main() -> None:
         print(json.dumps({"cluster": run_cluster, "long": run_long}[function](*arguments)))
         return
     if options.rows:
-        for corpus in CORPORA:
-            corpus.write("asr")
-        hours = sum(soundfile.info(record["path"]).duration for record in CORPORA[1].records(options.rows)) / 3600
-        one, two = (in_a_process("cluster", executors, options.rows, options.repeats) for executors in (1, 2))
-        print(f"{options.rows:,} clips, {hours:.1f} hours\n")
-        print("| Source | Job | One executor | Two executors | Gain | CPU time on two | Audio hours a core-hour |")
-        print("|---" * 7 + "|")
-        for name, (seconds, cpu) in two.items():
-            print(
-                f"| {name} | {one[name][0]:.1f} s | {seconds:.1f} s | {one[name][0] / seconds:.2f}x | {cpu:.1f} s "
-                f"| {hours / (2 * seconds / 3600):,.0f} |",
-                flush=True,
-            )
+        report_clips(options.rows, options.repeats, options.executors)
     if options.minutes:
         print("\n| Recording | As windows | As shuffled segments | Largest Python worker |\n|---|---|---|---|")
         for result in in_a_process("long", options.minutes):

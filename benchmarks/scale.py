@@ -130,8 +130,8 @@ def measure(engine: str, sources: list, warm_up: Path) -> list[dict]:
 
 def report_lines(folder: Path, engines: list[str], rows: int, warm_up: Path) -> None:
     manifests = [write_manifest(folder, count) for count in (rows // 10, rows)]
-    print("| Engine | Rows | Time | CPU time | Python driver | Largest Python worker |")
-    print("|---|---|---|---|---|---|")
+    print("| Engine | Rows | Time | CPU time | One row | Python driver | Largest Python worker |")
+    print("|---" * 7 + "|")
     for engine in engines:
         small, large = measure(engine, manifests, warm_up)
         for result in (small, large):
@@ -141,6 +141,7 @@ def report_lines(folder: Path, engines: list[str], rows: int, warm_up: Path) -> 
             ]
             print(
                 f"| {engine} | {result['rows']:,} | {' | '.join(times)} "
+                f"| {1e6 * result['seconds'] / result['rows']:.0f} µs "
                 f"| {result['driver'] / MIB:.0f} MiB | {worker} |",
                 flush=True,
             )
