@@ -11,6 +11,7 @@ from benchmarks import corpora
 from benchmarks.contests import WORKLOADS
 from tests.support import REPOSITORY
 
+pytestmark = pytest.mark.slow
 CORPUS = WORKLOADS["asr-wav"].corpus
 # The part of torchcodec that the benchmark calls, with a line of the test's own before the samples are returned.
 DECODERS = """
