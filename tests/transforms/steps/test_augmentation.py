@@ -119,7 +119,7 @@ def test_turning_a_step_off_leaves_the_draws_of_the_others(tmp_path):
     fewer = drawn(RandomGain(field="second", probability=0), gains[1], Map(own, random=True))
     assert torch.equal(every["third"], fewer["third"]) and torch.equal(every["own"], fewer["own"])
     draws = [every["second"][:, 0].log(), every["third"][:, 0].log(), every["x"], every["own"]]
-    assert abs(np.triu(np.corrcoef(np.array(draws)), 1)).max() < 0.5
+    assert abs(np.triu(np.corrcoef(torch.stack(draws).numpy()), 1)).max() < 0.5
 
 
 def test_a_random_crop_never_pads(changed):
