@@ -114,9 +114,7 @@ def _shape(estimate: MemoryEstimate, schedule: Schedule, config: LoaderConfig) -
     if batching.frame_rows == "group":
         shape = TaskShape.of_groups(config.inputs[0].groups, rows)
     else:
-        shape = TaskShape(
-            rows, min(rows, int(batching.frame_rows or estimate.piece_rows(rows, config.resources.workers)))
-        )
+        shape = TaskShape(rows, min(rows, int(batching.frame_rows or estimate.piece_rows(rows))))
     copies, repeats = bool(batching.collate_fn), bool(layout.steps_per_epoch) or len(config.inputs) > 1
     plan_bytes += BALANCE_BYTES_PER_ROW * estimate.rows * bool(config.weighted)
     shape = dataclasses.replace(

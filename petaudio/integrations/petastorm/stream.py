@@ -122,7 +122,7 @@ class Stream:
             and source.transform.steps
             and not (source.transform.drops_rows or plan.frame_rows or only_frames)
         ):
-            shape = TaskShape(batch_size, estimate.piece_rows(batch_size, plan.resources.workers))
+            shape = TaskShape(batch_size, estimate.piece_rows(batch_size))
         else:
             rows = plan.frame_rows if isinstance(plan.frame_rows, int) else estimate.frame_rows()
             shape = TaskShape(rows, rows, batch_size or rows)

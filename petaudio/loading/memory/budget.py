@@ -16,7 +16,7 @@ _SLACK_BYTES = 4 * MIB
 # A piece is cut to fit a worker's scratch, and a larger row is a piece by itself. Larger pieces take less Python for
 # each row, so scratch grows where the budget has room.
 SCRATCH_BYTES = 4 * MIB
-MOST_SCRATCH_BYTES = 24 * MIB
+MOST_SCRATCH_BYTES = 40 * MIB
 # One task with the caller, and one being made.
 MIN_SLOTS = 2
 

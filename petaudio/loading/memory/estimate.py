@@ -129,7 +129,7 @@ class MemoryEstimate:
         fixed = {name: each for name, each in shapes.items() if name not in self.varying}
         return {name: ((*each.leading[0], int(each.lengths[0])), each.dtype) for name, each in fixed.items()}
 
-    def piece_rows(self, batch_rows: int, workers: int) -> int:
+    def piece_rows(self, batch_rows: int) -> int:
         """Choose the most rows of a piece. What a user's function sees never depends on workers or budget."""
         transform = self.transform
         if not transform.steps:
@@ -143,7 +143,7 @@ class MemoryEstimate:
         if transform.calls_user_code:
             most = max(_FUNCTION_PIECE_ROWS, min(64, batch_rows // 4))
         else:
-            most = min(_MAX_PIECE_ROWS, -(-batch_rows // min(workers, 2)))
+            most = _MAX_PIECE_ROWS
         return -(-batch_rows // -(-batch_rows // most))
 
     def planned_together(self, shape: TaskShape) -> int:
