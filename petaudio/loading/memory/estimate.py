@@ -140,10 +140,9 @@ class MemoryEstimate:
             return min(batch_rows, transform.batch_rows)
         if self.remote_audio:  # So that each row waits in a thread of its own.
             return 1
+        most = _MAX_PIECE_ROWS
         if transform.calls_user_code:
             most = max(_FUNCTION_PIECE_ROWS, min(64, batch_rows // 4))
-        else:
-            most = _MAX_PIECE_ROWS
         return -(-batch_rows // -(-batch_rows // most))
 
     def planned_together(self, shape: TaskShape) -> int:

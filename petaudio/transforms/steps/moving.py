@@ -140,7 +140,7 @@ class Resample(AlongTime):
     field: str | Sequence[str] = "audio"
     source_rate: int | None = None
 
-    memory = Memory(row_copies=2, worker_bytes=RESAMPLING_BYTES)
+    memory = Memory(row_copies=2)
 
     def __post_init__(self) -> None:
         super().__post_init__()
