@@ -115,7 +115,7 @@ class Locator:
                     continue
                 name += ".wav"
             if name.startswith("/"):
-                absolute[row] = os.path.normpath(name)
+                absolute[row] = os.path.normpath(urls.resolve_dots(name))
             elif ":" not in name:
                 relative[row] = name
         found: dict[int, fs.FileInfo] = {}

@@ -39,7 +39,7 @@ def normalize(url: PathLike) -> str:
             "give the plain URL, and the credentials in storage_options, or download what has only a signed URL"
         )
     if is_local(text):
-        return os.path.abspath(os.path.expanduser(text))
+        return os.path.abspath(_past_links(os.path.expanduser(text)))
     return text.rstrip("/")
 
 
@@ -122,4 +122,16 @@ def resolve_dots(url: str) -> str:
     if "/." not in url:
         return url
     scheme = match[0] if (match := _SCHEME.match(url)) else ""
-    return scheme + posixpath.normpath(url[len(scheme) :])
+    return scheme + posixpath.normpath(url[len(scheme) :] if scheme else _past_links(url))
+
+
+def _past_links(path: str) -> str:
+    """Follow a link that `..` goes up from, as the system does, if that leads to a file or a folder."""
+    head, dots, tail = path.rpartition("/../")
+    if not dots or not os.path.exists(path):
+        return path
+    above = f"{head}/.."
+    as_written = os.path.normpath(above)
+    if os.path.exists(as_written) and os.path.samefile(above, as_written):
+        return path
+    return os.path.join(os.path.realpath(above), tail.lstrip("/"))
