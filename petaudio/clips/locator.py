@@ -120,13 +120,13 @@ class Locator:
                 relative[row] = name
         found: dict[int, fs.FileInfo] = {}
         with contextlib.suppress(OSError, ValueError, StorageError, OptionError):
-            found |= _files_at({row: path for row, path in absolute.items() if not urls.is_distant(path)})
+            found |= self._files_at({row: path for row, path in absolute.items() if not urls.is_distant(path)})
             for each in self._folders(folder or self.root) if relative else ():
                 start = urls.join(each, "")
                 if urls.is_distant(start):
                     break
                 paths = {row: urls.resolve_dots(start + name) for row, name in relative.items() if row not in found}
-                found |= _files_at(paths)
+                found |= self._files_at(paths)
         return found
 
     def candidates(self, value: object, folder: str | None = None) -> Iterator[str]:
@@ -167,8 +167,6 @@ class Locator:
             raise AudioError(f"{self.column} is {value!r:.80}, which names no audio file; fill it in")
         return value
 
-
-def _files_at(paths: Mapping[int, str]) -> dict[int, fs.FileInfo]:
-    """Look up some rows' paths, in one call that lets go of the GIL. Only a regular file has a size."""
-    infos = fs.LocalFileSystem().get_file_info(list(paths.values()))
-    return {row: info for row, info in zip(paths, infos, strict=True) if info.size is not None}
+    def _files_at(self, paths: Mapping[int, str]) -> dict[int, fs.FileInfo]:
+        infos = self.storage.look_up(list(paths.values()))
+        return {row: info for row, info in zip(paths, infos, strict=True) if info.size is not None}

@@ -1,9 +1,11 @@
 """Noting every file that reading a source looks at, so that a later change to any of them can be seen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
 import pyarrow as pa
+from pyarrow import fs
 
 from petaudio.storage.files import Storage
 
@@ -37,6 +39,11 @@ class NotingStorage(Storage):
         if not found:
             self._note(url)
         return found
+
+    def look_up(self, paths: Sequence[str]) -> Sequence[fs.FileInfo]:
+        for path in paths:
+            self._note(path)
+        return super().look_up(paths)
 
     def can_open(self, url: str) -> bool:
         self._note(url)

@@ -122,6 +122,10 @@ class Storage:
         info = self._info(url)
         return Entry(urls.name(url), info.size_bytes, info.version) if info.type == fs.FileType.File else None
 
+    def look_up(self, paths: Sequence[str]) -> Sequence[fs.FileInfo]:
+        """Look up local paths in one call, which lets go of the GIL. Only a regular file has a size."""
+        return list(fs.LocalFileSystem().get_file_info(paths))
+
     def can_open(self, url: str) -> bool:
         """Whether a file that is about to be read exists. Unlike with `is_file`, one request serves for both."""
         if urls.is_local(url):
