@@ -9,10 +9,12 @@ import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 
+from petaudio.base.arrow import is_whole_numbers
 from petaudio.dataset.columns import FRAMES, SAMPLE_RATE
 from petaudio.loading.execution.batch import TaskOptions
-from petaudio.loading.execution.rows import RowStream
+from petaudio.loading.execution.rows import Rows, RowStream
 from petaudio.loading.execution.task import Part, Task
 from petaudio.loading.sampling.jobs import Job, RowRange
 from petaudio.loading.stats import READ, ThreadClock, Timings
@@ -70,16 +72,28 @@ def _parts(
     started = time.perf_counter()
     rows = stream.take(first._replace(stop=neighbours[-1].stop, keys=np.concatenate(keys) if keys else None))
     timings.stages[READ] += time.perf_counter() - started
+    edges = [0, *(each.stop - first.start for each in neighbours)]
+    if len(neighbours) == 1 or not _has_null_among_integers(rows.table):
+        return _planned(rows, edges, epoch, options, timings)
+    # A null makes floats of the integers beside it, which must not reach the other jobs.
+    apart = [rows.part(start, stop) for start, stop in itertools.pairwise(edges)]
+    return [part for own in apart for part in _planned(own, [0, len(own.ids)], epoch, options, timings)]
 
-    model = options.models[first.source]
-    piece = piece_of(model.plan, rows.table, Draws(options.seed, epoch + first.epochs_on, rows.keys))
+
+def _has_null_among_integers(table: pa.Table) -> bool:
+    return any(column.null_count and is_whole_numbers(column.type) for column in table.columns)
+
+
+def _planned(rows: Rows, edges: Sequence[int], epoch: int, options: TaskOptions, timings: Timings) -> list[Part]:
+    """Plan some rows at once, and cut them apart at the `edges`."""
+    model = options.models[rows.source]
+    piece = piece_of(model.plan, rows.table, Draws(options.seed, epoch + rows.epochs_on, rows.keys))
     seconds = np.zeros(len(piece))
     if FRAMES in piece.columns and SAMPLE_RATE in piece.columns:
         seconds = np.fmax(np.asarray(piece.columns[FRAMES], float) / np.asarray(piece.columns[SAMPLE_RATE]), 0)
     run(model.plan, piece, stop=model.plan.steps_ahead, seconds=timings.stages)
     sizes = model.sizes(piece.columns, seconds[piece.positions], piece.next_step)
 
-    edges = [0, *(each.stop - first.start for each in neighbours)]
     kept_edges = piece.positions.searchsorted(edges).tolist()  # The first steps may have dropped rows.
     parts = []
     for (start, stop), kept in zip(itertools.pairwise(edges), itertools.pairwise(kept_edges), strict=True):

@@ -33,6 +33,11 @@ class Rows(NamedTuple):
     epochs_on: int
     size_bytes: int
 
+    def part(self, start: int, stop: int) -> "Rows":
+        size_bytes = self.size_bytes * (stop - start) // len(self.ids)
+        own = slice(start, stop)
+        return Rows(self.source, self.table[own], self.ids[own], self.keys[own], self.epochs_on, size_bytes)
+
 
 class _Window:
     """The rows that are held. Each column is joined into one array, or each `take` would do so; but not large clips."""
