@@ -34,7 +34,6 @@ nav:
       - Stored format: format.md
       - Limits: limits.md
       - Speed: speed.md
-      - Benchmarks: benchmarks.md
   - Python API:
       - Functions and classes: reference/api.md
       - Recipes: reference/recipes.md

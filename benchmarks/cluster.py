@@ -1,6 +1,6 @@
 """Transcoding on a Spark cluster: what a second executor gains, beside a plain `mapInPandas`, and long recordings.
 
-Each cluster is a `local-cluster` of executors with one core each, in a fresh process. See docs/benchmarks.md.
+Each cluster is a `local-cluster` of executors with one core each, in a fresh process. See docs/speed.md.
 """
 
 import argparse

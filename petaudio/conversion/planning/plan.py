@@ -13,7 +13,7 @@ from petaudio.dataset.parquet.writer import MAX_STORED_GROUP_BYTES, GroupRule
 from petaudio.dataset.summary import source_lines
 from petaudio.errors import PetaudioWarning
 
-# What Petastorm 0.13 holds at its peak with a slow consumer; docs/benchmarks.md has the measurements.
+# What Petastorm 0.13 holds at its peak with a slow consumer; docs/speed.md has the measurements.
 _PETASTORM_BATCHES = 4
 _PETASTORM_GROUPS_PER_WORKER = 5
 _PETASTORM_OTHER_GROUPS = 3
