@@ -11,18 +11,20 @@ import numpy as np
 import soxr
 
 from petaudio.audio.arrays import FLOAT32, Arrays
+from petaudio.base.units import KIB
 
 # The filter reaches this many samples of the lower rate to either side, with the kernel's own taps.
 _REACH = 112
 # The kernel's blocks are this many times as long as that, and so grow with the ratio of the rates.
 _REACHES_IN_BLOCK = 8
 _MOST_RATIO = 6
+# In a simple ratio, the grids of the two rates meet again within so many samples of the lower one.
 _LONGEST_PERIOD = 320
-# soxr is as quick with a clip of fewer samples than this.
+# A shorter clip would gain little from the kernel, since soxr must still be set up for its first samples.
 _FEWEST_SAMPLES = 1 << 16
 _FFT_LENGTHS = sorted(factor << power for factor in (4, 5, 6) for power in range(7, 12))
-# It bounds what the kernel takes besides a copy of one row.
-RESAMPLING_BYTES = 3 << 19
+# The most that the kernel takes besides a copy of one row.
+RESAMPLING_BYTES = 1536 * KIB
 
 
 class _Filter(NamedTuple):
@@ -57,7 +59,8 @@ def resample_rows(audio: Arrays, source_rates: np.ndarray, target_rates: np.ndar
     starts = {}
     for row, (samples, place, (source, target)) in enumerate(zip(audio.rows(), result.rows(), rates, strict=True)):
         if samples.shape[-1] >= _FEWEST_SAMPLES and _is_simple_reduction(source, target):
-            start = soxr.resample(samples[..., : int(2 * _REACH * source / target)].T, source, target, "HQ").T
+            needed = int(2 * _REACH * source / target)
+            start = soxr.resample(samples[..., :needed].T, source, target, "HQ").T
             starts[row] = place[..., :_REACH], start[..., :_REACH]
         else:
             resample(samples, source, target, place)
@@ -69,7 +72,7 @@ def resample_rows(audio: Arrays, source_rates: np.ndarray, target_rates: np.ndar
 
 
 def _is_simple_reduction(source_rate: float, target_rate: float) -> bool:
-    """Whether the kernel gives soxr's samples. With other ratios, soxr's clock drifts in a long clip."""
+    """Whether the kernel gives soxr's samples. With other ratios, the two differ by more."""
     if source_rate <= target_rate or not _filter(source_rate, target_rate):
         return False
     return target_rate <= _LONGEST_PERIOD * math.gcd(int(source_rate), int(target_rate))
@@ -78,7 +81,10 @@ def _is_simple_reduction(source_rate: float, target_rate: float) -> bool:
 def stretch_rows(
     audio: Arrays, source_rates: np.ndarray, target_rates: np.ndarray, filter_rates: np.ndarray, result: Arrays
 ) -> None:
-    """Resample float32 rows with the kernel alone, each through the filter that one of the `filter_rates` needs."""
+    """Resample float32 rows as if silence came before them, each through the filter of one of the `filter_rates`.
+
+    soxr takes only the rows whose ratio is too large for the kernel.
+    """
     from petaudio.audio.kernels import resampling
 
     assert audio.dtype == result.dtype == FLOAT32

@@ -63,7 +63,7 @@ class Augmentation(Step):
         """Choose the rows to change, which are never empty, and give their random numbers as [count, rows]."""
         draws = piece.uniform(1 + self._draw_count)
         chosen = is_chosen(piece, draws[:, 0], self.probability, self.probability > 0)
-        (rows,) = (chosen * values.lengths).nonzero()
+        (rows,) = (chosen & (values.lengths > 0)).nonzero()
         return rows, draws.take(rows, axis=0).T[1:]
 
     def _change(self, values: Arrays, draws: np.ndarray, piece: Piece, rows: np.ndarray) -> None:
@@ -247,9 +247,14 @@ class SpecAugment(Augmentation, DeviceStep):
 def _mask(values: Arrays, axis: int, runs: np.ndarray, value: float) -> None:
     from petaudio.audio.kernels.augmentation import mask_runs
 
-    later_axes = {axes: (*axes, 1)[axis:][1:] for axes in values.leading}
-    gaps = np.array([math.prod(later_axes[axes]) if later_axes[axes] else 0 for axes in values.leading])
+    gaps = np.array([_lines_in_step(leading, axis) for leading in values.leading])
     mask_runs(values.data, values.spans, runs.copy(), np.array(values.along(axis)), gaps, float(value))
+
+
+def _lines_in_step(leading: tuple[int, ...], axis: int) -> int:
+    """Count the lines of a row that one step on an axis passes. A step on the last axis stays within its line."""
+    axis %= len(leading) + 1
+    return 0 if axis == len(leading) else math.prod(leading[axis + 1 :])
 
 
 def _require_features(field: str, value: Any) -> None:

@@ -353,7 +353,7 @@ class RandomCrop(Crop):
         chances, places = piece.uniform(2).T
         is_always = self.probability == 1
         chosen = is_chosen(piece, chances, self.probability, is_always) & ((available > 0) | is_always)
-        starts = chosen * whole_numbers(places, np.maximum(0, available - self.samples) + 1)
+        starts = np.where(chosen, whole_numbers(places, np.maximum(0, available - self.samples) + 1), 0)
         spans = self._spans(fields, ratios, starts, np.minimum(available, self.samples))
         cuts = {}
         for name, (own_starts, counts) in spans.items():

@@ -270,7 +270,9 @@ class RandomSpeed(AlongTime):
 
 def _filter_rates(rates: np.ndarray) -> np.ndarray:
     """Round rates away from the nominal one, which never widens their filters."""
-    return np.where(rates < _NOMINAL_RATE, rates - rates % _FILTER_STEP, rates + -rates % _FILTER_STEP)
+    steps = rates / _FILTER_STEP
+    rounded = np.where(rates < _NOMINAL_RATE, np.floor(steps), np.ceil(steps))
+    return rounded.astype(np.int64) * _FILTER_STEP
 
 
 def _rates_of(stretches: np.ndarray | float) -> np.ndarray:
